@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
+
+.PHONY: setup demo test lint format bench test-real-model constraints clean
+
+# A strict editable install is a tree of links, so it is made again when a file is added or removed.
+setup: $(VENV)/installed
+	@scripts/ensure-redis
+	@$(SOURCES) | cmp -s - $(VENV)/linked && test -d build || { \
+	  $(BIN)/pip install -q --no-deps --no-build-isolation --config-settings editable_mode=strict -e . && \
+	  $(SOURCES) > $(VENV)/linked; }
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	@scripts/ensure-venv $(PYTHON) $(VENV)
+	$(BIN)/pip install -q -c constraints.txt --upgrade pip setuptools
+	$(BIN)/pip install -q -c constraints.txt --no-build-isolation --config-settings editable_mode=strict -e '.[dev]'
+	@$(SOURCES) > $(VENV)/linked
+	@touch $@
+
+demo: setup
+	$(BIN)/perdure demo
+
+test: setup
+	$(BIN)/pytest -q -n 3 --dist worksteal
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: setup
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: setup
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+# The model server needs over a gigabyte of libraries, so it has an environment of its own.
+MODEL_VENV ?= .venv-model
+$(MODEL_VENV)/bin/transformers:
+	@scripts/ensure-venv $(PYTHON) $(MODEL_VENV)
+	$(MODEL_VENV)/bin/pip install -q -r tests/real_model/requirements.txt
+
+test-real-model: setup $(MODEL_VENV)/bin/transformers
+	MODEL_SERVER=$(abspath $(MODEL_VENV))/bin/transformers $(BIN)/pytest -q -s -m real_model tests/real_model
+
+constraints: setup
+	$(BIN)/pip freeze --all --exclude-editable > constraints.txt
+
+clean:
+	rm -rf $(VENV) .venv-* build *.egg-info

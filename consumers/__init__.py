@@ -1,0 +1,1 @@
+"""Agents and tools, and the workers that run their steps."""

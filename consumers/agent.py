@@ -1,0 +1,86 @@
+"""Declaring an agent. The model library is not loaded until a worker needs it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from perdure.consumers import retry as retries
+from perdure.consumers.retry import Retry
+from perdure.consumers.tool import by_name
+from perdure.state import checks
+from perdure.state.checks import Duration
+from perdure.state.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
+
+OUTPUT_TOOL = "final_result"
+
+
+class Agent:
+    """A model with instructions and tools. It answers with text, or with an `output_type`'s JSON data.
+
+    Args:
+        model: A pydantic-ai model name, such as "openai:gpt-5", or a `Model`.
+        max_turns: A run fails rather than make more model requests than this.
+        retry: For model requests. Each tool has its own.
+        timeout: The deadline of one model request.
+        stall_timeout: The longest silence before or within a model's stream.
+        model_settings: pydantic-ai's `ModelSettings`, such as `temperature`.
+        require_finish_reason: Pass False for a Chat Completions server that never sends `finish_reason`.
+            A stream that such a server cuts short then looks complete.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        model: "str | Model",
+        *,
+        instructions: str | None = None,
+        tools: Iterable[Callable[..., Any]] = (),
+        output_type: type[BaseModel] | None = None,
+        max_turns: int = 50,
+        queue: str | None = None,
+        retry: Retry | None = None,
+        timeout: Duration = 900.0,
+        stall_timeout: Duration = 180.0,
+        model_settings: Mapping[str, Any] | None = None,
+        require_finish_reason: bool = True,
+    ) -> None:
+        self.name = checks.name(name, "The agent's name")
+        if not (model and isinstance(model, str)) and not hasattr(model, "request_stream"):
+            raise InvalidInput(
+                f"model= of {name} is {checks.brief(model)}: pass a name like 'openai:gpt-5', or a pydantic-ai Model."
+            )
+        self.model = model
+        self.instructions = checks.optional_text(instructions, f"instructions= of {name}")
+        self.tools = by_name(tools, f"tools= of {name}")
+        self.output_type = output_type
+        self.output_adapter = None if output_type is None else self._check_output_type(output_type)
+        self.max_turns = checks.count(max_turns, f"max_turns= of {name}")
+        self.queue = checks.DEFAULT_QUEUE if queue is None else checks.queue(queue)
+        self.retry = retries.checked(retry)
+        self.timeout = checks.seconds(timeout, f"timeout= of {name}", positive=True)
+        self.stall_timeout = checks.seconds(stall_timeout, f"stall_timeout= of {name}", positive=True)
+        if not isinstance(model_settings, Mapping | None):
+            raise InvalidInput(
+                f"model_settings= of {name} is {type(model_settings).__name__}: pass a mapping."
+            )
+        self.model_settings = dict(model_settings or {})
+        self.require_finish_reason = require_finish_reason
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.name}>"
+
+    def _check_output_type(self, output_type: object) -> TypeAdapter[Any]:
+        is_model = isinstance(output_type, type) and issubclass(output_type, BaseModel)
+        if not is_model or getattr(output_type, "__pydantic_root_model__", False):
+            raise InvalidInput(
+                f"output_type= of {self.name} is {checks.brief(output_type)}: pass a pydantic model class with fields."
+            )
+        if OUTPUT_TOOL in self.tools:
+            raise InvalidInput(
+                f"{self.name} has a tool named {OUTPUT_TOOL}, which output_type= needs: rename it."
+            )
+        return TypeAdapter(output_type)

@@ -1,0 +1,95 @@
+"""An agent's pydantic-ai model, set up so that perdure alone retries, and a cut stream is noticed."""
+
+import copy
+import functools
+import os
+from contextlib import suppress
+from typing import Any, cast
+
+os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
+os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from perdure.consumers.agent import OUTPUT_TOOL, Agent
+from perdure.state.errors import InvalidInput
+from perdure.state.redact import error_text
+
+_FINISH_REASON = "openai_chat_streaming_requires_finish_reason"
+_EXTRAS = ("anthropic", "bedrock", "google", "groq", "mistral")
+
+
+class AgentModel:
+    """What every request of one agent has in common."""
+
+    def __init__(self, agent: Agent) -> None:
+        try:
+            model = infer_model(agent.model)
+        except ImportError as error:
+            extra = next((name for name in _EXTRAS if name in str(agent.model)), None)
+            fix = f"Install perdure with its '{extra}' extra." if extra else error_text(error, named=False)
+            raise InvalidInput(
+                f"The model {agent.model} of {agent.name} needs a library that is missing. {fix}"
+            ) from None
+        self.model = _requiring_finish_reason(model) if agent.require_finish_reason else model
+        # An SDK's own retries would sleep in the worker, and be lost with it.
+        self.settings = cast(ModelSettings, agent.model_settings | {"max_retries": 0})
+        self.parameters = _parameters(agent)
+
+
+def prepare(agent: Agent) -> str | None:
+    """Load what the agent's requests need before processes are forked. Returns a warning, if there is one."""
+    try:
+        model = AgentModel(agent).model
+    except UserError as error:
+        if str(error).startswith("Unknown model"):
+            raise InvalidInput(
+                f"{agent.name}: {error}. Name it as PROVIDER:MODEL, such as openai:gpt-5."
+            ) from None
+        return f"Runs of {agent.name} will fail: {error_text(error, named=False)}"
+    # The SDKs import most of themselves on first use, which would cost every new process a second.
+    for resource in ("chat.completions", "responses", "beta.messages"):
+        with suppress(AttributeError):
+            functools.reduce(getattr, ["client", *resource.split(".")], cast(Any, model))
+    return None
+
+
+def _requiring_finish_reason(model: Model) -> Model:
+    """A copy on which a Chat Completions stream that ends early raises, instead of looking complete."""
+    if isinstance(model, FallbackModel):
+        model = copy.copy(model)
+        model.models = [_requiring_finish_reason(each) for each in model.models]
+    elif isinstance(model, WrapperModel):
+        model = copy.copy(model)
+        model.wrapped = _requiring_finish_reason(model.wrapped)
+    elif any(kind.__name__ == "OpenAIChatModel" for kind in type(model).__mro__):
+        model = copy.copy(model)
+        vars(model)["profile"] = {**model.profile, _FINISH_REASON: True}  # a cached property
+    return model
+
+
+def _parameters(agent: Agent) -> ModelRequestParameters:
+    tools = [
+        ToolDefinition(
+            name=name,
+            description=tool.signature.description,
+            parameters_json_schema=tool.signature.json_schema,
+        )
+        for name, tool in agent.tools.items()
+    ]
+    if agent.output_adapter is None:
+        return ModelRequestParameters(function_tools=tools)
+    output = ToolDefinition(
+        name=OUTPUT_TOOL,
+        description="Give the final answer. Call it alone, once all other work is done.",
+        parameters_json_schema=agent.output_adapter.json_schema(),
+        kind="output",
+    )
+    return ModelRequestParameters(
+        function_tools=tools, output_mode="tool", output_tools=[output], allow_text_output=False
+    )

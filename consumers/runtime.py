@@ -1,0 +1,75 @@
+"""What the steps of one process share."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from perdure.consumers.output import OutputWriter
+from perdure.state import reads
+from perdure.state.history import History
+from perdure.state.leases import Lease
+from perdure.state.outcomes import Outcome
+from perdure.state.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from perdure.consumers.models import AgentModel
+
+_CACHED_SESSIONS = 2000
+_CACHED_BYTES = 32 * 1024 * 1024
+
+
+class Histories:
+    """Recently folded sessions, so that a step reads only the journal's tail."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._cached: OrderedDict[str, History] = OrderedDict()
+        self._bytes = 0
+
+    async def load(self, session: str) -> History:
+        # Taken out while it is extended, so that two attempts never fold into one object.
+        history = self._take(session)
+        if history is None or not await self._catch_up(history, session):
+            history = History()
+            await self._catch_up(history, session)
+        self._take(session)
+        if not history.damage:
+            self._cached[session] = history
+            self._bytes += history.size
+        while len(self._cached) > _CACHED_SESSIONS or (self._bytes > _CACHED_BYTES and len(self._cached) > 1):
+            self._take(next(iter(self._cached)))
+        return history
+
+    def _take(self, session: str) -> History | None:
+        history = self._cached.pop(session, None)
+        self._bytes -= history.size if history else 0
+        return history
+
+    async def _catch_up(self, history: History, session: str) -> bool:
+        """False if the journal no longer has the last entry that was folded, as after a restore."""
+        known = history.head
+        async for entry in reads.journal(self._pipeline, session, since=known):
+            if known is None:
+                history.apply(entry)
+            elif entry.id == known:
+                known = None
+            else:
+                return False
+        return known is None
+
+
+@dataclass
+class Runtime:
+    pipeline: Pipeline
+    outputs: OutputWriter
+    histories: Histories
+    threads: ThreadPoolExecutor
+    deps: Any
+    abandon: Callable[[Lease, asyncio.Future[Outcome]], None]
+    """Takes over a thread that passed its deadline, and the outcome that it may still give."""
+    models: dict[str, "AgentModel"] = field(default_factory=dict)
+    """By agent. Built in each process, because an HTTP client belongs to one event loop."""
+    stopping: bool = False

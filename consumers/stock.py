@@ -1,0 +1,20 @@
+"""The function that every job names, for when a stock `rq worker -S json` takes one."""
+
+import asyncio
+
+from perdure.consumers import app as apps
+from perdure.consumers.worker.in_process import held_executor
+from perdure.consumers.worker.settings import Settings
+from perdure.state.rq_jobs import current_job
+
+
+def run(namespace: str) -> None:
+    """Claim the current job's step, run it under a lease, and commit it, as `perdure worker` would."""
+    job, store = current_job(namespace)
+    app = apps.load(None)
+
+    async def run_step() -> None:
+        async with held_executor(app, store, Settings(concurrency=1, name="rq")) as executor:
+            await executor.run_claimed(limit=1, job=job)
+
+    asyncio.run(run_step())

@@ -1,0 +1,117 @@
+"""A child process: enter the app's lifespan, run steps, and keep the supervisor told."""
+
+import asyncio
+import ctypes
+import faulthandler
+import gc
+import json
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.consumers import app as apps
+from perdure.consumers.worker.executor import Executor
+from perdure.consumers.worker.settings import Settings
+from perdure.state.redact import error_text
+from perdure.state.store import Store
+
+_PR_SET_PDEATHSIG = 1
+_REPORT_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A child in a lane claims `limit` interrupted steps, runs them and exits. Any other serves the queues."""
+
+    holder: str
+    queues: tuple[str, ...]
+    observed: bool
+    lane: str | None = None
+    limit: int = 0
+
+
+class Child:
+    """Tells the supervisor, in lines of JSON: ready, steps (for metrics), retiring, leaving or failed."""
+
+    def __init__(
+        self, app: apps.App, store: Store, settings: Settings, task: Assignment, line: socket.socket
+    ) -> None:
+        self._app = app
+        self._store = store
+        self._settings = settings
+        self._task = task
+        self._line = line
+        self._observed: list[tuple[str, str, str, float]] = []
+        self._ready = False
+
+    def main(self, supervisor: int) -> None:
+        _die_with(supervisor)
+        with suppress(OSError, ValueError):  # stderr may not be a file
+            faulthandler.enable()
+        # What was imported before the fork is then never scanned, and its pages stay shared.
+        gc.freeze()
+        try:
+            # Not asyncio.run, which would wait for tasks and threads that refuse to end.
+            asyncio.new_event_loop().run_until_complete(self._run())
+        except Exception as error:
+            source = "The worker's process" if self._ready else "The app's lifespan"
+            self._tell(failed=f"{source} failed{apps.where(error)}: {error_text(error)}")
+
+    async def _run(self) -> None:
+        loop, task = asyncio.get_running_loop(), self._task
+        loop.add_reader(self._line, os._exit, 1)  # readable only once the supervisor is gone
+        async with apps.lifespan(self._app) as deps:
+            executor = Executor(
+                self._app, self._store, self._settings, holder=task.holder, queues=task.queues, deps=deps
+            )
+            executor.on_stuck = lambda: self._retire(executor)
+            executor.observe = self._observe if task.observed else None
+            work = asyncio.create_task(self._work(executor))
+            loop.add_signal_handler(signal.SIGTERM, self._drain, executor, work)
+            await asyncio.wait([work])
+            await executor.close()
+            self._report()
+            if not work.cancelled():
+                work.result()
+            self._tell(leaving=True)
+
+    async def _work(self, executor: Executor) -> None:
+        if self._task.lane is not None:
+            await executor.claim(limit=self._task.limit, lane=self._task.lane)
+        self._ready = True
+        self._tell(ready=True)
+        await (executor.serve() if self._task.lane is None else executor.finish())
+
+    def _drain(self, executor: Executor, work: asyncio.Task[None]) -> None:
+        self._retire(executor)
+        asyncio.get_running_loop().call_later(self._settings.drain, work.cancel)
+
+    def _retire(self, executor: Executor) -> None:
+        executor.stop_claiming()
+        self._tell(retiring=True)
+
+    def _observe(self, queue: str, handler: str, outcome: str, seconds: float) -> None:
+        if not self._observed:
+            asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._report)
+        self._observed.append((queue, handler, outcome, seconds))
+
+    def _report(self) -> None:
+        if self._observed:
+            self._tell(steps=self._observed)
+            self._observed = []
+
+    def _tell(self, **news: Any) -> None:
+        with suppress(OSError):
+            self._line.sendall(json.dumps(news).encode() + b"\n")
+
+
+def _die_with(supervisor: int) -> None:
+    """Nobody renews an orphan's lease, so it must not go on acting, even inside a call that never returns."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != supervisor:
+        os._exit(1)

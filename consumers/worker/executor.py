@@ -1,0 +1,245 @@
+"""Claim steps, run them, and report how they ended. One executor is one lease holder."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from perdure.consumers import app as apps
+from perdure.consumers.agent import Agent
+from perdure.consumers.output import OutputWriter
+from perdure.consumers.runtime import Histories, Runtime
+from perdure.consumers.tool_step import ToolAttempt
+from perdure.consumers.worker.settings import Settings
+from perdure.state import keys, leases
+from perdure.state.errors import CorruptData, IncompatibleStore, StoreError
+from perdure.state.leases import Lease, Settled
+from perdure.state.listener import Listener, pause
+from perdure.state.outcomes import Abort, BackOff, Commit, Doubt, Outcome, Park
+from perdure.state.pipeline import Pipeline
+from perdure.state.redact import error_text
+from perdure.state.store import Store
+
+log = logging.getLogger("perdure.step")
+
+Observer = Callable[[str, str, str, float | None], None]
+"""Told each attempt's queue, handler, outcome and, if known, seconds."""
+
+_POLL_SECONDS = 1.0
+_UNREGISTERED_SECONDS = 0.1
+_CLAIM_BATCH = 100
+_CHAIN_STEPS = 16  # then the run goes to the back of its queue
+_SPARE_THREADS = 16
+_ABANDONED_SECONDS = 10.0
+_SETTLE_TRIES = 3
+
+
+class Executor:
+    def __init__(
+        self,
+        app: apps.App,
+        store: Store,
+        settings: Settings,
+        *,
+        holder: str,
+        queues: Sequence[str],
+        deps: Any,
+    ) -> None:
+        self.observe: Observer | None = None
+        self.on_stuck: Callable[[], None] = lambda: None
+        """Called when threads past their deadline will not end, so that only ending the process frees them."""
+        self._runnables = apps.runnables(app)
+        self._settings = settings
+        self._holder = holder
+        self._queues = queues
+        self._pipeline = Pipeline(store)
+        self._runtime = Runtime(
+            self._pipeline,
+            OutputWriter(self._pipeline),
+            Histories(self._pipeline),
+            ThreadPoolExecutor(settings.concurrency + _SPARE_THREADS, "perdure-tool"),
+            deps,
+            self._abandon,
+        )
+        self._token_prefix, self._serials = keys.new_token()[:8], itertools.count(1)
+        self._steps: set[asyncio.Task[None]] = set()
+        self._abandoned: set[asyncio.Task[None]] = set()
+        self._stuck_threads = 0
+        self._wake = asyncio.Event()
+        self._claiming = self._backlog = False
+        self._stopped = False
+
+    async def serve(self) -> None:
+        """Run steps until told to stop claiming, and then until the last has ended."""
+        store, listener = self._pipeline.store, Listener(self._pipeline.store)
+        channels = [store.keys("wake", f"{store.keys.namespace}.{queue}") for queue in self._queues]
+        self._claiming = not self._stopped
+        try:
+            with listener.watching(channels, self._wake):
+                rest = 0.0
+                while self._claiming:
+                    if rest:
+                        await pause(self._wake, rest)
+                    rest = await self._fill() if self._claiming else 0
+        finally:
+            await listener.close()
+        await self.finish()
+
+    async def run_claimed(self, *, limit: int, lane: str | None = None, job: str | None = None) -> None:
+        """Claim once, and run those steps but not their successors."""
+        await self.claim(limit=limit, lane=lane, job=job)
+        await self.finish()
+
+    async def claim(self, *, limit: int, lane: str | None = None, job: str | None = None) -> leases.Claimed:
+        serial, asked = next(self._serials), time.monotonic()
+        token = f"{self._token_prefix}{serial}"
+        claimed = await self._pipeline.run(
+            leases.claim(
+                holder=self._holder,
+                token=token,
+                serial=serial,
+                limit=limit,
+                queues=self._queues,
+                lane=lane,
+                job=job,
+            )
+        )
+        for lease in claimed.leases:
+            self._spawn(self._run_chain(lease, asked), self._steps)
+        return claimed
+
+    async def finish(self) -> None:
+        while self._steps or self._abandoned:
+            await asyncio.wait(self._steps | self._abandoned)
+
+    def stop_claiming(self) -> None:
+        self._claiming, self._stopped = False, True
+        self._wake.set()
+
+    async def close(self) -> None:
+        """Drop whatever still runs. Releasing the holder hands those steps back."""
+        self._runtime.stopping = True
+        if unfinished := self._steps | self._abandoned:
+            for task in unfinished:
+                task.cancel()
+            await asyncio.wait(unfinished, timeout=0.5)
+        await self._pipeline.close()
+        self._runtime.outputs.close()
+        self._runtime.threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _fill(self) -> float:
+        """Claim only what can start at once. Returns how long to rest."""
+        free = self._settings.concurrency - len(self._steps) - max(self._stuck_threads - _SPARE_THREADS, 0)
+        self._backlog = free <= 0
+        if self._backlog:
+            return _POLL_SECONDS
+        self._wake.clear()
+        try:
+            claimed = await self.claim(limit=min(free, _CLAIM_BATCH))
+        except IncompatibleStore:
+            raise
+        except StoreError as error:
+            log.error("Could not claim steps. %s", error)
+            return _POLL_SECONDS
+        if not claimed.registered:
+            return _UNREGISTERED_SECONDS
+        return _POLL_SECONDS if claimed.ask_again_in is None else min(claimed.ask_again_in, _POLL_SECONDS)
+
+    def _spawn(self, work: Coroutine[Any, Any, None], group: set[asyncio.Task[None]]) -> None:
+        def forget(task: asyncio.Task[None]) -> None:
+            group.discard(task)
+            if self._backlog:
+                self._wake.set()
+
+        task = asyncio.create_task(work)
+        group.add(task)
+        task.add_done_callback(forget)
+
+    async def _run_chain(self, lease: Lease, asked: float) -> None:
+        for length in itertools.count(1):
+            started = time.monotonic()
+            if started - asked < self._settings.lease / 2 or await self._still_held(lease):
+                outcome = await self._attempt(lease)
+            else:
+                outcome = BackOff("unstarted", "its lease ran out before it started", counted=False)
+            asked = time.monotonic()
+            settled = await self._settle(lease, outcome, chain=self._claiming and length < _CHAIN_STEPS)
+            if self.observe is not None:
+                self.observe(
+                    lease.queue, lease.handler, "late" if settled.late else outcome.label, asked - started
+                )
+            if settled.successor is None:
+                return
+            lease = settled.successor
+
+    async def _still_held(self, lease: Lease) -> bool:
+        """After a freeze or an outage, a lease may have been taken back between its grant and its use."""
+        while True:
+            asked = time.monotonic()
+            held = await self._pipeline.run(leases.still_held(lease))
+            if not held or time.monotonic() - asked < self._settings.lease / 2:
+                return held
+
+    async def _attempt(self, lease: Lease) -> Outcome:
+        try:
+            runnable = self._runnables[lease.handler]
+            if isinstance(runnable, Agent):
+                from perdure.consumers.model_step import ModelAttempt
+
+                return await ModelAttempt(self._runtime, lease, runnable).run()
+            return await ToolAttempt(self._runtime, lease, runnable).run()
+        except CorruptData as error:
+            return Park("corrupt", str(error))
+        except Exception as error:
+            log.exception("%s step %s: perdure could not run it", lease.run, lease.step)
+            kind = Doubt if lease.record["replay"] == "never" else Park
+            return kind("error", f"perdure could not run it: {error_text(error)}", cut=True)
+
+    async def _settle(self, lease: Lease, outcome: Outcome, *, chain: bool = False) -> Settled:
+        """Waits out any outage. If Redis refuses for good, the step's deadline takes it back."""
+        if isinstance(outcome, Abort):
+            log.warning(
+                "%s step %s (%s) is %s: %r",
+                lease.run,
+                lease.step,
+                lease.handler,
+                outcome.label,
+                outcome.error,
+            )
+        token = f"{self._token_prefix}{next(self._serials)}"
+        call = leases.settle(lease, outcome, token=token, chain=self._queues if chain else None)
+        for _ in range(_SETTLE_TRIES):
+            try:
+                settled = await self._pipeline.run(call)
+            except StoreError as error:
+                log.error("%s step %s: its outcome could not be stored. %s", lease.run, lease.step, error)
+                await asyncio.sleep(_POLL_SECONDS)
+            else:
+                if settled.late:
+                    log.warning(
+                        "%s step %s: attempt %d ended too late to count", lease.run, lease.step, lease.attempt
+                    )
+                return settled
+        return Settled(late=True)
+
+    def _abandon(self, lease: Lease, call: asyncio.Future[Outcome]) -> None:
+        def ended(_: object) -> None:
+            self._stuck_threads -= 1
+
+        if not self._runtime.stopping:
+            self._stuck_threads += 1
+            call.add_done_callback(ended)
+            self._spawn(self._await_abandoned(lease, call), self._abandoned)
+            if self._stuck_threads >= _SPARE_THREADS:
+                self.on_stuck()
+
+    async def _await_abandoned(self, lease: Lease, call: asyncio.Future[Outcome]) -> None:
+        """A thread cannot be interrupted. If it ends soon after all, its result still says what happened."""
+        await asyncio.wait([call], timeout=_ABANDONED_SECONDS)
+        if not call.done():
+            self.on_stuck()
+        elif isinstance(call.result(), Commit):
+            await self._settle(lease, call.result())

@@ -1,0 +1,94 @@
+"""The supervisor's handle on one child process."""
+
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from perdure.consumers.worker.child import Assignment
+
+WATCHED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD)
+
+
+class Process:
+    def __init__(self, task: Assignment, main: Callable[[socket.socket, int], None]) -> None:
+        """Fork, and call `main` in the child with its end of the line and the supervisor's id."""
+        self.task = task
+        self.ready = self.retiring = self.leaving = self.hung = False
+        self.failure: str | None = None
+        self.kill_at: float | None = None
+        self.line, childs_end = socket.socketpair()
+        self.line_open = True
+        self._unread = b""
+        supervisor = os.getpid()
+        _flush()
+        # Until the child has handlers of its own, a signal to it would wake the supervisor instead.
+        signal.pthread_sigmask(signal.SIG_BLOCK, WATCHED_SIGNALS)
+        try:
+            self.pid = os.fork()
+            if self.pid == 0:
+                self.line.close()
+                _become_child(lambda: main(childs_end, supervisor))
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, WATCHED_SIGNALS)
+        childs_end.close()
+        self.line.setblocking(False)
+
+    def read_news(self) -> list[Any]:
+        """Take in what the child has said. Returns the steps that it reported."""
+        with suppress(BlockingIOError, ConnectionError):
+            while chunk := self.line.recv(1 << 16):
+                self._unread += chunk
+            self.line_open = False
+        *lines, self._unread = self._unread.split(b"\n")
+        steps = []
+        for news in map(json.loads, lines):
+            self.ready |= "ready" in news
+            self.retiring |= "retiring" in news
+            self.leaving |= "leaving" in news
+            self.failure = news.get("failed", self.failure)
+            steps += news.get("steps", [])
+        return steps
+
+    def poll(self) -> str | None:
+        """How the process ended, if it has."""
+        pid, status = os.waitpid(self.pid, os.WNOHANG)
+        if pid == 0:
+            return None
+        code = os.waitstatus_to_exitcode(status)
+        if code >= 0:
+            return f"exit code {code}"
+        return signal.Signals(-code).name if -code in tuple(signal.Signals) else f"signal {-code}"
+
+    def send(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, number)
+
+
+def _become_child(main: Callable[[], None]) -> None:
+    code = 1
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        # A terminal's Ctrl-C reaches the whole group, and is the supervisor's to act on.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, WATCHED_SIGNALS)
+        main()
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        _flush()
+        os._exit(code)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()

@@ -1,0 +1,239 @@
+"""`perdure worker`: import the app once, fork children from it, and answer for their leases."""
+
+import logging
+import resource
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from perdure.consumers import app as apps
+from perdure.consumers.worker import isolation
+from perdure.consumers.worker.child import Assignment, Child
+from perdure.consumers.worker.executor import Observer
+from perdure.consumers.worker.keeper import Keeper
+from perdure.consumers.worker.process import WATCHED_SIGNALS, Process
+from perdure.consumers.worker.settings import Settings
+from perdure.state import health
+from perdure.state.errors import InvalidInput, StoreError, StoreUnavailable
+from perdure.state.holders import Beat, Interrupted
+from perdure.state.store import Store
+
+log = logging.getLogger("perdure.worker")
+
+_FIRST_CONTACT_SECONDS = 10.0
+_EXIT_SECONDS = 3.0  # for the lifespan's clean-up, after the drain
+_HUNG_SECONDS = 5.0
+_FAILED_START_SECONDS = 1.0
+_UNTIL_SECONDS = 0.05
+
+
+class Supervisor:
+    def __init__(self, store: Store, settings: Settings, observe: Observer | None = None) -> None:
+        self.keeper = Keeper(store, settings, listed=True)
+        self.keeper.on_interrupted = self._observe_interrupted
+        self.before_child: Callable[[], None] = lambda: None
+        self._store = store
+        self._settings = settings
+        self._observe = observe
+        self._children: list[Process] = []
+        self._stops_asked = 0
+        self._stopping = self._was_ready = False
+        self._start_after = 0.0
+
+    def prepare(self, app_path: str | None) -> apps.App:
+        """Check the server and import the app. Any error here is the user's to fix."""
+        self._check_server()
+        # Importing takes seconds, and silence for that long would look like an outage and delay a takeover.
+        self.keeper.beat()
+        with self.keeper.beating():
+            self._app = app = apps.load(app_path)
+            if app.agents:
+                from perdure.consumers import model_step, models  # noqa: F401  (imported once, for all children)
+
+                for warning in filter(None, map(models.prepare, app.agents.values())):
+                    log.warning("%s", warning)
+        self.keeper.queues = self._settings.queues or apps.declared_queues(app)
+        self.keeper.catalog = apps.catalog(app)
+        return app
+
+    def run(self, until: Callable[[], bool] | None = None) -> None:
+        """Work until SIGTERM, SIGINT or `until`, and then drain. A second signal ends the drain."""
+        _raise_file_limit()
+        try:
+            with self._signals() as alarm:
+                while self._children or not self._stopping:
+                    self._collect()
+                    if not self._stopping and (self._stops_asked or (until and until())):
+                        self._drain()
+                    self._kill_overdue()
+                    if time.monotonic() >= self.keeper.next_beat and (beat := self.keeper.beat()):
+                        self._act_on(beat)
+                    self._replace_children()
+                    if self._children or not self._stopping:
+                        self._sleep(alarm, _UNTIL_SECONDS if until else self._settings.beat_interval)
+        finally:
+            for child in self._children:
+                child.send(signal.SIGKILL)
+                while child.poll() is None:
+                    time.sleep(0.01)
+                self.keeper.end_holder(child.task.holder, "drain")
+            self.keeper.close()
+        log.info("Worker %s has stopped", self.keeper.id)
+
+    def _check_server(self) -> None:
+        if self._store.in_memory:
+            raise InvalidInput(
+                "memory:// lives in one process. Use perdure.testing.worker() with it, or a real Redis."
+            )
+        deadline, warned = time.monotonic() + _FIRST_CONTACT_SECONDS, False
+        while True:
+            try:
+                found = health.check_server(self.keeper.link)
+                break
+            except StoreUnavailable as error:
+                if time.monotonic() > deadline and "loading" not in str(error).lower():
+                    raise
+                if not warned:
+                    log.warning("%s Waiting for it.", error)
+                warned = True
+                time.sleep(0.1)
+        if found.problems:
+            raise StoreError(" ".join(found.problems))
+        for warning in found.warnings:
+            log.warning("%s", warning)
+
+    @contextmanager
+    def _signals(self) -> Iterator[socket.socket]:
+        def note(number: int, _: object) -> None:
+            self._stops_asked += number != signal.SIGCHLD
+
+        alarm, self._alarm_writer = socket.socketpair()
+        with alarm, self._alarm_writer:
+            alarm.setblocking(False)
+            self._alarm_writer.setblocking(False)
+            signal.set_wakeup_fd(self._alarm_writer.fileno(), warn_on_full_buffer=False)
+            previous = {number: signal.signal(number, note) for number in WATCHED_SIGNALS}
+            try:
+                yield alarm
+            finally:
+                signal.set_wakeup_fd(-1)
+                for number, handler in previous.items():
+                    signal.signal(number, handler)
+
+    def _sleep(self, alarm: socket.socket, longest: float) -> None:
+        poller = select.poll()
+        for line in (alarm, *(child.line for child in self._children if child.line_open)):
+            poller.register(line, select.POLLIN)
+        poller.poll(1000 * min(max(self.keeper.next_beat - time.monotonic(), 0), longest))
+        with suppress(BlockingIOError):
+            alarm.recv(4096)
+
+    def _collect(self) -> None:
+        for child in list(self._children):
+            ending, was_ready = child.poll(), child.ready
+            for step in child.read_news():
+                if self._observe is not None:
+                    self._observe(*step)
+            if child.ready and not self._was_ready:
+                self._was_ready = True
+                queues = ", ".join(self.keeper.queues)
+                log.info("Worker %s is ready, on %s at %s", self.keeper.id, queues, self._store.location)
+            if child.ready and not was_ready and child.task.lane:
+                self.keeper.next_beat = 0.0  # more steps may wait in the lanes
+            if ending is not None:
+                self._bury(child, ending)
+
+    def _bury(self, child: Process, ending: str) -> None:
+        self._children.remove(child)
+        child.line.close()
+        asked = self._stopping and (child.kill_at is None or not child.ready)
+        if child.hung:
+            self.keeper.end_holder(child.task.holder, "crash", "it was ended because a step in it hung")
+        elif child.leaving or asked:
+            self.keeper.end_holder(child.task.holder, "drain")
+        else:
+            self.keeper.end_holder(child.task.holder, "crash", ending)
+            log.warning("Process %d ended: %s", child.pid, child.failure or ending)
+        if not child.ready and not self._stopping:
+            if not self._was_ready and child.failure:
+                raise InvalidInput(child.failure)
+            self._start_after = time.monotonic() + _FAILED_START_SECONDS
+
+    def _drain(self) -> None:
+        log.info("Stopping: running steps have %g s to finish", self._settings.drain)
+        self._stopping = True
+        for child in self._children:
+            self._ask_to_end(child, self._settings.drain + _EXIT_SECONDS)
+
+    def _ask_to_end(self, child: Process, seconds: float) -> None:
+        child.retiring, child.kill_at = True, time.monotonic() + seconds
+        child.send(signal.SIGTERM)
+
+    def _kill_overdue(self) -> None:
+        for child in self._children:
+            if child.kill_at is not None and (time.monotonic() >= child.kill_at or self._stops_asked > 1):
+                child.kill_at = None
+                child.send(signal.SIGKILL)
+
+    def _act_on(self, beat: Beat) -> None:
+        for child in self._children:
+            if child.task.holder in beat.hung and not child.hung:
+                log.warning(
+                    "Process %d has a step that is past its deadline. It is drained, then ended.", child.pid
+                )
+                child.hung = True
+                # Its other steps may be healthy, if its event loop still turns.
+                self._ask_to_end(
+                    child, _HUNG_SECONDS if child.task.lane in ("alone", "sole") else self._settings.drain
+                )
+        isolated = [child for child in self._children if child.task.lane]
+        # A child that has yet to claim is about to take steps that the depths still count.
+        if self._may_start() and all(child.ready for child in isolated):
+            running = [(child.task.lane or "", child.task.limit) for child in isolated if not child.hung]
+            for lane, limit in isolation.plan(beat.lane_depths, running, self._settings):
+                self._start(lane, limit)
+
+    def _replace_children(self) -> None:
+        serving = sum(not child.task.lane and not child.retiring for child in self._children)
+        for _ in range(self._settings.processes - serving if self._may_start() else 0):
+            self._start(None, 0)
+
+    def _may_start(self) -> bool:
+        return not self._stopping and time.monotonic() >= self._start_after
+
+    def _start(self, lane: str | None, limit: int) -> None:
+        task = Assignment(
+            self.keeper.add_holder(), tuple(self.keeper.queues), self._observe is not None, lane, limit
+        )
+        settings = replace(self._settings, concurrency=limit) if lane else self._settings
+
+        def main(line: socket.socket, supervisor: int) -> None:
+            for sibling in self._children:
+                sibling.line.close()
+            self.before_child()
+            Child(self._app, self._store, settings, task, line).main(supervisor)
+
+        try:
+            self._children.append(Process(task, main))
+        except OSError as error:
+            log.error("Could not start a process: %s", error)
+            self.keeper.end_holder(task.holder, "drain")
+            self._start_after = time.monotonic() + _FAILED_START_SECONDS
+
+    def _observe_interrupted(self, steps: list[Interrupted]) -> None:
+        if self._observe is not None:
+            for step in steps:
+                self._observe(step.queue, step.handler, "interrupted", None)
+
+
+def _raise_file_limit() -> None:
+    """Each open model request is a socket, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

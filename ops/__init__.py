@@ -1,0 +1,1 @@
+"""Running perdure: the command line, administration, metrics, the demo and test helpers."""

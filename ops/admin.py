@@ -1,0 +1,271 @@
+"""What the operator's commands do, in Python."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypedDict, Unpack
+
+from perdure.producers.background import wait
+from perdure.producers.client import Blocking
+from perdure.state import checks, codec, health, invariants, keys, reads, requests
+from perdure.state.errors import Conflict, InvalidInput, NotFound
+from perdure.state.link import Link
+from perdure.state.outcomes import Commit
+from perdure.state.reads import Overview
+from perdure.state.scripts import Call
+from perdure.state.views import RunInfo, Status, StepInfo
+
+_SECOND_LOOK_SECONDS = 0.3
+
+
+class ParkedFilter(TypedDict, total=False):
+    """A parked step matches if it matches all that is given."""
+
+    name: str | None
+    """Its tool, or its run's agent or task."""
+    queue: str | None
+    session: str | None
+    cause: str | None
+    """crash, hang, lost, exhausted, quota, unknown, corrupt or error."""
+    error: str | None
+    """Part of its error's text."""
+
+
+@dataclass(frozen=True)
+class JournalEntry:
+    """One event of a run. docs/architecture.md lists the types, and what `data` and `extra` hold in each."""
+
+    id: str
+    time: datetime
+    type: str
+    step: str | None
+    attempt: int | None
+    details: dict[str, Any]
+    data: Any
+    extra: Any
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`problems` are broken guarantees, or settings that would break them. `warnings` are risks."""
+
+    server: str
+    sessions: int
+    runs: int
+    problems: list[str]
+    warnings: list[str]
+
+
+class Admin(Blocking):
+    """Inspect a namespace, and act on what needs a person. `by` and `reason` go into the journal."""
+
+    def status(self) -> Overview:
+        return self._run(reads.overview())
+
+    def journal(self, run_id: str) -> list[JournalEntry]:
+        return wait(self._journal(run_id))
+
+    def parked(self, runs: Iterable[str] = (), **filters: Unpack[ParkedFilter]) -> list[StepInfo]:
+        """The parked steps, oldest run first: all of them, or those of these runs that match."""
+        if unknown := filters.keys() - ParkedFilter.__annotations__.keys():
+            raise InvalidInput(
+                f"There is no filter {min(unknown)!r}. Use {', '.join(ParkedFilter.__annotations__)}."
+            )
+        if ids := _ids(runs):
+            found = [self._run(reads.run(run_id, inputs=True))[0] for run_id in ids]
+        else:
+            found = wait(self._indexed("parked"))
+        return [
+            step
+            for run in found
+            for step in run.steps
+            if step.status is Status.PARKED and _matches(run, step, filters)
+        ]
+
+    def retry_parked(
+        self,
+        runs: Iterable[str] = (),
+        *,
+        all: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+        **filters: Unpack[ParkedFilter],
+    ) -> list[str]:
+        """Requeue the parked steps of the chosen runs, with fresh retries. Returns those runs' ids."""
+        note = _note(by, reason)
+        steps = self._choose(runs, all, filters)
+        return self._apply(steps, lambda step: requests.retry(run=step.run_id, parked_only=True, **note))
+
+    def discard_parked(
+        self,
+        runs: Iterable[str] = (),
+        *,
+        all: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+        **filters: Unpack[ParkedFilter],
+    ) -> list[str]:
+        """Fail the chosen runs, so that their sessions go on. Returns their ids. `run.retry()` can undo it."""
+        note = _note(by, reason)
+
+        def discard(step: StepInfo) -> Call[str]:
+            summary = f"it was discarded{_by(by, reason)}, after it was parked because {step.error}"
+            return requests.discard(run=step.run_id, summary=summary, **note)
+
+        return self._apply(self._choose(runs, all, filters), discard)
+
+    def uncertain(self) -> list[StepInfo]:
+        """The calls that may or may not have taken effect, oldest run first."""
+        return [
+            step
+            for run in wait(self._indexed("uncertain"))
+            for step in run.steps
+            if step.status is Status.UNCERTAIN
+        ]
+
+    def resolve(
+        self,
+        id: str,
+        decision: Literal["done", "not_done", "fail"],
+        result: Any = None,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Settle an uncertain attempt, once: it is 'done' with `result`, is run again, or has failed."""
+        checks.choice(decision, "The decision", ("done", "not_done", "fail"))
+        if result is not None and decision != "done":
+            raise InvalidInput(f"A result was given with {decision!r}: only 'done' takes one.")
+        run_id, _, rest = checks.text(id, "The id").partition(":")
+        step, _, attempt = rest.rpartition(":")
+        missing = NotFound(
+            f"{checks.brief(id)} names no uncertain attempt. Take the id from `perdure uncertain list`."
+        )
+        if not (
+            keys.is_run_id(run_id)
+            and step.isascii()
+            and step
+            and attempt.isascii()
+            and attempt.isdigit()
+            and len(attempt) < 10
+        ):
+            raise missing
+        outcome = None
+        if decision == "done":
+            outcome = Commit.of(codec.plain_input(result, "The result"))
+        elif decision == "fail":
+            outcome = Commit.of(
+                f"The call was interrupted, and then declared failed{_by(by, reason)}.", ok=False
+            )
+        verdict, first, note = self._run(
+            requests.resolve(
+                run=run_id,
+                step=step,
+                attempt=int(attempt),
+                decision=decision,
+                outcome=outcome,
+                **_note(by, reason),
+            )
+        )
+        if verdict == "missing":
+            raise missing
+        if verdict == "decided":
+            raise Conflict(
+                f"{id} was already resolved as {first}{_by(note['by'], note['reason'])}. That decision stands."
+            )
+        if verdict == "settled":
+            raise Conflict(f"{id} is no longer uncertain. `perdure show {run_id}` says what became of it.")
+
+    def doctor(self) -> Diagnosis:
+        """Check the server's settings, and everything stored against the guarantees. It writes nothing."""
+        link = Link(self._service.store)
+        try:
+            server = health.check_server(link)
+        finally:
+            link.close()
+        findings = wait(self._check_store())
+        unserved = [
+            f"Queue {queue.name!r} has work, and no worker serves it."
+            for queue in self.status().queues
+            if not queue.workers and (queue.queued or queue.delayed)
+        ]
+        return Diagnosis(
+            server.version,
+            findings.sessions,
+            findings.runs,
+            server.problems + findings.violations,
+            server.warnings + unserved,
+        )
+
+    def _choose(self, runs: Iterable[str], everything: bool, filters: ParkedFilter) -> list[StepInfo]:
+        ids = _ids(runs)
+        narrowed = bool(ids) or any(value is not None for value in filters.values())
+        if narrowed == everything:
+            raise InvalidInput(
+                "Choose the parked runs in one way: by their ids or a filter, or all of them (--all)."
+            )
+        steps = self.parked(ids, **filters)
+        if left_out := [run_id for run_id in ids if run_id not in {step.run_id for step in steps}]:
+            raise Conflict(f"Run {left_out[0]} has no parked step that matches. Nothing was changed.")
+        return steps
+
+    def _apply(self, steps: list[StepInfo], request: Callable[[StepInfo], Call[str]]) -> list[str]:
+        by_run = {step.run_id: step for step in steps}
+
+        async def apply() -> list[str]:
+            return await asyncio.gather(
+                *(self._service.pipeline.run(request(step)) for step in by_run.values())
+            )
+
+        return [run_id for run_id, verdict in zip(by_run, wait(apply()), strict=True) if verdict == "ok"]
+
+    async def _indexed(self, index: str) -> list[RunInfo]:
+        return await reads.indexed_runs(self._service.pipeline, index, inputs=True)
+
+    async def _journal(self, run_id: str) -> list[JournalEntry]:
+        session = keys.opaque((await self._service.info(run_id)).session_id)
+        entries = []
+        async for entry in reads.journal(self._service.pipeline, session):
+            if entry.run == run_id or not keys.is_run_id(entry.run):
+                details = entry.event.model_dump(exclude={"v", "token"}, exclude_none=True)
+                kind, step, attempt = (
+                    details.pop("type"),
+                    details.pop("step", None),
+                    details.pop("attempt", None),
+                )
+                entries.append(
+                    JournalEntry(entry.id, entry.time, kind, step, attempt, details, entry.data, entry.extra)
+                )
+        return entries
+
+    async def _check_store(self) -> invariants.Findings:
+        findings = await invariants.check_store(self._service.pipeline)
+        if findings.violations:
+            # A job is in no queue for the moment between a stock worker's pop and its claim.
+            await asyncio.sleep(_SECOND_LOOK_SECONDS)
+            still = set((await invariants.check_store(self._service.pipeline)).violations)
+            findings.violations = [violation for violation in findings.violations if violation in still]
+        return findings
+
+
+def _ids(runs: Iterable[str]) -> list[str]:
+    return [runs] if isinstance(runs, str) else list(dict.fromkeys(runs))
+
+
+def _matches(run: RunInfo, step: StepInfo, filters: ParkedFilter) -> bool:
+    return (
+        filters.get("name") in (None, step.name, run.name)
+        and filters.get("queue") in (None, step.queue)
+        and filters.get("session") in (None, run.session_id)
+        and filters.get("cause") in (None, step.cause)
+        and (filters.get("error") or "") in (step.error or "")
+    )
+
+
+def _note(by: str | None, reason: str | None) -> dict[str, Any]:
+    return {"by": checks.optional_text(by, "by="), "reason": checks.optional_text(reason, "reason=")}
+
+
+def _by(by: str | None, reason: str | None) -> str:
+    return (f" by {by}" if by else "") + (f" ({reason})" if reason else "")

@@ -1,0 +1,33 @@
+"""The `perdure` command."""
+
+import sys
+
+import typer
+
+from perdure.ops.cli import attention, look, submit, work
+from perdure.ops.cli.printing import complain
+from perdure.state.errors import PerdureError
+
+cli = typer.Typer(
+    help="AI agents that survive crashes, deploys and outages.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    work.demo, work.run, work.worker, submit.submit, submit.enqueue, submit.retry,
+    look.status, look.pending, look.show, look.doctor,
+):  # fmt: skip
+    cli.command()(command)
+cli.add_typer(attention.parked, name="parked")
+cli.add_typer(attention.uncertain, name="uncertain")
+cli.add_typer(work.embedded, name="embedded")
+
+
+def main() -> None:
+    try:
+        cli(prog_name="perdure")
+    except PerdureError as error:
+        complain(str(error))
+        sys.exit(1)

@@ -1,0 +1,165 @@
+"""Commands for the steps that need a person."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from perdure.ops.admin import Admin, ParkedFilter
+from perdure.ops.cli import options, printing
+from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
+from perdure.ops.cli.printing import age, short
+from perdure.ops.cli.submit import print_changed
+from perdure.state.errors import InvalidInput
+from perdure.state.views import StepInfo
+
+parked = typer.Typer(help="The dead-letter queue.", no_args_is_help=True)
+uncertain = typer.Typer(help="Calls that may or may not have taken effect.", no_args_is_help=True)
+
+Runs = Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")]
+All = Annotated[bool, typer.Option("--all", help="Every parked run.")]
+Name = Annotated[
+    str | None, typer.Option("--name", "--agent", "--task", "--tool", help="Only this agent, task or tool.")
+]
+Queue = Annotated[str | None, typer.Option(help="Only steps from this queue.")]
+Session = Annotated[str | None, typer.Option(help="Only this session.")]
+Cause = Annotated[
+    str | None, typer.Option(help="Only crash, hang, lost, exhausted, quota, unknown, corrupt or error.")
+]
+Error = Annotated[str | None, typer.Option(help="Only steps whose error contains this text.")]
+
+
+def _add_reading_command(command: str, summary: str, render: Callable[[list[StepInfo]], None]) -> None:
+    @parked.command(command, help=summary)
+    def read(
+        runs: Runs = None,
+        all: All = False,
+        name: Name = None,
+        queue: Queue = None,
+        session: Session = None,
+        cause: Cause = None,
+        error: Error = None,
+        url: Url = None,
+        namespace: Namespace = None,
+        json: Json = False,
+    ) -> None:
+        admin = Admin(options.locate(url, namespace), namespace=namespace)
+        steps = admin.parked(runs or (), name=name, queue=queue, session=session, cause=cause, error=error)
+        if json:
+            printing.emit(steps)
+        elif steps:
+            render(steps)
+        else:
+            printing.say(
+                "No parked step matches."
+                if any((runs, name, queue, session, cause, error))
+                else "Nothing is parked."
+            )
+
+
+def _add_changing_command(command: str, summary: str, change: Callable[..., list[str]], verb: str) -> None:
+    @parked.command(command, help=summary)
+    def act(
+        runs: Runs = None,
+        all: All = False,
+        name: Name = None,
+        queue: Queue = None,
+        session: Session = None,
+        cause: Cause = None,
+        error: Error = None,
+        by: By = None,
+        reason: Reason = None,
+        url: Url = None,
+        namespace: Namespace = None,
+        json: Json = False,
+    ) -> None:
+        admin = Admin(options.locate(url, namespace), namespace=namespace)
+        filters = ParkedFilter(name=name, queue=queue, session=session, cause=cause, error=error)
+        changed = change(admin, runs or (), all=all, by=options.operator(by), reason=reason, **filters)
+        print_changed(changed, verb, json)
+        if not changed:
+            printing.note("No parked step matches.")
+
+
+def print_parked(steps: list[StepInfo]) -> None:
+    printing.table(
+        ("RUN", "STEP", "NAME", "CAUSE", "ATTEMPTS", "AGE", "ERROR"),
+        ((s.run_id, s.step, s.name, s.cause, s.attempts, age(s.since), short(s.error)) for s in steps),
+    )
+
+
+def print_evidence(steps: list[StepInfo]) -> None:
+    for step in steps:
+        printing.fields([
+            ("Run", step.run_id), ("Step", f"{step.step} ({step.kind} {step.name}, queue {step.queue})"),
+            ("Arguments", short(step.arguments, 2000)), ("Cause", step.cause), ("Error", step.error),
+            ("Attempts", step.attempts), ("Since", step.since.isoformat(timespec="seconds")), ("Output", step.output),
+        ])  # fmt: skip
+        printing.say("")
+
+
+_add_reading_command("list", "List the parked steps.", print_parked)
+_add_reading_command("show", "Show parked steps with their evidence.", print_evidence)
+_add_changing_command("retry", "Requeue parked runs, with fresh retries.", Admin.retry_parked, "Requeued")
+_add_changing_command(
+    "discard", "Fail parked runs, so that their sessions go on.", Admin.discard_parked, "Discarded"
+)
+
+
+@uncertain.command("list")
+def list_uncertain(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
+    """List the uncertain calls. An id, less its last part, is the idempotency key that the call had."""
+    steps = Admin(options.locate(url, namespace), namespace=namespace).uncertain()
+    if json:
+        return printing.emit(steps)
+    printing.table(
+        ("ID", "TOOL", "ARGUMENTS", "AGE", "WHY", "LAST OUTPUT"),
+        (
+            (
+                s.id,
+                s.name,
+                short(s.arguments),
+                age(s.since),
+                short(s.error, 400),
+                short((s.output or "")[-200:]),
+            )
+            for s in steps
+        ),
+        empty="Nothing is uncertain.",
+    )
+
+
+@uncertain.command()
+def resolve(
+    id: str,
+    done: Annotated[
+        str | None, typer.Option(metavar="JSON", help="It took effect, with this result.")
+    ] = None,
+    not_done: Annotated[
+        bool, typer.Option("--not-done", help="It did not, so run it again with the same key.")
+    ] = False,
+    fail: Annotated[
+        bool, typer.Option("--fail", help="Take it as failed: the model is told, or the task fails.")
+    ] = False,
+    by: By = None,
+    reason: Reason = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Say what became of an uncertain call. Each is decided once."""
+    if (done is not None) + not_done + fail != 1:
+        raise InvalidInput("Pass exactly one of --done JSON, --not-done and --fail.")
+    result = None if done is None else options.parse_json(done, "--done", """'"receipt 12"' or null""")
+    admin = Admin(options.locate(url, namespace), namespace=namespace)
+    admin.resolve(
+        id,
+        decision := "not_done" if not_done else "fail" if fail else "done",
+        result,
+        by=options.operator(by),
+        reason=reason,
+    )
+    if json:
+        printing.emit({"id": id, "decision": decision})
+    else:
+        printing.say(f"Resolved {id} as {decision}")

@@ -1,0 +1,133 @@
+"""Commands that only read."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from perdure.ops.admin import Admin, JournalEntry
+from perdure.ops.cli import options, printing
+from perdure.ops.cli.options import Json, Namespace, Url
+from perdure.ops.cli.printing import age, short
+from perdure.producers.client import Client
+from perdure.state import handlers, views
+from perdure.state.history import Turn
+
+
+def status(
+    run: Annotated[str | None, typer.Argument(help="Print only this run's status.")] = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Show the queues, the workers, and how much needs a person."""
+    url = options.locate(url, namespace)
+    if run is not None:
+        info = Client(url, namespace=namespace).run(run).info()
+        return printing.emit(info) if json else printing.say(info.status)
+    found = Admin(url, namespace=namespace).status()
+    if json:
+        return printing.emit(found)
+    printing.say(
+        f"Unfinished runs: {found.pending}   Parked steps: {found.parked}   Uncertain steps: {found.uncertain}\n"
+    )
+    printing.table(
+        ("QUEUE", "QUEUED", "DELAYED", "RUNNING", "WORKERS"),
+        ((q.name, q.queued, q.delayed, q.running, q.workers) for q in found.queues),
+        empty="No queue has been used yet.",
+    )
+    printing.say("")
+    printing.table(
+        ("WORKER", "PROCESSES", "RUNNING", "QUEUES"),
+        ((w.name, w.processes, w.running, ", ".join(w.queues)) for w in found.workers),
+        empty="No worker is running. Start one with: perdure worker MODULE:app",
+    )
+
+
+def pending(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
+    """List the unfinished runs, and what each waits for."""
+    runs = Client(options.locate(url, namespace), namespace=namespace).pending()
+    if json:
+        return printing.emit(runs)
+    printing.table(
+        ("RUN", "STATUS", "NAME", "AGE", "WAITS FOR"),
+        ((run.id, run.status, run.name, age(run.accepted), short(run.waits_for, 500)) for run in runs),
+        empty="No run is unfinished.",
+    )
+
+
+def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
+    """Show a run and its journal."""
+    url = options.locate(url, namespace)
+    handle = Client(url, namespace=namespace).run(run)
+    info, journal = handle.info(), Admin(url, namespace=namespace).journal(run)
+    result = handle.result() if info.status == "done" else None
+    if json:
+        return printing.emit(asdict(info) | {"result": result, "journal": journal})
+    printing.fields([
+        ("Run", info.id), ("Status", info.status), (info.kind.title(), info.name), ("Session", short(info.session_id)),
+        ("Principal", short(info.principal)), ("Accepted", info.accepted.isoformat(timespec="seconds")),
+        ("Waits for", info.waits_for), ("Error", info.error), ("Result", short(result, 2000)),
+    ])  # fmt: skip
+    printing.say("")
+    print_journal(journal)
+
+
+def doctor(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
+    """Check the server's settings, and what is stored against the guarantees. It changes nothing."""
+    found = Admin(options.locate(url, namespace), namespace=namespace).doctor()
+    if json:
+        printing.emit(found)
+    else:
+        for warning in found.warnings:
+            printing.say(f"Warning: {warning}", "yellow")
+        for problem in found.problems:
+            printing.say(f"Problem: {problem}", "red")
+        printing.say(
+            f"Checked server {found.server}. Sessions: {found.sessions}, runs: {found.runs}, problems: {len(found.problems)}."
+        )
+    if found.problems:
+        raise typer.Exit(1)
+
+
+def print_journal(journal: list[JournalEntry]) -> None:
+    printing.table(
+        ("TIME (UTC)", "EVENT", "STEP", "TRY", "WHAT"),
+        (
+            (e.time.strftime("%H:%M:%S.%f")[:-3], e.type, e.step, e.attempt, _summary(e, journal[0]))
+            for e in journal
+        ),
+    )
+
+
+def _summary(entry: JournalEntry, first: JournalEntry) -> str:
+    details = entry.details
+    match entry.type:
+        case "intent":
+            handler = handlers.parse(details["handler"])
+            what = (
+                "model request"
+                if handler.kind == "agent"
+                else f"{handler.name} ({details.get('mode', details['replay'])})"
+            )
+            return f"{what} on {details['worker']}"
+        case "marker" if first.details.get("handler", "").startswith("agent:") and "." not in (
+            entry.step or ""
+        ):
+            turn = Turn(entry.data)
+            return short(
+                " ".join([turn.text(), *(f"{call.name}({short(call.arguments)})" for call in turn.calls())])
+            )
+        case "marker":
+            return ("" if details["ok"] else "error: ") + short(entry.extra or entry.data)
+        case "aborted":
+            why = short(views.explain(details["cause"], details.get("detail"), entry.data))
+            return f"{why}; output: {short(entry.extra[-200:])}" if entry.extra else why
+        case "resolved" | "retried" | "discarded":
+            said = [
+                details.get("decision"),
+                entry.data["by"] and f"by {entry.data['by']}",
+                entry.data["reason"],
+            ]
+            return short(", ".join(filter(None, said)))
+    return short(entry.data if entry.data is not None else ", ".join(map(str, details.values())))

@@ -1,0 +1,53 @@
+"""The options that commands share."""
+
+import getpass
+import json
+import os
+from typing import Annotated, Any
+
+import typer
+
+from perdure.ops.cli.printing import note
+from perdure.state.errors import InvalidInput
+from perdure.state.store import Store
+
+Url = Annotated[
+    str | None, typer.Option(help="The Redis URL. Default: PERDURE_URL, or else the embedded server.")
+]
+Namespace = Annotated[str | None, typer.Option(help="Default: PERDURE_NAMESPACE, or else 'perdure'.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Session = Annotated[str | None, typer.Option(help="The session to add the run to. Default: one of its own.")]
+Key = Annotated[str | None, typer.Option(help="An idempotency key: the same key gives the same run.")]
+Queue = Annotated[str | None, typer.Option(help="Overrides the queue that the agent or task declares.")]
+Timeout = Annotated[float | None, typer.Option(help="Stop waiting after this many seconds. The run goes on.")]
+By = Annotated[str | None, typer.Option(help="Who decided, for the journal. Default: your user name.")]
+Reason = Annotated[str | None, typer.Option(help="Why, for the journal.")]
+
+
+def locate(url: str | None, namespace: str | None) -> str:
+    """The URL to use. With none given, start or join the embedded server, and say where it is."""
+    url = url or os.environ.get("PERDURE_URL") or "embedded://"
+    store = Store(url, namespace)
+    if store.embedded is not None and store.started_embedded:
+        note(
+            f"Started the embedded Redis, with its data in {store.embedded.folder}. To stop it: perdure embedded stop"
+        )
+    elif store.embedded is not None:
+        note(f"Using the embedded Redis in {store.embedded.folder}")
+    return url
+
+
+def operator(by: str | None) -> str | None:
+    try:
+        return by or getpass.getuser()
+    except (KeyError, OSError):
+        return None
+
+
+def parse_json(text: str, what: str, example: str) -> Any:
+    try:
+        return json.loads(text.removeprefix("\ufeff"))
+    except RecursionError:
+        raise InvalidInput(f"{what} is nested too deeply: use at most 100 levels.") from None
+    except ValueError as error:
+        raise InvalidInput(f"{what} is not JSON ({error}). Quote it for the shell, like {example}.") from None

@@ -1,0 +1,127 @@
+"""Commands that add work."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from perdure.ops.cli import options, printing
+from perdure.ops.cli.options import Json, Key, Namespace, Queue, Session, Timeout, Url
+from perdure.producers.client import Client, Run
+from perdure.state import checks, codec
+from perdure.state.errors import InvalidInput, PerdureError, RunError
+
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for the result, and print it.")]
+Delay = Annotated[float | None, typer.Option(help="Start no sooner than this many seconds from now.")]
+At = Annotated[
+    str | None, typer.Option(help="Start no sooner than this time, such as 2030-01-31T09:00+01:00.")
+]
+
+
+def submit(
+    agent: str,
+    prompt: str,
+    session: Session = None,
+    key: Key = None,
+    queue: Queue = None,
+    delay: Delay = None,
+    at: At = None,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Give an agent a prompt, and print the run's id."""
+    check_timeout(timeout)
+    client = Client(options.locate(url, namespace), namespace=namespace)
+    run = client.submit(agent, prompt, session=session, key=key, queue=queue, delay=delay, at=_time(at))
+    _follow(run, wait, timeout, json)
+
+
+def enqueue(
+    task: str,
+    arguments: Annotated[
+        str, typer.Argument(metavar="JSON", help="The task's arguments, as an object.")
+    ] = "{}",
+    session: Session = None,
+    key: Key = None,
+    queue: Queue = None,
+    delay: Delay = None,
+    at: At = None,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Enqueue a task, and print the run's id."""
+    check_timeout(timeout)
+    parsed = options.parse_json(arguments, "The task's input", """'{"order_id": "7"}'""")
+    client = Client(options.locate(url, namespace), namespace=namespace)
+    run = client.enqueue(task, parsed, session=session, key=key, queue=queue, delay=delay, at=_time(at))
+    _follow(run, wait, timeout, json)
+
+
+def retry(runs: list[str], url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
+    """Resume failed runs from their failed step, or requeue parked ones."""
+    client = Client(options.locate(url, namespace), namespace=namespace)
+    retried = []
+    for run_id in dict.fromkeys(runs):
+        try:
+            client.run(run_id).retry()
+            retried.append(run_id)
+        except PerdureError as error:
+            printing.complain(str(error))
+    print_changed(retried, "Retrying", json)
+    if len(retried) < len(set(runs)):
+        raise typer.Exit(1)
+
+
+def print_changed(run_ids: list[str], verb: str, json: bool) -> None:
+    if json:
+        return printing.emit(run_ids)
+    for run_id in run_ids:
+        printing.say(f"{verb} {run_id}")
+
+
+def print_result(run: Run, timeout: float | None, json: bool) -> None:
+    try:
+        result = run.result(timeout)
+    except RunError as error:
+        if json:
+            printing.emit({"id": run.id, "status": run.status(), "error": error.reason})
+        raise
+    if json:
+        printing.emit({"id": run.id, "status": "done", "result": result})
+    else:
+        printing.say(codec.as_text(result))
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None:
+        checks.seconds(timeout, "--timeout")
+
+
+def _follow(run: Run, wait: bool, timeout: float | None, json: bool) -> None:
+    if wait or timeout is not None:
+        printing.note(f"{run.id} waits for {waits_for}" if (waits_for := run.info().waits_for) else run.id)
+        print_result(run, timeout, json)
+    elif json:
+        printing.emit({"id": run.id, "status": run.status()})
+    else:
+        printing.say(run.id)
+
+
+def _time(at: str | None) -> datetime | None:
+    if at is None:
+        return None
+    try:
+        parsed = datetime.fromisoformat(at)
+    except ValueError:
+        parsed = None
+    if parsed is None or parsed.tzinfo is None:
+        raise InvalidInput(
+            f"--at is {checks.brief(at)}: pass an ISO time with a zone, such as 2030-01-31T09:00Z."
+        )
+    return parsed

@@ -1,0 +1,128 @@
+"""Commands that run steps. They import the worker only when they are used."""
+
+import logging
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from perdure.consumers.worker.settings import Settings
+from perdure.ops.admin import Admin
+from perdure.ops.cli import options, printing
+from perdure.ops.cli.options import Json, Key, Namespace, Session, Url
+from perdure.ops.cli.submit import print_result
+from perdure.producers.client import Client
+from perdure.state import reads
+from perdure.state.embedded import EmbeddedServer
+from perdure.state.errors import Conflict, InvalidInput, StoreUnavailable
+from perdure.state.store import Store
+
+embedded = typer.Typer(help="The embedded Redis of this folder.", no_args_is_help=True)
+
+_DEFAULTS = Settings()
+
+
+def worker(
+    app: Annotated[str | None, typer.Argument(metavar="MODULE:app", help="Default: PERDURE_APP.")] = None,
+    processes: Annotated[int, typer.Option(help="Child processes.")] = _DEFAULTS.processes,
+    concurrency: Annotated[int, typer.Option(help="Steps at once in each process.")] = _DEFAULTS.concurrency,
+    queues: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="In priority order. Default: 'default', then all that the app declares."
+        ),
+    ] = None,
+    lease: Annotated[
+        float, typer.Option(help="Seconds of silence before others take over.")
+    ] = _DEFAULTS.lease,
+    drain: Annotated[
+        float, typer.Option(help="Seconds that running steps get after SIGTERM.")
+    ] = _DEFAULTS.drain,
+    unknown_grace: Annotated[
+        float, typer.Option(help="Seconds that a step which no worker knows waits before it parks.")
+    ] = _DEFAULTS.unknown_grace,
+    name: Annotated[str | None, typer.Option(help="A name for logs and lists. Default: the host's.")] = None,
+    metrics_port: Annotated[int | None, typer.Option(help="Serve Prometheus metrics on this port.")] = None,
+    metrics_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Run an app's steps until stopped."""
+    from perdure.consumers.worker.supervisor import Supervisor
+    from perdure.ops.metrics import WorkerMetrics
+
+    served = () if queues is None else tuple(dict.fromkeys(queue.strip() for queue in queues.split(",")))
+    settings = Settings(processes, concurrency, served, lease, drain, unknown_grace, name)
+    printing.start_logging()
+    metrics = None if metrics_port is None else WorkerMetrics(metrics_host, metrics_port)
+    supervisor = Supervisor(
+        Store(options.locate(url, namespace), namespace), settings, metrics.observe if metrics else None
+    )
+    if metrics is not None:
+        supervisor.before_child = metrics.close_in_child
+    supervisor.prepare(app)
+    supervisor.run()
+
+
+def run(
+    app: Annotated[str, typer.Argument(metavar="MODULE:app")],
+    agent: str,
+    prompt: str,
+    session: Session = None,
+    key: Key = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Run one prompt in the foreground, with a worker of its own, and print the answer."""
+    from perdure.consumers.worker.supervisor import Supervisor
+
+    printing.start_logging(logging.WARNING)
+    url = options.locate(url, namespace)
+    supervisor = Supervisor(Store(url, namespace), _DEFAULTS)
+    if agent not in (agents := supervisor.prepare(app).agents):
+        raise InvalidInput(f"{app} has no agent {agent!r}. Its agents are: {', '.join(agents) or 'none'}.")
+    handle = Client(url, namespace=namespace).submit(agent, prompt, session=session, key=key)
+    printing.note(handle.id)
+
+    def settled() -> bool:
+        with suppress(StoreUnavailable):
+            info, _ = supervisor.keeper.link.run(reads.run(handle.id))
+            if info.behind is not None:
+                info, _ = supervisor.keeper.link.run(reads.run(info.behind))
+                return info.status in ("parked", "uncertain")
+            return info.status not in ("queued", "running", "waiting")
+        return False
+
+    supervisor.run(until=settled)
+    print_result(handle, 0, json)
+
+
+def demo(
+    model: Annotated[
+        str | None, typer.Option(help="A real model, such as openai:gpt-5. Default: a scripted one.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option(help="The Redis URL. Default: a private server that is then removed.")
+    ] = None,
+    namespace: Annotated[str | None, typer.Option(help="Default: a new one.")] = None,
+) -> None:
+    """Watch an agent survive kill -9. It needs no API key."""
+    from perdure.ops.demo.story import play
+
+    play(model, url, namespace)
+
+
+@embedded.command()
+def stop(namespace: Namespace = None) -> None:
+    """Stop the embedded Redis. Its data stays, and the next command starts it again."""
+    server = EmbeddedServer()
+    if server.is_running() and Admin("embedded://", namespace=namespace).status().workers:
+        raise Conflict(
+            "A worker is using the embedded Redis, and would start it again. Stop the worker first."
+        )
+    printing.say(
+        f"Stopped the embedded Redis in {server.folder}"
+        if server.stop()
+        else f"No embedded Redis is running in {server.folder}"
+    )

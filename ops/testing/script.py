@@ -1,0 +1,98 @@
+"""What a scripted model is asked, and what it can answer."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A response. Each call is a tool's name and its arguments: a mapping, or any text to send as it is."""
+
+    text: str = ""
+    calls: Sequence[tuple[str, Any]] = ()
+    thinking: str | None = None
+    signature: str = "scripted-signature"
+    delay: float = 0.0
+    """Seconds to pause in the middle of the stream."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A failure, made by one of the class methods. Those in a stream come halfway through its last part."""
+
+    kind: Literal["status", "cut", "truncate", "stall"]
+    code: int = 200
+    message: str = ""
+    error_type: str | None = None
+    retry_after: float | None = None
+
+    @classmethod
+    def status(
+        cls,
+        code: int,
+        message: str = "scripted failure",
+        *,
+        error_type: str | None = None,
+        retry_after: float | None = None,
+    ) -> "Fault":
+        """An HTTP error. `error_type` is the provider's name for it, such as 'insufficient_quota'."""
+        return cls("status", code, message, error_type, retry_after)
+
+    @classmethod
+    def cut(cls) -> "Fault":
+        """The connection breaks."""
+        return cls("cut")
+
+    @classmethod
+    def truncate(cls) -> "Fault":
+        """The stream closes cleanly, but early."""
+        return cls("truncate")
+
+    @classmethod
+    def stall(cls) -> "Fault":
+        """The stream stays open, and nothing more comes."""
+        return cls("stall")
+
+
+@dataclass(frozen=True)
+class Request:
+    """A request that the model received, read the same way in every wire format."""
+
+    path: str
+    body: dict[str, Any]
+    time: float
+    """`time.time()` when it came."""
+    prompt: str
+    """The latest user message."""
+    turn: int
+    """How many responses have followed that message: 0 in a run's first request."""
+    results: tuple[str, ...]
+    """The tool results since that message."""
+
+
+def read_request(path: str, body: dict[str, Any], time: float) -> Request:
+    prompt, turn, results, responding = "", 0, list[str](), False
+    for message in body.get("messages") or body.get("input") or ():
+        role, kind, content = message.get("role"), message.get("type"), message.get("content")
+        from_model = role == "assistant" or kind in ("function_call", "reasoning")
+        turn += from_model and not responding
+        responding = from_model
+        if role == "tool" or kind == "function_call_output":
+            results.append(_text(content or message.get("output")))
+        elif role == "user":
+            for block in [{"text": content}] if isinstance(content, str) else content:
+                if block.get("type") == "tool_result":
+                    results.append(_text(block.get("content")))
+                elif "text" in block:
+                    prompt, turn, results = block["text"], 0, []
+    return Request(path, body, time, prompt, turn, tuple(results))
+
+
+def arguments_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _text(content: Any) -> str:
+    return "".join(block.get("text", "") for block in content) if isinstance(content, list) else content or ""

@@ -1,0 +1,161 @@
+"""A reply as the server-sent events of OpenAI's two APIs and of Anthropic's."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from perdure.ops.testing.script import Fault, Reply, arguments_text
+
+MIDDLE = b""
+"""Yielded halfway through each part of a reply: where a fault or a pause can come."""
+
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+def error_body(fault: Fault) -> bytes:
+    kind = fault.error_type or _ERROR_TYPES.get(fault.code, "api_error")
+    return json.dumps(
+        {"type": "error", "error": {"type": kind, "code": kind, "message": fault.message}}
+    ).encode()
+
+
+def _event(kind: str, **fields: Any) -> bytes:
+    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
+
+
+def _in_halves(text: str, event: Callable[[str], bytes]) -> Iterator[bytes]:
+    half = (len(text) + 1) // 2
+    yield from (event(text[:half]), MIDDLE, event(text[half:]))
+
+
+def _chat_completions(reply: Reply, model: str, number: int) -> Iterator[bytes]:
+    def chunk(delta: dict[str, Any], finish: str | None = None, **more: Any) -> bytes:
+        head = {"id": f"chatcmpl-{number}", "object": "chat.completion.chunk", "created": 1, "model": model}
+        choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+        return f"data: {json.dumps({**head, 'choices': choices, **more})}\n\n".encode()
+
+    def call_chunks(index: int, name: str, arguments: str) -> Iterator[bytes]:
+        opening = {"index": index, "id": f"call_{number}_{index}", "type": "function"}
+        yield chunk({"tool_calls": [opening | {"function": {"name": name, "arguments": ""}}]})
+        yield from _in_halves(
+            arguments, lambda part: chunk({"tool_calls": [{"index": index, "function": {"arguments": part}}]})
+        )
+
+    yield chunk({"role": "assistant"})
+    if reply.thinking:
+        yield chunk({"reasoning_content": reply.thinking})
+    if reply.text:
+        yield from _in_halves(reply.text, lambda part: chunk({"content": part}))
+    for index, (name, arguments) in enumerate(reply.calls):
+        yield from call_chunks(index, name, arguments_text(arguments))
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+    yield chunk({}, "tool_calls" if reply.calls else "stop", usage=usage)
+    yield b"data: [DONE]\n\n"
+
+
+def _responses(reply: Reply, model: str, number: int) -> Iterator[bytes]:
+    response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": model, "output": []}
+    items: list[dict[str, Any]] = []
+
+    def stream_item(
+        opening: dict[str, Any], kind: str, text: str, closing: dict[str, Any]
+    ) -> Iterator[bytes]:
+        place = {"output_index": len(items), "item_id": opening["id"], "content_index": 0, "summary_index": 0}
+        yield _event("response.output_item.added", output_index=len(items), item=opening)
+        yield from _in_halves(
+            text, lambda part: _event(f"response.{kind}.delta", delta=part, logprobs=[], **place)
+        )
+        yield _event("response.output_item.done", output_index=len(items), item=opening | closing)
+        items.append(opening | closing)
+
+    yield _event("response.created", response=response | {"status": "in_progress"})
+    if reply.thinking:
+        summary = [{"type": "summary_text", "text": reply.thinking}]
+        opening: dict[str, Any] = {"type": "reasoning", "id": f"rs_{number}", "summary": []}
+        yield from stream_item(
+            opening,
+            "reasoning_summary_text",
+            reply.thinking,
+            {"summary": summary, "encrypted_content": reply.signature},
+        )
+    if reply.text:
+        content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        opening = {
+            "type": "message",
+            "id": f"msg_{number}",
+            "role": "assistant",
+            "status": "in_progress",
+            "content": [],
+        }
+        yield from stream_item(
+            opening, "output_text", reply.text, {"status": "completed", "content": content}
+        )
+    for index, (name, arguments) in enumerate(reply.calls):
+        text, suffix = arguments_text(arguments), f"{number}_{index}"
+        opening = {
+            "type": "function_call",
+            "id": f"fc_{suffix}",
+            "call_id": f"call_{suffix}",
+            "name": name,
+            "arguments": "",
+        }
+        yield from stream_item(
+            opening, "function_call_arguments", text, {"arguments": text, "status": "completed"}
+        )
+    usage = {
+        "input_tokens": 10, "output_tokens": 5, "total_tokens": 15,
+        "input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0},
+    }  # fmt: skip
+    yield _event(
+        "response.completed", response=response | {"status": "completed", "output": items, "usage": usage}
+    )
+
+
+def _anthropic(reply: Reply, model: str, number: int) -> Iterator[bytes]:
+    def stream_block(index: int, block: dict[str, Any], kind: str, field: str, text: str) -> Iterator[bytes]:
+        yield _event("content_block_start", index=index, content_block=block)
+        yield from _in_halves(
+            text, lambda part: _event("content_block_delta", index=index, delta={"type": kind, field: part})
+        )
+        if block["type"] == "thinking":
+            yield _event(
+                "content_block_delta",
+                index=index,
+                delta={"type": "signature_delta", "signature": reply.signature},
+            )
+        yield _event("content_block_stop", index=index)
+
+    blocks: list[tuple[dict[str, Any], str, str, str]] = []
+    if reply.thinking:
+        blocks.append(
+            (
+                {"type": "thinking", "thinking": "", "signature": ""},
+                "thinking_delta",
+                "thinking",
+                reply.thinking,
+            )
+        )
+    if reply.text:
+        blocks.append(({"type": "text", "text": ""}, "text_delta", "text", reply.text))
+    for index, (name, arguments) in enumerate(reply.calls):
+        block = {"type": "tool_use", "id": f"toolu_{number}_{index}", "name": name, "input": {}}
+        blocks.append((block, "input_json_delta", "partial_json", arguments_text(arguments)))
+
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model, "content": []}
+    yield _event("message_start", message=message | {"usage": {"input_tokens": 10, "output_tokens": 0}})
+    for index, parts in enumerate(blocks):
+        yield from stream_block(index, *parts)
+    yield _event(
+        "message_delta",
+        delta={"stop_reason": "tool_use" if reply.calls else "end_turn"},
+        usage={"output_tokens": 5},
+    )
+    yield _event("message_stop")
+
+
+FORMATS = {"/v1/chat/completions": _chat_completions, "/v1/responses": _responses, "/v1/messages": _anthropic}

@@ -1,0 +1,138 @@
+"""What clients do, written once. Its coroutines run on the background loop."""
+
+import asyncio
+import os
+import time
+from typing import Any, TypeVar
+
+from perdure.state import checks, keys, reads, requests
+from perdure.state.checks import Duration
+from perdure.state.errors import (
+    Conflict,
+    NeedsAttention,
+    RunCancelled,
+    RunFailed,
+    StoreFull,
+    StoreUnavailable,
+    WaitTimeout,
+)
+from perdure.state.history import History, Message
+from perdure.state.listener import Listener, pause
+from perdure.state.pipeline import Pipeline
+from perdure.state.requests import Submission
+from perdure.state.scripts import Call
+from perdure.state.store import Store
+from perdure.state.views import RunInfo, Status
+
+T = TypeVar("T")
+
+OUTAGE_PATIENCE = 10.0
+_POLL_SECONDS = 2.0
+_LAST_LOOK_SECONDS = 2.0
+
+# What a forked process inherited. Closing or collecting it would disturb the parent's connections.
+_inherited: list[object] = []
+
+
+class Service:
+    def __init__(self, url: str | None, namespace: str | None) -> None:
+        self.store = Store(url, namespace)
+        self._open()
+
+    @property
+    def pipeline(self) -> Pipeline:
+        if self._pid != os.getpid():
+            _inherited.append((self._pipeline, self._listener))
+            self._open()
+        return self._pipeline
+
+    async def run(self, call: Call[T]) -> T:
+        return await self.pipeline.run(call)
+
+    async def submit(self, submission: Submission) -> str:
+        try:
+            accepted = await self.pipeline.run(requests.submit(submission))
+        except StoreFull:
+            accepted = await self.pipeline.run(requests.find_submission(submission))
+            if accepted is None:
+                raise
+        assert accepted is not None
+        run_id, fingerprint = accepted
+        if run_id != submission.run and fingerprint != submission.fingerprint():
+            raise Conflict(
+                f"The key {checks.brief(submission.key)} belongs to {run_id}, which has another target, "
+                "session or input. Use a new key for new work."
+            )
+        return run_id
+
+    async def info(self, run_id: str) -> RunInfo:
+        return (await self.pipeline.run(reads.run(run_id)))[0]
+
+    async def result(self, run_id: str, timeout: Duration | None) -> Any:
+        deadline = None if timeout is None else time.monotonic() + checks.seconds(timeout, "timeout=")
+        finished, outcome = await self._look(run_id, deadline)
+        if finished:
+            return outcome
+        changed = asyncio.Event()
+        with self._listener.watching([self.store.keys("changed", run_id)], changed):
+            while not finished:
+                left = _POLL_SECONDS if deadline is None else deadline - time.monotonic()
+                if left <= 0:
+                    raise WaitTimeout(run_id, f"it waits for {outcome}")
+                await pause(changed, min(left, _POLL_SECONDS))
+                finished, outcome = await self._look(run_id, deadline)
+        return outcome
+
+    async def retry(self, run_id: str) -> None:
+        if not keys.is_run_id(run_id):
+            raise reads.no_such_run(run_id)
+        if await self.pipeline.run(requests.retry(run=run_id)) != "ok":
+            info = await self.info(run_id)
+            hint = f" It waits for {info.waits_for}" if info.waits_for else ""
+            raise Conflict(
+                f"Run {run_id} is {info.status}, and only a failed or parked run can be retried.{hint}"
+            )
+
+    async def retry_session(self, session_id: str) -> list[str]:
+        active = await reads.index(self.pipeline, "session", session=keys.opaque(session_id))
+        return [
+            run
+            for run in active
+            if await self.pipeline.run(requests.retry(run=run, parked_only=True)) == "ok"
+        ]
+
+    async def pending(self) -> list[RunInfo]:
+        return await reads.indexed_runs(self.pipeline, "active")
+
+    async def messages(self, session_id: str) -> list[Message]:
+        history = History()
+        async for entry in reads.journal(self.pipeline, keys.opaque(session_id)):
+            history.apply(entry)
+        return list(history.messages())
+
+    async def close(self) -> None:
+        await self.pipeline.close()
+        await self._listener.close()
+
+    def _open(self) -> None:
+        self._pid = os.getpid()
+        self._pipeline = Pipeline(self.store, OUTAGE_PATIENCE)
+        self._listener = Listener(self.store)
+
+    async def _look(self, run_id: str, deadline: float | None) -> tuple[bool, Any]:
+        """Whether the run has an answer, and that answer or what the run waits for."""
+        limit = None if deadline is None else max(deadline - time.monotonic(), _LAST_LOOK_SECONDS)
+        try:
+            async with asyncio.timeout(limit):
+                info, answer = await self.pipeline.run(reads.run(run_id, result=True))
+        except (TimeoutError, StoreUnavailable) as error:
+            if isinstance(error, StoreUnavailable) and not self.pipeline.ever_answered:
+                raise
+            return False, f"Redis at {self.store.location}, which does not answer"
+        if info.status is Status.FAILED:
+            raise RunFailed(run_id, info.error or "no reason was stored")
+        if info.status is Status.CANCELLED:
+            raise RunCancelled(run_id, info.error or "no reason was given")
+        if info.status in (Status.PARKED, Status.UNCERTAIN):
+            raise NeedsAttention(run_id, f"it is {info.status}, and waits for {info.waits_for}")
+        return (True, answer) if info.status is Status.DONE else (False, info.waits_for)

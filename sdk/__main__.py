@@ -1,0 +1,3 @@
+from perdure.ops.cli import main
+
+main()

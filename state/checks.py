@@ -1,0 +1,80 @@
+"""Checks of the names, durations and counts that users pass in."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any
+
+from perdure.state.errors import InvalidInput
+
+Duration = float | timedelta
+
+DEFAULT_QUEUE = "default"
+PARKED_QUEUE = "parked"
+MAX_SECONDS = 100 * 365 * 86400
+MAX_TEXT_CHARS = 1_000_000
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def brief(value: object) -> str:
+    """Show a value in an error message, however long it is."""
+    shown = repr(value[:80] if isinstance(value, str) else value)
+    return shown if len(shown) <= 80 else shown[:77] + "..."
+
+
+def name(value: object, what: str) -> str:
+    if not isinstance(value, str) or not _NAME.fullmatch(value):
+        raise InvalidInput(f"{what} {brief(value)} is not valid: use 1 to 64 letters, digits, '_' or '-'.")
+    return value
+
+
+def queue(value: object) -> str:
+    if value == PARKED_QUEUE:
+        raise InvalidInput("The queue 'parked' is the dead-letter queue: choose another name.")
+    return name(value, "The queue name")
+
+
+def text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidInput(f"{what} must be text, not {type(value).__name__}: pass a str.")
+    if len(value) > MAX_TEXT_CHARS:
+        raise InvalidInput(f"{what} has {len(value):,} characters: use at most {MAX_TEXT_CHARS:,}.")
+    return value
+
+
+def seconds(value: object, what: str, *, positive: bool = False) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise InvalidInput(f"{what} is {brief(value)}: pass a number of seconds or a timedelta.")
+    if not 0 <= value <= MAX_SECONDS or (positive and value == 0):
+        least = "more than 0 seconds" if positive else "0 seconds or more"
+        raise InvalidInput(f"{what} is {brief(value)}: pass {least}, and at most 100 years.")
+    return float(value)
+
+
+def count(value: object, what: str, *, most: int = 1_000_000) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
+        raise InvalidInput(f"{what} is {brief(value)}: pass a whole number from 1 to {most:,}.")
+    return value
+
+
+def choice(value: object, what: str, options: tuple[str, ...]) -> None:
+    if value not in options:
+        raise InvalidInput(f"{what} is {brief(value)}: pass {' or '.join(map(repr, options))}.")
+
+
+def millis(duration: float) -> int:
+    return math.ceil(duration * 1000)
+
+
+def optional_text(value: object, what: str) -> str | None:
+    return None if value is None else text(value, what)
+
+
+def several(value: object, what: str) -> list[Any]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise InvalidInput(f"{what} is {brief(value)}: pass a list.")
+    return list(value)

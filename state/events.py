@@ -1,0 +1,141 @@
+"""The journal's events. An entry is an event's JSON, its run, and up to two payloads, `data` and `extra`."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from perdure.state import codec
+from perdure.state.errors import CorruptData
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    v: Literal[1]
+
+
+class _AttemptEvent(_Event):
+    step: str
+    attempt: int
+
+
+class Input(_Event):
+    """A run was accepted. `data` is its prompt or its arguments."""
+
+    type: Literal["input"]
+    handler: str
+    due: int | None = None
+
+
+class Intent(_AttemptEvent):
+    """An attempt is about to start."""
+
+    type: Literal["intent"]
+    handler: str
+    replay: Literal["safe", "never"]
+    mode: str | None = None
+    worker: str
+
+
+class Marker(_AttemptEvent):
+    """A step is complete. `data` is its result, and `extra` what the model sees of a long one."""
+
+    type: Literal["marker"]
+    hash: str
+    ok: bool
+
+
+class Aborted(_AttemptEvent):
+    """An attempt ended with no result. `data` is its error, and `extra` its partial output."""
+
+    type: Literal["aborted"]
+    cause: str
+    detail: str | None = None
+
+
+class Uncertain(_AttemptEvent):
+    """Nobody knows whether the attempt took effect."""
+
+    type: Literal["uncertain"]
+
+
+class Resolved(_AttemptEvent):
+    """A person settled an uncertain attempt. `data` says who and why."""
+
+    type: Literal["resolved"]
+    decision: Literal["done", "not_done", "fail"]
+
+
+class Parked(_AttemptEvent):
+    """The step went to the dead-letter queue."""
+
+    type: Literal["parked"]
+    cause: str
+
+
+class Late(_AttemptEvent):
+    """An attempt that had lost its step reported `data`. It is evidence, and decides nothing."""
+
+    type: Literal["late"]
+
+
+class Operated(_Event):
+    """A person requeued or discarded the run. `data` says who and why."""
+
+    type: Literal["retried", "discarded"]
+
+
+class Ended(_Event):
+    type: Literal["ended"]
+    status: Literal["done", "failed", "cancelled"]
+
+
+class Unreadable(BaseModel):
+    """Never stored: it stands for an entry that cannot be read."""
+
+    type: Literal["unreadable"] = "unreadable"
+    problem: str
+
+
+Event = Input | Intent | Marker | Aborted | Uncertain | Resolved | Parked | Late | Operated | Ended
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: str
+    run: str
+    event: Event | Unreadable
+    data: Any = None
+    extra: Any = None
+    size: int = 0
+
+    @property
+    def time(self) -> datetime:
+        return from_millis(int(self.id.split("-")[0]))
+
+
+def from_millis(millis: float) -> datetime:
+    return datetime.fromtimestamp(millis / 1000, UTC)
+
+
+def parse_entry(fields: list[bytes], *, whole: bool) -> Entry:
+    entry_id, run = fields[0].decode(), fields[1].decode(errors="replace")
+    data, extra = fields[3], fields[4]
+    try:
+        event = _EVENT.validate_json(fields[2])
+        expected_hash = None
+        if isinstance(event, Marker):
+            expected_hash = event.hash
+            if not data:
+                raise CorruptData("a marker has no result")
+            if extra and not whole:
+                data = b""
+        size = len(data) + len(extra) + len(fields[2])
+        return Entry(entry_id, run, event, codec.decode(data, expected_hash), codec.decode(extra), size)
+    except ValidationError:
+        return Entry(entry_id, run, Unreadable(problem="it is not an event of this format"))
+    except CorruptData as error:
+        return Entry(entry_id, run, Unreadable(problem=str(error)))

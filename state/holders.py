@@ -1,0 +1,104 @@
+"""The transitions that a worker's supervisor makes: register, renew and release processes, and sweep."""
+
+import os
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from perdure.state.checks import millis
+from perdure.state.scripts import Call, ignore
+
+LANES = ("suspect", "alone", "sole")
+
+
+@dataclass(frozen=True)
+class CatalogEntry:
+    """What a claim must know of a handler. `queue` is where its runs go when their producer names none."""
+
+    handler: str
+    replay: str
+    on_uncertain: str
+    timeout: float
+    queue: str | None = None
+
+    def fields(self) -> dict[str, Any]:
+        policy = {"replay": self.replay, "on_uncertain": self.on_uncertain, "timeout": millis(self.timeout)}
+        return {"handler": self.handler, "queue": self.queue, "policy": policy}
+
+
+class Interrupted(NamedTuple):
+    queue: str
+    handler: str
+
+
+@dataclass
+class Beat:
+    unregistered: list[str]
+    hung: list[str]
+    interrupted: list[Interrupted]
+    lane_depths: dict[str, int]
+
+
+def register(
+    *,
+    holder: str,
+    worker: str,
+    lease: float,
+    unknown_grace: float,
+    queues: Sequence[str],
+    catalog: Sequence[CatalogEntry],
+) -> Call[None]:
+    return Call(
+        "register",
+        ignore,
+        holder=holder,
+        worker=worker,
+        lease=millis(lease),
+        unknown_grace=millis(unknown_grace),
+        queues=queues,
+        catalog=[entry.fields() for entry in catalog],
+    )
+
+
+def beat(
+    *, holders: Sequence[str], lease: float, interval: float, queues: Sequence[str], listed_as: str | None
+) -> Call[Beat]:
+    listing = listed_as and {"name": listed_as, "hostname": socket.gethostname(), "pid": os.getpid()}
+    return Call(
+        "beat",
+        _beat,
+        holders=holders,
+        lease=millis(lease),
+        interval=millis(interval),
+        queues=queues,
+        listing=listing,
+    )
+
+
+def release(*, holder: str, cause: str, detail: str | None = None) -> Call[list[Interrupted]]:
+    return Call("release", _interrupted, holder=holder, cause=cause, detail=detail)
+
+
+def unlist(*, name: str, queues: Sequence[str]) -> Call[None]:
+    return Call("unlist", ignore, name=name, queues=queues)
+
+
+def sweep(*, cursor: str, patience: float, count: int = 100) -> Call[tuple[str, int]]:
+    """Returns the next cursor, and how many steps were repaired."""
+    return Call(
+        "sweep",
+        lambda reply: (reply[0].decode(), reply[1]),
+        cursor=cursor,
+        count=count,
+        patience=millis(patience),
+    )
+
+
+def _interrupted(reply: list[list[bytes]]) -> list[Interrupted]:
+    return [Interrupted(queue.decode(), handler.decode()) for queue, handler in reply]
+
+
+def _beat(reply: list[Any]) -> Beat:
+    unregistered, hung = ([holder.decode() for holder in holders] for holders in reply[:2])
+    return Beat(unregistered, hung, _interrupted(reply[2]), dict(zip(LANES, reply[3], strict=True)))

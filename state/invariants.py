@@ -1,0 +1,118 @@
+"""Check a live store against the guarantees. It only reads, and workers may go on meanwhile."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from perdure.state import keys, reads
+from perdure.state.errors import StoreError, StoreUnavailable
+from perdure.state.events import Aborted, Entry, Input, Intent, Marker, Resolved, Uncertain, Unreadable
+from perdure.state.outcomes import DEFINITE_CAUSES
+from perdure.state.pipeline import Pipeline
+from perdure.state.scripts import Call
+
+_SESSIONS_AT_ONCE = 100
+_RUNS_PER_CALL = 100
+
+
+@dataclass
+class Findings:
+    sessions: int = 0
+    runs: int = 0
+    violations: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _StepTrail:
+    """What the journal has said of one step so far."""
+
+    attempt: int = 0
+    marked: bool = False
+    may_have_acted: bool = False
+
+
+async def check_store(pipeline: Pipeline) -> Findings:
+    findings = Findings()
+    # Read before the records, so a step that has a marker here can have no record there.
+    trails: dict[str, dict[str, _StepTrail]] = {run: {} for run in await reads.index(pipeline, "active")}
+    sessions = await reads.index(pipeline, "journals")
+    for start in range(0, len(sessions), _SESSIONS_AT_ONCE):
+        group = sessions[start : start + _SESSIONS_AT_ONCE]
+        await asyncio.gather(*(_check_journal(pipeline, session, trails, findings) for session in group))
+
+    run_ids = list(trails)
+    for start in range(0, len(run_ids), _RUNS_PER_CALL):
+        group = run_ids[start : start + _RUNS_PER_CALL]
+        reports: list[Any] = await pipeline.run(Call("check_runs", list, runs=group))
+        for run, (problems, unfinished) in zip(group, reports, strict=True):
+            findings.violations += [f"{run} {problem.decode()}" for problem in problems]
+            for step in map(bytes.decode, unfinished):
+                if step in trails[run] and trails[run][step].marked:
+                    findings.violations.append(f"{run} step {step} has a marker but is unfinished")
+    strays: list[bytes] = await pipeline.run(Call("check_indexes", list))
+    findings.violations += map(bytes.decode, strays)
+    findings.sessions, findings.runs = len(sessions), len(run_ids)
+    return findings
+
+
+async def _check_journal(
+    pipeline: Pipeline, session: str, trails: dict[str, dict[str, _StepTrail]], findings: Findings
+) -> None:
+    accepted: set[str] = set()
+    try:
+        async for entry in reads.journal(pipeline, session, whole=True):
+            if keys.is_run_id(entry.run) and not trails.get(entry.run):
+                trails[entry.run] = defaultdict(_StepTrail)
+            if problem := _check_entry(entry, accepted, trails.get(entry.run, {})):
+                owner = entry.run if keys.is_run_id(entry.run) else f"session {session}"
+                findings.violations.append(f"{owner} journal entry {entry.id} {problem}")
+    except StoreUnavailable:
+        raise
+    except StoreError as error:
+        findings.violations.append(f"session {session} has a journal that cannot be read: {error}")
+
+
+def _check_entry(entry: Entry, accepted: set[str], steps: dict[str, _StepTrail]) -> str | None:
+    event = entry.event
+    if isinstance(event, Unreadable):
+        return f"cannot be read: {event.problem}"
+    if isinstance(event, Input):
+        if entry.run in accepted:
+            return "is a second input"
+        accepted.add(entry.run)
+    elif entry.run not in accepted:
+        return "comes before its run's input"
+    elif isinstance(event, Intent):
+        return _check_intent(event, steps[event.step])
+    elif isinstance(event, Marker):
+        return _check_marker(event, steps[event.step])
+    elif isinstance(event, Uncertain):
+        steps[event.step].may_have_acted = True
+    elif isinstance(event, Resolved) and event.decision != "done":
+        steps[event.step].may_have_acted = False
+    elif isinstance(event, Aborted) and event.cause in DEFINITE_CAUSES:
+        steps[event.step].may_have_acted &= event.attempt != steps[event.step].attempt
+    return None
+
+
+def _check_intent(event: Intent, trail: _StepTrail) -> str | None:
+    problem = None
+    if trail.marked:
+        problem = f"starts step {event.step} after its marker"
+    elif event.attempt != trail.attempt + 1:
+        problem = f"starts attempt {event.attempt} of step {event.step} after attempt {trail.attempt}"
+    elif trail.may_have_acted and event.mode is None:
+        problem = f"starts step {event.step} again, though it may have taken effect"
+    trail.attempt = event.attempt
+    trail.may_have_acted |= event.replay == "never"
+    return problem
+
+
+def _check_marker(event: Marker, trail: _StepTrail) -> str | None:
+    if trail.marked:
+        return f"is a second marker for step {event.step}"
+    trail.marked = True
+    if event.attempt != trail.attempt or trail.attempt == 0:
+        return f"completes step {event.step} from attempt {event.attempt}, which is not its latest"
+    return None

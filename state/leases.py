@@ -1,0 +1,123 @@
+"""The transitions that a worker's process makes: claim a step, and report how its attempt ended."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.state import codec
+from perdure.state.outcomes import Outcome
+from perdure.state.scripts import Call
+
+
+class Lease:
+    """One attempt at one step. Its payloads are decoded on use, so that a corrupt one harms only itself."""
+
+    __slots__ = (
+        "_payloads",
+        "attempt",
+        "failures",
+        "handler",
+        "mode",
+        "queue",
+        "record",
+        "run",
+        "session",
+        "step",
+    )
+
+    def __init__(self, reply: list[bytes]) -> None:
+        record = self.record = json.loads(reply[0].decode())
+        self._payloads = reply
+        self.run: str = record["run"]
+        self.session: str = record["session"]
+        self.step: str = record["id"]
+        self.handler: str = record["handler"]
+        self.queue: str = record["queue"]
+        self.attempt: int = record["attempt"]
+        self.failures: int = record.get("failures", 0)
+        self.mode: str | None = record.get("mode")
+
+    def context(self) -> dict[str, Any]:
+        """What the run was submitted with: session, principal, metadata and queue."""
+        return codec.decode(self._payloads[1]) or {}
+
+    def input(self) -> Any:
+        return codec.decode(self._payloads[2])
+
+    def evidence(self) -> tuple[str | None, str | None]:
+        """The error and the partial output of the attempt that a step in a special mode follows up."""
+        return codec.decode(self._payloads[3]), codec.decode(self._payloads[4])
+
+
+@dataclass(slots=True)
+class Claimed:
+    leases: list[Lease]
+    ask_again_in: float | None
+    registered: bool = True
+
+
+@dataclass(slots=True)
+class Settled:
+    late: bool
+    successor: Lease | None = None
+
+
+def claim(
+    *,
+    holder: str,
+    token: str,
+    serial: int,
+    limit: int,
+    queues: Sequence[str] = (),
+    lane: str | None = None,
+    job: str | None = None,
+) -> Call[Claimed]:
+    return Call(
+        "claim",
+        _claimed,
+        holder=holder,
+        token=token,
+        serial=serial,
+        limit=limit,
+        queues=queues,
+        lane=lane,
+        job=job,
+    )
+
+
+def settle(
+    lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] | None = None
+) -> Call[Settled]:
+    """Report an outcome. With `chain`, a commit also claims a successor from those queues."""
+    return Call(
+        outcome.script,
+        _settled,
+        run=lease.run,
+        step=lease.step,
+        attempt=lease.attempt,
+        fence=lease.record["fence"],
+        intent=lease.record["intent"],
+        holder=lease.record["holder"],
+        token=token,
+        chain=chain,
+        **outcome.fields(),
+    )
+
+
+def still_held(lease: Lease, *, output: str | None = None) -> Call[bool]:
+    """Ask whether the attempt still holds its step, and store its output so far."""
+    payload = None if output is None else codec.encode(output)
+    return Call("output", bool, run=lease.run, step=lease.step, fence=lease.record["fence"], output=payload)
+
+
+def _claimed(reply: list[Any]) -> Claimed:
+    if reply[0] == b"unregistered":
+        return Claimed([], None, registered=False)
+    return Claimed([Lease(lease) for lease in reply[2]], None if reply[1] is None else reply[1] / 1000)
+
+
+def _settled(reply: bytes | list[Any]) -> Settled:
+    if isinstance(reply, bytes):
+        return Settled(reply == b"late")
+    return Settled(reply[0] == b"late", Lease(reply[1][0]) if reply[1] else None)

@@ -1,0 +1,21 @@
+-- Starts every script. ARGV[1] holds the named arguments, as JSON. An argument that is a payload holds its
+-- place in ARGV. Times are the server's, in milliseconds.
+local args = cjson.decode(ARGV[1])
+
+local meta = redis.call('HMGET', key.meta, 'format', 'clock_skip')
+if meta[1] and meta[1] ~= FORMAT then return redis.error_reply('PERDURE_FORMAT ' .. meta[1]) end
+
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+-- Tests skip long waits by moving the timers' clock. Leases and deadlines keep the true one.
+local timer_now = now + (tonumber(meta[2]) or 0)
+
+local function stamp_format()
+  if not meta[1] then redis.call('HSET', key.meta, 'format', FORMAT) end
+end
+
+-- A hint to whoever listens. Listeners also poll, so a user without channel rights loses only speed.
+local function announce(channel)
+  redis.pcall('PUBLISH', channel, '')
+end
+

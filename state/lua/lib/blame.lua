@@ -1,0 +1,60 @@
+-- What follows an attempt that ended without a word: its process died, hung, or was stopped.
+--include runs
+local DEATHS_TO_PARK, HOST_LOSSES_TO_PARK = 3, 3
+
+-- One bad step takes its neighbours with it, so only an end that nothing else can explain is counted.
+-- Returns whether the step has used up its chances.
+local function blame(step, cause)
+  if cause == 'drain' then return false end
+  if not step.lane then
+    step.lane = 'suspect'
+  elseif step.lane == 'suspect' then
+    step.lane = 'alone'
+  elseif cause ~= 'lost' then
+    step.deaths = (step.deaths or 0) + 1
+  elseif step.lane == 'alone' then
+    -- A whole worker went, and others may have been running alone on it too.
+    step.lane = 'sole'
+  else
+    step.host_losses = (step.host_losses or 0) + 1
+  end
+  return (step.deaths or 0) >= DEATHS_TO_PARK or (step.host_losses or 0) >= HOST_LOSSES_TO_PARK
+end
+
+local function interrupt(step, run, cause, detail)
+  record(run, {type = 'aborted', step = step.id, attempt = step.attempt, cause = cause, detail = detail},
+    nil, get_payload(step, 'output'))
+  if not step.mode then
+    step.cause, step.detail, step.cut = cause, detail, true
+    set_payload(step, 'error', nil)
+  end
+  if step.replay == 'never' then
+    doubt(step, run)
+  elseif blame(step, cause) then
+    park(step, run, cause)
+  else
+    enqueue(step)
+  end
+  wind_down(run)
+end
+
+-- Interrupt a holder's steps whose deadline is up to `deadline`. Adds their queues and handlers to `cut`.
+local function interrupt_held(holder, deadline, cause, detail, cut)
+  for _, ref in ipairs(redis.call('ZRANGEBYSCORE', key.held .. holder, '-inf', deadline)) do
+    -- One broken run must not keep the others from being recovered. The sweep parks it.
+    pcall(function()
+      local step = load_step(split_ref(ref))
+      if step.place ~= 'running' or step.holder ~= holder then return end
+      interrupt(step, load_run(step.run), cause, detail)
+      cut[#cut + 1] = {step.queue, step.handler}
+    end)
+    redis.call('ZREM', key.held .. holder, ref)
+  end
+end
+
+local function release_holder(holder, cause, detail, cut)
+  interrupt_held(holder, '+inf', cause, detail, cut)
+  redis.call('DEL', key.holder .. holder)
+  redis.call('ZREM', key.holders, holder)
+end
+

@@ -1,0 +1,43 @@
+-- A session's journal, and the large values beside it.
+local AT, REFERENCE_BYTES = 64, 65
+
+-- Take the payload at a place in ARGV. A large one is stored here, and its reference is returned.
+local function keep(session, place)
+  local payload = place and ARGV[place]
+  if not payload or string.byte(payload) ~= AT then return payload end
+  local reference = string.sub(payload, 1, REFERENCE_BYTES)
+  redis.call('HSETNX', key.values .. session, reference, string.sub(payload, REFERENCE_BYTES + 1))
+  return reference
+end
+
+local function whole(session, payload)
+  if not payload then return '' end
+  if string.byte(payload) ~= AT then return payload end
+  return redis.call('HGET', key.values .. session, payload) or payload
+end
+
+-- Every entry has the same fields, so that Redis stores their names once.
+local function record(run, event, data, extra)
+  event.v = 1
+  return redis.call('XADD', key.journal .. run.session, '*',
+    'run', run.id, 'event', cjson.encode(event), 'data', data or '', 'extra', extra or '')
+end
+
+local function decode_record(text)
+  local readable, decoded = pcall(cjson.decode, text)
+  if readable and type(decoded) == 'table' then return decoded end
+end
+
+-- The run's first event from the entry `since` on that `matches`, and its payload.
+local function find_event(run, since, matches)
+  while true do
+    local entries = redis.call('XRANGE', key.journal .. run.session, since, '+', 'COUNT', 200)
+    for _, entry in ipairs(entries) do
+      local event = entry[2][2] == run.id and decode_record(entry[2][4])
+      if event and matches(event) then return event, entry[2][6] end
+    end
+    if #entries < 200 then return nil end
+    since = '(' .. entries[#entries][1]
+  end
+end
+

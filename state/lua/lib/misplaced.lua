@@ -1,0 +1,37 @@
+-- Find a step that is not where its record says, as after `rq empty`.
+--include places
+
+-- Queues are first in, first out. So a job older than its long queue's head is gone, and no search is needed.
+local function in_queue(step)
+  local queue = key.queue .. step.origin
+  if redis.call('LLEN', queue) > LONG_QUEUE then
+    local _, _, head_made = parse_job(redis.call('LINDEX', queue, 0))
+    local _, _, made = parse_job(step.job)
+    if not head_made or head_made <= made then return true end
+  end
+  return redis.call('LPOS', queue, step.job, 'MAXLEN', LONG_QUEUE) ~= false
+end
+
+-- What is wrong with the step's place, if anything.
+local function misplaced(step, run)
+  local place = step.place
+  if place == 'unreadable' then return 'has an unreadable record' end
+  if place == 'running' then
+    local held = redis.call('ZSCORE', key.held .. step.holder, step_ref(step))
+    if not held or not redis.call('ZSCORE', key.holders, step.holder) then return 'is held by no process' end
+  elseif place == 'uncertain' then
+    if not redis.call('ZSCORE', key.uncertain, step_ref(step)) then return 'is not listed as uncertain' end
+  elseif place == 'inbox' then
+    if run.turn ~= 'inbox' then return 'waits for a turn that its run is not in line for' end
+  elseif step.job then
+    if redis.call('EXISTS', key.job .. step.job) == 0 then return 'has lost its job' end
+    if place == 'delayed' and redis.call('ZSCORE', key.scheduled .. step.origin, step.job) then return end
+    -- A stock scheduler moves a delayed job to its queue without telling the step.
+    if not in_queue(step) then return 'is in no queue' end
+  end
+end
+
+local function with_stock_worker(step)
+  return step.place ~= 'running' and step.job and redis.pcall('HGET', key.job .. step.job, 'status') == 'started'
+end
+

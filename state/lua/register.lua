@@ -1,0 +1,18 @@
+#!lua flags=allow-oom
+-- Give a process a lease, and note what it can run.
+-- In:  holder, worker, lease, unknown_grace, queues, catalog (each with handler, queue and policy)
+-- Out: nothing
+--include jobs
+local holder = key.holder .. args.holder
+stamp_format()
+redis.call('HSET', holder, 'worker', args.worker, 'lease', args.lease, 'unknown_grace', args.unknown_grace)
+redis.call('HSETNX', holder, 'serial', 0)
+for _, queue in ipairs(args.queues) do
+  redis.call('HSET', holder, 'queue:' .. queue, 1)
+  redis.call('SADD', key.queues, key.queue .. rq_queue(queue), key.queue .. PARKED)
+end
+for _, entry in ipairs(args.catalog) do
+  redis.call('HSET', holder, 'can:' .. entry.handler, cjson.encode(entry.policy))
+  if entry.queue then redis.call('HSET', key.routes, entry.handler, entry.queue) end
+end
+redis.call('ZADD', key.holders, now + args.lease, args.holder)

@@ -1,0 +1,35 @@
+#!lua flags=allow-oom
+-- Store a person's word on one uncertain attempt. It is decided once.
+-- In:  run, step, attempt, token, note (who and why), decision:
+--      'done' or 'fail' with result, hash, ok and an optional excerpt, or 'not_done'
+-- Out: {'ok'} | {'missing'} | {'decided', the first decision, its note} | {'settled'} (by the attempt itself)
+--include runs
+local run, step = load_run(args.run), load_step(args.run, args.step)
+if not run then return {'missing'} end
+
+if not (step and step.place == 'uncertain' and step.attempt == args.attempt) then
+  local function of_attempt(kind)
+    return find_event(run, run.first, function(event)
+      return event.type == kind and event.step == args.step and event.attempt == args.attempt
+    end)
+  end
+  local first, note = of_attempt('resolved')
+  if first and first.token == args.token then return {'ok'} end
+  if first then return {'decided', first.decision, whole(run.session, note)} end
+  return {of_attempt('uncertain') and 'settled' or 'missing'}
+end
+
+record(run, {type = 'resolved', step = step.id, attempt = step.attempt, decision = args.decision,
+  token = args.token}, keep(run.session, args.note))
+step.cut, step.failures, step.cause, step.detail = nil, nil, nil, nil
+if args.decision == 'not_done' then
+  enqueue(step)
+  wind_down(run)
+elseif args.decision == 'fail' and step.handler == run.handler then
+  -- A task has no model to tell.
+  set_aside(step, 'stopped')
+  fail_run(run, keep(run.session, args.result))
+else
+  complete(step, run, {}, args)
+end
+return {'ok'}

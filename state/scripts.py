@@ -1,0 +1,120 @@
+"""Assemble the Lua scripts, and describe one call of one."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any, Generic, TypeVar
+
+from redis import exceptions
+
+from perdure.state.errors import IncompatibleStore, StoreError, StoreFull
+from perdure.state.keys import FORMAT, JOB_FUNCTION, Keys
+from perdure.state.redact import error_text
+
+T = TypeVar("T")
+
+_INCLUDE = re.compile(r"^--include (\w+)\n", re.MULTILINE)
+_dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Call(Generic[T]):
+    """A script, its named arguments, its payloads, and how to read its reply. Safe to send twice."""
+
+    __slots__ = ("arguments", "parse", "script")
+
+    def __init__(self, script: str, parse: Callable[[Any], T], **named: Any) -> None:
+        self.script = script
+        self.parse = parse
+        self.arguments = [b""]
+        self.arguments[0] = _dump(self._header(named)).encode()
+
+    def _header(self, named: dict[str, Any]) -> dict[str, Any]:
+        """Move payloads out of the JSON, leaving their place in ARGV. Lua takes null for true: drop it."""
+        header: dict[str, Any] = {}
+        for name, value in named.items():
+            kind = type(value)
+            if kind is bytes:
+                self.arguments.append(value)
+                header[name] = len(self.arguments)
+            elif kind is dict:
+                header[name] = self._header(value)
+            elif kind is list:
+                header[name] = [self._header(item) if type(item) is dict else item for item in value]
+            elif value is not None:
+                header[name] = value
+        return header
+
+
+def ignore(reply: Any) -> None:
+    """Read the reply of a script that has nothing to say."""
+
+
+class Scripts:
+    """The scripts of one namespace, with its keys built in."""
+
+    def __init__(self, keys: Keys, *, flags: bool) -> None:
+        table = ", ".join(f"{name} = '{prefix}'" for name, prefix in keys.table.items())
+        job_data = _dump([JOB_FUNCTION, None, [keys.namespace], {}])
+        self._constants = (
+            f"local key = {{{table}}}\n"
+            f"local FORMAT, NAMESPACE, JOB_DATA = '{FORMAT}', '{keys.namespace}', '{job_data}'\n"
+        )
+        self._flags = flags
+        self._hashes: dict[str, bytes] = {}
+
+    def source(self, script: str) -> bytes:
+        flags, body = _read(script).split("\n", 1)
+        included: set[str] = set()
+
+        def include(match: re.Match[str]) -> str:
+            if match[1] in included:
+                return ""
+            included.add(match[1])
+            return _INCLUDE.sub(include, _read(f"lib/{match[1]}"))
+
+        body = _INCLUDE.sub(include, "--include base\n" + body)
+        return ((flags + "\n" if self._flags else "") + self._constants + body).encode()
+
+    def command(self, call: Call[Any], *, cached: bool = True) -> tuple[bytes, ...]:
+        if not cached:
+            return (b"EVAL", self.source(call.script), b"0", *call.arguments)
+        if call.script not in self._hashes:
+            sha = hashlib.sha1(self.source(call.script), usedforsecurity=False)
+            self._hashes[call.script] = sha.hexdigest().encode()
+        return (b"EVALSHA", self._hashes[call.script], b"0", *call.arguments)
+
+
+@cache
+def _read(script: str) -> str:
+    return (files(__package__) / "lua" / f"{script}.lua").read_text("utf-8")
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the same request may succeed if it is sent again later."""
+    if isinstance(error, exceptions.AuthenticationError):
+        return False
+    if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError | OSError):
+        return True
+    if isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError):
+        return True
+    return str(error).startswith(("BUSY ", "MISCONF ", "NOREPLICAS ", "Can not run script with write flag"))
+
+
+def refusal(error: BaseException) -> StoreError:
+    """Say what a server's error means, and what to do."""
+    if isinstance(error, exceptions.OutOfMemoryError):
+        return StoreFull(
+            "Redis is at its memory limit, so the submission was refused and not stored. "
+            "Running work goes on. Raise maxmemory or free some memory, then submit again."
+        )
+    if found := re.search(r"PERDURE_FORMAT (\S+)", str(error)):
+        return IncompatibleStore(
+            f"This namespace is stored in format {found[1]}, and this perdure reads format {FORMAT}. "
+            "Nothing was changed. Upgrade perdure, or use another namespace."
+        )
+    if isinstance(error, exceptions.AuthenticationError):
+        return StoreError("Redis refused the user name or password. Check them in the URL.")
+    return StoreError(f"Redis refused the request: {error_text(error, named=False)}")
