@@ -64,23 +64,19 @@ class Agent:
         self.timeout = checks.seconds(timeout, f"timeout= of {name}", positive=True)
         self.stall_timeout = checks.seconds(stall_timeout, f"stall_timeout= of {name}", positive=True)
         if not isinstance(model_settings, Mapping | None):
-            raise InvalidInput(
-                f"model_settings= of {name} is {type(model_settings).__name__}: pass a mapping."
-            )
+            raise InvalidInput(f"model_settings= of {name} is {type(model_settings).__name__}: pass a mapping.")
         self.model_settings = dict(model_settings or {})
         self.require_finish_reason = require_finish_reason
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
 
-    def _check_output_type(self, output_type: object) -> TypeAdapter[Any]:
+    def _check_output_type(self, output_type: Any) -> TypeAdapter[Any]:
         is_model = isinstance(output_type, type) and issubclass(output_type, BaseModel)
         if not is_model or getattr(output_type, "__pydantic_root_model__", False):
             raise InvalidInput(
                 f"output_type= of {self.name} is {checks.brief(output_type)}: pass a pydantic model class with fields."
             )
         if OUTPUT_TOOL in self.tools:
-            raise InvalidInput(
-                f"{self.name} has a tool named {OUTPUT_TOOL}, which output_type= needs: rename it."
-            )
+            raise InvalidInput(f"{self.name} has a tool named {OUTPUT_TOOL}, which output_type= needs: rename it.")
         return TypeAdapter(output_type)

@@ -40,9 +40,7 @@ class App:
             self.agents[agent.name] = agent
         self.tasks = by_name(tasks, "tasks=")
         if lifespan is not None and not callable(lifespan):
-            raise InvalidInput(
-                f"lifespan= is {checks.brief(lifespan)}: pass the function, without calling it."
-            )
+            raise InvalidInput(f"lifespan= is {checks.brief(lifespan)}: pass the function, without calling it.")
         self.lifespan = lifespan
 
 
@@ -105,14 +103,9 @@ def load(path: str | None) -> App:
     """Import `MODULE:app` from the current folder."""
     path = path or os.environ.get("PERDURE_APP")
     if not path:
-        raise InvalidInput(
-            "No app was named. Pass MODULE:app, such as myproject.agents:app, or set PERDURE_APP."
-        )
+        raise InvalidInput("No app was named. Pass MODULE:app, such as myproject.agents:app, or set PERDURE_APP.")
     module_name, _, attribute = path.partition(":")
-    module_name, attribute = (
-        module_name.removesuffix(".py").replace(os.sep, ".").lstrip("."),
-        attribute or "app",
-    )
+    module_name, attribute = (module_name.removesuffix(".py").replace(os.sep, ".").lstrip("."), attribute or "app")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:
@@ -120,7 +113,7 @@ def load(path: str | None) -> App:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise InvalidInput(
-                f"There is no module {module_name!r} in {os.getcwd()} or on the Python path. Check MODULE in MODULE:app."
+                f"There is no module {module_name!r} in {os.getcwd()} or on the Python path. Check MODULE:app."
             ) from None
         raise InvalidInput(f"Importing {module_name!r} failed{where(error)}: {error_text(error)}") from None
     app = getattr(module, attribute, None)
@@ -133,16 +126,6 @@ def load(path: str | None) -> App:
 
 def where(error: BaseException) -> str:
     """The last line of the user's own code that an error passed through."""
-    libraries = (
-        sys.prefix,
-        sys.base_prefix,
-        os.path.dirname(__file__),
-        os.path.dirname(checks.__file__),
-        "<",
-    )
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(libraries)
-    ]
+    libraries = (sys.prefix, sys.base_prefix, os.path.dirname(__file__), os.path.dirname(checks.__file__), "<")
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
     return f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""

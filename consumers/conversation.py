@@ -17,9 +17,7 @@ from perdure.state import codec
 from perdure.state.history import CallResult, History, Turn
 
 _RESPONSE = TypeAdapter(ModelResponse)
-_NOT_FINISHED = CallResult(
-    "This call has no result: its run ended first. It may or may not have taken effect.", False
-)
+_NOT_FINISHED = CallResult("This call has no result: its run ended first. It may or may not have taken effect.", False)
 _DAMAGED = "[Part of the record of the exchange above was lost. Tools may have run that are not shown.]"
 
 
@@ -61,9 +59,7 @@ def _follow_up(turn: Turn) -> list[ModelRequestPart]:
         result = turn.results.get(number, _NOT_FINISHED)
         text = codec.well_formed(result.text)
         parts.append(
-            ToolReturnPart(
-                call.tool_name, text, call.tool_call_id, outcome="success" if result.ok else "failed"
-            )
+            ToolReturnPart(call.tool_name, text, call.tool_call_id, outcome="success" if result.ok else "failed")
         )
     if correction := turn.marker.get("correction"):
         parts.append(UserPromptPart(codec.well_formed(correction)))

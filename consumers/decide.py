@@ -26,14 +26,10 @@ def decide(agent: Agent, turn_number: int, response: dict[str, Any], run_queue: 
                     "The response reached its token limit, so this call may be incomplete. It was not run."
                 )
             if number > MAX_CALLS_PER_TURN:
-                raise BadArguments(
-                    f"One response may make at most {MAX_CALLS_PER_TURN} calls. This one was not run."
-                )
+                raise BadArguments(f"One response may make at most {MAX_CALLS_PER_TURN} calls. This one was not run.")
             if call.name == OUTPUT_TOOL and agent.output_adapter is not None:
                 if len(calls) > 1:
-                    raise BadArguments(
-                        f"Call {OUTPUT_TOOL} alone, once you have seen the other calls' results."
-                    )
+                    raise BadArguments(f"Call {OUTPUT_TOOL} alone, once you have seen the other calls' results.")
                 marker |= {"answer": _answer(agent, call.arguments), "accepted": number}
             else:
                 spawn.append(_tool_step(agent, call, f"{turn_number}.{number}", queue))
@@ -51,9 +47,7 @@ def _read_text(agent: Agent, text: str, marker: dict[str, Any]) -> None:
         return
     try:
         # Servers that ignore a forced tool choice often give the right JSON as text.
-        marker["answer"] = _answer(
-            agent, parse_arguments(text.strip().strip("`").removeprefix("json") or "null")
-        )
+        marker["answer"] = _answer(agent, parse_arguments(text.strip().strip("`").removeprefix("json") or "null"))
     except BadArguments:
         marker["correction"] = f"Give your answer by calling the {OUTPUT_TOOL} tool."
 

@@ -12,8 +12,6 @@ class ToolError(PerdureError):
 class Transient(PerdureError):
     """Nothing happened, so the call is made again after a backoff, and no sooner than `after`."""
 
-    def __init__(
-        self, message: str = "the tool asked to be tried later", *, after: Duration | None = None
-    ) -> None:
+    def __init__(self, message: str = "the tool asked to be tried later", *, after: Duration | None = None) -> None:
         super().__init__(message)
         self.after = None if after is None else checks.seconds(after, "Transient's after=")

@@ -51,11 +51,7 @@ class ModelAttempt:
         if run in history.damage:
             raise CorruptData(history.damage[run])
         turns = history.started[run].turns if run in history.started else None
-        if (
-            turns is None
-            or len(turns) != self.turn - 1
-            or (turns and len(turns[-1].results) != len(turns[-1].calls()))
-        ):
+        if turns is None or len(turns) != self.turn - 1 or (turns and len(turns[-1].results) != len(turns[-1].calls())):
             raise CorruptData("journal entries of this run are missing")
         try:
             return conversation.to_messages(history, run, self.agent.instructions)
@@ -70,10 +66,7 @@ class ModelAttempt:
             async with (
                 asyncio.timeout_at(min(loop.time() + agent.stall_timeout, deadline)) as limit,
                 model_request_stream(
-                    model.model,
-                    request,
-                    model_settings=model.settings,
-                    model_request_parameters=model.parameters,
+                    model.model, request, model_settings=model.settings, model_request_parameters=model.parameters
                 ) as stream,
             ):
                 async for event in stream:
@@ -88,9 +81,7 @@ class ModelAttempt:
                 raise StreamBroken(f"the model request passed its deadline of {agent.timeout:g} s") from None
             raise StreamBroken(f"the model's stream stalled for {agent.stall_timeout:g} s") from None
         if response.finish_reason == "content_filter":
-            raise ContentFilterError(
-                f"the provider's content filter stopped the response: {response.provider_details}"
-            )
+            raise ContentFilterError(f"the provider's content filter stopped the response: {response.provider_details}")
         if response.state != "complete" or response.finish_reason == "error":
             raise StreamBroken("the model's stream ended before its response did")
         return response

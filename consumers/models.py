@@ -48,9 +48,7 @@ def prepare(agent: Agent) -> str | None:
         model = AgentModel(agent).model
     except UserError as error:
         if str(error).startswith("Unknown model"):
-            raise InvalidInput(
-                f"{agent.name}: {error}. Name it as PROVIDER:MODEL, such as openai:gpt-5."
-            ) from None
+            raise InvalidInput(f"{agent.name}: {error}. Name it as PROVIDER:MODEL, such as openai:gpt-5.") from None
         return f"Runs of {agent.name} will fail: {error_text(error, named=False)}"
     # The SDKs import most of themselves on first use, which would cost every new process a second.
     for resource in ("chat.completions", "responses", "beta.messages"):
@@ -76,9 +74,7 @@ def _requiring_finish_reason(model: Model) -> Model:
 def _parameters(agent: Agent) -> ModelRequestParameters:
     tools = [
         ToolDefinition(
-            name=name,
-            description=tool.signature.description,
-            parameters_json_schema=tool.signature.json_schema,
+            name=name, description=tool.signature.description, parameters_json_schema=tool.signature.json_schema
         )
         for name, tool in agent.tools.items()
     ]

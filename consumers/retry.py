@@ -52,12 +52,7 @@ def try_later(
 ) -> Abort:
     """The outcome of a transient failure that follows `failures` others."""
     if failures + 1 >= retry.attempts:
-        return Park(
-            "exhausted",
-            f"its retries are spent after {failures + 1} failures, the last: {error}",
-            output,
-            cut,
-        )
+        return Park("exhausted", f"its retries are spent after {failures + 1} failures, the last: {error}", output, cut)
     backoff = min(retry.delay * 2.0 ** min(failures, 60), retry.max_delay) * random.uniform(0.5, 1)
     if after is not None:
         # Spread those who were all told the same time.
@@ -73,9 +68,7 @@ def is_transient(retry: Retry, error: BaseException) -> bool:
         if id(current) in seen:
             continue
         seen.add(id(current))
-        if isinstance(current, retry.on) or any(
-            k.__name__ in _BROKEN_CONNECTION_NAMES for k in type(current).__mro__
-        ):
+        if isinstance(current, retry.on) or any(k.__name__ in _BROKEN_CONNECTION_NAMES for k in type(current).__mro__):
             return True
         # urllib keeps the socket's error in `args`.
         linked = (

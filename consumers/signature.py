@@ -37,9 +37,7 @@ class Signature:
         for parameter in parameters:
             hint = hints.get(parameter.name, Any)
             if parameter.kind is Parameter.VAR_POSITIONAL:
-                raise InvalidInput(
-                    f"The tool {name} takes *{parameter.name}: give it a list parameter instead."
-                )
+                raise InvalidInput(f"The tool {name} takes *{parameter.name}: give it a list parameter instead.")
             if Context in (hint, *typing.get_args(hint)) or (parameter.name == "ctx" and hint is Any):
                 self.context_parameter = parameter.name
             elif parameter.kind is not Parameter.VAR_KEYWORD:
@@ -80,18 +78,14 @@ def validate(adapter: TypeAdapter[Any], value: Any) -> Any:
         return adapter.validate_python(value)  # pydantic's parser refuses lone surrogates
     except ValidationError as error:
         problems = error.errors(include_url=False, include_input=False)[:_PROBLEMS_SHOWN]
-        described = (
-            f"{'.'.join(map(str, p['loc']))[:200] or 'the value'}: {p['msg'][:500]}" for p in problems
-        )
+        described = (f"{'.'.join(map(str, p['loc']))[:200] or 'the value'}: {p['msg'][:500]}" for p in problems)
         raise BadArguments("; ".join(described)) from None
     except Exception as error:
         raise BadArguments(error_text(error)) from None
 
 
 def _field(parameter: Parameter, hint: Any, description: str | None) -> tuple[Any, Any]:
-    settings: dict[str, Any] = {"alias": parameter.name} | (
-        {"description": description} if description else {}
-    )
+    settings: dict[str, Any] = {"alias": parameter.name} | ({"description": description} if description else {})
     if isinstance(parameter.default, FieldInfo):
         return Annotated[hint, parameter.default], Field(**settings)
     if parameter.default is not Parameter.empty:

@@ -36,13 +36,9 @@ class Tool(Generic[P, R]):
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
-            raise InvalidInput(
-                f"A tool must be a function, not {checks.brief(function)}. @tool takes keywords only."
-            )
+            raise InvalidInput(f"A tool must be a function, not {checks.brief(function)}. @tool takes keywords only.")
         if unknown := options.keys() - ToolOptions.__annotations__.keys():
-            raise InvalidInput(
-                f"@tool has no option {min(unknown)!r}. Use {', '.join(ToolOptions.__annotations__)}."
-            )
+            raise InvalidInput(f"@tool has no option {min(unknown)!r}. Use {', '.join(ToolOptions.__annotations__)}.")
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.name = checks.name(options.get("name") or getattr(function, "__name__", None), "The tool's name")

@@ -94,9 +94,7 @@ class ToolAttempt:
             text, after = error_text(error, named=False), getattr(error, "after", None)
             return try_later(self.tool.retry, self.lease.failures, text, self.output.text, after=after)
         text = error_text(error)
-        log.warning(
-            "%s step %s: %s raised%s: %r", self.lease.run, self.lease.step, self.tool.name, where(error), text
-        )
+        log.warning("%s step %s: %s raised%s: %r", self.lease.run, self.lease.step, self.tool.name, where(error), text)
         if self.tool.replay == "never":
             return self._interrupted(f"it raised {text} {_HOW_TO_DECLARE}")
         return self._interrupted(text) if is_transient(self.tool.retry, error) else self._failed(text)
@@ -116,7 +114,8 @@ class ToolAttempt:
         error, output = self.lease.evidence()
         why = views.explain(self.lease.record.get("cause"), self.lease.record.get("detail"), error) or ""
         report = (
-            f"The outcome of this call is uncertain. It was interrupted, because {why.removesuffix(_HOW_TO_DECLARE).strip()}, "
+            "The outcome of this call is uncertain. "
+            f"It was interrupted, because {why.removesuffix(_HOW_TO_DECLARE).strip()}, "
             "and it may or may not have taken effect. Check before you call it again."
         )
         return Commit.of(f"{report}\nIts output until then:\n{output}" if output else report, ok=False)

@@ -69,18 +69,13 @@ class Admin(Blocking):
     def parked(self, runs: Iterable[str] = (), **filters: Unpack[ParkedFilter]) -> list[StepInfo]:
         """The parked steps, oldest run first: all of them, or those of these runs that match."""
         if unknown := filters.keys() - ParkedFilter.__annotations__.keys():
-            raise InvalidInput(
-                f"There is no filter {min(unknown)!r}. Use {', '.join(ParkedFilter.__annotations__)}."
-            )
+            raise InvalidInput(f"There is no filter {min(unknown)!r}. Use {', '.join(ParkedFilter.__annotations__)}.")
         if ids := _ids(runs):
             found = [self._run(reads.run(run_id, inputs=True))[0] for run_id in ids]
         else:
             found = wait(self._indexed("parked"))
         return [
-            step
-            for run in found
-            for step in run.steps
-            if step.status is Status.PARKED and _matches(run, step, filters)
+            step for run in found for step in run.steps if step.status is Status.PARKED and _matches(run, step, filters)
         ]
 
     def retry_parked(
@@ -118,10 +113,7 @@ class Admin(Blocking):
     def uncertain(self) -> list[StepInfo]:
         """The calls that may or may not have taken effect, oldest run first."""
         return [
-            step
-            for run in wait(self._indexed("uncertain"))
-            for step in run.steps
-            if step.status is Status.UNCERTAIN
+            step for run in wait(self._indexed("uncertain")) for step in run.steps if step.status is Status.UNCERTAIN
         ]
 
     def resolve(
@@ -139,9 +131,7 @@ class Admin(Blocking):
             raise InvalidInput(f"A result was given with {decision!r}: only 'done' takes one.")
         run_id, _, rest = checks.text(id, "The id").partition(":")
         step, _, attempt = rest.rpartition(":")
-        missing = NotFound(
-            f"{checks.brief(id)} names no uncertain attempt. Take the id from `perdure uncertain list`."
-        )
+        missing = NotFound(f"{checks.brief(id)} names no uncertain attempt. Take the id from `perdure uncertain list`.")
         if not (
             keys.is_run_id(run_id)
             and step.isascii()
@@ -155,17 +145,10 @@ class Admin(Blocking):
         if decision == "done":
             outcome = Commit.of(codec.plain_input(result, "The result"))
         elif decision == "fail":
-            outcome = Commit.of(
-                f"The call was interrupted, and then declared failed{_by(by, reason)}.", ok=False
-            )
+            outcome = Commit.of(f"The call was interrupted, and then declared failed{_by(by, reason)}.", ok=False)
         verdict, first, note = self._run(
             requests.resolve(
-                run=run_id,
-                step=step,
-                attempt=int(attempt),
-                decision=decision,
-                outcome=outcome,
-                **_note(by, reason),
+                run=run_id, step=step, attempt=int(attempt), decision=decision, outcome=outcome, **_note(by, reason)
             )
         )
         if verdict == "missing":
@@ -202,9 +185,7 @@ class Admin(Blocking):
         ids = _ids(runs)
         narrowed = bool(ids) or any(value is not None for value in filters.values())
         if narrowed == everything:
-            raise InvalidInput(
-                "Choose the parked runs in one way: by their ids or a filter, or all of them (--all)."
-            )
+            raise InvalidInput("Choose the parked runs in one way: by their ids or a filter, or all of them (--all).")
         steps = self.parked(ids, **filters)
         if left_out := [run_id for run_id in ids if run_id not in {step.run_id for step in steps}]:
             raise Conflict(f"Run {left_out[0]} has no parked step that matches. Nothing was changed.")
@@ -214,9 +195,7 @@ class Admin(Blocking):
         by_run = {step.run_id: step for step in steps}
 
         async def apply() -> list[str]:
-            return await asyncio.gather(
-                *(self._service.pipeline.run(request(step)) for step in by_run.values())
-            )
+            return await asyncio.gather(*(self._service.pipeline.run(request(step)) for step in by_run.values()))
 
         return [run_id for run_id, verdict in zip(by_run, wait(apply()), strict=True) if verdict == "ok"]
 
@@ -229,11 +208,7 @@ class Admin(Blocking):
         async for entry in reads.journal(self._service.pipeline, session):
             if entry.run == run_id or not keys.is_run_id(entry.run):
                 details = entry.event.model_dump(exclude={"v", "token"}, exclude_none=True)
-                kind, step, attempt = (
-                    details.pop("type"),
-                    details.pop("step", None),
-                    details.pop("attempt", None),
-                )
+                kind, step, attempt = (details.pop("type"), details.pop("step", None), details.pop("attempt", None))
                 entries.append(
                     JournalEntry(entry.id, entry.time, kind, step, attempt, details, entry.data, entry.extra)
                 )

@@ -12,15 +12,9 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300
 class WorkerMetrics:
     def __init__(self, host: str, port: int) -> None:
         registry = CollectorRegistry()
-        self._steps = Counter(
-            "perdure_steps", "Attempts at steps, by how they ended.", _LABELS, registry=registry
-        )
+        self._steps = Counter("perdure_steps", "Attempts at steps, by how they ended.", _LABELS, registry=registry)
         self._durations = Histogram(
-            "perdure_step_duration_seconds",
-            "How long attempts ran.",
-            _LABELS,
-            buckets=_BUCKETS,
-            registry=registry,
+            "perdure_step_duration_seconds", "How long attempts ran.", _LABELS, buckets=_BUCKETS, registry=registry
         )
         try:
             self._server, _ = start_http_server(port, host, registry)

@@ -42,16 +42,10 @@ class AsyncClient(Connected):
     """A `Client` whose methods are awaited, but for `run` and `session`. It works on any event loop."""
 
     async def submit(self, agent: str, prompt: str, **options: Unpack[SubmitOptions]) -> AsyncRun:
-        return AsyncRun(
-            self, await await_(self._service.submit(submissions.for_agent(agent, prompt, options)))
-        )
+        return AsyncRun(self, await await_(self._service.submit(submissions.for_agent(agent, prompt, options))))
 
-    async def enqueue(
-        self, task: str, arguments: object = None, **options: Unpack[SubmitOptions]
-    ) -> AsyncRun:
-        return AsyncRun(
-            self, await await_(self._service.submit(submissions.for_task(task, arguments, options)))
-        )
+    async def enqueue(self, task: str, arguments: object = None, **options: Unpack[SubmitOptions]) -> AsyncRun:
+        return AsyncRun(self, await await_(self._service.submit(submissions.for_task(task, arguments, options))))
 
     def run(self, run_id: str) -> AsyncRun:
         return AsyncRun(self, run_id)

@@ -89,17 +89,11 @@ class Service:
         if await self.pipeline.run(requests.retry(run=run_id)) != "ok":
             info = await self.info(run_id)
             hint = f" It waits for {info.waits_for}" if info.waits_for else ""
-            raise Conflict(
-                f"Run {run_id} is {info.status}, and only a failed or parked run can be retried.{hint}"
-            )
+            raise Conflict(f"Run {run_id} is {info.status}, and only a failed or parked run can be retried.{hint}")
 
     async def retry_session(self, session_id: str) -> list[str]:
         active = await reads.index(self.pipeline, "session", session=keys.opaque(session_id))
-        return [
-            run
-            for run in active
-            if await self.pipeline.run(requests.retry(run=run, parked_only=True)) == "ok"
-        ]
+        return [run for run in active if await self.pipeline.run(requests.retry(run=run, parked_only=True)) == "ok"]
 
     async def pending(self) -> list[RunInfo]:
         return await reads.indexed_runs(self.pipeline, "active")

@@ -33,9 +33,7 @@ class SubmitOptions(TypedDict, total=False):
 
 def for_agent(agent: str, prompt: str, options: SubmitOptions) -> Submission:
     if not isinstance(prompt, str):
-        raise InvalidInput(
-            f"The prompt must be text, not {type(prompt).__name__}. For a task, use enqueue()."
-        )
+        raise InvalidInput(f"The prompt must be text, not {type(prompt).__name__}. For a task, use enqueue().")
     handler = handlers.for_agent(checks.name(agent, "The agent's name"))
     return _submission(handler, codec.plain_input(prompt, "The prompt"), options)
 
@@ -53,9 +51,7 @@ def for_task(task: str, arguments: object, options: SubmitOptions) -> Submission
 
 def _submission(handler: str, plain: Any, options: SubmitOptions) -> Submission:
     if unknown := options.keys() - SubmitOptions.__annotations__.keys():
-        raise InvalidInput(
-            f"There is no option {min(unknown)!r}. Use {', '.join(SubmitOptions.__annotations__)}."
-        )
+        raise InvalidInput(f"There is no option {min(unknown)!r}. Use {', '.join(SubmitOptions.__annotations__)}.")
     queue, delay, at = options.get("queue"), options.get("delay"), options.get("at")
     if delay is not None and at is not None:
         raise InvalidInput("Both delay= and at= were given: pass one of them.")
@@ -75,9 +71,7 @@ def _submission(handler: str, plain: Any, options: SubmitOptions) -> Submission:
 
 def _timestamp(at: object) -> float:
     if not isinstance(at, datetime) or at.utcoffset() is None:
-        raise InvalidInput(
-            f"at= is {checks.brief(at)}: pass a datetime with a time zone, such as datetime.now(UTC)."
-        )
+        raise InvalidInput(f"at= is {checks.brief(at)}: pass a datetime with a time zone, such as datetime.now(UTC).")
     if at.year > 2200:
         raise InvalidInput(f"at= is in the year {at.year}: pass a time no later than 2200.")
     return at.timestamp()

@@ -70,9 +70,7 @@ def plain_input(value: Any, what: str, limit: int = MAX_INPUT_BYTES) -> Any:
             "store it elsewhere and pass a reference."
         ) from None
     except _Unstorable as problem:
-        raise InvalidInput(
-            f"{what} holds {problem}: pass JSON data, pydantic models or dataclasses."
-        ) from None
+        raise InvalidInput(f"{what} holds {problem}: pass JSON data, pydantic models or dataclasses.") from None
     return plain
 
 
@@ -161,9 +159,7 @@ class _Flattener:
             except ValueError:
                 return self.flatten(value.model_dump(by_alias=True, warnings=False))
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return {
-                field.name: self.flatten(getattr(value, field.name)) for field in dataclasses.fields(value)
-            }
+            return {field.name: self.flatten(getattr(value, field.name)) for field in dataclasses.fields(value)}
         if isinstance(value, Iterator):
             if self._strict:
                 raise _Unstorable("an iterator, which must be made a list first")

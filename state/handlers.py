@@ -9,11 +9,7 @@ class Handler(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return (
-            f"tool {self.name!r} of agent {self.agent!r}"
-            if self.kind == "tool"
-            else f"{self.kind} {self.name!r}"
-        )
+        return f"tool {self.name!r} of agent {self.agent!r}" if self.kind == "tool" else f"{self.kind} {self.name!r}"
 
 
 def for_agent(name: str) -> str:

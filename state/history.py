@@ -101,9 +101,7 @@ class History:
                 yield Message("assistant", turn.text(), exchange.run, calls)
                 for number, call in enumerate(calls, 1):
                     if result := turn.results.get(number):
-                        yield Message(
-                            "tool", result.text, exchange.run, (), call.id, call.name, not result.ok
-                        )
+                        yield Message("tool", result.text, exchange.run, (), call.id, call.name, not result.ok)
 
     def _apply(self, entry: Entry) -> None:
         event = entry.event
@@ -127,7 +125,7 @@ class History:
         if self._unowned_damage:
             self.damage.setdefault(run, self._unowned_damage)
             self._unowned_damage = None
-        self.started[run] = self.unstarted.pop(run, None) or self.started.pop(run)
+        self.started[run] = (self.unstarted if run in self.unstarted else self.started).pop(run)
 
     def _complete(self, exchange: Exchange, event: Marker, entry: Entry) -> None:
         turn_number, _, call_number = event.step.partition(".")
@@ -139,9 +137,7 @@ class History:
             raise ValueError
         turn = Turn(entry.data)
         turn.calls(), turn.text()  # raises now, while the damage can be pinned on its entry
-        turn.results = {
-            int(number): CallResult(why, False) for number, why in entry.data.get("rejected", {}).items()
-        }
+        turn.results = {int(number): CallResult(why, False) for number, why in entry.data.get("rejected", {}).items()}
         if "accepted" in entry.data:
             turn.results[entry.data["accepted"]] = CallResult("Accepted.", True)
         exchange.turns.append(turn)

@@ -66,13 +66,7 @@ def beat(
 ) -> Call[Beat]:
     listing = listed_as and {"name": listed_as, "hostname": socket.gethostname(), "pid": os.getpid()}
     return Call(
-        "beat",
-        _beat,
-        holders=holders,
-        lease=millis(lease),
-        interval=millis(interval),
-        queues=queues,
-        listing=listing,
+        "beat", _beat, holders=holders, lease=millis(lease), interval=millis(interval), queues=queues, listing=listing
     )
 
 
@@ -87,11 +81,7 @@ def unlist(*, name: str, queues: Sequence[str]) -> Call[None]:
 def sweep(*, cursor: str, patience: float, count: int = 100) -> Call[tuple[str, int]]:
     """Returns the next cursor, and how many steps were repaired."""
     return Call(
-        "sweep",
-        lambda reply: (reply[0].decode(), reply[1]),
-        cursor=cursor,
-        count=count,
-        patience=millis(patience),
+        "sweep", lambda reply: (reply[0].decode(), reply[1]), cursor=cursor, count=count, patience=millis(patience)
     )
 
 

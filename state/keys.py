@@ -38,9 +38,7 @@ class Keys:
         self.namespace = checks.name(namespace, "The namespace")
         rq = os.environ.get("RQ_KEY_PREFIX", "rq")
         if not re.fullmatch(r"[\w.:/{}-]+", rq, re.ASCII):
-            raise InvalidInput(
-                f"RQ_KEY_PREFIX is {checks.brief(rq)}: use letters, digits and _ . : / - {{ }}."
-            )
+            raise InvalidInput(f"RQ_KEY_PREFIX is {checks.brief(rq)}: use letters, digits and _ . : / - {{ }}.")
         self.table = {name.rstrip(":"): f"{rq}:perdure:{namespace}:{name}" for name in _OURS + _CHANNELS}
         self.table |= {name: f"{rq}:{suffix}" for name, suffix in _RQ.items()}
 

@@ -13,18 +13,7 @@ from perdure.state.scripts import Call
 class Lease:
     """One attempt at one step. Its payloads are decoded on use, so that a corrupt one harms only itself."""
 
-    __slots__ = (
-        "_payloads",
-        "attempt",
-        "failures",
-        "handler",
-        "mode",
-        "queue",
-        "record",
-        "run",
-        "session",
-        "step",
-    )
+    __slots__ = ("_payloads", "attempt", "failures", "handler", "mode", "queue", "record", "run", "session", "step")
 
     def __init__(self, reply: list[bytes]) -> None:
         record = self.record = json.loads(reply[0].decode())
@@ -74,21 +63,11 @@ def claim(
     job: str | None = None,
 ) -> Call[Claimed]:
     return Call(
-        "claim",
-        _claimed,
-        holder=holder,
-        token=token,
-        serial=serial,
-        limit=limit,
-        queues=queues,
-        lane=lane,
-        job=job,
+        "claim", _claimed, holder=holder, token=token, serial=serial, limit=limit, queues=queues, lane=lane, job=job
     )
 
 
-def settle(
-    lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] | None = None
-) -> Call[Settled]:
+def settle(lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] | None = None) -> Call[Settled]:
     """Report an outcome. With `chain`, a commit also claims a successor from those queues."""
     return Call(
         outcome.script,

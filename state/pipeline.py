@@ -102,9 +102,7 @@ class Pipeline:
         pieces: list[bytes] = []
         for request in batch:
             # The first use of a script on a connection carries its text, so calls keep their order.
-            command = self.store.scripts.command(
-                request.call, cached=request.call.script in self._known_scripts
-            )
+            command = self.store.scripts.command(request.call, cached=request.call.script in self._known_scripts)
             self._known_scripts.add(request.call.script)
             pieces.append(b"*%d\r\n" % len(command))
             pieces.extend([b"$%d\r\n%b\r\n" % (len(part), part) for part in command])

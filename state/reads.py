@@ -45,9 +45,7 @@ class Overview:
 
 
 def runs(ids: list[str], *, inputs: bool = False) -> Call[list[RunInfo]]:
-    return Call(
-        "read_runs", lambda reply: [views.run_info(run) for run in reply if run], runs=ids, inputs=inputs
-    )
+    return Call("read_runs", lambda reply: [views.run_info(run) for run in reply if run], runs=ids, inputs=inputs)
 
 
 def run(run_id: str, *, result: bool = False, inputs: bool = False) -> Call[tuple[RunInfo, Any]]:
@@ -77,9 +75,7 @@ async def index(pipeline: Pipeline, name: str, *, session: str | None = None) ->
     found: dict[bytes, None] = {}
     cursor = "0"
     while True:
-        following, ids = await pipeline.run(
-            Call("read_index", tuple, index=name, cursor=cursor, session=session)
-        )
+        following, ids = await pipeline.run(Call("read_index", tuple, index=name, cursor=cursor, session=session))
         found.update(dict.fromkeys(ids))
         if (cursor := following.decode()) == "0":
             return [identifier.decode() for identifier in found]
@@ -115,9 +111,7 @@ def _answer(info: RunInfo, marker: bytes, result: bytes) -> Any:
         value = codec.decode(result, json.loads(marker)["hash"])
         return value["answer"] if info.kind == "agent" else value
     except (ValueError, KeyError, TypeError, CorruptData):
-        raise CorruptData(
-            f"Run {info.id} is done, but its result is corrupt. Run `perdure doctor`."
-        ) from None
+        raise CorruptData(f"Run {info.id} is done, but its result is corrupt. Run `perdure doctor`.") from None
 
 
 def _overview(reply: list[Any]) -> Overview:
@@ -125,16 +119,12 @@ def _overview(reply: list[Any]) -> Overview:
     for worker, running, served in reply[4]:
         processes.setdefault(worker.decode(), []).append((running, served))
     workers = tuple(
-        WorkerInfo(
-            name, len(own), sum(running for running, _ in own), tuple(sorted(q.decode() for q in own[0][1]))
-        )
+        WorkerInfo(name, len(own), sum(running for running, _ in own), tuple(sorted(q.decode() for q in own[0][1])))
         for name, own in sorted(processes.items())
     )
     queues = []
     for name, queued, delayed, running in sorted(reply[3]):
         base, _, lane = name.decode().partition(".")
         if not lane or queued or running:
-            queues.append(
-                QueueInfo(name.decode(), queued, delayed, running, sum(base in w.queues for w in workers))
-            )
+            queues.append(QueueInfo(name.decode(), queued, delayed, running, sum(base in w.queues for w in workers)))
     return Overview(reply[0], reply[1], reply[2], tuple(queues), workers)

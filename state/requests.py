@@ -54,39 +54,18 @@ def find_submission(submission: Submission) -> Call[tuple[str, str] | None]:
     return Call("find_submission", _submitted, run=submission.run, key=key)
 
 
-def retry(
-    *, run: str, by: str | None = None, reason: str | None = None, parked_only: bool = False
-) -> Call[str]:
-    return Call(
-        "retry",
-        bytes.decode,
-        run=run,
-        token=keys.new_token(),
-        note=_note(by, reason),
-        parked_only=parked_only,
-    )
+def retry(*, run: str, by: str | None = None, reason: str | None = None, parked_only: bool = False) -> Call[str]:
+    return Call("retry", bytes.decode, run=run, token=keys.new_token(), note=_note(by, reason), parked_only=parked_only)
 
 
 def discard(*, run: str, summary: str, by: str | None, reason: str | None) -> Call[str]:
     return Call(
-        "discard",
-        bytes.decode,
-        run=run,
-        token=keys.new_token(),
-        note=_note(by, reason),
-        reason=codec.encode(summary),
+        "discard", bytes.decode, run=run, token=keys.new_token(), note=_note(by, reason), reason=codec.encode(summary)
     )
 
 
 def resolve(
-    *,
-    run: str,
-    step: str,
-    attempt: int,
-    decision: str,
-    outcome: Commit | None,
-    by: str | None,
-    reason: str | None,
+    *, run: str, step: str, attempt: int, decision: str, outcome: Commit | None, by: str | None, reason: str | None
 ) -> Call[tuple[str, str | None, dict[str, str]]]:
     """Returns the verdict and, if the attempt was decided before, that decision and its note."""
 

@@ -69,9 +69,7 @@ class Store:
             pool = fakeredis.FakeAsyncRedis(server=_memory_server(self.url), protocol=2).connection_pool
         else:
             pool = redis.asyncio.ConnectionPool.from_url(self.url)
-        return _plain_connection(
-            pool.connection_class, pool.connection_kwargs | _OPTIONS | {"socket_timeout": None}
-        )
+        return _plain_connection(pool.connection_class, pool.connection_kwargs | _OPTIONS | {"socket_timeout": None})
 
     def revive(self) -> None:
         """Start the embedded server again, if it is ours to start and has died."""
@@ -103,15 +101,11 @@ class _BorrowedStore(Store):
         settings = pool.connection_kwargs
         self._settings = {k: v for k, v in settings.items() if k in wanted or k.startswith("ssl_")} | _OPTIONS
         self._kind = pool.connection_class.__name__
-        super().__init__(
-            f"redis://{settings.get('host', 'localhost')}:{settings.get('port', 6379)}", namespace
-        )
+        super().__init__(f"redis://{settings.get('host', 'localhost')}:{settings.get('port', 6379)}", namespace)
 
     def _check_url(self) -> None:
         if not hasattr(redis.asyncio.connection, self._kind):
-            raise InvalidInput(
-                f"A stock RQ worker cannot run steps over a {self._kind}: use `perdure worker`."
-            )
+            raise InvalidInput(f"A stock RQ worker cannot run steps over a {self._kind}: use `perdure worker`.")
 
     def connection(self, timeout: float) -> Any:
         return getattr(redis.connection, self._kind)(**self._settings, socket_timeout=timeout)
@@ -122,9 +116,7 @@ class _BorrowedStore(Store):
 
 def _plain_connection(kind: Any, settings: dict[str, Any]) -> Any:
     """A connection outside any pool, which never resends by itself."""
-    return kind(
-        **{name: value for name, value in settings.items() if "maint" not in name and name != "retry"}
-    )
+    return kind(**{name: value for name, value in settings.items() if "maint" not in name and name != "retry"})
 
 
 def _running_embedded_url() -> str:

@@ -112,9 +112,7 @@ def run_info(reply: list[Any]) -> RunInfo:
     record = json.loads(reply[0])
     context = _readable(reply[1])
     context = context if isinstance(context, dict) else {}
-    steps = sorted(
-        (_step_info(step, reply[3].decode()) for step in reply[4]), key=lambda s: step_order(s.step)
-    )
+    steps = sorted((_step_info(step, reply[3].decode()) for step in reply[4]), key=lambda s: step_order(s.step))
     foremost = min(steps, key=lambda step: _URGENCY.index(step.status), default=None)
     ended = "status" in record
     target = handlers.parse(record["handler"])
@@ -164,14 +162,10 @@ def _step_info(reply: list[Any], ahead: str) -> StepInfo:
     )
 
 
-def _waits_for(
-    record: dict[str, Any], attempt_id: str, error: str | None, ahead: str, *, served: bool
-) -> str:
+def _waits_for(record: dict[str, Any], attempt_id: str, error: str | None, ahead: str, *, served: bool) -> str:
     handler = handlers.parse(record["handler"])
     what = "the model request" if handler.kind == "agent" else f"the call of {handler.name}"
-    unserved = (
-        "" if served else f"; no worker serves queue {record['queue']!r}: start `perdure worker MODULE:app`"
-    )
+    unserved = "" if served else f"; no worker serves queue {record['queue']!r}: start `perdure worker MODULE:app`"
     match record["place"]:
         case "running":
             return f"{what} to finish (attempt {record['attempt']})"

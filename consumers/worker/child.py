@@ -37,15 +37,13 @@ class Assignment:
 class Child:
     """Tells the supervisor, in lines of JSON: ready, steps (for metrics), retiring, leaving or failed."""
 
-    def __init__(
-        self, app: apps.App, store: Store, settings: Settings, task: Assignment, line: socket.socket
-    ) -> None:
+    def __init__(self, app: apps.App, store: Store, settings: Settings, task: Assignment, line: socket.socket) -> None:
         self._app = app
         self._store = store
         self._settings = settings
         self._task = task
         self._line = line
-        self._observed: list[tuple[str, str, str, float]] = []
+        self._observed: list[tuple[str, str, str, float | None]] = []
         self._ready = False
 
     def main(self, supervisor: int) -> None:
@@ -94,7 +92,7 @@ class Child:
         executor.stop_claiming()
         self._tell(retiring=True)
 
-    def _observe(self, queue: str, handler: str, outcome: str, seconds: float) -> None:
+    def _observe(self, queue: str, handler: str, outcome: str, seconds: float | None) -> None:
         if not self._observed:
             asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._report)
         self._observed.append((queue, handler, outcome, seconds))

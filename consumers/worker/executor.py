@@ -39,14 +39,7 @@ _SETTLE_TRIES = 3
 
 class Executor:
     def __init__(
-        self,
-        app: apps.App,
-        store: Store,
-        settings: Settings,
-        *,
-        holder: str,
-        queues: Sequence[str],
-        deps: Any,
+        self, app: apps.App, store: Store, settings: Settings, *, holder: str, queues: Sequence[str], deps: Any
     ) -> None:
         self.observe: Observer | None = None
         self.on_stuck: Callable[[], None] = lambda: None
@@ -98,13 +91,7 @@ class Executor:
         token = f"{self._token_prefix}{serial}"
         claimed = await self._pipeline.run(
             leases.claim(
-                holder=self._holder,
-                token=token,
-                serial=serial,
-                limit=limit,
-                queues=self._queues,
-                lane=lane,
-                job=job,
+                holder=self._holder, token=token, serial=serial, limit=limit, queues=self._queues, lane=lane, job=job
             )
         )
         for lease in claimed.leases:
@@ -168,9 +155,7 @@ class Executor:
             asked = time.monotonic()
             settled = await self._settle(lease, outcome, chain=self._claiming and length < _CHAIN_STEPS)
             if self.observe is not None:
-                self.observe(
-                    lease.queue, lease.handler, "late" if settled.late else outcome.label, asked - started
-                )
+                self.observe(lease.queue, lease.handler, "late" if settled.late else outcome.label, asked - started)
             if settled.successor is None:
                 return
             lease = settled.successor
@@ -201,14 +186,7 @@ class Executor:
     async def _settle(self, lease: Lease, outcome: Outcome, *, chain: bool = False) -> Settled:
         """Waits out any outage. If Redis refuses for good, the step's deadline takes it back."""
         if isinstance(outcome, Abort):
-            log.warning(
-                "%s step %s (%s) is %s: %r",
-                lease.run,
-                lease.step,
-                lease.handler,
-                outcome.label,
-                outcome.error,
-            )
+            log.warning("%s step %s (%s) is %s: %r", lease.run, lease.step, lease.handler, outcome.label, outcome.error)
         token = f"{self._token_prefix}{next(self._serials)}"
         call = leases.settle(lease, outcome, token=token, chain=self._queues if chain else None)
         for _ in range(_SETTLE_TRIES):
@@ -219,9 +197,7 @@ class Executor:
                 await asyncio.sleep(_POLL_SECONDS)
             else:
                 if settled.late:
-                    log.warning(
-                        "%s step %s: attempt %d ended too late to count", lease.run, lease.step, lease.attempt
-                    )
+                    log.warning("%s step %s: attempt %d ended too late to count", lease.run, lease.step, lease.attempt)
                 return settled
         return Settled(late=True)
 

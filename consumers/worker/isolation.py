@@ -14,9 +14,7 @@ _GROUPS = 4
 _MOST_PROCESSES = {"suspect": 8, "alone": 4, "sole": 1}
 
 
-def plan(
-    depths: dict[str, int], running: Sequence[tuple[str, int]], settings: Settings
-) -> list[tuple[str, int]]:
+def plan(depths: dict[str, int], running: Sequence[tuple[str, int]], settings: Settings) -> list[tuple[str, int]]:
     """The lane and the number of steps for each process to start, given those of the ones that run."""
     slots = settings.processes * settings.concurrency - sum(limit for _, limit in running)
     processes = Counter(lane for lane, _ in running)

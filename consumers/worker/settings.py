@@ -32,9 +32,7 @@ class Settings:
         for queue in self.queues:
             checks.queue(queue)
         if self.name is not None and not re.fullmatch(r"[\w.-]{1,64}", self.name, re.ASCII):
-            raise InvalidInput(
-                f"--name is {checks.brief(self.name)}: use 1 to 64 letters, digits, '.', '_' or '-'."
-            )
+            raise InvalidInput(f"--name is {checks.brief(self.name)}: use 1 to 64 letters, digits, '.', '_' or '-'.")
 
     @property
     def beat_interval(self) -> float:

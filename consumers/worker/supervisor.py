@@ -86,9 +86,7 @@ class Supervisor:
 
     def _check_server(self) -> None:
         if self._store.in_memory:
-            raise InvalidInput(
-                "memory:// lives in one process. Use perdure.testing.worker() with it, or a real Redis."
-            )
+            raise InvalidInput("memory:// lives in one process. Use perdure.testing.worker() with it, or a real Redis.")
         deadline, warned = time.monotonic() + _FIRST_CONTACT_SECONDS, False
         while True:
             try:
@@ -182,14 +180,10 @@ class Supervisor:
     def _act_on(self, beat: Beat) -> None:
         for child in self._children:
             if child.task.holder in beat.hung and not child.hung:
-                log.warning(
-                    "Process %d has a step that is past its deadline. It is drained, then ended.", child.pid
-                )
+                log.warning("Process %d has a step that is past its deadline. It is drained, then ended.", child.pid)
                 child.hung = True
                 # Its other steps may be healthy, if its event loop still turns.
-                self._ask_to_end(
-                    child, _HUNG_SECONDS if child.task.lane in ("alone", "sole") else self._settings.drain
-                )
+                self._ask_to_end(child, _HUNG_SECONDS if child.task.lane in ("alone", "sole") else self._settings.drain)
         isolated = [child for child in self._children if child.task.lane]
         # A child that has yet to claim is about to take steps that the depths still count.
         if self._may_start() and all(child.ready for child in isolated):
@@ -206,9 +200,7 @@ class Supervisor:
         return not self._stopping and time.monotonic() >= self._start_after
 
     def _start(self, lane: str | None, limit: int) -> None:
-        task = Assignment(
-            self.keeper.add_holder(), tuple(self.keeper.queues), self._observe is not None, lane, limit
-        )
+        task = Assignment(self.keeper.add_holder(), tuple(self.keeper.queues), self._observe is not None, lane, limit)
         settings = replace(self._settings, concurrency=limit) if lane else self._settings
 
         def main(line: socket.socket, supervisor: int) -> None:

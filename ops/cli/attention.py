@@ -23,9 +23,7 @@ Name = Annotated[
 ]
 Queue = Annotated[str | None, typer.Option(help="Only steps from this queue.")]
 Session = Annotated[str | None, typer.Option(help="Only this session.")]
-Cause = Annotated[
-    str | None, typer.Option(help="Only crash, hang, lost, exhausted, quota, unknown, corrupt or error.")
-]
+Cause = Annotated[str | None, typer.Option(help="Only crash, hang, lost, exhausted, quota, unknown, corrupt or error.")]
 Error = Annotated[str | None, typer.Option(help="Only steps whose error contains this text.")]
 
 
@@ -51,9 +49,7 @@ def _add_reading_command(command: str, summary: str, render: Callable[[list[Step
             render(steps)
         else:
             printing.say(
-                "No parked step matches."
-                if any((runs, name, queue, session, cause, error))
-                else "Nothing is parked."
+                "No parked step matches." if any((runs, name, queue, session, cause, error)) else "Nothing is parked."
             )
 
 
@@ -101,9 +97,7 @@ def print_evidence(steps: list[StepInfo]) -> None:
 _add_reading_command("list", "List the parked steps.", print_parked)
 _add_reading_command("show", "Show parked steps with their evidence.", print_evidence)
 _add_changing_command("retry", "Requeue parked runs, with fresh retries.", Admin.retry_parked, "Requeued")
-_add_changing_command(
-    "discard", "Fail parked runs, so that their sessions go on.", Admin.discard_parked, "Discarded"
-)
+_add_changing_command("discard", "Fail parked runs, so that their sessions go on.", Admin.discard_parked, "Discarded")
 
 
 @uncertain.command("list")
@@ -115,14 +109,7 @@ def list_uncertain(url: Url = None, namespace: Namespace = None, json: Json = Fa
     printing.table(
         ("ID", "TOOL", "ARGUMENTS", "AGE", "WHY", "LAST OUTPUT"),
         (
-            (
-                s.id,
-                s.name,
-                short(s.arguments),
-                age(s.since),
-                short(s.error, 400),
-                short((s.output or "")[-200:]),
-            )
+            (s.id, s.name, short(s.arguments), age(s.since), short(s.error, 400), short((s.output or "")[-200:]))
             for s in steps
         ),
         empty="Nothing is uncertain.",
@@ -132,9 +119,7 @@ def list_uncertain(url: Url = None, namespace: Namespace = None, json: Json = Fa
 @uncertain.command()
 def resolve(
     id: str,
-    done: Annotated[
-        str | None, typer.Option(metavar="JSON", help="It took effect, with this result.")
-    ] = None,
+    done: Annotated[str | None, typer.Option(metavar="JSON", help="It took effect, with this result.")] = None,
     not_done: Annotated[
         bool, typer.Option("--not-done", help="It did not, so run it again with the same key.")
     ] = False,

@@ -84,7 +84,8 @@ def doctor(url: Url = None, namespace: Namespace = None, json: Json = False) -> 
         for problem in found.problems:
             printing.say(f"Problem: {problem}", "red")
         printing.say(
-            f"Checked server {found.server}. Sessions: {found.sessions}, runs: {found.runs}, problems: {len(found.problems)}."
+            f"Checked server {found.server}. "
+            f"Sessions: {found.sessions}, runs: {found.runs}, problems: {len(found.problems)}."
         )
     if found.problems:
         raise typer.Exit(1)
@@ -93,10 +94,7 @@ def doctor(url: Url = None, namespace: Namespace = None, json: Json = False) -> 
 def print_journal(journal: list[JournalEntry]) -> None:
     printing.table(
         ("TIME (UTC)", "EVENT", "STEP", "TRY", "WHAT"),
-        (
-            (e.time.strftime("%H:%M:%S.%f")[:-3], e.type, e.step, e.attempt, _summary(e, journal[0]))
-            for e in journal
-        ),
+        ((e.time.strftime("%H:%M:%S.%f")[:-3], e.type, e.step, e.attempt, _summary(e, journal[0])) for e in journal),
     )
 
 
@@ -111,23 +109,15 @@ def _summary(entry: JournalEntry, first: JournalEntry) -> str:
                 else f"{handler.name} ({details.get('mode', details['replay'])})"
             )
             return f"{what} on {details['worker']}"
-        case "marker" if first.details.get("handler", "").startswith("agent:") and "." not in (
-            entry.step or ""
-        ):
+        case "marker" if first.details.get("handler", "").startswith("agent:") and "." not in (entry.step or ""):
             turn = Turn(entry.data)
-            return short(
-                " ".join([turn.text(), *(f"{call.name}({short(call.arguments)})" for call in turn.calls())])
-            )
+            return short(" ".join([turn.text(), *(f"{call.name}({short(call.arguments)})" for call in turn.calls())]))
         case "marker":
             return ("" if details["ok"] else "error: ") + short(entry.extra or entry.data)
         case "aborted":
             why = short(views.explain(details["cause"], details.get("detail"), entry.data))
             return f"{why}; output: {short(entry.extra[-200:])}" if entry.extra else why
         case "resolved" | "retried" | "discarded":
-            said = [
-                details.get("decision"),
-                entry.data["by"] and f"by {entry.data['by']}",
-                entry.data["reason"],
-            ]
+            said = [details.get("decision"), entry.data["by"] and f"by {entry.data['by']}", entry.data["reason"]]
             return short(", ".join(filter(None, said)))
     return short(entry.data if entry.data is not None else ", ".join(map(str, details.values())))

@@ -11,9 +11,7 @@ from perdure.ops.cli.printing import note
 from perdure.state.errors import InvalidInput
 from perdure.state.store import Store
 
-Url = Annotated[
-    str | None, typer.Option(help="The Redis URL. Default: PERDURE_URL, or else the embedded server.")
-]
+Url = Annotated[str | None, typer.Option(help="The Redis URL. Default: PERDURE_URL, or else the embedded server.")]
 Namespace = Annotated[str | None, typer.Option(help="Default: PERDURE_NAMESPACE, or else 'perdure'.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Session = Annotated[str | None, typer.Option(help="The session to add the run to. Default: one of its own.")]
@@ -29,9 +27,7 @@ def locate(url: str | None, namespace: str | None) -> str:
     url = url or os.environ.get("PERDURE_URL") or "embedded://"
     store = Store(url, namespace)
     if store.embedded is not None and store.started_embedded:
-        note(
-            f"Started the embedded Redis, with its data in {store.embedded.folder}. To stop it: perdure embedded stop"
-        )
+        note(f"Started the embedded Redis, with its data in {store.embedded.folder}. To stop it: perdure embedded stop")
     elif store.embedded is not None:
         note(f"Using the embedded Redis in {store.embedded.folder}")
     return url

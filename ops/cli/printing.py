@@ -39,9 +39,7 @@ def short(value: Any, limit: int = 200) -> str:
 
 def age(since: datetime) -> str:
     seconds = max((datetime.now(UTC) - since).total_seconds(), 0)
-    unit, size = next(
-        ((u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= 2 * s), ("s", 1)
-    )
+    unit, size = next(((u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= 2 * s), ("s", 1))
     return f"{seconds // size:.0f}{unit}"
 
 

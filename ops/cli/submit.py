@@ -13,9 +13,7 @@ from perdure.state.errors import InvalidInput, PerdureError, RunError
 
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the result, and print it.")]
 Delay = Annotated[float | None, typer.Option(help="Start no sooner than this many seconds from now.")]
-At = Annotated[
-    str | None, typer.Option(help="Start no sooner than this time, such as 2030-01-31T09:00+01:00.")
-]
+At = Annotated[str | None, typer.Option(help="Start no sooner than this time, such as 2030-01-31T09:00+01:00.")]
 
 
 def submit(
@@ -41,9 +39,7 @@ def submit(
 
 def enqueue(
     task: str,
-    arguments: Annotated[
-        str, typer.Argument(metavar="JSON", help="The task's arguments, as an object.")
-    ] = "{}",
+    arguments: Annotated[str, typer.Argument(metavar="JSON", help="The task's arguments, as an object.")] = "{}",
     session: Session = None,
     key: Key = None,
     queue: Queue = None,
@@ -121,7 +117,5 @@ def _time(at: str | None) -> datetime | None:
     except ValueError:
         parsed = None
     if parsed is None or parsed.tzinfo is None:
-        raise InvalidInput(
-            f"--at is {checks.brief(at)}: pass an ISO time with a zone, such as 2030-01-31T09:00Z."
-        )
+        raise InvalidInput(f"--at is {checks.brief(at)}: pass an ISO time with a zone, such as 2030-01-31T09:00Z.")
     return parsed

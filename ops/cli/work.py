@@ -28,16 +28,10 @@ def worker(
     concurrency: Annotated[int, typer.Option(help="Steps at once in each process.")] = _DEFAULTS.concurrency,
     queues: Annotated[
         str | None,
-        typer.Option(
-            metavar="A,B", help="In priority order. Default: 'default', then all that the app declares."
-        ),
+        typer.Option(metavar="A,B", help="In priority order. Default: 'default', then all that the app declares."),
     ] = None,
-    lease: Annotated[
-        float, typer.Option(help="Seconds of silence before others take over.")
-    ] = _DEFAULTS.lease,
-    drain: Annotated[
-        float, typer.Option(help="Seconds that running steps get after SIGTERM.")
-    ] = _DEFAULTS.drain,
+    lease: Annotated[float, typer.Option(help="Seconds of silence before others take over.")] = _DEFAULTS.lease,
+    drain: Annotated[float, typer.Option(help="Seconds that running steps get after SIGTERM.")] = _DEFAULTS.drain,
     unknown_grace: Annotated[
         float, typer.Option(help="Seconds that a step which no worker knows waits before it parks.")
     ] = _DEFAULTS.unknown_grace,
@@ -118,9 +112,7 @@ def stop(namespace: Namespace = None) -> None:
     """Stop the embedded Redis. Its data stays, and the next command starts it again."""
     server = EmbeddedServer()
     if server.is_running() and Admin("embedded://", namespace=namespace).status().workers:
-        raise Conflict(
-            "A worker is using the embedded Redis, and would start it again. Stop the worker first."
-        )
+        raise Conflict("A worker is using the embedded Redis, and would start it again. Stop the worker first.")
     printing.say(
         f"Stopped the embedded Redis in {server.folder}"
         if server.stop()

@@ -53,22 +53,14 @@ class Stage:
                 "HOME": str(self._folder),
                 "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
             }
-        self._env = inherited | {
-            "PERDURE_URL": url,
-            "PERDURE_NAMESPACE": namespace,
-            shop.BOOK_VARIABLE: self.book,
-        }
+        self._env = inherited | {"PERDURE_URL": url, "PERDURE_NAMESPACE": namespace, shop.BOOK_VARIABLE: self.book}
         self._log = self._folder / "worker.log"
 
     def start_worker(self) -> None:
         command = [sys.executable, "-m", "perdure", "worker", f"{shop.__name__}:app", "--name", "worker"]
         with self._log.open("w") as log:
             self.worker = subprocess.Popen(
-                [*command, "--lease", str(LEASE_SECONDS)],
-                env=self._env,
-                cwd=self._folder,
-                stdout=log,
-                stderr=log,
+                [*command, "--lease", str(LEASE_SECONDS)], env=self._env, cwd=self._folder, stdout=log, stderr=log
             )
         self._stack.callback(_stop, self.worker)
 

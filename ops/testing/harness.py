@@ -14,12 +14,7 @@ from perdure.state.store import Store
 
 @contextmanager
 def worker(
-    app: App,
-    url: str = "memory://",
-    *,
-    namespace: str | None = None,
-    concurrency: int = 20,
-    queues: Sequence[str] = (),
+    app: App, url: str = "memory://", *, namespace: str | None = None, concurrency: int = 20, queues: Sequence[str] = ()
 ) -> Iterator[None]:
     """Run an app's steps on a thread while the block lasts.
 

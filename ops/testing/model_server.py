@@ -68,9 +68,7 @@ class ScriptedModel:
         with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError, ValueError):
             while not writer.is_closing():
                 first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").lower().split("\r\n")
-                length = next(
-                    (line.split(":")[1] for line in lines if line.startswith("content-length:")), "0"
-                )
+                length = next((line.split(":")[1] for line in lines if line.startswith("content-length:")), "0")
                 body = json.loads(await reader.readexactly(int(length)))
                 request = read_request(first.split()[1].partition("?")[0], body, time.time())
                 self.requests.append(request)
@@ -84,18 +82,14 @@ class ScriptedModel:
 
     def _scripted(self, request: Request) -> Reply | Fault:
         if request.path not in wire.FORMATS or not request.body.get("stream"):
-            return Fault.status(
-                404, f"The scripted model serves only streamed requests to {', '.join(wire.FORMATS)}."
-            )
+            return Fault.status(404, f"The scripted model serves only streamed requests to {', '.join(wire.FORMATS)}.")
         try:
             answer = self.script(request) if callable(self.script) else self.script[request.turn]
         except Exception as error:
             return Fault.status(400, f"The script has no reply for turn {request.turn}: {error_text(error)}")
         return Reply(answer) if isinstance(answer, str) else answer
 
-    async def _answer(
-        self, request: Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
+    async def _answer(self, request: Request, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         answer = self._scripted(request)
         fault = answer if isinstance(answer, Fault) else self._faults.popleft() if self._faults else None
         reply = answer if isinstance(answer, Reply) else Reply("An answer that never ends.")

@@ -19,9 +19,7 @@ _ERROR_TYPES = {
 
 def error_body(fault: Fault) -> bytes:
     kind = fault.error_type or _ERROR_TYPES.get(fault.code, "api_error")
-    return json.dumps(
-        {"type": "error", "error": {"type": kind, "code": kind, "message": fault.message}}
-    ).encode()
+    return json.dumps({"type": "error", "error": {"type": kind, "code": kind, "message": fault.message}}).encode()
 
 
 def _event(kind: str, **fields: Any) -> bytes:
@@ -62,14 +60,10 @@ def _responses(reply: Reply, model: str, number: int) -> Iterator[bytes]:
     response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": model, "output": []}
     items: list[dict[str, Any]] = []
 
-    def stream_item(
-        opening: dict[str, Any], kind: str, text: str, closing: dict[str, Any]
-    ) -> Iterator[bytes]:
+    def stream_item(opening: dict[str, Any], kind: str, text: str, closing: dict[str, Any]) -> Iterator[bytes]:
         place = {"output_index": len(items), "item_id": opening["id"], "content_index": 0, "summary_index": 0}
         yield _event("response.output_item.added", output_index=len(items), item=opening)
-        yield from _in_halves(
-            text, lambda part: _event(f"response.{kind}.delta", delta=part, logprobs=[], **place)
-        )
+        yield from _in_halves(text, lambda part: _event(f"response.{kind}.delta", delta=part, logprobs=[], **place))
         yield _event("response.output_item.done", output_index=len(items), item=opening | closing)
         items.append(opening | closing)
 
@@ -92,9 +86,7 @@ def _responses(reply: Reply, model: str, number: int) -> Iterator[bytes]:
             "status": "in_progress",
             "content": [],
         }
-        yield from stream_item(
-            opening, "output_text", reply.text, {"status": "completed", "content": content}
-        )
+        yield from stream_item(opening, "output_text", reply.text, {"status": "completed", "content": content})
     for index, (name, arguments) in enumerate(reply.calls):
         text, suffix = arguments_text(arguments), f"{number}_{index}"
         opening = {
@@ -104,16 +96,12 @@ def _responses(reply: Reply, model: str, number: int) -> Iterator[bytes]:
             "name": name,
             "arguments": "",
         }
-        yield from stream_item(
-            opening, "function_call_arguments", text, {"arguments": text, "status": "completed"}
-        )
+        yield from stream_item(opening, "function_call_arguments", text, {"arguments": text, "status": "completed"})
     usage = {
         "input_tokens": 10, "output_tokens": 5, "total_tokens": 15,
         "input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0},
     }  # fmt: skip
-    yield _event(
-        "response.completed", response=response | {"status": "completed", "output": items, "usage": usage}
-    )
+    yield _event("response.completed", response=response | {"status": "completed", "output": items, "usage": usage})
 
 
 def _anthropic(reply: Reply, model: str, number: int) -> Iterator[bytes]:
@@ -124,21 +112,14 @@ def _anthropic(reply: Reply, model: str, number: int) -> Iterator[bytes]:
         )
         if block["type"] == "thinking":
             yield _event(
-                "content_block_delta",
-                index=index,
-                delta={"type": "signature_delta", "signature": reply.signature},
+                "content_block_delta", index=index, delta={"type": "signature_delta", "signature": reply.signature}
             )
         yield _event("content_block_stop", index=index)
 
     blocks: list[tuple[dict[str, Any], str, str, str]] = []
     if reply.thinking:
         blocks.append(
-            (
-                {"type": "thinking", "thinking": "", "signature": ""},
-                "thinking_delta",
-                "thinking",
-                reply.thinking,
-            )
+            ({"type": "thinking", "thinking": "", "signature": ""}, "thinking_delta", "thinking", reply.thinking)
         )
     if reply.text:
         blocks.append(({"type": "text", "text": ""}, "text_delta", "text", reply.text))
@@ -151,9 +132,7 @@ def _anthropic(reply: Reply, model: str, number: int) -> Iterator[bytes]:
     for index, parts in enumerate(blocks):
         yield from stream_block(index, *parts)
     yield _event(
-        "message_delta",
-        delta={"stop_reason": "tool_use" if reply.calls else "end_turn"},
-        usage={"output_tokens": 5},
+        "message_delta", delta={"stop_reason": "tool_use" if reply.calls else "end_turn"}, usage={"output_tokens": 5}
     )
     yield _event("message_stop")
 
