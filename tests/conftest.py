@@ -1,0 +1,53 @@
+import os
+import secrets
+
+import pytest
+
+from support import ledger
+from support.server import RedisServer
+from support.site import TESTS, Site
+
+_OUTER_ENV = dict(os.environ)
+_KEPT = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTEST_CURRENT_TEST")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(tmp_path, monkeypatch):
+    """No test, and nothing that a test starts, sees the developer's keys, home folder or Redis."""
+    kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
+    os.environ.clear()
+    os.environ.update(kept, HOME=str(tmp_path), PYTHONPATH=TESTS, **{ledger.FOLDER_VARIABLE: str(tmp_path)})
+    os.environ.update(PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
+    monkeypatch.chdir(tmp_path)
+    yield
+    current = os.environ["PYTEST_CURRENT_TEST"]
+    os.environ.clear()
+    os.environ.update(_OUTER_ENV, PYTEST_CURRENT_TEST=current)
+
+
+@pytest.fixture
+def outer_env():
+    """For the tools that download packages or models."""
+    return dict(_OUTER_ENV)
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A real Redis."""
+    with RedisServer(tmp_path / "redis") as server:
+        site = Site(tmp_path, server.url, server)
+        yield site
+        site.close()
+
+
+@pytest.fixture
+def memory(tmp_path):
+    """fakeredis, for logic that does not depend on the server."""
+    site = Site(tmp_path, f"memory://{secrets.token_hex(4)}")
+    yield site
+    site.close()
+
+
+@pytest.fixture(params=["site", "memory"])
+def both(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,75 @@
+"""One store with everything that a test starts on it. Its guarantees are checked when the test ends."""
+
+import os
+from contextlib import ExitStack
+
+from perdure import Admin, App, Client, testing
+from perdure.state import requests
+from perdure.state.keys import Keys
+from support import eventually
+from support.processes import Command
+
+TESTS = os.path.dirname(os.path.dirname(__file__))
+
+
+class Site:
+    def __init__(self, folder, url, server=None):
+        self.folder, self.url, self.server = folder, url, server
+        self.raw = server and server.raw
+        self.key = Keys()
+        self.stack = ExitStack()
+        self.client, self.admin = Client(url), Admin(url)
+        self.commands = []
+        self.damaged = []
+        """Ids of the runs that the test breaks on purpose. Nothing else may have a problem."""
+
+    def start(self, *arguments, **env):
+        command = Command(arguments, {**os.environ, "PERDURE_URL": self.url, **env}, self.folder)
+        self.commands.append(command)
+        self.stack.callback(command.kill)
+        return command
+
+    def cli(self, *arguments, code=0, **env):
+        command = self.start(*arguments, **env).wait()
+        assert command.code == code, command.out + command.err
+        assert "Traceback" not in command.err
+        return command
+
+    def worker(self, *flags, app="tasks", **env):
+        """Start `perdure worker` on one of tests/apps."""
+        return self.start("worker", f"apps.{app}:app", *flags, **env).wait_for_log("is ready")
+
+    def serve(self, *, agents=(), tasks=(), lifespan=None, **options):
+        """Run steps in the test's own process, until the test ends or the returned stack is closed."""
+        stack = self.stack.enter_context(ExitStack())
+        stack.enter_context(testing.worker(App(agents, tasks, lifespan=lifespan), self.url, **options))
+        return stack
+
+    def model(self, script=("ok",)):
+        model = self.stack.enter_context(testing.ScriptedModel(script))
+        os.environ.update(model.env)
+        return model
+
+    def skip_time(self, seconds):
+        self.client._run(requests.skip_time(seconds))
+
+    def events(self, run, kind=None):
+        return [entry for entry in self.admin.journal(run.id) if kind in (None, entry.type)]
+
+    def reaches(self, run, status):
+        """Wait for a status, and return the run's info."""
+        try:
+            return eventually(lambda: (info := run.info()).status == status and info)
+        except AssertionError:
+            raise AssertionError(f"Never {status}: {run.info()}") from None
+
+    def close(self):
+        try:
+            self.stack.close()
+            problems = self.admin.doctor().problems
+            assert [problem for problem in problems if not problem.startswith(tuple(self.damaged))] == []
+        finally:
+            for command in self.commands:
+                print(f"--- perdure {command.arguments[:3]}\n{command.err[-5000:]}")
+            self.client.close()
+            self.admin.close()
