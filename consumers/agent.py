@@ -22,7 +22,7 @@ class Agent:
     """A model with instructions and tools. It answers with text, or with an `output_type`'s JSON data.
 
     Args:
-        model: A pydantic-ai model name, such as "openai:gpt-5", or a `Model`.
+        model: A pydantic-ai model name, such as "openai:gpt-6.2-sol", or a `Model`.
         max_turns: A run fails rather than make more model requests than this.
         retry: For model requests. Each tool has its own.
         timeout: The deadline of one model request.
@@ -51,7 +51,7 @@ class Agent:
         self.name = checks.name(name, "The agent's name")
         if not (model and isinstance(model, str)) and not hasattr(model, "request_stream"):
             raise InvalidInput(
-                f"model= of {name} is {checks.brief(model)}: pass a name like 'openai:gpt-5', or a pydantic-ai Model."
+                f"model= of {name} is {checks.brief(model)}: pass a name like 'openai:gpt-6.2-sol', or a pydantic-ai Model."
             )
         self.model = model
         self.instructions = checks.optional_text(instructions, f"instructions= of {name}")

@@ -48,7 +48,9 @@ def prepare(agent: Agent) -> str | None:
         model = AgentModel(agent).model
     except UserError as error:
         if str(error).startswith("Unknown model"):
-            raise InvalidInput(f"{agent.name}: {error}. Name it as PROVIDER:MODEL, such as openai:gpt-5.") from None
+            raise InvalidInput(
+                f"{agent.name}: {error}. Name it as PROVIDER:MODEL, such as openai:gpt-6.2-sol."
+            ) from None
         return f"Runs of {agent.name} will fail: {error_text(error, named=False)}"
     # The SDKs import most of themselves on first use, which would cost every new process a second.
     for resource in ("chat.completions", "responses", "beta.messages"):

@@ -52,7 +52,12 @@ def try_later(
 ) -> Abort:
     """The outcome of a transient failure that follows `failures` others."""
     if failures + 1 >= retry.attempts:
-        return Park("exhausted", f"its retries are spent after {failures + 1} failures, the last: {error}", output, cut)
+        return Park(
+            "exhausted",
+            f"its retries are spent after {failures + 1} of {retry.attempts} tries, the last: {error}",
+            output,
+            cut,
+        )
     backoff = min(retry.delay * 2.0 ** min(failures, 60), retry.max_delay) * random.uniform(0.5, 1)
     if after is not None:
         # Spread those who were all told the same time.

@@ -37,6 +37,8 @@ def site(tmp_path):
     with RedisServer(tmp_path / "redis") as server:
         site = Site(tmp_path, server.url, server)
         yield site
+        for command in site.commands:
+            print(f"--- perdure {command.arguments[:3]}\n{command.err[-5000:]}")
         site.close()
 
 

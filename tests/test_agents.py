@@ -142,7 +142,7 @@ def test_20_mb_lie_beside_the_journal_and_the_model_gets_an_excerpt(site):
 
 
 def test_awkward_text_makes_the_round_trip(site):
-    text = "nul \x00 lone \ud83d emoji 😀 \"quotes\" \\ @" + "é" * 40_000
+    text = 'nul \x00 lone \ud83d emoji 😀 "quotes" \\ @' + "é" * 40_000
     model = site.model([Reply(calls=[("echo", json.dumps({"text": text[:30]}))]), "ok"])
     site.serve(agents=[Agent("a", MODEL, tools=[tool(lambda text: text, name="echo")])])
     assert site.client.submit("a", text, session=text).result(30) == "ok"
@@ -188,7 +188,7 @@ def test_a_discarded_run_leaves_a_history_that_providers_accept(both):
     ("define", "fix"),
     [
         (lambda: Agent("two words", MODEL), "letters, digits"),
-        (lambda: Agent("a", None), "openai:gpt-5"),
+        (lambda: Agent("a", None), "openai:gpt-6.2-sol"),
         (lambda: Agent("a", MODEL, tools=[add, add]), "two tools named add"),
         (lambda: Agent("a", MODEL, tools=add), "pass a list"),
         (lambda: Agent("a", MODEL, output_type=int), "pydantic model"),

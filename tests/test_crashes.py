@@ -165,7 +165,9 @@ def test_a_tool_that_holds_the_interpreter_lock_keeps_its_lease(site):
     assert ledger.count() == 1
 
 
-@pytest.mark.parametrize(("task", "status"), [("hang_async", "parked"), ("hang_thread", "uncertain"), ("hang_loop", "uncertain")])
+@pytest.mark.parametrize(
+    ("task", "status"), [("hang_async", "parked"), ("hang_thread", "uncertain"), ("hang_loop", "uncertain")]
+)
 def test_a_deadline_frees_the_session_of_a_tool_that_hangs(site, task, status):
     site.worker("--drain", 0.5)
     hung = site.client.enqueue(task, session="s")
@@ -236,9 +238,15 @@ def test_thinking_signatures_go_back_unchanged_after_a_restart(site, agent):
     assert run.result(30) == "done"
     _, second = model.requests
     if agent == "claude":
-        assert second.body["messages"][1]["content"][0] == {"type": "thinking", "thinking": "Hmm.", "signature": signature}
+        assert second.body["messages"][1]["content"][0] == {
+            "type": "thinking",
+            "thinking": "Hmm.",
+            "signature": signature,
+        }
     else:
-        assert [item["encrypted_content"] for item in second.body["input"] if item.get("type") == "reasoning"] == [signature]
+        assert [item["encrypted_content"] for item in second.body["input"] if item.get("type") == "reasoning"] == [
+            signature
+        ]
 
 
 def test_a_replay_needs_safe_in_the_code_deployed_now(site):

@@ -11,7 +11,7 @@ from perdure import Agent, NeedsAttention, Retry, RunFailed
 from perdure.testing import Fault, Reply
 from support import eventually, ledger
 
-MODELS = ["openai-chat:scripted", "openai:gpt-5", "anthropic:claude-sonnet-4-5"]
+MODELS = ["openai-chat:scripted", "openai:gpt-6.2-sol", "anthropic:claude-sonnet-5-5"]
 each_format = pytest.mark.parametrize("name", MODELS)
 
 
@@ -35,7 +35,12 @@ def test_a_stream_that_ends_inside_arguments_is_retried_and_runs_no_tool(site, n
     assert run.result(30) == "paid"
     assert model.requests[1].body == model.requests[0].body
     assert ledger.count("pay") == 1
-    assert [message.role for message in site.client.session(run.id).messages()] == ["user", "assistant", "tool", "assistant"]
+    assert [message.role for message in site.client.session(run.id).messages()] == [
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+    ]
 
 
 @each_format

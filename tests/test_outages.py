@@ -124,14 +124,18 @@ def test_a_worker_refuses_an_evicting_server(site):
     site.raw.config_set("maxmemory-policy", "noeviction")
 
 
-@pytest.mark.parametrize(("setting", "value", "warning"), [("appendonly", "no", "no AOF"), ("appendfsync", "no", "sync")])
+@pytest.mark.parametrize(
+    ("setting", "value", "warning"), [("appendonly", "no", "no AOF"), ("appendfsync", "no", "sync")]
+)
 def test_a_worker_warns_about_a_server_that_may_forget(site, setting, value, warning):
     site.raw.config_set(setting, value)
     assert warning in site.worker().err
 
 
 def test_a_server_that_refuses_config_and_channels_still_serves(site):
-    site.raw.execute_command("ACL", "SETUSER", "app", "on", ">hunter2hunter2", "~*", "resetchannels", "+@all", "-config")
+    site.raw.execute_command(
+        "ACL", "SETUSER", "app", "on", ">hunter2hunter2", "~*", "resetchannels", "+@all", "-config"
+    )
     url = site.url.replace("//", "//app:hunter2hunter2@")
     worker = site.worker(PERDURE_URL=url)
     assert Client(url).enqueue("note").result(30) == "note 1"

@@ -58,6 +58,7 @@ class Supervisor:
                     log.warning("%s", warning)
         self.keeper.queues = self._settings.queues or apps.declared_queues(app)
         self.keeper.catalog = apps.catalog(app)
+        self.keeper.next_beat = 0.0
         return app
 
     def run(self, until: Callable[[], bool] | None = None) -> None:

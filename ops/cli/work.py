@@ -94,7 +94,7 @@ def run(
 
 def demo(
     model: Annotated[
-        str | None, typer.Option(help="A real model, such as openai:gpt-5. Default: a scripted one.")
+        str | None, typer.Option(help="A real model, such as openai:gpt-6.2-sol. Default: a scripted one.")
     ] = None,
     url: Annotated[
         str | None, typer.Option(help="The Redis URL. Default: a private server that is then removed.")

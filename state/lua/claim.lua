@@ -34,7 +34,7 @@ local function take(job, origin)
   if not run_id then return reject_foreign(job, origin) end
   local step = load_step(run_id, step_id)
   -- A stale or doubled id: the step's record wins.
-  if not step or step.job ~= job then return redis.call('DEL', key.job .. job) end
+  if not step or step.job ~= job then return drop_job(job) end
   local early = step.place == 'delayed' and step.due - 1000 > timer_now
   if early or (step.place ~= 'queued' and step.place ~= 'delayed') then return end
   if step.place == 'delayed' then

@@ -26,6 +26,7 @@ def _main(arguments, env, folder, output):
     os.environ.clear()
     os.environ.update(env)
     os.chdir(folder)
+    sys.path[:0] = env["PYTHONPATH"].split(os.pathsep)
     for descriptor, suffix in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{output}.{suffix}", os.O_WRONLY | os.O_APPEND), descriptor)
     sys.argv = ["perdure", *arguments]

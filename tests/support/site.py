@@ -69,7 +69,5 @@ class Site:
             problems = self.admin.doctor().problems
             assert [problem for problem in problems if not problem.startswith(tuple(self.damaged))] == []
         finally:
-            for command in self.commands:
-                print(f"--- perdure {command.arguments[:3]}\n{command.err[-5000:]}")
             self.client.close()
             self.admin.close()

@@ -33,6 +33,12 @@ local function new_job(step, origin, status)
     'created_at', iso_now(), 'enqueued_at', iso_now())
 end
 
+-- A stock worker deletes the job that it ran, and reports an error if that is gone.
+local function drop_job(job, with_stock_worker)
+  if with_stock_worker or job == args.job then return redis.call('EXPIRE', key.job .. job, 3600) end
+  redis.call('DEL', key.job .. job)
+end
+
 -- The run, the step and the time of making. Nothing, if the job is not ours.
 local function parse_job(job)
   local run_id, step_id, made = string.match(job, '^(run_%x+)%-([%w_]+)%-(%d+)$')

@@ -69,6 +69,7 @@ local function start(step, run, holder, policy)
   if attempt > 1 and not step.mode then set_payload(step, 'output', nil) end
   step.place, step.since, step.due, step.missing, step.unknown_since = 'running', now, nil, nil, nil
   step.attempt, step.replay, step.holder, step.fence = attempt, replay, holder, args.token
+  step.stock = args.job and true
   redis.call('ZADD', key.held .. holder, now + policy.timeout, step_ref(step))
   -- Scored +inf, so that RQ's own clean-up leaves it alone.
   redis.call('ZADD', key.started .. step.origin, '+inf', step.job .. ':' .. attempt)

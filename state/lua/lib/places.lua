@@ -19,8 +19,9 @@ local function leave(step)
   elseif place == 'uncertain' then
     redis.call('ZREM', key.uncertain, step_ref(step))
   end
-  if step.job then redis.call('DEL', key.job .. step.job) end
+  if step.job then drop_job(step.job, step.stock) end
   step.place, step.job, step.origin, step.holder, step.due, step.missing = nil, nil, nil, nil, nil, nil
+  step.stock = nil
 end
 
 local function move(step, place)
