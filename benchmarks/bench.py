@@ -19,8 +19,10 @@ def fresh_site():
         os.environ[ledger.FOLDER_VARIABLE] = folder
         with RedisServer(Path(folder) / "redis") as server:
             site = Site(Path(folder), server.url, server)
-            yield site
-            site.close()
+            try:
+                yield site
+            finally:
+                site.close()
 
 
 def report(what, figure, target=None, met=None):

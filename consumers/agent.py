@@ -51,7 +51,7 @@ class Agent:
         self.name = checks.name(name, "The agent's name")
         if not (model and isinstance(model, str)) and not hasattr(model, "request_stream"):
             raise InvalidInput(
-                f"model= of {name} is {checks.brief(model)}: pass a name like 'openai:gpt-6.2-sol', or a pydantic-ai Model."
+                f"model= of {name} is {checks.brief(model)}: pass 'PROVIDER:MODEL', or a pydantic-ai Model."
             )
         self.model = model
         self.instructions = checks.optional_text(instructions, f"instructions= of {name}")

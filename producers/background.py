@@ -6,7 +6,10 @@ So `Client` and `AsyncClient` share one implementation, and neither is tied to a
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine
+import weakref
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -39,7 +42,47 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def await_(work: Coroutine[Any, Any, T]) -> T:
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop()))
+    here, there = asyncio.get_running_loop(), loop()
+    ended: asyncio.Future[asyncio.Task[T]] = here.create_future()
+    started: list[asyncio.Task[T]] = []
+
+    def start() -> None:
+        started.append(there.create_task(work))
+        started[0].add_done_callback(lambda task: _post(here, lambda: ended.done() or ended.set_result(task)))
+
+    _post(there, start)
+    try:
+        return (await ended).result()
+    except asyncio.CancelledError:
+        _post(there, lambda: started[0].cancel())
+        raise
+
+
+class _Mailbox:
+    """Calls for one loop from other threads. Waking a loop is costly, so a burst of them wakes it once."""
+
+    def __init__(self) -> None:
+        self.calls: deque[Callable[[], object]] = deque()
+        self.announced = False
+
+    def deliver(self) -> None:
+        self.announced = False
+        while self.calls:
+            self.calls.popleft()()
+
+
+_mailboxes: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Mailbox] = weakref.WeakKeyDictionary()
+
+
+def _post(to: asyncio.AbstractEventLoop, call: Callable[[], object]) -> None:
+    mailbox = _mailboxes.get(to) or _mailboxes.setdefault(to, _Mailbox())
+    mailbox.calls.append(call)
+    if not mailbox.announced:
+        mailbox.announced = True
+        with suppress(RuntimeError):  # the caller's loop has closed, so nobody waits
+            to.call_soon_threadsafe(mailbox.deliver)
+    if to.is_closed():
+        mailbox.calls.clear()
 
 
 def _forget_after_fork() -> None:

@@ -1,4 +1,4 @@
-"""Every Redis key of a namespace. The Lua scripts get the same table, as `key`."""
+"""Every Redis key of a namespace. In the Lua scripts, `key.NAME` stands for an entry of the same table."""
 
 import hashlib
 import os

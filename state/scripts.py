@@ -17,6 +17,7 @@ from perdure.state.redact import error_text
 T = TypeVar("T")
 
 _INCLUDE = re.compile(r"^--include (\w+)\n", re.MULTILINE)
+_KEY = re.compile(r"(?<![\w.])key\.(\w+)")
 _dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -56,12 +57,9 @@ class Scripts:
     """The scripts of one namespace, with its keys built in."""
 
     def __init__(self, keys: Keys, *, flags: bool) -> None:
-        table = ", ".join(f"{name} = '{prefix}'" for name, prefix in keys.table.items())
         job_data = _dump([JOB_FUNCTION, None, [keys.namespace], {}])
-        self._constants = (
-            f"local key = {{{table}}}\n"
-            f"local FORMAT, NAMESPACE, JOB_DATA = '{FORMAT}', '{keys.namespace}', '{job_data}'\n"
-        )
+        self._constants = f"local FORMAT, NAMESPACE, JOB_DATA = '{FORMAT}', '{keys.namespace}', '{job_data}'\n"
+        self._keys = keys
         self._flags = flags
         self._hashes: dict[str, bytes] = {}
 
@@ -76,6 +74,7 @@ class Scripts:
             return _INCLUDE.sub(include, _read(f"lib/{match[1]}"))
 
         body = _INCLUDE.sub(include, "--include base\n" + body)
+        body = _KEY.sub(lambda match: f"'{self._keys(match[1])}'", body)
         return ((flags + "\n" if self._flags else "") + self._constants + body).encode()
 
     def command(self, call: Call[Any], *, cached: bool = True) -> tuple[bytes, ...]:

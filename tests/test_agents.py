@@ -188,7 +188,7 @@ def test_a_discarded_run_leaves_a_history_that_providers_accept(both):
     ("define", "fix"),
     [
         (lambda: Agent("two words", MODEL), "letters, digits"),
-        (lambda: Agent("a", None), "openai:gpt-6.2-sol"),
+        (lambda: Agent("a", None), "PROVIDER:MODEL"),
         (lambda: Agent("a", MODEL, tools=[add, add]), "two tools named add"),
         (lambda: Agent("a", MODEL, tools=add), "pass a list"),
         (lambda: Agent("a", MODEL, output_type=int), "pydantic model"),

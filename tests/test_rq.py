@@ -91,5 +91,5 @@ def test_rq_key_prefix_and_the_namespace_cover_every_key(site):
     site.worker()
     assert Client(site.url).enqueue("note", key="k").result(30) == "note 1"
     Client(site.url).enqueue("note", delay=600)
-    assert all(key.startswith(b"acme:") for key in site.raw.keys())
+    assert all(key.startswith(b"acme:") for key in site.raw.scan_iter())
     assert "shop.default" in rq(site, "info", "--raw")

@@ -20,6 +20,7 @@ elseif args.index == 'journals' then
   return {page[1], ids}
 end
 
-local page = redis.call('ZSCAN', key[args.index], args.cursor, 'COUNT', PAGE)
+local index = ({active = key.active, uncertain = key.uncertain})[args.index]
+local page = redis.call('ZSCAN', index, args.cursor, 'COUNT', PAGE)
 for i = 1, #page[2], 2 do ids[#ids + 1] = string.match(page[2][i], '^[^:]*') end
 return {page[1], ids}

@@ -1,0 +1,58 @@
+"""The examples in the docs run, and their links lead somewhere."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from perdure.testing import Reply
+from support.site import TESTS
+
+ROOT = Path(TESTS).parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def shop(tmp_path):
+    (tmp_path / "shop.py").write_text(examples(PAGES[0])[0])
+
+
+def test_the_readme_as_a_new_user_would_follow_it(site, shop, capsys, monkeypatch):
+    calls = [("find_order", {"order_id": "7"}), ("refund", {"order_id": "7", "cents": 2400})]
+    site.model(lambda request: Reply(calls=[calls[request.turn]]) if request.turn < 2 else request.results[-1])
+    site.start("worker", "shop:app")
+    monkeypatch.setenv("PERDURE_URL", site.url)
+    exec(examples(PAGES[0])[1], {})
+    assert capsys.readouterr().out.startswith("Refunded 2400 cents, reference run_")
+
+
+def test_the_example_tests_pass(shop, tmp_path):
+    (tmp_path / "test_examples.py").write_text("\n".join(examples(ROOT / "docs/testing.md")))
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_every_example_app_can_be_defined(tmp_path):
+    sources = [source for page in PAGES for source in examples(page) if "app = App(" in source]
+    assert sources
+    for source in sources:
+        (tmp_path / "example.py").write_text(source)
+        app = runpy.run_path("example.py")["app"]
+        assert app.agents or app.tasks
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
