@@ -46,9 +46,15 @@ async def await_(work: Coroutine[Any, Any, T]) -> T:
     ended: asyncio.Future[asyncio.Task[T]] = here.create_future()
     started: list[asyncio.Task[T]] = []
 
+    def hand_back(task: asyncio.Task[T]) -> None:
+        if not ended.done():
+            ended.set_result(task)
+        elif not task.cancelled():
+            task.exception()  # nobody waits, and asyncio would log it
+
     def start() -> None:
         started.append(there.create_task(work))
-        started[0].add_done_callback(lambda task: _post(here, lambda: ended.done() or ended.set_result(task)))
+        started[0].add_done_callback(lambda task: _post(here, lambda: hand_back(task)))
 
     _post(there, start)
     try:
