@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, TypeAdapter
 
 from perdure.consumers import retry as retries
+from perdure.consumers.context import Context
 from perdure.consumers.retry import Retry
-from perdure.consumers.tool import by_name
+from perdure.consumers.tool import AnyTool, Tool, by_name
 from perdure.state import checks
 from perdure.state.checks import Duration
 from perdure.state.errors import InvalidInput
@@ -23,6 +24,8 @@ class Agent:
 
     Args:
         model: A pydantic-ai model name, such as "openai:gpt-6.2-sol", or a `Model`.
+        tools: Tools, plain functions, or other agents, each call of which is a child run.
+        description: What this agent is for, as told to an agent that has it as a tool.
         max_turns: A run fails rather than make more model requests than this.
         retry: For model requests. Each tool has its own.
         timeout: The deadline of one model request.
@@ -38,7 +41,8 @@ class Agent:
         model: "str | Model",
         *,
         instructions: str | None = None,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Iterable["Callable[..., Any] | Agent"] = (),
+        description: str | None = None,
         output_type: type[BaseModel] | None = None,
         max_turns: int = 50,
         queue: str | None = None,
@@ -55,7 +59,10 @@ class Agent:
             )
         self.model = model
         self.instructions = checks.optional_text(instructions, f"instructions= of {name}")
-        self.tools = by_name(tools, f"tools= of {name}")
+        self.description = checks.optional_text(description, f"description= of {name}")
+        listed = checks.several(tools, f"tools= of {name}")
+        self.helpers = [tool for tool in listed if isinstance(tool, Agent)]
+        self.tools = by_name([_as_tool(t) if isinstance(t, Agent) else t for t in listed], f"tools= of {name}")
         self.output_type = output_type
         self.output_adapter = None if output_type is None else self._check_output_type(output_type)
         self.max_turns = checks.count(max_turns, f"max_turns= of {name}")
@@ -80,3 +87,11 @@ class Agent:
         if OUTPUT_TOOL in self.tools:
             raise InvalidInput(f"{self.name} has a tool named {OUTPUT_TOOL}, which output_type= needs: rename it.")
         return TypeAdapter(output_type)
+
+
+def _as_tool(agent: Agent) -> AnyTool:
+    async def ask(ctx: Context, prompt: str) -> Any:
+        return await ctx.call("ask", agent, prompt)
+
+    ask.__doc__ = agent.description or f"Ask the agent {agent.name}. It sees only the prompt that you give it."
+    return Tool(ask, name=agent.name, replay="safe")

@@ -5,23 +5,37 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from perdure.consumers.agent import Agent
-from perdure.consumers.tool import AnyTool, by_name
+from perdure.consumers.notices import EVENTS
+from perdure.consumers.schedule import Schedule
+from perdure.consumers.signature import BadArguments
+from perdure.consumers.target import Target
+from perdure.consumers.tool import AnyTool, Tool, by_name
 from perdure.state import checks, handlers
 from perdure.state.errors import InvalidInput
 from perdure.state.holders import CatalogEntry
 from perdure.state.redact import error_text
+from perdure.state.requests import plain_input_for
+
+
+class Scheduled(NamedTuple):
+    schedule: Schedule
+    handler: str
+    input: Any
 
 
 class App:
     """Everything a worker runs. A task is a tool that producers enqueue directly.
 
-    `lifespan` is a context manager's factory or a generator function, sync or async. It runs once in each
-    worker process, and what it yields is `ctx.deps`.
+    Args:
+        lifespan: A context manager's factory or a generator function, sync or async. It runs once in each worker
+            process, and what it yields is `ctx.deps`.
+        on: A task for any of the events 'approval', 'parked', 'uncertain' and 'finished'. It is given a `Notice`.
     """
 
     def __init__(
@@ -30,45 +44,115 @@ class App:
         tasks: Iterable[Callable[..., Any]] = (),
         *,
         lifespan: Callable[..., Any] | None = None,
+        schedules: Iterable[Schedule] = (),
+        on: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
         self.agents: dict[str, Agent] = {}
-        for agent in checks.several(agents, "agents="):
+        listed = checks.several(agents, "agents=")
+        for agent in listed:
             if not isinstance(agent, Agent):
                 raise InvalidInput(f"agents= holds {checks.brief(agent)}: pass perdure.Agent objects.")
-            if agent.name in self.agents:
-                raise InvalidInput(f"agents= has two agents named {agent.name}: rename one.")
-            self.agents[agent.name] = agent
+            if self.agents.setdefault(agent.name, agent) is not agent:
+                raise InvalidInput(f"There are two agents named {agent.name}: rename one.")
+            listed += [helper for helper in agent.helpers if helper not in listed]
         self.tasks = by_name(tasks, "tasks=")
         if lifespan is not None and not callable(lifespan):
             raise InvalidInput(f"lifespan= is {checks.brief(lifespan)}: pass the function, without calling it.")
         self.lifespan = lifespan
+        self._runnables: dict[str, Agent | Target] = {}
+        for name, task in self.tasks.items():
+            self._add_tool(handlers.for_task(name), task)
+        for agent in self.agents.values():
+            self._runnables[handlers.for_agent(agent.name)] = agent
+            for name, tool in agent.tools.items():
+                self._add_tool(handlers.for_tool(agent.name, name), tool)
+        self._subscriptions = self._subscribe({} if on is None else on)
+        self._schedules = [self._schedule(schedule) for schedule in checks.several(schedules, "schedules=")]
+        if len({scheduled.schedule.name for scheduled in self._schedules}) < len(self._schedules):
+            raise InvalidInput("schedules= has two schedules of one name: rename one.")
+
+    def _add_tool(self, handler: str, tool: AnyTool) -> None:
+        self._runnables[handler] = Target(handlers.parse(handler).kind, tool)
+        self._runnables[handlers.companion("check", handler)] = Target("check", tool)
+        if tool.compensation is not None:
+            self._runnables[handlers.companion("undo", handler)] = Target("undo", tool.compensation, tool)
+
+    def _subscribe(self, on: object) -> dict[str, str]:
+        if not isinstance(on, Mapping):
+            raise InvalidInput(f"on= is {checks.brief(on)}: pass a mapping from events to tasks.")
+        subscriptions = {}
+        for event, task in on.items():
+            checks.choice(event, "An event in on=", EVENTS)
+            subscriptions[event] = handlers.for_notice(
+                event, (tool := task if isinstance(task, Tool) else Tool(task)).name
+            )
+            self._runnables[subscriptions[event]] = Target("notice", tool)
+        return subscriptions
+
+    def _schedule(self, schedule: object) -> Scheduled:
+        if not isinstance(schedule, Schedule):
+            raise InvalidInput(f"schedules= holds {checks.brief(schedule)}: pass perdure.Schedule objects.")
+        handler = handler_of(schedule.target, self._runnables, schedule.input)
+        if handler not in self._runnables:
+            raise InvalidInput(
+                f"The target of the schedule {schedule.name} is not in this App: add it to agents= or tasks=."
+            )
+        input = plain_input_for(handler, schedule.input)
+        try:
+            if handler.startswith("task:"):
+                self.tasks[handlers.parse(handler).name].signature.validate(input)
+        except BadArguments as problem:
+            raise InvalidInput(f"The input of the schedule {schedule.name} is not valid: {problem}.") from None
+        return Scheduled(schedule, handler, input)
 
 
-def runnables(app: App) -> dict[str, Agent | AnyTool]:
+def handler_of(target: object, known: Container[str], input: object) -> str:
+    """The handler of an agent or a task, or of a name. Where a name leaves it open, text is for an agent."""
+    if not isinstance(target, str):
+        name = getattr(target, "name", None) or getattr(target, "__name__", "")
+        return handlers.for_agent(name) if isinstance(target, Agent) else handlers.for_task(name)
+    as_agent, as_task = handlers.for_agent(checks.name(target, "The name")), handlers.for_task(target)
+    if (as_agent in known) != (as_task in known):
+        return as_agent if as_agent in known else as_task
+    return as_agent if isinstance(input, str) else as_task
+
+
+def runnables(app: App) -> dict[str, Agent | Target]:
     """What runs each handler. Nothing else is ever run, whatever a job says."""
-    found: dict[str, Agent | AnyTool] = {handlers.for_task(name): task for name, task in app.tasks.items()}
-    for agent in app.agents.values():
-        found[handlers.for_agent(agent.name)] = agent
-        found |= {handlers.for_tool(agent.name, name): tool for name, tool in agent.tools.items()}
-    return found
+    return app._runnables
+
+
+def schedules(app: App) -> list[Scheduled]:
+    return app._schedules
 
 
 def catalog(app: App) -> list[CatalogEntry]:
-    entries = []
-    for handler, runnable in runnables(app).items():
-        if isinstance(runnable, Agent):
-            entries.append(CatalogEntry(handler, "safe", "hold", runnable.timeout, runnable.queue))
-        elif handlers.parse(handler).kind == "task":
-            queue = runnable.queue or checks.DEFAULT_QUEUE
-            entries.append(CatalogEntry(handler, runnable.replay, "hold", runnable.timeout, queue))
-        else:
-            entries.append(CatalogEntry(handler, runnable.replay, runnable.on_uncertain, runnable.timeout))
-    return entries
+    return [_entry(handler, runnable, app._subscriptions or None) for handler, runnable in app._runnables.items()]
+
+
+def _entry(handler: str, runnable: Agent | Target, subscriptions: dict[str, str] | None) -> CatalogEntry:
+    if isinstance(runnable, Agent):
+        return CatalogEntry(handler, "safe", "hold", runnable.timeout, runnable.queue, subscriptions=subscriptions)
+    kind, tool = runnable.kind, runnable.tool
+    if kind == "check":
+        return CatalogEntry(handler, "safe", "hold", tool.timeout, tool.queue)
+    return CatalogEntry(
+        handler,
+        tool.replay,
+        tool.on_uncertain if kind == "tool" else "hold",
+        tool.timeout,
+        # A compensation that names no queue stays on that of the call which it undoes.
+        {"tool": None, "undo": tool.queue}.get(kind, tool.queue or checks.DEFAULT_QUEUE),
+        screen=bool(tool.approval or tool.key),
+        reconcile=bool(tool.reconcile),
+        undo=handlers.companion("undo", handler) if tool.compensation else None,
+        subscriptions=subscriptions if kind == "task" else None,
+    )
 
 
 def declared_queues(app: App) -> tuple[str, ...]:
-    named = [runnable.queue for runnable in runnables(app).values() if runnable.queue]
-    return tuple(dict.fromkeys([checks.DEFAULT_QUEUE, *named]))
+    named = [(each if isinstance(each, Agent) else each.tool).queue for each in app._runnables.values()]
+    return tuple(dict.fromkeys([checks.DEFAULT_QUEUE, *filter(None, named)]))
 
 
 @asynccontextmanager
@@ -104,24 +188,29 @@ def load(path: str | None) -> App:
     path = path or os.environ.get("PERDURE_APP")
     if not path:
         raise InvalidInput("No app was named. Pass MODULE:app, such as myproject.agents:app, or set PERDURE_APP.")
-    module_name, _, attribute = path.partition(":")
-    module_name, attribute = (module_name.removesuffix(".py").replace(os.sep, ".").lstrip("."), attribute or "app")
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
-            raise InvalidInput(
-                f"There is no module {module_name!r} in {os.getcwd()} or on the Python path. Check MODULE:app."
-            ) from None
-        raise InvalidInput(f"Importing {module_name!r} failed{where(error)}: {error_text(error)}") from None
+    name, _, attribute = path.partition(":")
+    module, attribute = import_module(name), attribute or "app"
     app = getattr(module, attribute, None)
     if not isinstance(app, App):
         others = [name for name, value in vars(module).items() if isinstance(value, App)]
-        fix = f"Use {module_name}:{others[0]}." if others else f"Add `{attribute} = App(agents=[...])` to it."
-        raise InvalidInput(f"{module_name}:{attribute} is not a perdure App. {fix}")
+        fix = f"Use {module.__name__}:{others[0]}." if others else f"Add `{attribute} = App(agents=[...])` to it."
+        raise InvalidInput(f"{module.__name__}:{attribute} is not a perdure App. {fix}")
     return app
+
+
+def import_module(name: str) -> ModuleType:
+    """Import a user's module, named with dots or as a file, from the current folder."""
+    name = name.removesuffix(".py").replace(os.sep, ".").lstrip(".")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise InvalidInput(
+                f"There is no module {name!r} in {os.getcwd()} or on the Python path. Check its name."
+            ) from None
+        raise InvalidInput(f"Importing {name!r} failed{where(error)}: {error_text(error)}") from None
 
 
 def where(error: BaseException) -> str:

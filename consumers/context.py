@@ -1,21 +1,56 @@
-"""What a running tool is told about itself."""
+"""What a running tool is told about itself, and the durable operations that it can ask for."""
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from perdure.consumers.output import Output
-from perdure.state import views
+from perdure.consumers.retry import Retry
+from perdure.state.checks import Duration
+from perdure.state.errors import InvalidInput
 from perdure.state.leases import Lease
+
+if TYPE_CHECKING:
+    from perdure.consumers.agent import Agent
+    from perdure.consumers.inner import Inner
+
+    Callee = Agent | Callable[..., Any] | str
+
+nested_context: ContextVar["Context | None"] = ContextVar("perdure_nested_context", default=None)
+
+
+class StepOptions(TypedDict, total=False):
+    """As for `@tool`. `replay` is 'never' by default, and the last three are the tool's own by default."""
+
+    replay: Literal["safe", "never"]
+    reconcile: Callable[..., Any] | None
+    settle: Duration
+    timeout: Duration
+    retry: Retry | None
+
+
+@dataclass(frozen=True)
+class ItemResult:
+    """How one child of `ctx.map` ended: `ok` with a `value`, or not with an `error`."""
+
+    run_id: str
+    ok: bool
+    value: Any
+    error: str | None
 
 
 class Context:
-    """Given to a tool that has a parameter of this type."""
+    """Given to a tool that has a parameter of this type.
 
-    idempotency_key: str
-    """The same in every attempt at this step, and in no other step. Pass it on to the systems that you call."""
+    Its awaited methods work in an async tool with replay="safe". They may free the worker, and the tool is then
+    entered again from its top, with each of them answered from the journal by its name.
+    """
+
     session_id: str
+    """For a child run, the session of the top run of its tree."""
     run_id: str
-    attempt: int
-    """Counts from 1."""
     principal: str | None
     metadata: dict[str, Any]
     deps: Any
@@ -23,15 +58,72 @@ class Context:
 
     def __init__(self, lease: Lease, deps: Any, output: Output) -> None:
         submitted = lease.context()
-        self.idempotency_key = views.idempotency_key(lease.run, lease.step)
-        self.session_id = submitted.get("session", lease.run)
-        self.run_id = lease.run
-        self.attempt = lease.attempt
+        # `perdure verify` shows a reconciler the call that it is to check, and not the run that checks it.
+        subject = lease.input() if lease.handler.startswith("check:") else {}
+        self.run_id = subject.get("run_id", lease.run)
+        self.session_id = subject.get("session_id", submitted.get("session", lease.run))
         self.principal = submitted.get("principal")
         self.metadata = submitted.get("metadata", {})
         self.deps = deps
+        self._key: str = subject.get("idempotency_key", lease.idempotency_key)
+        self._lease = lease
         self._output = output
+        self._inner: Inner | None = None
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same in every attempt at this step. Inside a `ctx.step`, it is that step's own."""
+        return self._innermost()._key
+
+    @property
+    def attempt(self) -> int:
+        """Counts from 1. Going on after a wait is not a new attempt."""
+        return max(self._innermost()._lease.attempt, 1)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the step has been taken from this attempt. A thread cannot be interrupted, so it may ask."""
+        return self._lease.revoked
 
     def output(self, text: str) -> None:
         """Report progress. If the call is cut, the last 4,000 characters are kept as evidence."""
-        self._output.write(str(text), urgent=True)
+        self._innermost()._output.write(str(text), urgent=True)
+
+    async def step(self, name: str, function: Callable[..., Any], /, *args: Any, **options: Unpack[StepOptions]) -> Any:
+        """Call `function(*args)` as a journaled step, and give its result as JSON data. Raises `ToolError`."""
+        return await self._durable("step").step(name, function, args, options)
+
+    async def sleep(self, name: str, seconds: Duration | datetime) -> None:
+        """Wait that long from the first call, or until that time."""
+        if seconds is None:
+            raise InvalidInput("The time to sleep is None: pass seconds, a timedelta or a datetime.")
+        await self._durable("sleep").wait(name, seconds, signal=False)
+
+    async def wait_for(self, name: str, timeout: Duration | datetime | None = None) -> Any:
+        """Wait for the signal of this name, and give its payload. Raises `SignalTimeout`."""
+        return await self._durable("wait_for").wait(name, timeout, signal=True)
+
+    async def call(self, name: str, target: "Callee", input: object = None) -> Any:
+        """Run an agent or a task as a child, and give its answer. Raises `RunFailed` or `RunCancelled`."""
+        return await self._durable("call").call(name, target, input)
+
+    async def map(
+        self, name: str, target: "Callee", inputs: Iterable[object], *, concurrency: int = 10
+    ) -> list[ItemResult]:
+        """Run a child for each input, so many at a time, and give how each ended, in the inputs' order."""
+        return await self._durable("map").map(name, target, inputs, concurrency)
+
+    def _innermost(self) -> "Context":
+        """A closure over the tool's context must not send every nested step's effect under one key."""
+        nested = nested_context.get()
+        return nested if nested is not None and nested._lease.parent is self._lease else self
+
+    def _durable(self, method: str) -> "Inner":
+        if self._lease.parent is not None or self._innermost() is not self:
+            raise InvalidInput(f"ctx.{method} was called inside a ctx.step. Call it from the tool itself.")
+        if self._inner is None or not self._inner.branches.driving:
+            raise InvalidInput(
+                f'ctx.{method} works only in an async tool with replay="safe", because the tool is entered again '
+                "from its top. Mark the tool safe, and make each of its effects a ctx.step."
+            )
+        return self._inner

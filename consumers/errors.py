@@ -15,3 +15,7 @@ class Transient(PerdureError):
     def __init__(self, message: str = "the tool asked to be tried later", *, after: Duration | None = None) -> None:
         super().__init__(message)
         self.after = None if after is None else checks.seconds(after, "Transient's after=")
+
+
+class SignalTimeout(ToolError, TimeoutError):
+    """`ctx.wait_for` waited in vain. If the tool lets it out, the call has failed."""

@@ -9,7 +9,7 @@ from pydantic_ai import messages
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.exceptions import ContentFilterError
 
-from perdure.consumers import conversation, model_errors
+from perdure.consumers import conversation, model_errors, probe
 from perdure.consumers.agent import Agent
 from perdure.consumers.decide import decide
 from perdure.consumers.model_errors import StreamBroken
@@ -38,6 +38,7 @@ class ModelAttempt:
             )
         started = asyncio.get_running_loop().time()
         request = self._messages(await self.runtime.histories.load(self.lease.session))
+        probe.at("call", self.lease)
         try:
             response = await self._request(request, started + agent.timeout)
         except Exception as error:
@@ -73,6 +74,7 @@ class ModelAttempt:
                     limit.reschedule(min(loop.time() + agent.stall_timeout, deadline))
                     if text := _new_text(event):
                         self.output.write(text, urgent=False)
+                        probe.at("stream", self.lease)
                 response = stream.get()
         except TimeoutError:
             if not limit.expired():

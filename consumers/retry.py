@@ -47,6 +47,10 @@ def checked(retry: object) -> Retry:
     return retry or Retry()
 
 
+def backoff(retry: Retry, failures: int) -> float:
+    return min(retry.delay * 2.0 ** min(failures, 60), retry.max_delay) * random.uniform(0.5, 1)
+
+
 def try_later(
     retry: Retry, failures: int, error: str, output: str, *, after: float | None = None, cut: bool = False
 ) -> Abort:
@@ -58,11 +62,11 @@ def try_later(
             output,
             cut,
         )
-    backoff = min(retry.delay * 2.0 ** min(failures, 60), retry.max_delay) * random.uniform(0.5, 1)
+    delay = backoff(retry, failures)
     if after is not None:
         # Spread those who were all told the same time.
-        backoff = max(backoff, after + random.uniform(0, min(after / 10, 1)))
-    return BackOff("transient", error, output, cut, delay=backoff)
+        delay = max(delay, after + random.uniform(0, min(after / 10, 1)))
+    return BackOff("transient", error, output, cut, delay=delay)
 
 
 def is_transient(retry: Retry, error: BaseException) -> bool:

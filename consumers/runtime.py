@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from perdure.consumers.output import OutputWriter
 from perdure.state import reads
 from perdure.state.history import History
-from perdure.state.leases import Lease
+from perdure.state.leases import Lease, Settled
 from perdure.state.outcomes import Outcome
 from perdure.state.pipeline import Pipeline
 
@@ -70,6 +70,12 @@ class Runtime:
     deps: Any
     abandon: Callable[[Lease, asyncio.Future[Outcome]], None]
     """Takes over a thread that passed its deadline, and the outcome that it may still give."""
+    perform: Callable[[Lease, float, Callable[[], Awaitable[Outcome]]], Awaitable[tuple[Outcome, Settled]]]
+    """Makes an attempt under a lease that was asked for at that time, and reports how it ended."""
+    handlers: Container[str]
+    nested_threads: asyncio.Semaphore
+    """The threads that sync functions in `ctx.step` share."""
     models: dict[str, "AgentModel"] = field(default_factory=dict)
     """By agent. Built in each process, because an HTTP client belongs to one event loop."""
+    draining: bool = False
     stopping: bool = False

@@ -46,6 +46,7 @@ class Signature:
                 self._names[field] = parameter.name
                 fields[field] = _field(parameter, hint, described.get(parameter.name))
         open_ended = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
+        self.names = None if open_ended else tuple(self._names.values())
         try:
             config = ConfigDict(extra="allow" if open_ended else "forbid")
             self._adapter: TypeAdapter[Any] = TypeAdapter(create_model(name, __config__=config, **fields))

@@ -16,6 +16,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 DEFAULT_TIMEOUT = 300.0
+DEFAULT_SETTLE = 30.0
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    function = function.function if isinstance(function, Tool) else function
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -29,6 +35,18 @@ class ToolOptions(TypedDict, total=False):
     """Each attempt's deadline: 300 seconds by default."""
     queue: str | None
     retry: Retry | None
+    reconcile: Callable[..., Any] | None
+    """Finds out what became of an uncertain call, and answers `Done(result)`, `NotDone()` or `Unknown()`."""
+    settle: Duration
+    """How long a dead attempt's request may still take effect: 30 seconds by default. `NotDone` waits that out."""
+    key: Callable[..., Any] | None
+    """Names the effect across runs. A repeat gets the stored result, or waits while the first is unsettled."""
+    approval: bool | Callable[..., Any]
+    """Whether a person must approve a call first."""
+    approval_timeout: Duration | None
+    """When a request for approval expires. By default it does not."""
+    compensate: Callable[..., Any] | None
+    """Undoes a finished call if its run fails. Make it a `@tool` to give it a policy."""
 
 
 class Tool(Generic[P, R]):
@@ -51,7 +69,30 @@ class Tool(Generic[P, R]):
         )
         self.queue = None if options.get("queue") is None else checks.queue(options["queue"])
         self.retry = retries.checked(options.get("retry"))
-        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        self.is_async = is_async(function)
+        for option in ("reconcile", "key", "compensate"):
+            if not ((given := options.get(option)) is None or callable(given)):
+                raise InvalidInput(f"{option}= of {self.name} is {checks.brief(given)}: pass a function.")
+        self.reconcile, self.key = options.get("reconcile"), options.get("key")
+        self.settle = checks.seconds(options.get("settle", DEFAULT_SETTLE), f"settle= of {self.name}")
+        self.approval = options.get("approval", False)
+        if not isinstance(self.approval, bool) and not callable(self.approval):
+            raise InvalidInput(f"approval= of {self.name} is {checks.brief(self.approval)}: pass True or a function.")
+        expiry = options.get("approval_timeout")
+        self.approval_timeout = None if expiry is None else checks.seconds(expiry, f"approval_timeout= of {self.name}")
+        if expiry is not None and not self.approval:
+            raise InvalidInput(f"{self.name} has approval_timeout= and needs no approval: add approval=True.")
+        if self.key and self.on_uncertain == "report":
+            raise InvalidInput(
+                f'{self.name} has key= and on_uncertain="report", with which the model could repeat an uncertain '
+                "call. Leave one of them out."
+            )
+        undo = options.get("compensate")
+        self.compensation: AnyTool | None = (
+            undo
+            if undo is None or isinstance(undo, Tool)
+            else Tool(undo, name=self.name, timeout=self.timeout, retry=self.retry)
+        )
 
     @functools.cached_property
     def signature(self) -> Signature:

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypedDict, Unpack
 
+from perdure.ops.verify import EffectCheck, verify
 from perdure.producers.background import wait
 from perdure.producers.client import Blocking
 from perdure.state import checks, codec, health, invariants, keys, reads, requests
+from perdure.state.checks import Duration
 from perdure.state.errors import Conflict, InvalidInput, NotFound
 from perdure.state.link import Link
 from perdure.state.outcomes import Commit
 from perdure.state.reads import Overview
 from perdure.state.scripts import Call
 from perdure.state.views import RunInfo, Status, StepInfo
+from perdure.state.wording import by_whom
 
 _SECOND_LOOK_SECONDS = 0.3
 
@@ -27,7 +30,7 @@ class ParkedFilter(TypedDict, total=False):
     queue: str | None
     session: str | None
     cause: str | None
-    """crash, hang, lost, exhausted, quota, unknown, corrupt or error."""
+    """crash, hang, lost, exhausted, quota, unknown, corrupt, error or (for a compensation) failed."""
     error: str | None
     """Part of its error's text."""
 
@@ -74,9 +77,8 @@ class Admin(Blocking):
             found = [self._run(reads.run(run_id, inputs=True))[0] for run_id in ids]
         else:
             found = wait(self._indexed("parked"))
-        return [
-            step for run in found for step in run.steps if step.status is Status.PARKED and _matches(run, step, filters)
-        ]
+        steps = {step.id: step for run in found for step in run.steps if _matches(run, step, filters)}
+        return [step for step in steps.values() if step.status is Status.PARKED]
 
     def retry_parked(
         self,
@@ -88,9 +90,8 @@ class Admin(Blocking):
         **filters: Unpack[ParkedFilter],
     ) -> list[str]:
         """Requeue the parked steps of the chosen runs, with fresh retries. Returns those runs' ids."""
-        note = _note(by, reason)
         steps = self._choose(runs, all, filters)
-        return self._apply(steps, lambda step: requests.retry(run=step.run_id, parked_only=True, **note))
+        return self._apply(steps, lambda step: requests.retry(run=step.run_id, parked_only=True, by=by, reason=reason))
 
     def discard_parked(
         self,
@@ -102,19 +103,17 @@ class Admin(Blocking):
         **filters: Unpack[ParkedFilter],
     ) -> list[str]:
         """Fail the chosen runs, so that their sessions go on. Returns their ids. `run.retry()` can undo it."""
-        note = _note(by, reason)
 
         def discard(step: StepInfo) -> Call[str]:
-            summary = f"it was discarded{_by(by, reason)}, after it was parked because {step.error}"
-            return requests.discard(run=step.run_id, summary=summary, **note)
+            summary = f"it was discarded{by_whom(by, reason)}, after it was parked because {step.error}"
+            return requests.discard(run=step.run_id, summary=summary, by=by, reason=reason)
 
         return self._apply(self._choose(runs, all, filters), discard)
 
     def uncertain(self) -> list[StepInfo]:
         """The calls that may or may not have taken effect, oldest run first."""
-        return [
-            step for run in wait(self._indexed("uncertain")) for step in run.steps if step.status is Status.UNCERTAIN
-        ]
+        steps = {step.id: step for run in wait(self._indexed("uncertain")) for step in run.steps}
+        return [step for step in steps.values() if step.status is Status.UNCERTAIN]
 
     def resolve(
         self,
@@ -129,36 +128,31 @@ class Admin(Blocking):
         checks.choice(decision, "The decision", ("done", "not_done", "fail"))
         if result is not None and decision != "done":
             raise InvalidInput(f"A result was given with {decision!r}: only 'done' takes one.")
-        run_id, _, rest = checks.text(id, "The id").partition(":")
-        step, _, attempt = rest.rpartition(":")
         missing = NotFound(f"{checks.brief(id)} names no uncertain attempt. Take the id from `perdure uncertain list`.")
-        if not (
-            keys.is_run_id(run_id)
-            and step.isascii()
-            and step
-            and attempt.isascii()
-            and attempt.isdigit()
-            and len(attempt) < 10
-        ):
+        if not (parts := keys.split_step_id(checks.text(id, "The id"))):
             raise missing
+        run_id, step, attempt = parts
         outcome = None
         if decision == "done":
             outcome = Commit.of(codec.plain_input(result, "The result"))
         elif decision == "fail":
-            outcome = Commit.of(f"The call was interrupted, and then declared failed{_by(by, reason)}.", ok=False)
-        verdict, first, note = self._run(
+            outcome = Commit.of(f"The call was interrupted, and then declared failed{by_whom(by, reason)}.", ok=False)
+        verdict = self._run(
             requests.resolve(
-                run=run_id, step=step, attempt=int(attempt), decision=decision, outcome=outcome, **_note(by, reason)
+                run=run_id, step=step, attempt=attempt, decision=decision, outcome=outcome, by=by, reason=reason
             )
         )
-        if verdict == "missing":
+        if verdict.state == "missing":
             raise missing
-        if verdict == "decided":
-            raise Conflict(
-                f"{id} was already resolved as {first}{_by(note['by'], note['reason'])}. That decision stands."
-            )
-        if verdict == "settled":
-            raise Conflict(f"{id} is no longer uncertain. `perdure show {run_id}` says what became of it.")
+        if verdict.state == "decided":
+            raise Conflict(f"{id} was already resolved as {verdict.first}{verdict.by}. That decision stands.")
+        if verdict.state == "settled":
+            raise Conflict(f"{id} is not held for a person. `perdure show {run_id}` says what became of it.")
+
+    def verify(self, run_id: str, *, timeout: Duration = 30.0, queue: str | None = None) -> list[EffectCheck]:
+        """Have workers ask the reconcilers whether the finished effects of a run and its descendants still hold."""
+        seconds = checks.seconds(timeout, "timeout=")
+        return wait(verify(self._service, run_id, seconds, None if queue is None else checks.queue(queue)))
 
     def doctor(self) -> Diagnosis:
         """Check the server's settings, and everything stored against the guarantees. It writes nothing."""
@@ -187,7 +181,7 @@ class Admin(Blocking):
         if narrowed == everything:
             raise InvalidInput("Choose the parked runs in one way: by their ids or a filter, or all of them (--all).")
         steps = self.parked(ids, **filters)
-        if left_out := [run_id for run_id in ids if run_id not in {step.run_id for step in steps}]:
+        if left_out := [run_id for run_id in ids if not self.parked([run_id], **filters)]:
             raise Conflict(f"Run {left_out[0]} has no parked step that matches. Nothing was changed.")
         return steps
 
@@ -203,15 +197,11 @@ class Admin(Blocking):
         return await reads.indexed_runs(self._service.pipeline, index, inputs=True)
 
     async def _journal(self, run_id: str) -> list[JournalEntry]:
-        session = keys.opaque((await self._service.info(run_id)).session_id)
         entries = []
-        async for entry in reads.journal(self._service.pipeline, session):
-            if entry.run == run_id or not keys.is_run_id(entry.run):
-                details = entry.event.model_dump(exclude={"v", "token"}, exclude_none=True)
-                kind, step, attempt = (details.pop("type"), details.pop("step", None), details.pop("attempt", None))
-                entries.append(
-                    JournalEntry(entry.id, entry.time, kind, step, attempt, details, entry.data, entry.extra)
-                )
+        async for entry in reads.run_journal(self._service.pipeline, run_id):
+            details = entry.event.model_dump(exclude={"v", "token"}, exclude_none=True)
+            kind, step, attempt = details.pop("type"), details.pop("step", None), details.pop("attempt", None)
+            entries.append(JournalEntry(entry.id, entry.time, kind, step, attempt, details, entry.data, entry.extra))
         return entries
 
     async def _check_store(self) -> invariants.Findings:
@@ -236,11 +226,3 @@ def _matches(run: RunInfo, step: StepInfo, filters: ParkedFilter) -> bool:
         and filters.get("cause") in (None, step.cause)
         and (filters.get("error") or "") in (step.error or "")
     )
-
-
-def _note(by: str | None, reason: str | None) -> dict[str, Any]:
-    return {"by": checks.optional_text(by, "by="), "reason": checks.optional_text(reason, "reason=")}
-
-
-def _by(by: str | None, reason: str | None) -> str:
-    return (f" by {by}" if by else "") + (f" ({reason})" if reason else "")

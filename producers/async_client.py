@@ -9,7 +9,7 @@ from perdure.producers.submissions import SubmitOptions
 from perdure.state import checks
 from perdure.state.checks import Duration
 from perdure.state.history import Message
-from perdure.state.views import RunInfo, Status
+from perdure.state.views import Approval, RunInfo, Status
 
 
 class AsyncRun(Handle):
@@ -27,6 +27,12 @@ class AsyncRun(Handle):
     async def retry(self) -> None:
         await await_(self._service.retry(self.id))
 
+    async def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> bool:
+        return await await_(self._service.cancel(self.id, compensate, by, reason))
+
+    async def signal(self, name: str, payload: Any = None, *, key: str | None = None) -> bool:
+        return await await_(self._service.signal(name, payload, key, run=self.id, session=None))
+
 
 class AsyncSession(Handle):
     """A `Session` whose methods are awaited."""
@@ -36,6 +42,9 @@ class AsyncSession(Handle):
 
     async def retry(self) -> list[str]:
         return await await_(self._service.retry_session(self.id))
+
+    async def signal(self, name: str, payload: Any = None, *, key: str | None = None) -> bool:
+        return await await_(self._service.signal(name, payload, key, run=None, session=self.id))
 
 
 class AsyncClient(Connected):
@@ -55,6 +64,15 @@ class AsyncClient(Connected):
 
     async def pending(self) -> list[RunInfo]:
         return await await_(self._service.pending())
+
+    async def approvals(self) -> list[Approval]:
+        return await await_(self._service.approvals())
+
+    async def approve(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
+        await await_(self._service.decide(id, "approved", by, reason))
+
+    async def deny(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
+        await await_(self._service.decide(id, "denied", by, reason))
 
     async def close(self) -> None:
         await await_(self._service.close())

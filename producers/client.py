@@ -12,7 +12,7 @@ from perdure.state import checks
 from perdure.state.checks import Duration
 from perdure.state.history import Message
 from perdure.state.scripts import Call
-from perdure.state.views import RunInfo, Status
+from perdure.state.views import Approval, RunInfo, Status
 
 T = TypeVar("T")
 
@@ -81,6 +81,17 @@ class Run(Handle):
         """Resume a failed run from its failed step, or requeue a parked one. Finished steps stand."""
         wait(self._service.retry(self.id))
 
+    def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> bool:
+        """Stop the run and its descendants, and undo its effects if asked. False if it had already ended.
+
+        A `never` tool in flight is allowed to finish, so the run may take that long to end.
+        """
+        return wait(self._service.cancel(self.id, compensate, by, reason))
+
+    def signal(self, name: str, payload: Any = None, *, key: str | None = None) -> bool:
+        """As `Session.signal`, for this run, even if it has not started."""
+        return wait(self._service.signal(name, payload, key, run=self.id, session=None))
+
 
 class Session(Handle):
     """One conversation."""
@@ -92,6 +103,10 @@ class Session(Handle):
     def retry(self) -> list[str]:
         """Requeue the session's parked steps. Returns the ids of the runs that were requeued."""
         return wait(self._service.retry_session(self.id))
+
+    def signal(self, name: str, payload: Any = None, *, key: str | None = None) -> bool:
+        """Answer a `ctx.wait_for` of the active run, or else of the next. False if the `key` was seen before."""
+        return wait(self._service.signal(name, payload, key, run=None, session=self.id))
 
 
 class Client(Blocking):
@@ -114,3 +129,15 @@ class Client(Blocking):
     def pending(self) -> list[RunInfo]:
         """The unfinished runs, oldest first, each with what it waits for."""
         return wait(self._service.pending())
+
+    def approvals(self) -> list[Approval]:
+        """The open requests for approval, oldest first."""
+        return wait(self._service.approvals())
+
+    def approve(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
+        """Let the call go ahead. A request is decided once: a second try raises `Conflict`, with the first."""
+        wait(self._service.decide(id, "approved", by, reason))
+
+    def deny(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
+        """Refuse the call. The model is told the reason, and a task fails with it."""
+        wait(self._service.decide(id, "denied", by, reason))

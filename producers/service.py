@@ -5,11 +5,12 @@ import os
 import time
 from typing import Any, TypeVar
 
-from perdure.state import checks, keys, reads, requests
+from perdure.state import checks, codec, keys, reads, requests
 from perdure.state.checks import Duration
 from perdure.state.errors import (
     Conflict,
     NeedsAttention,
+    NotFound,
     RunCancelled,
     RunFailed,
     StoreFull,
@@ -22,11 +23,12 @@ from perdure.state.pipeline import Pipeline
 from perdure.state.requests import Submission
 from perdure.state.scripts import Call
 from perdure.state.store import Store
-from perdure.state.views import RunInfo, Status
+from perdure.state.views import Approval, RunInfo, Status
 
 T = TypeVar("T")
 
 OUTAGE_PATIENCE = 10.0
+MAX_SIGNAL_BYTES = 1024 * 1024
 _POLL_SECONDS = 2.0
 _LAST_LOOK_SECONDS = 2.0
 
@@ -86,10 +88,66 @@ class Service:
     async def retry(self, run_id: str) -> None:
         if not keys.is_run_id(run_id):
             raise reads.no_such_run(run_id)
-        if await self.pipeline.run(requests.retry(run=run_id)) != "ok":
+        if (verdict := await self.pipeline.run(requests.retry(run=run_id))) != "ok":
             info = await self.info(run_id)
+            if verdict == "undone":
+                raise Conflict(f"Run {run_id} was compensated, so it cannot be resumed. Submit it anew.")
+            if verdict == "child":
+                raise Conflict(f"Run {run_id} is a child of {info.parent_id}. Retry the top run, which resumes it.")
             hint = f" It waits for {info.waits_for}" if info.waits_for else ""
             raise Conflict(f"Run {run_id} is {info.status}, and only a failed or parked run can be retried.{hint}")
+
+    async def cancel(self, run_id: str, compensate: bool, by: str | None, reason: str | None) -> bool:
+        if not keys.is_run_id(run_id):
+            raise reads.no_such_run(run_id)
+        verdict = await self.pipeline.run(
+            requests.cancel(run=run_id, compensate=bool(compensate), by=by, reason=reason)
+        )
+        if verdict == "missing":
+            raise reads.no_such_run(run_id)
+        return verdict == "ok"
+
+    async def signal(self, name: str, payload: Any, key: str | None, *, run: str | None, session: str | None) -> bool:
+        if session is None and not keys.is_run_id(run):
+            raise reads.no_such_run(run)
+        verdict = await self.pipeline.run(
+            requests.signal(
+                run=run,
+                session=session,
+                name=checks.text(name, "The signal's name"),
+                payload=codec.plain_input(payload, "The signal's payload", MAX_SIGNAL_BYTES),
+                key=checks.optional_text(key, "The signal's key"),
+            )
+        )
+        if verdict == "missing":
+            raise reads.no_such_run(run)
+        if verdict == "ended":
+            raise Conflict(f"Run {run} has ended, so nothing can take the signal. Send it to the session instead.")
+        if verdict == "full":
+            raise Conflict("1,000 signals already wait here, and no tool has taken them. Check the signal's name.")
+        return verdict == "ok"
+
+    async def approvals(self) -> list[Approval]:
+        return await reads.approvals(self.pipeline)
+
+    async def decide(self, id: str, decision: str, by: str | None, reason: str | None) -> None:
+        missing = NotFound(
+            f"{checks.brief(id)} names no request for approval. Take the id from `perdure approvals list`."
+        )
+        if not (parts := keys.split_step_id(checks.text(id, "The id"))):
+            raise missing
+        run, step, request = parts
+        verdict = await self.pipeline.run(
+            requests.decide(run=run, step=step, request=request, decision=decision, by=by, reason=reason)
+        )
+        if verdict.state == "missing":
+            raise missing
+        if verdict.state == "withdrawn":
+            raise Conflict(f"The request {id} was withdrawn, because its run stopped.")
+        if verdict.first == "expired":
+            raise Conflict(f"The request {id} has expired, so the call was not made.")
+        if verdict.state == "decided":
+            raise Conflict(f"The request {id} was already {verdict.first}{verdict.by}. That decision stands.")
 
     async def retry_session(self, session_id: str) -> list[str]:
         active = await reads.index(self.pipeline, "session", session=keys.opaque(session_id))

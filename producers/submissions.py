@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from perdure.state import checks, codec, handlers, keys
 from perdure.state.checks import Duration
 from perdure.state.errors import InvalidInput
-from perdure.state.requests import Submission
+from perdure.state.requests import Submission, plain_input_for
 
 MAX_METADATA_BYTES = 64 * 1024
 
@@ -25,6 +25,8 @@ class SubmitOptions(TypedDict, total=False):
     """Start no sooner than this long from now."""
     at: datetime | None
     """Start no sooner than this time, which must have a time zone."""
+    deadline: Duration | datetime | None
+    """Cancel the run if it has not ended by then. A duration counts from the submission."""
     principal: str | None
     """On whose behalf the run acts. Tools see it as `ctx.principal`."""
     metadata: Mapping[str, Any] | None
@@ -32,49 +34,34 @@ class SubmitOptions(TypedDict, total=False):
 
 
 def for_agent(agent: str, prompt: str, options: SubmitOptions) -> Submission:
-    if not isinstance(prompt, str):
-        raise InvalidInput(f"The prompt must be text, not {type(prompt).__name__}. For a task, use enqueue().")
-    handler = handlers.for_agent(checks.name(agent, "The agent's name"))
-    return _submission(handler, codec.plain_input(prompt, "The prompt"), options)
+    return _submission(handlers.for_agent(checks.name(agent, "The agent's name")), prompt, options)
 
 
 def for_task(task: str, arguments: object, options: SubmitOptions) -> Submission:
-    handler = handlers.for_task(checks.name(task, "The task's name"))
-    plain = codec.plain_input({} if arguments is None else arguments, "The task's input")
-    if not isinstance(plain, dict):
-        raise InvalidInput(
-            f"A task's input is {type(arguments).__name__}: pass a mapping from its parameters' names to "
-            "values. For an agent, use submit()."
-        )
-    return _submission(handler, plain, options)
+    return _submission(handlers.for_task(checks.name(task, "The task's name")), arguments, options)
 
 
-def _submission(handler: str, plain: Any, options: SubmitOptions) -> Submission:
+def _submission(handler: str, input: object, options: SubmitOptions) -> Submission:
     if unknown := options.keys() - SubmitOptions.__annotations__.keys():
         raise InvalidInput(f"There is no option {min(unknown)!r}. Use {', '.join(SubmitOptions.__annotations__)}.")
     queue, delay, at = options.get("queue"), options.get("delay"), options.get("at")
     if delay is not None and at is not None:
         raise InvalidInput("Both delay= and at= were given: pass one of them.")
+    deadline_in, deadline_at = checks.moment(options.get("deadline"), "deadline=")
     return Submission(
         run=keys.new_run_id(),
         handler=handler,
-        input=plain,
+        input=plain_input_for(handler, input),
         session=checks.optional_text(options.get("session"), "The session id"),
         key=checks.optional_text(options.get("key"), "The key"),
         principal=checks.optional_text(options.get("principal"), "The principal"),
         queue=None if queue is None else checks.queue(queue),
         delay=None if delay is None else checks.seconds(delay, "delay="),
-        at=None if at is None else _timestamp(at),
+        at=None if at is None else checks.timestamp(at, "at="),
         metadata=_metadata(options.get("metadata")),
+        deadline_in=deadline_in,
+        deadline_at=deadline_at,
     )
-
-
-def _timestamp(at: object) -> float:
-    if not isinstance(at, datetime) or at.utcoffset() is None:
-        raise InvalidInput(f"at= is {checks.brief(at)}: pass a datetime with a time zone, such as datetime.now(UTC).")
-    if at.year > 2200:
-        raise InvalidInput(f"at= is in the year {at.year}: pass a time no later than 2200.")
-    return at.timestamp()
 
 
 def _metadata(metadata: object) -> dict[str, Any] | None:

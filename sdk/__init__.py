@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "consumers.agent": ("Agent",),
     "consumers.app": ("App",),
-    "consumers.context": ("Context",),
-    "consumers.errors": ("ToolError", "Transient"),
+    "consumers.context": ("Context", "ItemResult"),
+    "consumers.errors": ("SignalTimeout", "ToolError", "Transient"),
+    "consumers.notices": ("Notice",),
     "consumers.retry": ("Retry",),
+    "consumers.schedule": ("Schedule",),
     "consumers.tool": ("Tool", "tool"),
+    "consumers.verdicts": ("Done", "NotDone", "Unknown"),
     "ops.admin": ("Admin",),
     "producers.async_client": ("AsyncClient", "AsyncRun", "AsyncSession"),
     "producers.client": ("Client", "Run", "Session"),
@@ -21,7 +24,7 @@ _HOMES = {
         "RunCancelled", "RunError", "RunFailed", "StoreError", "StoreFull", "StoreUnavailable", "WaitTimeout",
     ),
     "state.history": ("Message", "ToolCall"),
-    "state.views": ("RunInfo", "Status", "StepInfo"),
+    "state.views": ("Approval", "RunInfo", "Status", "StepInfo"),
 }  # fmt: skip
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 
@@ -29,11 +32,18 @@ if TYPE_CHECKING:
     from perdure.consumers.agent import Agent as Agent
     from perdure.consumers.app import App as App
     from perdure.consumers.context import Context as Context
+    from perdure.consumers.context import ItemResult as ItemResult
+    from perdure.consumers.errors import SignalTimeout as SignalTimeout
     from perdure.consumers.errors import ToolError as ToolError
     from perdure.consumers.errors import Transient as Transient
+    from perdure.consumers.notices import Notice as Notice
     from perdure.consumers.retry import Retry as Retry
+    from perdure.consumers.schedule import Schedule as Schedule
     from perdure.consumers.tool import Tool as Tool
     from perdure.consumers.tool import tool as tool
+    from perdure.consumers.verdicts import Done as Done
+    from perdure.consumers.verdicts import NotDone as NotDone
+    from perdure.consumers.verdicts import Unknown as Unknown
     from perdure.ops.admin import Admin as Admin
     from perdure.producers.async_client import AsyncClient as AsyncClient
     from perdure.producers.async_client import AsyncRun as AsyncRun
@@ -57,6 +67,7 @@ if TYPE_CHECKING:
     from perdure.state.errors import WaitTimeout as WaitTimeout
     from perdure.state.history import Message as Message
     from perdure.state.history import ToolCall as ToolCall
+    from perdure.state.views import Approval as Approval
     from perdure.state.views import RunInfo as RunInfo
     from perdure.state.views import Status as Status
     from perdure.state.views import StepInfo as StepInfo

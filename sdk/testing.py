@@ -1,7 +1,11 @@
-"""Helpers for testing agents without a real model or a real Redis."""
+"""Helpers for testing agents. The pytest fixtures, named `perdure_*`, need no import."""
 
+from perdure.ops.drill.report import DrillReport
+from perdure.ops.testing.clock import Clock
+from perdure.ops.testing.drilling import drill
+from perdure.ops.testing.fake_model import fake_model
 from perdure.ops.testing.harness import worker
 from perdure.ops.testing.model_server import ScriptedModel
 from perdure.ops.testing.script import Fault, Reply, Request
 
-__all__ = ["Fault", "Reply", "Request", "ScriptedModel", "worker"]
+__all__ = ["Clock", "DrillReport", "Fault", "Reply", "Request", "ScriptedModel", "drill", "fake_model", "worker"]

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable
-from datetime import timedelta
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from itertools import islice
 from typing import Any
 
 from perdure.state.errors import InvalidInput
@@ -55,6 +56,21 @@ def seconds(value: object, what: str, *, positive: bool = False) -> float:
     return float(value)
 
 
+def timestamp(value: object, what: str) -> float:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise InvalidInput(f"{what} is {brief(value)}: pass a datetime with a time zone, such as datetime.now(UTC).")
+    if value.year > 2200:
+        raise InvalidInput(f"{what} is in the year {value.year}: pass a time no later than 2200.")
+    return value.timestamp()
+
+
+def moment(value: object, what: str) -> tuple[float | None, float | None]:
+    """A duration or a datetime, as seconds from now or seconds since the epoch."""
+    if value is None:
+        return None, None
+    return (None, timestamp(value, what)) if isinstance(value, datetime) else (seconds(value, what), None)
+
+
 def count(value: object, what: str, *, most: int = 1_000_000) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
         raise InvalidInput(f"{what} is {brief(value)}: pass a whole number from 1 to {most:,}.")
@@ -74,7 +90,9 @@ def optional_text(value: object, what: str) -> str | None:
     return None if value is None else text(value, what)
 
 
-def several(value: object, what: str) -> list[Any]:
-    if isinstance(value, str) or not isinstance(value, Iterable):
+def several(value: object, what: str, *, most: int = 100_000) -> list[Any]:
+    if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
         raise InvalidInput(f"{what} is {brief(value)}: pass a list.")
-    return list(value)
+    if len(items := list(islice(value, most + 1))) > most:
+        raise InvalidInput(f"{what} has more than {most:,} items: split them up.")
+    return items

@@ -26,6 +26,7 @@ MAX_ITEMS = 5_000_000
 _MAX_INT_BITS = 14_000  # Python refuses to print or parse integers past 4,300 digits
 
 _dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_dump_sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, sort_keys=True).encode
 
 
 def to_json(value: Any) -> bytes:
@@ -35,6 +36,11 @@ def to_json(value: Any) -> bytes:
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def fingerprint(value: Any) -> str:
+    """A hash of plain data, whatever the order of its mappings."""
+    return digest(_dump_sorted(value).encode("utf-8", "surrogatepass"))
 
 
 def seal(data: bytes) -> bytes:

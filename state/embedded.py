@@ -9,7 +9,10 @@ import stat
 import subprocess
 import time
 from pathlib import Path
+from typing import Any, cast
 from urllib.parse import quote
+
+import redis
 
 from perdure.state.errors import StoreError, StoreUnavailable
 from perdure.state.keys import opaque
@@ -40,6 +43,19 @@ class EmbeddedServer:
     @property
     def url(self) -> str:
         return "unix://" + quote(str(self.socket))
+
+    @property
+    def pid(self) -> int:
+        """As the running server gives it: the file may still be a dead one's."""
+        deadline = time.monotonic() + _START_SECONDS
+        with redis.Redis(unix_socket_path=str(self.socket), protocol=2) as connection:
+            while True:
+                try:
+                    return int(cast(Any, connection.info("server"))["process_id"])
+                except redis.RedisError as error:
+                    if time.monotonic() > deadline:
+                        raise StoreError(f"The embedded server does not answer: {error}") from None
+                    time.sleep(0.02)
 
     def is_running(self) -> bool:
         if self.socket.parent != self.folder and not _is_private(self.socket.parent):
@@ -77,11 +93,11 @@ class EmbeddedServer:
                 "Run from a folder that you can write to, or set PERDURE_URL."
             ) from None
 
-    def stop(self) -> bool:
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> bool:
         """Stop the server and keep its data. Returns whether it was running."""
         if not self.is_running():
             return False
-        os.kill(int((self.folder / "redis.pid").read_text()), signal.SIGTERM)
+        os.kill(self.pid, how)
         deadline = time.monotonic() + _START_SECONDS
         while self.is_running():
             if time.monotonic() > deadline:

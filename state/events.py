@@ -19,6 +19,8 @@ class _Event(BaseModel):
 class _AttemptEvent(_Event):
     step: str
     attempt: int
+    mode: Literal["screen", "reconcile", "report"] | None = None
+    """Set if this is not the call itself, but what comes before or after its attempt."""
 
 
 class Input(_Event):
@@ -27,6 +29,7 @@ class Input(_Event):
     type: Literal["input"]
     handler: str
     due: int | None = None
+    parent: str | None = None
 
 
 class Intent(_AttemptEvent):
@@ -35,7 +38,7 @@ class Intent(_AttemptEvent):
     type: Literal["intent"]
     handler: str
     replay: Literal["safe", "never"]
-    mode: str | None = None
+    resumed: bool | None = None
     worker: str
 
 
@@ -45,6 +48,11 @@ class Marker(_AttemptEvent):
     type: Literal["marker"]
     hash: str
     ok: bool
+    reused: str | None = None
+    """The call with the same business key whose result this is."""
+    undoes: str | None = None
+    acts_as: str | None = None
+    """Its idempotency key, if it took over that of a call that was cut."""
 
 
 class Aborted(_AttemptEvent):
@@ -68,6 +76,58 @@ class Resolved(_AttemptEvent):
     decision: Literal["done", "not_done", "fail"]
 
 
+class NotDone(_AttemptEvent):
+    """A reconciler found no trace of the attempt. That is not `believed` while the attempt could still act."""
+
+    type: Literal["not_done"]
+    believed: bool
+
+
+class Asked(_AttemptEvent):
+    """The call needs approval. `data` is its final arguments."""
+
+    type: Literal["asked"]
+    request: int
+    hash: str
+
+
+class Decided(_AttemptEvent):
+    """A request for approval was answered. `data` says who and why."""
+
+    type: Literal["decided"]
+    request: int
+    hash: str
+    decision: Literal["approved", "denied", "expired"]
+
+
+class Waiting(_AttemptEvent):
+    """The step gave up its worker. `data` says what a tool's branches wait for."""
+
+    type: Literal["waiting"]
+
+
+class Received(_Event):
+    """A wait took a signal, whose payload is `data`."""
+
+    type: Literal["received"]
+    step: str
+
+
+class Spawned(_Event):
+    """A tool asked for child runs."""
+
+    type: Literal["spawned"]
+    step: str
+    handler: str
+    total: int
+
+
+class Signalled(_Event):
+    """A signal came. `data` is its name."""
+
+    type: Literal["signalled"]
+
+
 class Parked(_AttemptEvent):
     """The step went to the dead-letter queue."""
 
@@ -82,9 +142,9 @@ class Late(_AttemptEvent):
 
 
 class Operated(_Event):
-    """A person requeued or discarded the run. `data` says who and why."""
+    """A person requeued, discarded or cancelled the run. `data` says who and why."""
 
-    type: Literal["retried", "discarded"]
+    type: Literal["retried", "discarded", "cancelled"]
 
 
 class Ended(_Event):
@@ -99,7 +159,10 @@ class Unreadable(BaseModel):
     problem: str
 
 
-Event = Input | Intent | Marker | Aborted | Uncertain | Resolved | Parked | Late | Operated | Ended
+Event = (
+    Input | Intent | Marker | Aborted | Uncertain | Resolved | NotDone | Asked | Decided | Waiting | Received | Spawned
+    | Signalled | Parked | Late | Operated | Ended
+)  # fmt: skip
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
 
 

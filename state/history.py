@@ -113,7 +113,9 @@ class History:
             self.unstarted[entry.run] = Exchange(entry.run, entry.data, delayed=event.due is not None)
         elif isinstance(event, Intent) and event.handler.startswith(("agent:", "tool:")):
             self._begin(entry.run)
-        elif isinstance(event, Marker) and entry.run in self.started:
+        elif isinstance(event, Marker) and event.undoes:
+            self._note_undone(event)
+        elif isinstance(event, Marker) and entry.run in self.started and event.step.count(".") < 2:
             self._complete(self.started[entry.run], event, entry)
         elif isinstance(event, Ended) and entry.run == self._current:
             self._current = None
@@ -141,6 +143,16 @@ class History:
         if "accepted" in entry.data:
             turn.results[entry.data["accepted"]] = CallResult("Accepted.", True)
         exchange.turns.append(turn)
+
+    def _note_undone(self, event: Marker) -> None:
+        """Later runs of the session must not take the effect for standing."""
+        run, _, step = (event.undoes or "").partition(":")
+        if event.ok and run in self.started:
+            turn, call = map(int, step.split("."))
+            results = self.started[run].turns[turn - 1].results
+            results[call] = CallResult(
+                f"{results[call].text}\n[This was undone, because its run did not finish.]", True
+            )
 
     def _note_damage(self, entry: Entry, problem: str) -> None:
         """An entry that names no run is held against the one that is under way, or else the next."""

@@ -21,10 +21,16 @@ class CatalogEntry:
     on_uncertain: str
     timeout: float
     queue: str | None = None
+    screen: bool = False
+    reconcile: bool = False
+    undo: str | None = None
+    subscriptions: dict[str, str] | None = None
+    """The handler to start for each kind of event in its runs."""
 
     def fields(self) -> dict[str, Any]:
         policy = {"replay": self.replay, "on_uncertain": self.on_uncertain, "timeout": millis(self.timeout)}
-        return {"handler": self.handler, "queue": self.queue, "policy": policy}
+        policy |= {"screen": self.screen or None, "reconcile": self.reconcile or None, "undo": self.undo}
+        return {"handler": self.handler, "queue": self.queue, "policy": policy, "subscriptions": self.subscriptions}
 
 
 class Interrupted(NamedTuple):
@@ -38,6 +44,9 @@ class Beat:
     hung: list[str]
     interrupted: list[Interrupted]
     lane_depths: dict[str, int]
+    time: float
+    """The timers' clock, in seconds since the epoch."""
+    more_deadlines: bool
 
 
 def register(
@@ -58,6 +67,7 @@ def register(
         unknown_grace=millis(unknown_grace),
         queues=queues,
         catalog=[entry.fields() for entry in catalog],
+        subscriptions=next((entry.subscriptions for entry in catalog if entry.subscriptions), None),
     )
 
 
@@ -91,4 +101,5 @@ def _interrupted(reply: list[list[bytes]]) -> list[Interrupted]:
 
 def _beat(reply: list[Any]) -> Beat:
     unregistered, hung = ([holder.decode() for holder in holders] for holders in reply[:2])
-    return Beat(unregistered, hung, _interrupted(reply[2]), dict(zip(LANES, reply[3], strict=True)))
+    depths = dict(zip(LANES, reply[3], strict=True))
+    return Beat(unregistered, hung, _interrupted(reply[2]), depths, reply[4] / 1000, bool(reply[5]))

@@ -7,7 +7,19 @@ from typing import Any
 
 from perdure.state import keys, reads
 from perdure.state.errors import StoreError, StoreUnavailable
-from perdure.state.events import Aborted, Entry, Input, Intent, Marker, Resolved, Uncertain, Unreadable
+from perdure.state.events import (
+    Aborted,
+    Asked,
+    Decided,
+    Entry,
+    Input,
+    Intent,
+    Marker,
+    NotDone,
+    Resolved,
+    Uncertain,
+    Unreadable,
+)
 from perdure.state.outcomes import DEFINITE_CAUSES
 from perdure.state.pipeline import Pipeline
 from perdure.state.scripts import Call
@@ -28,8 +40,10 @@ class _StepTrail:
     """What the journal has said of one step so far."""
 
     attempt: int = 0
+    started: bool = False
     marked: bool = False
     may_have_acted: bool = False
+    open_request: int | None = None
 
 
 async def check_store(pipeline: Pipeline) -> Findings:
@@ -89,10 +103,14 @@ def _check_entry(entry: Entry, accepted: set[str], steps: dict[str, _StepTrail])
         return _check_marker(event, steps[event.step])
     elif isinstance(event, Uncertain):
         steps[event.step].may_have_acted = True
-    elif isinstance(event, Resolved) and event.decision != "done":
+    elif (isinstance(event, Resolved) and event.decision != "done") or (isinstance(event, NotDone) and event.believed):
         steps[event.step].may_have_acted = False
-    elif isinstance(event, Aborted) and event.cause in DEFINITE_CAUSES:
+    elif isinstance(event, Aborted) and event.cause in DEFINITE_CAUSES and event.mode is None:
         steps[event.step].may_have_acted &= event.attempt != steps[event.step].attempt
+    elif isinstance(event, Decided):
+        return _check_decision(event, steps[event.step])
+    elif isinstance(event, Asked):
+        steps[event.step].open_request = event.request
     return None
 
 
@@ -100,19 +118,24 @@ def _check_intent(event: Intent, trail: _StepTrail) -> str | None:
     problem = None
     if trail.marked:
         problem = f"starts step {event.step} after its marker"
-    elif event.attempt != trail.attempt + 1:
+    elif event.attempt != trail.attempt + (not event.mode and not event.resumed):
         problem = f"starts attempt {event.attempt} of step {event.step} after attempt {trail.attempt}"
     elif trail.may_have_acted and event.mode is None:
         problem = f"starts step {event.step} again, though it may have taken effect"
-    trail.attempt = event.attempt
+    trail.attempt, trail.started = event.attempt, True
     trail.may_have_acted |= event.replay == "never"
     return problem
+
+
+def _check_decision(event: Decided, trail: _StepTrail) -> str | None:
+    asked, trail.open_request = trail.open_request, None
+    return None if asked == event.request else f"decides a request of step {event.step} that is not open"
 
 
 def _check_marker(event: Marker, trail: _StepTrail) -> str | None:
     if trail.marked:
         return f"is a second marker for step {event.step}"
     trail.marked = True
-    if event.attempt != trail.attempt or trail.attempt == 0:
+    if event.attempt != trail.attempt or not trail.started:
         return f"completes step {event.step} from attempt {event.attempt}, which is not its latest"
     return None

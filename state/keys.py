@@ -15,9 +15,11 @@ JOB_FUNCTION = "perdure.consumers.stock.run"
 # A name that ends in ":" is completed by an id. docs/architecture.md says what each key holds.
 _OURS = (
     "meta", "routes", "active", "uncertain", "holders", "holder:", "held:", "key:", "run:", "steps:",
-    "session:", "inbox:", "journal:", "values:",
+    "session:", "inbox:", "journal:", "values:", "approvals", "deadlines", "schedules", "subscriptions", "inner:",
+    "children:", "halted:", "attention:", "undo:", "effect:", "effect_waiters:", "signals:", "listeners:",
+    "signal_keys:", "sent:", "revoked:",
 )  # fmt: skip
-_CHANNELS = ("wake:", "changed:")
+_CHANNELS = ("wake:", "changed:", "halt:")
 _RQ = {
     "job": "job:",
     "queue": "queue:",
@@ -53,6 +55,17 @@ def opaque(text: str) -> str:
 
 def new_run_id() -> str:
     return "run_" + secrets.token_hex(10)
+
+
+def child_run_id(parent: str, operation: str, index: int) -> str:
+    """Derived, so that a tool that is entered again finds its children with nothing to look up."""
+    return "run_" + opaque(f"{parent}:{operation}:{index}")[:20]
+
+
+def split_step_id(text: str) -> tuple[str, str, int] | None:
+    """The run, the step and the number in the id of an uncertain attempt or of a request for approval."""
+    found = re.fullmatch(r"(run_[0-9a-f]{20}):([0-9a-z.]{1,100}):([0-9]{1,9})", text)
+    return found and (found[1], found[2], int(found[3]))
 
 
 def is_run_id(text: object) -> bool:

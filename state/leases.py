@@ -8,12 +8,26 @@ from typing import Any
 from perdure.state import codec
 from perdure.state.outcomes import Outcome
 from perdure.state.scripts import Call
+from perdure.state.views import idempotency_key
 
 
 class Lease:
     """One attempt at one step. Its payloads are decoded on use, so that a corrupt one harms only itself."""
 
-    __slots__ = ("_payloads", "attempt", "failures", "handler", "mode", "queue", "record", "run", "session", "step")
+    __slots__ = (
+        "_payloads",
+        "attempt",
+        "failures",
+        "handler",
+        "mode",
+        "parent",
+        "queue",
+        "record",
+        "revoked",
+        "run",
+        "session",
+        "step",
+    )
 
     def __init__(self, reply: list[bytes]) -> None:
         record = self.record = json.loads(reply[0].decode())
@@ -24,8 +38,16 @@ class Lease:
         self.handler: str = record["handler"]
         self.queue: str = record["queue"]
         self.attempt: int = record["attempt"]
-        self.failures: int = record.get("failures", 0)
         self.mode: str | None = record.get("mode")
+        self.failures: int = record.get("checks" if self.mode == "reconcile" else "failures", 0)
+        self.revoked = False
+        """Set by the worker once the step has been taken from this attempt."""
+        self.parent: Lease | None = None
+        """Set by the worker for a nested step."""
+
+    @property
+    def idempotency_key(self) -> str:
+        return idempotency_key(self.record)
 
     def context(self) -> dict[str, Any]:
         """What the run was submitted with: session, principal, metadata and queue."""
@@ -37,6 +59,10 @@ class Lease:
     def evidence(self) -> tuple[str | None, str | None]:
         """The error and the partial output of the attempt that a step in a special mode follows up."""
         return codec.decode(self._payloads[3]), codec.decode(self._payloads[4])
+
+    def given(self) -> Any:
+        """A refusal's note, the result that a compensation takes back, or a notice's reason."""
+        return codec.decode(self._payloads[5])
 
 
 @dataclass(slots=True)
@@ -50,6 +76,8 @@ class Claimed:
 class Settled:
     late: bool
     successor: Lease | None = None
+    asked: float = 0.0
+    """When the worker sent the report, by its own clock."""
 
 
 def claim(
@@ -58,17 +86,27 @@ def claim(
     token: str,
     serial: int,
     limit: int,
+    process: str = "",
     queues: Sequence[str] = (),
     lane: str | None = None,
     job: str | None = None,
 ) -> Call[Claimed]:
     return Call(
-        "claim", _claimed, holder=holder, token=token, serial=serial, limit=limit, queues=queues, lane=lane, job=job
+        "claim",
+        _claimed,
+        holder=holder,
+        process=process,
+        token=token,
+        serial=serial,
+        limit=limit,
+        queues=queues,
+        lane=lane,
+        job=job,
     )
 
 
 def settle(lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] | None = None) -> Call[Settled]:
-    """Report an outcome. With `chain`, a commit also claims a successor from those queues."""
+    """Report an outcome. With `chain`, a commit claims a successor from those queues, and a screened call starts."""
     return Call(
         outcome.script,
         _settled,
@@ -77,7 +115,7 @@ def settle(lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] |
         attempt=lease.attempt,
         fence=lease.record["fence"],
         intent=lease.record["intent"],
-        holder=lease.record["holder"],
+        holder=lease.record.get("holder"),
         token=token,
         chain=chain,
         **outcome.fields(),
@@ -88,6 +126,15 @@ def still_held(lease: Lease, *, output: str | None = None) -> Call[bool]:
     """Ask whether the attempt still holds its step, and store its output so far."""
     payload = None if output is None else codec.encode(output)
     return Call("output", bool, run=lease.run, step=lease.step, fence=lease.record["fence"], output=payload)
+
+
+def revoked(holder: str) -> Call[set[str]]:
+    """The attempts that a cancellation has lately taken from the holder, each as `attempt_name` gives it."""
+    return Call("read_revoked", lambda reply: {name.decode() for name in reply}, holder=holder)
+
+
+def attempt_name(lease: Lease) -> str:
+    return f"{lease.run}:{lease.step}@{lease.record['fence']}"
 
 
 def _claimed(reply: list[Any]) -> Claimed:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from perdure.state import codec
+from perdure.state import codec, keys
 from perdure.state.checks import millis
 
 EXCERPT_CHARS = 20_000
@@ -101,9 +101,68 @@ class Doubt(Abort):
     label = "uncertain"
 
 
+@dataclass(slots=True)
 class Fail(Abort):
+    """`culprits` are the nested steps and child runs whose failure this is."""
+
     script = "fail"
     label = "failed"
 
+    culprits: tuple[str, ...] = ()
 
-Outcome = Commit | Abort
+    def fields(self) -> dict[str, Any]:
+        return Abort.fields(self) | {"culprits": self.culprits}
+
+
+@dataclass(slots=True)
+class Suspend:
+    """Every branch of the tool waits for one of its `operations`."""
+
+    script: ClassVar[str] = "suspend"
+    label: ClassVar[str] = "waiting"
+
+    operations: tuple[str, ...]
+    waits: str
+
+    def fields(self) -> dict[str, Any]:
+        return {"operations": self.operations, "waits": codec.encode(self.waits)}
+
+
+@dataclass(slots=True)
+class Screened:
+    """A call's business key, if it has one, and its final arguments, if it needs approval."""
+
+    script: ClassVar[str] = "screen"
+    label: ClassVar[str] = "screened"
+
+    effect: str | None
+    arguments: Any
+    expires_in: float | None
+
+    def fields(self) -> dict[str, Any]:
+        asks = self.arguments is not None
+        return {
+            "effect": None if self.effect is None else keys.opaque(self.effect),
+            "arguments": codec.encode(self.arguments) if asks else None,
+            "digest": codec.fingerprint(self.arguments) if asks else None,
+            "expires_in": None if self.expires_in is None else millis(self.expires_in),
+        }
+
+
+@dataclass(slots=True)
+class NoTrace:
+    """A reconciler said `NotDone`. The call is made again after `delay`, or parked if that is None."""
+
+    script: ClassVar[str] = "not_done"
+    label: ClassVar[str] = "not_done"
+
+    settle: float
+    gone: bool
+    delay: float | None
+
+    def fields(self) -> dict[str, Any]:
+        delay = millis(self.delay or 0)
+        return {"settle": millis(self.settle), "gone": self.gone, "delay": delay, "spent": self.delay is None}
+
+
+Outcome = Commit | Abort | Suspend | Screened | NoTrace

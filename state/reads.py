@@ -11,7 +11,7 @@ from perdure.state.errors import CorruptData, NotFound
 from perdure.state.events import Entry, parse_entry
 from perdure.state.pipeline import Pipeline
 from perdure.state.scripts import Call
-from perdure.state.views import RunInfo
+from perdure.state.views import Approval, RunInfo
 
 _RUNS_PER_CALL = 200
 
@@ -40,6 +40,7 @@ class Overview:
     pending: int
     parked: int
     uncertain: int
+    approvals: int
     queues: tuple[QueueInfo, ...]
     workers: tuple[WorkerInfo, ...]
 
@@ -60,6 +61,32 @@ def run(run_id: str, *, result: bool = False, inputs: bool = False) -> Call[tupl
     if not keys.is_run_id(run_id):
         raise no_such_run(run_id)
     return Call("read_runs", parse, runs=[run_id], result=result, inputs=inputs)
+
+
+def outcomes(ids: list[str]) -> Call[list[tuple[RunInfo, Any]]]:
+    """Runs that have ended, each with its answer if it has one."""
+
+    def parse(reply: list[Any]) -> list[tuple[RunInfo, Any]]:
+        if not all(reply):
+            raise CorruptData("a child run is missing")
+        infos = [views.run_info(run) for run in reply]
+        return [(i, _answer(i, *run[5:]) if i.status == "done" else None) for i, run in zip(infos, reply, strict=True)]
+
+    return Call("read_runs", parse, runs=ids, result=True)
+
+
+def journal_of(run_id: str) -> Call[tuple[str, str]]:
+    """The opaque session whose journal has the run, and the run's first entry."""
+
+    def parse(reply: list[Any]) -> tuple[str, str]:
+        if not reply[0]:
+            raise no_such_run(run_id)
+        record = json.loads(reply[0][0])
+        return record["session"], record["first"]
+
+    if not keys.is_run_id(run_id):
+        raise no_such_run(run_id)
+    return Call("read_runs", parse, runs=[run_id])
 
 
 def no_such_run(run_id: object) -> NotFound:
@@ -88,6 +115,25 @@ async def indexed_runs(pipeline: Pipeline, name: str, *, inputs: bool = False) -
     for start in range(0, len(ids), _RUNS_PER_CALL):
         found += await pipeline.run(runs(ids[start : start + _RUNS_PER_CALL], inputs=inputs))
     return sorted((info for info in found if info.ended is None), key=lambda info: info.accepted)
+
+
+async def approvals(pipeline: Pipeline) -> list[Approval]:
+    ids = await index(pipeline, "approvals")
+    found: list[Approval] = []
+    for start in range(0, len(ids), _RUNS_PER_CALL):
+        reply: list[Any] = await pipeline.run(
+            Call("read_runs", list, runs=ids[start : start + _RUNS_PER_CALL], inputs=True)
+        )
+        found += [approval for run in reply if run for approval in views.approvals(run)]
+    return sorted(found, key=lambda approval: (approval.asked, approval.id))
+
+
+async def run_journal(pipeline: Pipeline, run_id: str, *, whole: bool = False) -> AsyncIterator[Entry]:
+    """A run's entries, and those among them that name no run."""
+    session, first = await pipeline.run(journal_of(run_id))
+    async for entry in journal(pipeline, session, since=first, whole=whole):
+        if entry.run == run_id or not keys.is_run_id(entry.run):
+            yield entry
 
 
 async def journal(
@@ -127,4 +173,4 @@ def _overview(reply: list[Any]) -> Overview:
         base, _, lane = name.decode().partition(".")
         if not lane or queued or running:
             queues.append(QueueInfo(name.decode(), queued, delayed, running, sum(base in w.queues for w in workers)))
-    return Overview(reply[0], reply[1], reply[2], tuple(queues), workers)
+    return Overview(reply[0], reply[1], reply[2], reply[5], tuple(queues), workers)

@@ -1,12 +1,14 @@
 """The transitions that producers and operators ask for."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.state import codec, keys
-from perdure.state.checks import millis
+from perdure.state.checks import millis, optional_text
+from perdure.state.errors import InvalidInput
 from perdure.state.outcomes import Commit
-from perdure.state.scripts import Call, ignore
+from perdure.state.scripts import Call
+from perdure.state.wording import by_whom
 
 
 @dataclass(frozen=True)
@@ -23,29 +25,61 @@ class Submission:
     at: float | None = None
     principal: str | None = None
     metadata: dict[str, Any] | None = None
+    deadline_in: float | None = None
+    deadline_at: float | None = None
 
     def fingerprint(self) -> str:
         """What a second use of the key must agree on."""
-        return codec.digest(codec.to_json([self.handler, self.session, _sorted(self.input)]))[:32]
+        return codec.fingerprint([self.handler, self.session, self.input])[:32]
+
+    def fields(self) -> dict[str, Any]:
+        context = {name: getattr(self, name) for name in ("session", "queue", "principal", "metadata")}
+        times = {"delay": self.delay, "at": self.at, "deadline_in": self.deadline_in, "deadline_at": self.deadline_at}
+        return {name: millis(time) for name, time in times.items() if time is not None} | {
+            "run": self.run,
+            "session": keys.opaque(self.run if self.session is None else self.session),
+            "handler": self.handler,
+            # Only a key can bring another input to this run.
+            "fingerprint": "" if self.key is None else self.fingerprint(),
+            "key": None if self.key is None else keys.opaque(self.key),
+            "queue": self.queue,
+            "input": codec.encode(self.input),
+            "step_input": not self.handler.startswith("agent:"),
+            "context": codec.encode({name: value for name, value in context.items() if value is not None}),
+        }
+
+
+def plain_input_for(handler: str, input: object) -> Any:
+    """An agent's prompt or a task's arguments, checked."""
+    if handler.startswith("agent:"):
+        if not isinstance(input, str):
+            raise InvalidInput(f"An agent's prompt must be text, not {type(input).__name__}. A mapping is for a task.")
+        return codec.plain_input(input, "The prompt")
+    plain = codec.plain_input({} if input is None else input, "The task's input")
+    if not isinstance(plain, dict):
+        raise InvalidInput(
+            f"A task's input is {type(input).__name__}: pass a mapping from its parameters' names to values. "
+            "A prompt is for an agent."
+        )
+    return plain
 
 
 def submit(submission: Submission) -> Call[tuple[str, str] | None]:
     """Returns the id and the fingerprint of the run that stands for the input."""
-    context = {name: getattr(submission, name) for name in ("session", "queue", "principal", "metadata")}
+    return Call("submit", _submitted, **submission.fields())
+
+
+def tick(
+    schedule: str, *, at: float | None = None, submission: Submission | None = None, alone: bool = False
+) -> Call[tuple[float, str]]:
+    """Returns the time of the schedule's latest tick, and what became of this one."""
     return Call(
-        "submit",
-        _submitted,
-        run=submission.run,
-        session=keys.opaque(submission.run if submission.session is None else submission.session),
-        handler=submission.handler,
-        fingerprint=submission.fingerprint(),
-        key=None if submission.key is None else keys.opaque(submission.key),
-        queue=submission.queue,
-        delay=None if submission.delay is None else millis(submission.delay),
-        at=None if submission.at is None else millis(submission.at),
-        input=codec.encode(submission.input),
-        step_input=submission.handler.startswith("task:"),
-        context=codec.encode({name: value for name, value in context.items() if value is not None}),
+        "tick",
+        lambda reply: (reply[0] / 1000, reply[1].decode()),
+        schedule=schedule,
+        tick=None if at is None else millis(at),
+        alone=alone,
+        **(submission.fields() if submission else {}),
     )
 
 
@@ -64,19 +98,47 @@ def discard(*, run: str, summary: str, by: str | None, reason: str | None) -> Ca
     )
 
 
+def cancel(*, run: str, compensate: bool, by: str | None, reason: str | None) -> Call[str]:
+    summary = f"cancel() was called{by_whom(by, reason)}"
+    return Call(
+        "cancel",
+        bytes.decode,
+        run=run,
+        token=keys.new_token(),
+        compensate=compensate,
+        note=_note(by, reason),
+        reason=codec.encode(summary),
+    )
+
+
+def signal(*, run: str | None, session: str | None, name: str, payload: Any, key: str | None) -> Call[str]:
+    return Call(
+        "signal",
+        bytes.decode,
+        run=run,
+        session=None if session is None else keys.opaque(session),
+        name=keys.opaque(name),
+        label=codec.encode(name),
+        payload=codec.encode(payload),
+        key=None if key is None else keys.opaque(key),
+        token=keys.new_token(),
+    )
+
+
+class Verdict(NamedTuple):
+    """What became of a decision. If one was made before, `first` is that one, and `by` says who and why."""
+
+    state: str
+    first: str = ""
+    by: str = ""
+
+
 def resolve(
     *, run: str, step: str, attempt: int, decision: str, outcome: Commit | None, by: str | None, reason: str | None
-) -> Call[tuple[str, str | None, dict[str, str]]]:
-    """Returns the verdict and, if the attempt was decided before, that decision and its note."""
-
-    def parse(reply: list[bytes]) -> tuple[str, str | None, dict[str, str]]:
-        if len(reply) == 1:
-            return reply[0].decode(), None, {}
-        return reply[0].decode(), reply[1].decode(), codec.decode(reply[2])
-
+) -> Call[Verdict]:
     return Call(
         "resolve",
-        parse,
+        _verdict,
         run=run,
         step=step,
         attempt=attempt,
@@ -87,19 +149,28 @@ def resolve(
     )
 
 
-def skip_time(seconds: float) -> Call[None]:
-    return Call("skip_time", ignore, by=millis(seconds), token=keys.new_token())
+def decide(*, run: str, step: str, request: int, decision: str, by: str | None, reason: str | None) -> Call[Verdict]:
+    note = _note(by, reason)
+    return Call(
+        "decide", _verdict, run=run, step=step, request=request, decision=decision, token=keys.new_token(), note=note
+    )
+
+
+def skip_time(seconds: float) -> Call[float]:
+    """Returns the timers' clock, in seconds since the epoch."""
+    return Call("skip_time", lambda reply: reply / 1000, by=millis(seconds), token=keys.new_token())
 
 
 def _submitted(reply: list[bytes]) -> tuple[str, str] | None:
     return (reply[0].decode(), reply[1].decode()) if reply else None
 
 
+def _verdict(reply: list[bytes]) -> Verdict:
+    if len(reply) == 1:
+        return Verdict(reply[0].decode())
+    note = codec.decode(reply[2]) or {}
+    return Verdict(reply[0].decode(), reply[1].decode(), by_whom(note.get("by"), note.get("reason")))
+
+
 def _note(by: str | None, reason: str | None) -> bytes:
-    return codec.encode({"by": by, "reason": reason})
-
-
-def _sorted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value)}
-    return [_sorted(item) for item in value] if isinstance(value, list) else value
+    return codec.encode({"by": optional_text(by, "by="), "reason": optional_text(reason, "reason=")})

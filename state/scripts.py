@@ -106,8 +106,8 @@ def refusal(error: BaseException) -> StoreError:
     """Say what a server's error means, and what to do."""
     if isinstance(error, exceptions.OutOfMemoryError):
         return StoreFull(
-            "Redis is at its memory limit, so the submission was refused and not stored. "
-            "Running work goes on. Raise maxmemory or free some memory, then submit again."
+            "Redis is at its memory limit, so the request was refused and not stored. "
+            "Running work goes on. Raise maxmemory or free some memory, then send it again."
         )
     if found := re.search(r"PERDURE_FORMAT (\S+)", str(error)):
         return IncompatibleStore(

@@ -1,12 +1,13 @@
 """Runs and steps as users see them: a status, and in words what each waits for."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from perdure.state import codec, handlers
+from perdure.state import codec, handlers, wording
 from perdure.state.errors import CorruptData
 from perdure.state.events import from_millis
 
@@ -27,11 +28,12 @@ class StepInfo:
     """An unfinished step, with the evidence from its latest attempt."""
 
     id: str
-    """Names the latest attempt. `Admin.resolve` takes it."""
+    """Names the latest attempt, for `Admin.resolve`, or the open request for approval."""
     run_id: str
     step: str
+    idempotency_key: str
     kind: str
-    """'model' or 'tool'."""
+    """'model', 'tool', 'step' (inside a tool) or 'compensation'."""
     name: str
     """The tool's name, or for a model request the agent's."""
     queue: str
@@ -46,10 +48,6 @@ class StepInfo:
     arguments: Any
     """A tool's arguments. Only the lists of parked and uncertain steps load them."""
 
-    @property
-    def idempotency_key(self) -> str:
-        return idempotency_key(self.run_id, self.step)
-
 
 @dataclass(frozen=True)
 class RunInfo:
@@ -58,9 +56,11 @@ class RunInfo:
     id: str
     status: Status
     kind: str
-    """'agent' or 'task'."""
+    """'agent', 'task', 'notice' (from `App(on=...)`) or 'check' (from `perdure verify`)."""
     name: str
     session_id: str
+    """For a child run, the session of the top run of its tree."""
+    parent_id: str | None
     principal: str | None
     metadata: dict[str, Any]
     accepted: datetime
@@ -70,6 +70,24 @@ class RunInfo:
     """The session's active run, while this one waits for its turn."""
     error: str | None
     steps: tuple[StepInfo, ...]
+    """Its unfinished steps, and up to 20 of its descendants' that need a person."""
+
+
+@dataclass(frozen=True)
+class Approval:
+    """An open request to let one call, with exactly these arguments, go ahead."""
+
+    id: str
+    run_id: str
+    session_id: str
+    principal: str | None
+    metadata: dict[str, Any]
+    tool: str
+    arguments: Any
+    hash: str
+    """The SHA-256 of the arguments' JSON, with sorted keys."""
+    asked: datetime
+    expires: datetime | None
 
 
 # A run shows the first of these that one of its steps has.
@@ -79,33 +97,21 @@ _STATUS_OF_PLACE = {
     "queued": Status.QUEUED,
     "running": Status.RUNNING,
     "delayed": Status.WAITING,
+    "waiting": Status.WAITING,
+    "nested": Status.WAITING,
     "uncertain": Status.UNCERTAIN,
     "stopped": Status.FAILED,
 }
-_CAUSES = {
-    "crash": "its process died",
-    "hang": "it passed its deadline and could not be interrupted",
-    "lost": "its worker went silent",
-    "drain": "its worker was stopped",
-    "policy": 'an attempt was cut, and the tool is now replay="never"',
-    "corrupt": "its stored data is corrupt",
-}
+_KINDS = {"agent": "model", "undo": "compensation"}
 
 
-def idempotency_key(run: str, step: str) -> str:
-    return f"{run}:{step}"
+def idempotency_key(step: dict[str, Any]) -> str:
+    """A call that takes over a business key from one that was cut also takes over its idempotency key."""
+    return step.get("acts_as") or f"{step['run']}:{step['id']}"
 
 
 def step_order(step: str) -> list[tuple[int, str]]:
     return [(len(part), part) for part in step.split(".")]
-
-
-def explain(cause: str | None, detail: str | None, error: str | None) -> str | None:
-    """Why an attempt ended, from the script's cause and detail or from the worker's own error."""
-    if cause not in _CAUSES:
-        return error
-    detail = detail or (error if cause == "corrupt" else None)
-    return _CAUSES[cause] + (f" ({detail})" if detail else "")
 
 
 def run_info(reply: list[Any]) -> RunInfo:
@@ -113,79 +119,86 @@ def run_info(reply: list[Any]) -> RunInfo:
     context = _readable(reply[1])
     context = context if isinstance(context, dict) else {}
     steps = sorted((_step_info(step, reply[3].decode()) for step in reply[4]), key=lambda s: step_order(s.step))
-    foremost = min(steps, key=lambda step: _URGENCY.index(step.status), default=None)
-    ended = "status" in record
+    status, waits_for = _standing(record, steps)
     target = handlers.parse(record["handler"])
     return RunInfo(
         id=record["id"],
-        status=Status(record["status"]) if ended else foremost.status if foremost else Status.PARKED,
+        status=status,
         kind=target.kind,
         name=target.name,
         session_id=context.get("session", record["id"]),
+        parent_id=record.get("parent"),
         principal=context.get("principal"),
         metadata=context.get("metadata", {}),
         accepted=from_millis(record["accepted"]),
-        ended=from_millis(record["ended"]) if ended else None,
-        waits_for=None if ended else foremost.waits_for if foremost else "a repair: its steps are missing",
+        ended=from_millis(record["ended"]) if "status" in record else None,
+        waits_for=waits_for,
         behind=reply[3].decode() or None,
-        error=_readable(reply[2]),
+        error=None if status is Status.DONE else wording.explain(record.get("cause"), None, _readable(reply[2])),
         steps=tuple(steps),
     )
+
+
+def approvals(reply: list[Any]) -> Iterator[Approval]:
+    run = run_info(reply)
+    for step in reply[4]:
+        record = json.loads(step[0])
+        if record.get("wait") == "approval" and not record.get("expired"):
+            request = record["approval"]
+            yield Approval(
+                id=_id(record),
+                run_id=run.id,
+                session_id=run.session_id,
+                principal=run.principal,
+                metadata=run.metadata,
+                tool=handlers.parse(record["handler"]).name,
+                arguments=_readable(step[3]),
+                hash=request["digest"],
+                asked=from_millis(request["asked"]),
+                expires=from_millis(request["due"]) if "due" in request else None,
+            )
+
+
+def _standing(record: dict[str, Any], steps: list[StepInfo]) -> tuple[Status, str | None]:
+    if "status" in record:
+        return Status(record["status"]), None
+    foremost = min(steps, key=lambda step: _URGENCY.index(step.status), default=None)
+    if foremost is not None and foremost.status is not Status.FAILED:
+        return foremost.status, foremost.waits_for
+    if "stop" in record:
+        return Status.WAITING, "its child runs to stop"
+    return Status.PARKED, "a repair: its steps are missing"
+
+
+def _id(record: dict[str, Any]) -> str:
+    return f"{record['run']}:{record['id']}:{record['requests' if record.get('wait') == 'approval' else 'attempt']}"
 
 
 def _step_info(reply: list[Any], ahead: str) -> StepInfo:
     record = json.loads(reply[0])
     handler = handlers.parse(record["handler"])
-    cause = record.get("cause")
-    error = explain(cause, record.get("detail"), _readable(reply[1]))
-    if cause == "unknown":
-        error = f"no worker on queue {record['queue']!r} knows the {handler}"
-    elif cause == "elsewhere":
-        error = f"it goes to another worker, which knows the {handler}"
-    attempt_id = f"{record['run']}:{record['id']}:{record['attempt']}"
+    error = wording.step_error(record, _readable(reply[1]))
+    status = _STATUS_OF_PLACE.get(record["place"], Status.PARKED)
+    if record.get("mode") == "reconcile" and status is not Status.PARKED:
+        status = Status.WAITING
     return StepInfo(
-        id=attempt_id,
+        id=_id(record),
         run_id=record["run"],
         step=record["id"],
-        kind="model" if handler.kind == "agent" else "tool",
+        idempotency_key=idempotency_key(record),
+        kind="step" if "parent" in record else _KINDS.get(handler.kind, "tool"),
         name=handler.name,
         queue=record["queue"],
-        status=_STATUS_OF_PLACE.get(record["place"], Status.PARKED),
+        status=status,
         attempts=record["attempt"],
         since=from_millis(record["since"]),
-        waits_for=_waits_for(record, attempt_id, error, ahead, served=reply[4] > 0),
+        waits_for=wording.waits_for(record, _id(record), error, _readable(reply[5]), ahead, served=reply[4] > 0),
         due=from_millis(record["due"]) if "due" in record else None,
-        cause=cause,
+        cause=record.get("cause"),
         error=error,
         output=_readable(reply[2]),
         arguments=_readable(reply[3]),
     )
-
-
-def _waits_for(record: dict[str, Any], attempt_id: str, error: str | None, ahead: str, *, served: bool) -> str:
-    handler = handlers.parse(record["handler"])
-    what = "the model request" if handler.kind == "agent" else f"the call of {handler.name}"
-    unserved = "" if served else f"; no worker serves queue {record['queue']!r}: start `perdure worker MODULE:app`"
-    match record["place"]:
-        case "running":
-            return f"{what} to finish (attempt {record['attempt']})"
-        case "queued":
-            return f"a worker to start {what}{unserved}"
-        case "inbox":
-            return f"its turn in the session, after {ahead}{unserved}"
-        case "delayed" if record.get("cause") in ("unknown", "elsewhere"):
-            return f"a worker that can run it: {error}"
-        case "delayed":
-            due = from_millis(record["due"]).isoformat(timespec="seconds")
-            return (f"a retry of {what} at {due}, after: {error}" if error else f"its time, {due}") + unserved
-        case "uncertain":
-            return (
-                f"a person to find out whether {what} took effect, because {error}. "
-                f"Then: perdure uncertain resolve {attempt_id} --done JSON | --not-done | --fail"
-            )
-        case "stopped":
-            return "a retry of its run"
-    return f"a person, because {what} is parked: {error}. After a fix: perdure parked retry {record['run']}"
 
 
 def _readable(payload: bytes) -> Any:

@@ -150,7 +150,7 @@ def test_a_thread_that_ends_after_its_deadline_still_says_what_happened(site):
     assert step.output == "contacting the bank"
     ledger.open_gate()
     site.reaches(run, "done")
-    with pytest.raises(Conflict, match="no longer uncertain"):
+    with pytest.raises(Conflict, match="not held for a person"):
         site.admin.resolve(step.id, "not_done")
 
 

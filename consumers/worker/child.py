@@ -47,7 +47,7 @@ class Child:
         self._ready = False
 
     def main(self, supervisor: int) -> None:
-        _die_with(supervisor)
+        die_with(supervisor)
         with suppress(OSError, ValueError):  # stderr may not be a file
             faulthandler.enable()
         # What was imported before the fork is then never scanned, and its pages stay shared.
@@ -107,7 +107,7 @@ class Child:
             self._line.sendall(json.dumps(news).encode() + b"\n")
 
 
-def _die_with(supervisor: int) -> None:
+def die_with(supervisor: int) -> None:
     """Nobody renews an orphan's lease, so it must not go on acting, even inside a call that never returns."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -4,21 +4,24 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from perdure.consumers import app as apps
+from perdure.consumers import liveness, probe
 from perdure.consumers.agent import Agent
 from perdure.consumers.output import OutputWriter
 from perdure.consumers.runtime import Histories, Runtime
-from perdure.consumers.tool_step import ToolAttempt
+from perdure.consumers.tool_step import run_tool_step
+from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
 from perdure.state import keys, leases
 from perdure.state.errors import CorruptData, IncompatibleStore, StoreError
 from perdure.state.leases import Lease, Settled
 from perdure.state.listener import Listener, pause
-from perdure.state.outcomes import Abort, BackOff, Commit, Doubt, Outcome, Park
+from perdure.state.outcomes import Abort, BackOff, Commit, Doubt, Outcome, Park, Screened
 from perdure.state.pipeline import Pipeline
 from perdure.state.redact import error_text
 from perdure.state.store import Store
@@ -33,6 +36,7 @@ _UNREGISTERED_SECONDS = 0.1
 _CLAIM_BATCH = 100
 _CHAIN_STEPS = 16  # then the run goes to the back of its queue
 _SPARE_THREADS = 16
+_NESTED_THREADS = 32
 _ABANDONED_SECONDS = 10.0
 _SETTLE_TRIES = 3
 
@@ -53,32 +57,34 @@ class Executor:
             self._pipeline,
             OutputWriter(self._pipeline),
             Histories(self._pipeline),
-            ThreadPoolExecutor(settings.concurrency + _SPARE_THREADS, "perdure-tool"),
+            ThreadPoolExecutor(settings.concurrency + _SPARE_THREADS + _NESTED_THREADS, "perdure-tool"),
             deps,
             self._abandon,
+            self._perform,
+            self._runnables,
+            asyncio.Semaphore(_NESTED_THREADS),
         )
+        self._listener = Listener(store)
+        self._revocations = Revocations(self._pipeline, self._listener, holder)
+        self._process = liveness.own_identity()
         self._token_prefix, self._serials = keys.new_token()[:8], itertools.count(1)
         self._steps: set[asyncio.Task[None]] = set()
         self._abandoned: set[asyncio.Task[None]] = set()
         self._stuck_threads = 0
         self._wake = asyncio.Event()
         self._claiming = self._backlog = False
-        self._stopped = False
 
     async def serve(self) -> None:
         """Run steps until told to stop claiming, and then until the last has ended."""
-        store, listener = self._pipeline.store, Listener(self._pipeline.store)
+        store = self._pipeline.store
         channels = [store.keys("wake", f"{store.keys.namespace}.{queue}") for queue in self._queues]
-        self._claiming = not self._stopped
-        try:
-            with listener.watching(channels, self._wake):
-                rest = 0.0
-                while self._claiming:
-                    if rest:
-                        await pause(self._wake, rest)
-                    rest = await self._fill() if self._claiming else 0
-        finally:
-            await listener.close()
+        self._claiming = not self._runtime.draining
+        with self._listener.watching(channels, self._wake):
+            rest = 0.0
+            while self._claiming:
+                if rest:
+                    await pause(self._wake, rest)
+                rest = await self._fill() if self._claiming else 0
         await self.finish()
 
     async def run_claimed(self, *, limit: int, lane: str | None = None, job: str | None = None) -> None:
@@ -91,7 +97,14 @@ class Executor:
         token = f"{self._token_prefix}{serial}"
         claimed = await self._pipeline.run(
             leases.claim(
-                holder=self._holder, token=token, serial=serial, limit=limit, queues=self._queues, lane=lane, job=job
+                holder=self._holder,
+                process=self._process,
+                token=token,
+                serial=serial,
+                limit=limit,
+                queues=self._queues,
+                lane=lane,
+                job=job,
             )
         )
         for lease in claimed.leases:
@@ -103,7 +116,7 @@ class Executor:
             await asyncio.wait(self._steps | self._abandoned)
 
     def stop_claiming(self) -> None:
-        self._claiming, self._stopped = False, True
+        self._claiming, self._runtime.draining = False, True
         self._wake.set()
 
     async def close(self) -> None:
@@ -113,6 +126,8 @@ class Executor:
             for task in unfinished:
                 task.cancel()
             await asyncio.wait(unfinished, timeout=0.5)
+        await self._revocations.close()
+        await self._listener.close()
         await self._pipeline.close()
         self._runtime.outputs.close()
         self._runtime.threads.shutdown(wait=False, cancel_futures=True)
@@ -147,18 +162,34 @@ class Executor:
 
     async def _run_chain(self, lease: Lease, asked: float) -> None:
         for length in itertools.count(1):
-            started = time.monotonic()
-            if started - asked < self._settings.lease / 2 or await self._still_held(lease):
-                outcome = await self._attempt(lease)
-            else:
-                outcome = BackOff("unstarted", "its lease ran out before it started", counted=False)
-            asked = time.monotonic()
-            settled = await self._settle(lease, outcome, chain=self._claiming and length < _CHAIN_STEPS)
-            if self.observe is not None:
-                self.observe(lease.queue, lease.handler, "late" if settled.late else outcome.label, asked - started)
+            _, settled = await self._perform(lease, asked, partial(self._attempt, lease), length=length)
             if settled.successor is None:
                 return
-            lease = settled.successor
+            lease, asked = settled.successor, settled.asked
+
+    async def _perform(
+        self, lease: Lease, asked: float, attempt: Callable[[], Awaitable[Outcome]], *, length: int = 0
+    ) -> tuple[Outcome, Settled]:
+        """`length` is the step's place in its chain. A nested step has none."""
+        started = time.monotonic()
+        if started - asked < self._settings.lease / 2 or await self._still_held(lease):
+            with self._revocations.watching(lease):
+                outcome = await attempt()
+        else:
+            outcome = BackOff("unstarted", "its lease ran out before it started", counted=False)
+        ended = time.monotonic()
+        if isinstance(outcome, Screened):
+            chain = not self._runtime.draining
+        else:
+            chain = self._claiming and 0 < length < _CHAIN_STEPS
+        probe.at("acted", lease, outcome.label)
+        settled = await self._settle(lease, outcome, chain=chain)
+        label = "waiting" if isinstance(outcome, Screened) and settled.successor is None else outcome.label
+        probe.at("stored", lease, label)
+        settled.asked = ended
+        if self.observe is not None:
+            self.observe(lease.queue, lease.handler, "late" if settled.late else outcome.label, ended - started)
+        return outcome, settled
 
     async def _still_held(self, lease: Lease) -> bool:
         """After a freeze or an outage, a lease may have been taken back between its grant and its use."""
@@ -175,7 +206,7 @@ class Executor:
                 from perdure.consumers.model_step import ModelAttempt
 
                 return await ModelAttempt(self._runtime, lease, runnable).run()
-            return await ToolAttempt(self._runtime, lease, runnable).run()
+            return await run_tool_step(self._runtime, lease, runnable)
         except CorruptData as error:
             return Park("corrupt", str(error))
         except Exception as error:

@@ -11,12 +11,14 @@ from perdure.state.store import Store
 
 
 @asynccontextmanager
-async def held_executor(app: apps.App, store: Store, settings: Settings) -> AsyncIterator[Executor]:
+async def held_executor(
+    app: apps.App, store: Store, settings: Settings, *, schedules: bool = False
+) -> AsyncIterator[Executor]:
     if app.agents:
         import perdure.consumers.model_step  # noqa: F401  (takes seconds, which no step's deadline should pay)
 
     keeper = Keeper(store, settings, listed=False)
-    keeper.queues, keeper.catalog = settings.queues or apps.declared_queues(app), apps.catalog(app)
+    keeper.take_on(app, schedules=schedules)
     async with apps.lifespan(app) as deps:
         holder = keeper.add_holder()
         executor = Executor(app, store, settings, holder=holder, queues=keeper.queues, deps=deps)

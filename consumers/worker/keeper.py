@@ -1,12 +1,15 @@
-"""A worker's standing duties in Redis: hold its processes' leases, recover others', and sweep."""
+"""A worker's standing duties in Redis: hold its processes' leases, recover others', fire schedules, and sweep."""
 
 import itertools
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from perdure.consumers import app as apps
+from perdure.consumers.worker.scheduler import Scheduler
 from perdure.consumers.worker.settings import Settings
 from perdure.state import holders
 from perdure.state.errors import IncompatibleStore, StoreError
@@ -28,6 +31,7 @@ class Keeper:
         self.link = Link(store, timeout=2.0)
         self.queues: Sequence[str] = ()
         self.catalog: Sequence[CatalogEntry] = ()
+        self.scheduler: Scheduler | None = None
         self.next_beat = 0.0
         self.on_interrupted: Callable[[list[Interrupted]], None] = lambda steps: None
         self._settings = settings
@@ -37,6 +41,12 @@ class Keeper:
         self._ended: dict[str, tuple[str, str | None]] = {}
         self._sweep_cursor, self._next_sweep = "0", 0.0
         self._failing = False
+
+    def take_on(self, app: apps.App, *, schedules: bool) -> None:
+        self.queues = self._settings.queues or apps.declared_queues(app)
+        self.catalog = apps.catalog(app)
+        self.scheduler = Scheduler(self.link, apps.schedules(app)) if schedules else None
+        self.next_beat = 0.0
 
     def add_holder(self) -> str:
         holder = f"{self.id}/{next(self._numbers)}"
@@ -55,6 +65,7 @@ class Keeper:
         """None while Redis cannot be used. The next beat is then due soon."""
         try:
             beat = self._beat()
+            next_tick = self.scheduler.fire(beat.time) if self.scheduler else math.inf
         except IncompatibleStore:
             raise
         except StoreError as error:
@@ -64,7 +75,8 @@ class Keeper:
             return None
         if self._failing:
             log.info("Redis at %s answers again", self.link.store.location)
-        self._failing, self.next_beat = False, time.monotonic() + self._settings.beat_interval
+        rest = 0 if beat.more_deadlines else min(self._settings.beat_interval, next_tick)
+        self._failing, self.next_beat = False, time.monotonic() + rest
         return beat
 
     @contextmanager

@@ -44,21 +44,15 @@ class Supervisor:
         self._stopping = self._was_ready = False
         self._start_after = 0.0
 
-    def prepare(self, app_path: str | None) -> apps.App:
+    def prepare(self, app_path: str | None, *, schedules: bool = True) -> apps.App:
         """Check the server and import the app. Any error here is the user's to fix."""
         self._check_server()
         # Importing takes seconds, and silence for that long would look like an outage and delay a takeover.
         self.keeper.beat()
         with self.keeper.beating():
             self._app = app = apps.load(app_path)
-            if app.agents:
-                from perdure.consumers import model_step, models  # noqa: F401  (imported once, for all children)
-
-                for warning in filter(None, map(models.prepare, app.agents.values())):
-                    log.warning("%s", warning)
-        self.keeper.queues = self._settings.queues or apps.declared_queues(app)
-        self.keeper.catalog = apps.catalog(app)
-        self.keeper.next_beat = 0.0
+            preload(app)
+        self.keeper.take_on(app, schedules=schedules)
         return app
 
     def run(self, until: Callable[[], bool] | None = None) -> None:
@@ -221,6 +215,15 @@ class Supervisor:
         if self._observe is not None:
             for step in steps:
                 self._observe(step.queue, step.handler, "interrupted", None)
+
+
+def preload(app: apps.App) -> None:
+    """Import what the app's models need, once for all the processes that are forked later."""
+    if app.agents:
+        from perdure.consumers import model_step, models  # noqa: F401
+
+        for warning in filter(None, map(models.prepare, app.agents.values())):
+            log.warning("%s", warning)
 
 
 def _raise_file_limit() -> None:

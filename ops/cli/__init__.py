@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from perdure.ops.cli import attention, look, submit, work
+from perdure.ops.cli import attention, look, prove, steer, submit, work
 from perdure.ops.cli.printing import complain
 from perdure.state.errors import PerdureError
 
@@ -17,11 +17,12 @@ cli = typer.Typer(
 )
 for command in (
     work.demo, work.run, work.worker, submit.submit, submit.enqueue, submit.retry,
-    look.status, look.pending, look.show, look.doctor,
+    steer.cancel, steer.signal, look.status, look.pending, look.show, prove.verify, prove.drill, look.doctor,
 ):  # fmt: skip
     cli.command()(command)
 cli.add_typer(attention.parked, name="parked")
 cli.add_typer(attention.uncertain, name="uncertain")
+cli.add_typer(steer.approvals, name="approvals")
 cli.add_typer(work.embedded, name="embedded")
 
 

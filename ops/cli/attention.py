@@ -23,7 +23,9 @@ Name = Annotated[
 ]
 Queue = Annotated[str | None, typer.Option(help="Only steps from this queue.")]
 Session = Annotated[str | None, typer.Option(help="Only this session.")]
-Cause = Annotated[str | None, typer.Option(help="Only crash, hang, lost, exhausted, quota, unknown, corrupt or error.")]
+Cause = Annotated[
+    str | None, typer.Option(help="Only crash, hang, lost, exhausted, quota, unknown, corrupt, error or failed.")
+]
 Error = Annotated[str | None, typer.Option(help="Only steps whose error contains this text.")]
 
 

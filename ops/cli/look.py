@@ -10,7 +10,7 @@ from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, Namespace, Url
 from perdure.ops.cli.printing import age, short
 from perdure.producers.client import Client
-from perdure.state import handlers, views
+from perdure.state import handlers, wording
 from perdure.state.history import Turn
 
 
@@ -29,7 +29,8 @@ def status(
     if json:
         return printing.emit(found)
     printing.say(
-        f"Unfinished runs: {found.pending}   Parked steps: {found.parked}   Uncertain steps: {found.uncertain}\n"
+        f"Unfinished runs: {found.pending}   Parked steps: {found.parked}   Uncertain steps: {found.uncertain}   "
+        f"Open approvals: {found.approvals}\n"
     )
     printing.table(
         ("QUEUE", "QUEUED", "DELAYED", "RUNNING", "WORKERS"),
@@ -66,7 +67,8 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
         return printing.emit(asdict(info) | {"result": result, "journal": journal})
     printing.fields([
         ("Run", info.id), ("Status", info.status), (info.kind.title(), info.name), ("Session", short(info.session_id)),
-        ("Principal", short(info.principal)), ("Accepted", info.accepted.isoformat(timespec="seconds")),
+        ("Parent", info.parent_id), ("Principal", short(info.principal)),
+        ("Accepted", info.accepted.isoformat(timespec="seconds")),
         ("Waits for", info.waits_for), ("Error", info.error), ("Result", short(result, 2000)),
     ])  # fmt: skip
     printing.say("")
@@ -108,16 +110,22 @@ def _summary(entry: JournalEntry, first: JournalEntry) -> str:
                 if handler.kind == "agent"
                 else f"{handler.name} ({details.get('mode', details['replay'])})"
             )
-            return f"{what} on {details['worker']}"
+            inside = f", step {short(entry.data)}" if entry.data else ""
+            return f"{'undo ' * (handler.kind == 'undo')}{what}{inside} on {details['worker']}"
         case "marker" if first.details.get("handler", "").startswith("agent:") and "." not in (entry.step or ""):
             turn = Turn(entry.data)
             return short(" ".join([turn.text(), *(f"{call.name}({short(call.arguments)})" for call in turn.calls())]))
         case "marker":
-            return ("" if details["ok"] else "error: ") + short(entry.extra or entry.data)
+            source = f" (from {details['reused']})" if "reused" in details else ""
+            return ("" if details["ok"] else "error: ") + short(entry.extra or entry.data) + source
         case "aborted":
-            why = short(views.explain(details["cause"], details.get("detail"), entry.data))
+            why = short(wording.explain(details["cause"], details.get("detail"), entry.data))
             return f"{why}; output: {short(entry.extra[-200:])}" if entry.extra else why
-        case "resolved" | "retried" | "discarded":
+        case "not_done":
+            return "the reconciler found no trace" + ("" if details["believed"] else ", but it is too early to be sure")
+        case "spawned":
+            return f"{details['total']:,} of {handlers.parse(details['handler'])}"
+        case "resolved" | "retried" | "discarded" | "cancelled" | "decided" if entry.data:
             said = [details.get("decision"), entry.data["by"] and f"by {entry.data['by']}", entry.data["reason"]]
             return short(", ".join(filter(None, said)))
     return short(entry.data if entry.data is not None else ", ".join(map(str, details.values())))

@@ -8,12 +8,17 @@ import typer
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, Key, Namespace, Queue, Session, Timeout, Url
 from perdure.producers.client import Client, Run
+from perdure.producers.submissions import SubmitOptions
 from perdure.state import checks, codec
 from perdure.state.errors import InvalidInput, PerdureError, RunError
 
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the result, and print it.")]
 Delay = Annotated[float | None, typer.Option(help="Start no sooner than this many seconds from now.")]
 At = Annotated[str | None, typer.Option(help="Start no sooner than this time, such as 2030-01-31T09:00+01:00.")]
+
+Deadline = Annotated[float | None, typer.Option(help="Cancel the run if it has not ended in this many seconds.")]
+Principal = Annotated[str | None, typer.Option(help="On whose behalf the run acts.")]
+Metadata = Annotated[str | None, typer.Option(metavar="JSON", help="An object that tools and approvals see.")]
 
 
 def submit(
@@ -24,6 +29,9 @@ def submit(
     queue: Queue = None,
     delay: Delay = None,
     at: At = None,
+    deadline: Deadline = None,
+    principal: Principal = None,
+    metadata: Metadata = None,
     wait: Wait = False,
     timeout: Timeout = None,
     url: Url = None,
@@ -33,7 +41,7 @@ def submit(
     """Give an agent a prompt, and print the run's id."""
     check_timeout(timeout)
     client = Client(options.locate(url, namespace), namespace=namespace)
-    run = client.submit(agent, prompt, session=session, key=key, queue=queue, delay=delay, at=_time(at))
+    run = client.submit(agent, prompt, **_options(session, key, queue, delay, at, deadline, principal, metadata))
     _follow(run, wait, timeout, json)
 
 
@@ -45,6 +53,9 @@ def enqueue(
     queue: Queue = None,
     delay: Delay = None,
     at: At = None,
+    deadline: Deadline = None,
+    principal: Principal = None,
+    metadata: Metadata = None,
     wait: Wait = False,
     timeout: Timeout = None,
     url: Url = None,
@@ -55,7 +66,7 @@ def enqueue(
     check_timeout(timeout)
     parsed = options.parse_json(arguments, "The task's input", """'{"order_id": "7"}'""")
     client = Client(options.locate(url, namespace), namespace=namespace)
-    run = client.enqueue(task, parsed, session=session, key=key, queue=queue, delay=delay, at=_time(at))
+    run = client.enqueue(task, parsed, **_options(session, key, queue, delay, at, deadline, principal, metadata))
     _follow(run, wait, timeout, json)
 
 
@@ -107,6 +118,29 @@ def _follow(run: Run, wait: bool, timeout: float | None, json: bool) -> None:
         printing.emit({"id": run.id, "status": run.status()})
     else:
         printing.say(run.id)
+
+
+def _options(
+    session: str | None,
+    key: str | None,
+    queue: str | None,
+    delay: float | None,
+    at: str | None,
+    deadline: float | None,
+    principal: str | None,
+    metadata: str | None,
+) -> SubmitOptions:
+    parsed = None if metadata is None else options.parse_json(metadata, "--metadata", """'{"plan": "pro"}'""")
+    return SubmitOptions(
+        session=session,
+        key=key,
+        queue=queue,
+        delay=delay,
+        at=_time(at),
+        deadline=deadline,
+        principal=principal,
+        metadata=parsed,
+    )
 
 
 def _time(at: str | None) -> datetime | None:

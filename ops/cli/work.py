@@ -74,7 +74,7 @@ def run(
     printing.start_logging(logging.WARNING)
     url = options.locate(url, namespace)
     supervisor = Supervisor(Store(url, namespace), _DEFAULTS)
-    if agent not in (agents := supervisor.prepare(app).agents):
+    if agent not in (agents := supervisor.prepare(app, schedules=False).agents):
         raise InvalidInput(f"{app} has no agent {agent!r}. Its agents are: {', '.join(agents) or 'none'}.")
     handle = Client(url, namespace=namespace).submit(agent, prompt, session=session, key=key)
     printing.note(handle.id)

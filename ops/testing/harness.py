@@ -14,7 +14,13 @@ from perdure.state.store import Store
 
 @contextmanager
 def worker(
-    app: App, url: str = "memory://", *, namespace: str | None = None, concurrency: int = 20, queues: Sequence[str] = ()
+    app: App,
+    url: str = "memory://",
+    *,
+    namespace: str | None = None,
+    concurrency: int = 20,
+    queues: Sequence[str] = (),
+    schedules: bool = True,
 ) -> Iterator[None]:
     """Run an app's steps on a thread while the block lasts.
 
@@ -26,7 +32,7 @@ def worker(
     ended: Future[None] = Future()
 
     async def serve() -> None:
-        async with held_executor(app, store, settings) as executor:
+        async with held_executor(app, store, settings, schedules=schedules) as executor:
             stop, serving = asyncio.Event(), asyncio.create_task(executor.serve())
             started.set_result((asyncio.get_running_loop(), stop))
             await stop.wait()

@@ -5,15 +5,12 @@ import json
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self
 
 from perdure.ops.testing import wire
-from perdure.ops.testing.script import Fault, Reply, Request, read_request
+from perdure.ops.testing.script import Fault, Reply, Request, Script, read_request
 from perdure.state.redact import error_text
-
-Script = Sequence[Reply | str] | Callable[[Request], Reply | Fault | str]
 
 
 class ScriptedModel:

@@ -1,7 +1,7 @@
 """What a scripted model is asked, and what it can answer."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -70,6 +70,9 @@ class Request:
     """How many responses have followed that message: 0 in a run's first request."""
     results: tuple[str, ...]
     """The tool results since that message."""
+
+
+Script = Sequence[Reply | str] | Callable[[Request], Reply | Fault | str]
 
 
 def read_request(path: str, body: dict[str, Any], time: float) -> Request:

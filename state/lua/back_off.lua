@@ -4,13 +4,12 @@
 --      cut (it may have had an effect, so only a safe tool may run again)
 -- Out: 'ok' | 'repeat' | 'late'
 --include attempt
-local step, run, verdict = own_step({uncertain = not args.cut}, args.error)
+local step, run, verdict = own_step(not args.cut and 'no effect' or nil, args.error)
 if not step then return verdict end
 
 abort(step, run)
-if args.counted then step.failures = (step.failures or 0) + 1 end
--- A tool that could act only once says that it did not.
-step.cut = step.replay == 'safe' and (step.cut or args.cut) or nil
+local counter = step.mode == 'reconcile' and 'checks' or 'failures'
+if args.counted then step[counter] = (step[counter] or 0) + 1 end
 if args.delay > 0 then delay(step, timer_now + args.delay) else enqueue(step) end
 wind_down(run)
 return 'ok'

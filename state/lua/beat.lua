@@ -1,9 +1,11 @@
 #!lua flags=allow-oom
 -- A worker's heartbeat: renew its leases, take steps back from dead and hung processes, and fire timers.
 -- In:  holders, lease, interval (until its next beat), queues; optional listing (for `rq info`)
--- Out: {holders that are not registered, holders that hung, interrupted steps, depth of each lane}
+-- Out: {holders that are not registered, holders that hung, interrupted steps, depth of each lane,
+--      the timers' clock, 1 if more deadlines have passed}
 --include blame
 --include timers
+--include deadlines
 -- How long a process has to report a step that passed its deadline, before it counts as hung.
 local HANG_GRACE = 2000
 local DEAD_HOLDERS_PER_CALL = 8
@@ -40,6 +42,7 @@ for _, holder in ipairs(redis.call('ZRANGEBYSCORE', key.holders, '-inf', now, 'L
   release_holder(holder, 'lost', nil, cut)
 end
 
+local more_deadlines = fire_deadlines()
 local depths = {0, 0, 0}
 for _, queue in ipairs(args.queues) do
   fire_timers(queue)
@@ -62,4 +65,4 @@ if listing then
     'hostname', listing.hostname, 'pid', listing.pid, 'last_heartbeat', iso_now())
   redis.call('PEXPIRE', worker, 2 * args.lease)
 end
-return {unregistered, hung, cut, depths}
+return {unregistered, hung, cut, depths, timer_now, more_deadlines and 1 or 0}

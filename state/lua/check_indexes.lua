@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- Check that every lease and every uncertain entry points at a step that is in that place.
+-- Check that every lease, uncertain entry and open approval points at a step that is in that place.
 -- In:  nothing
 -- Out: problems
 --include records
@@ -8,12 +8,13 @@ local problems = {}
 local function check(index, place, holder)
   for _, ref in ipairs(redis.call('ZRANGE', index, 0, -1)) do
     local step = load_step(split_ref(ref))
-    if not step or step.place ~= place or step.holder ~= holder then
+    if not step or (step.place ~= place and step.wait ~= place) or step.holder ~= holder then
       problems[#problems + 1] = 'step ' .. ref .. ' is listed as ' .. place .. ' but is not'
     end
   end
 end
 
 check(key.uncertain, 'uncertain')
+check(key.approvals, 'approval')
 for _, holder in ipairs(redis.call('ZRANGE', key.holders, 0, -1)) do check(key.held .. holder, 'running', holder) end
 return problems

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Fire due timers, then start queued steps: store each one's intent, and give its lease to the holder.
--- In:  holder, token, serial (rises with each of the holder's claims), limit, and either
+-- In:  holder, process, token, serial (rises with each of the holder's claims), limit, and either
 --      queues (in priority order) with an optional lane, or job (which a stock worker has popped)
 -- Out: {'unregistered'}, or {'ok', milliseconds until it is worth asking again or false, leases}
 --include leases
@@ -10,7 +10,7 @@ local last_serial = tonumber(redis.call('HGET', key.holder .. holder, 'serial'))
 if not last_serial then return {'unregistered'} end
 -- A copy that was held up in the network must not take steps that nobody would run.
 if args.serial <= last_serial then return {'ok', 0, leases_taken(holder)} end
-redis.call('HSET', key.holder .. holder, 'serial', args.serial)
+redis.call('HSET', key.holder .. holder, 'serial', args.serial, 'process', args.process)
 
 local ZLIB_MARK = 120
 local leases = {}
@@ -35,17 +35,22 @@ local function take(job, origin)
   local step = load_step(run_id, step_id)
   -- A stale or doubled id: the step's record wins.
   if not step or step.job ~= job then return drop_job(job) end
+  local run = load_run(run_id)
+  if not run then return end
   local early = step.place == 'delayed' and step.due - 1000 > timer_now
   if early or (step.place ~= 'queued' and step.place ~= 'delayed') then return end
   if step.place == 'delayed' then
     -- A stock scheduler counts whole seconds on its own clock.
-    if step.due > timer_now then return delay(step, step.due - 1) end
+    if step.due > timer_now then return delay(step, step.due - 1, step.wait) end
     redis.call('ZREM', key.scheduled .. step.origin, job)
+    stop_waiting(step)
+  end
+  if past_deadline(run) then
+    enqueue(step)
+    return expire(run)
   end
   step.place = nil
 
-  local run = load_run(run_id)
-  if not run then return end
   local started, problem = pcall(function()
     if damaged(job) then error('its job is damaged', 0) end
     local policy = admit(step, run, holder)

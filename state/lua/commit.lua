@@ -5,8 +5,33 @@
 -- Out: {'ok' | 'repeat' | 'late', leases}
 --include attempt
 --include leases
-local step, run, verdict = own_step({queued = true, delayed = true, uncertain = true, parked = true}, args.result)
-if not step then return {verdict, verdict == 'repeat' and leases_taken(args.holder) or {}} end
+local step, run, verdict = own_step('result', args.result)
+if not step then return {verdict, verdict == 'repeat' and args.chain and leases_taken(args.holder) or {}} end
+
+-- A tool may end without having come back to a nested step that was cut. If that may have taken effect, the tool
+-- waits for a person's word on it, and is then entered again.
+local function nested_in_doubt()
+  cut_nested(step, run, 'parent')
+  local doubted = false
+  for _, nested in ipairs(nested_steps(step, run)) do
+    if nested.mode == 'reconcile' then hold(nested, run) end
+    if nested.place == 'uncertain' then
+      doubted = true
+    else
+      leave(nested)
+      delete_step(nested)
+    end
+  end
+  return doubted
+end
+
+if step.inner and nested_in_doubt() then
+  record(run, {type = 'waiting', step = step.id, attempt = step.attempt, token = args.token})
+  step.resumed, step.cut = true, true
+  delay(step, nil, 'inner')
+  wind_down(run)
+  return {'ok', {}}
+end
 
 local function outranked(queue)
   for _, served in ipairs(args.chain) do
@@ -18,12 +43,14 @@ end
 
 local leases = {}
 -- An attempt that was given up for dead has no lease left to pass on.
-if args.chain and step.place == 'running' then
+if args.chain and step.place == 'running' and step.holder == args.holder then
   ready = function(successor, its_run)
-    if #leases > 0 or successor.lane or outranked(successor.queue) then return enqueue(successor) end
+    if #leases > 0 or successor.lane or successor.parent or past_deadline(its_run) or outranked(successor.queue) then
+      return enqueue(successor)
+    end
     local policy = admit(successor, its_run, args.holder)
     if policy then leases[1] = start(successor, its_run, args.holder, policy) end
   end
 end
-complete(step, run, {}, args)
+complete_as_told(step, run)
 return {'ok', leases}

@@ -3,11 +3,10 @@
 -- In:  the attempt (see lib/attempt), cause, error; optional output, cut (as for back_off)
 -- Out: 'ok' | 'repeat' | 'late'
 --include attempt
-local step, run, verdict = own_step({uncertain = not args.cut}, args.error)
+local step, run, verdict = own_step(not args.cut and 'no effect' or nil, args.error)
 if not step then return verdict end
 
 abort(step, run)
-step.cut = step.replay == 'safe' and (step.cut or args.cut) or nil
 park(step, run, args.cause)
 wind_down(run)
 return 'ok'

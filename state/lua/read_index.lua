@@ -1,6 +1,6 @@
 #!lua flags=no-writes
 -- One page of ids. Across pages, an id may come twice.
--- In:  index ('active', 'uncertain', 'parked', 'session' with session, or 'journals'), cursor
+-- In:  index ('active', 'uncertain', 'approvals', 'holders', 'parked', 'session' with session, or 'journals'), cursor
 -- Out: {next cursor ('0' at the end), ids of runs, or of sessions for 'journals'}
 --include jobs
 local PAGE = 500
@@ -20,7 +20,8 @@ elseif args.index == 'journals' then
   return {page[1], ids}
 end
 
-local index = ({active = key.active, uncertain = key.uncertain})[args.index]
+local index = ({active = key.active, uncertain = key.uncertain, approvals = key.approvals,
+  holders = key.holders})[args.index]
 local page = redis.call('ZSCAN', index, args.cursor, 'COUNT', PAGE)
 for i = 1, #page[2], 2 do ids[#ids + 1] = string.match(page[2][i], '^[^:]*') end
 return {page[1], ids}

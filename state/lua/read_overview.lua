@@ -1,7 +1,7 @@
 #!lua flags=no-writes
 -- Counts for the whole namespace. It scans no keys.
 -- In:  nothing
--- Out: {unfinished runs, parked steps, uncertain steps, queues, processes}, where a queue is
+-- Out: {unfinished runs, parked steps, uncertain steps, queues, processes, open approvals}, where a queue is
 --      {name, queued, delayed, running} and a process is {worker, running steps, queues}
 --include jobs
 local prefix, queues, processes = key.queue .. NAMESPACE .. '.', {}, {}
@@ -20,4 +20,4 @@ for i, holder in ipairs(redis.call('ZRANGEBYSCORE', key.holders, now, '+inf')) d
   processes[i] = {redis.call('HGET', key.holder .. holder, 'worker') or '', redis.call('ZCARD', key.held .. holder), served}
 end
 return {redis.call('ZCARD', key.active), redis.call('LLEN', key.queue .. PARKED),
-  redis.call('ZCARD', key.uncertain), queues, processes}
+  redis.call('ZCARD', key.uncertain), queues, processes, redis.call('ZCARD', key.approvals)}

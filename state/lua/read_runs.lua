@@ -2,15 +2,20 @@
 -- Describe runs, each as it is at one moment.
 -- In:  runs; optional result (also read a finished run's marker), inputs (also read the steps' inputs)
 -- Out: for each run, nothing or {record, context, error, the session's active run, steps, marker, result},
---      where a step is {record, error, output, input, live processes on its queue}
---include leases
+--      where a step is {record, error, output, input, live processes on its queue, what else there is to say}.
+--      The steps include some of its descendants' that need a person.
+--include serving
+local DESCENDANTS_SHOWN = 20
 local served = {}
 
 local function describe_step(step, run)
   if not served[step.queue] then served[step.queue] = serving_holders(step.queue) end
   local input = args.inputs and get_payload(step, 'input')
+  if args.inputs and step.wait == 'approval' then input = get_payload(step, 'given') end
+  step.expired = step.wait == 'approval' and step.due and step.due <= timer_now + 1 or nil
   return {cjson.encode(step), whole(run.session, get_payload(step, 'error')),
-    whole(run.session, get_payload(step, 'output')), whole(run.session, input), served[step.queue]}
+    whole(run.session, get_payload(step, 'output')), whole(run.session, input), served[step.queue],
+    whole(run.session, get_payload(step, step.wait == 'inner' and 'waits' or 'check'))}
 end
 
 local function describe(id)
@@ -19,9 +24,13 @@ local function describe(id)
   if not run then return {} end
   local steps, marker, result = {}, '', ''
   for i, step in ipairs(load_steps(run)) do steps[i] = describe_step(step, run) end
+  for _, ref in ipairs(run.status and {} or redis.call('SRANDMEMBER', key.attention .. id, DESCENDANTS_SHOWN)) do
+    local step = load_step(split_ref(ref))
+    if step then steps[#steps + 1] = describe_step(step, load_run(step.run)) end
+  end
   if args.result and run.result then
-    local entry = redis.call('XRANGE', key.journal .. run.session, run.result, run.result)[1]
-    if entry then marker, result = entry[2][4], whole(run.session, entry[2][6]) end
+    local event, data = read_entry(run.session, run.result)
+    marker, result = event or '', whole(run.session, data)
   end
   return {fields[1], whole(run.session, fields[2]), whole(run.session, fields[3]),
     run.turn == 'inbox' and redis.call('GET', key.session .. run.session) or '', steps, marker, result}

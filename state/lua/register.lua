@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Give a process a lease, and note what it can run.
--- In:  holder, worker, lease, unknown_grace, queues, catalog (each with handler, queue and policy)
+-- In:  holder, worker, lease, unknown_grace, queues, catalog (each with handler, policy, and optional queue
+--      and subscriptions); optional subscriptions (for runs that no worker knows)
 -- Out: nothing
 --include jobs
 local holder = key.holder .. args.holder
@@ -14,5 +15,11 @@ end
 for _, entry in ipairs(args.catalog) do
   redis.call('HSET', holder, 'can:' .. entry.handler, cjson.encode(entry.policy))
   if entry.queue then redis.call('HSET', key.routes, entry.handler, entry.queue) end
+  if entry.subscriptions then
+    redis.call('HSET', key.subscriptions, entry.handler, cjson.encode(entry.subscriptions))
+  else
+    redis.call('HDEL', key.subscriptions, entry.handler)
+  end
 end
+if args.subscriptions then redis.call('HSET', key.subscriptions, '*', cjson.encode(args.subscriptions)) end
 redis.call('ZADD', key.holders, now + args.lease, args.holder)

@@ -21,15 +21,16 @@ end
 
 record(run, {type = 'resolved', step = step.id, attempt = step.attempt, decision = args.decision,
   token = args.token}, keep(run.session, args.note))
-step.cut, step.failures, step.cause, step.detail = nil, nil, nil, nil
+clear_doubt(step)
+step.failures, step.cause, step.detail = nil, nil, nil
 if args.decision == 'not_done' then
   enqueue(step)
   wind_down(run)
-elseif args.decision == 'fail' and step.handler == run.handler then
-  -- A task has no model to tell.
-  set_aside(step, 'stopped')
-  fail_run(run, keep(run.session, args.result))
+elseif args.decision == 'fail' and (step.parent or step.handler == run.handler) then
+  -- There is no model to tell.
+  step.doubted, step.fence = nil, nil
+  fail_step(step, run, keep(run.session, args.result))
 else
-  complete(step, run, {}, args)
+  complete_as_told(step, run)
 end
 return {'ok'}

@@ -1,32 +1,68 @@
 #!lua flags=allow-oom
--- Requeue a run's parked steps, or resume a failed run from the steps where it stopped.
+-- Requeue the parked steps of a run and of its descendants, or resume a failed run from where it stopped.
 -- In:  run, token, note (who and why); optional parked_only
--- Out: 'ok' | 'missing' | 'nothing' (it is neither parked nor failed)
---include runs
+-- Out: 'ok' | 'missing' | 'nothing' (it is neither parked nor failed) | 'undone' (it was compensated) |
+--      'child' (it failed, and its parent has been told so)
+--include turns
 local run = load_run(args.run)
 if not run then return 'missing' end
 if run.operation == args.token then return 'ok' end
 
-local failed = run.status == 'failed' and not args.parked_only
-local steps = {}
-for _, step in ipairs(load_steps(run)) do
-  if step.place == (failed and 'stopped' or 'parked') then steps[#steps + 1] = step end
+local function steps_in(owner, place)
+  local steps = {}
+  for _, step in ipairs(load_steps(owner)) do
+    if step.place == place then steps[#steps + 1] = step end
+  end
+  return steps
 end
-if #steps == 0 then return 'nothing' end
 
-record(run, {type = 'retried'}, keep(run.session, args.note))
-for _, step in ipairs(steps) do
+local function refresh(step)
   -- The lane stays: a step that killed its process does not get new neighbours to kill.
-  step.failures, step.deaths, step.host_losses, step.unknown_since = nil, nil, nil, nil
+  step.failures, step.checks, step.deaths, step.host_losses, step.unknown_since = nil, nil, nil, nil, nil
+  return step
+end
+
+local function note(owner)
+  record(owner, {type = 'retried'}, keep(owner.session, args.note))
+end
+
+local function resume(failed)
+  local steps = steps_in(failed, 'stopped')
+  note(failed)
+  failed.status, failed.ended, failed.cause = nil, nil, nil
+  redis.call('HDEL', key.run .. failed.id, 'error')
+  list_as_unfinished(failed)
+  for _, step in ipairs(steps) do refresh(step) end
+  if join_session(failed, steps) then
+    for _, step in ipairs(steps) do enqueue(step) end
+  end
+  save_run(failed)
+  for _, id in ipairs(redis.call('SMEMBERS', key.halted .. failed.id)) do
+    redis.call('SMOVE', key.halted .. failed.id, key.children .. failed.id, id)
+    resume(load_run(id))
+  end
+end
+
+if run.status == 'failed' and not args.parked_only then
+  if run.parent then return 'child' end
+  if run.undone then return 'undone' end
+  if #steps_in(run, 'stopped') == 0 then return 'nothing' end
+  run.operation = args.token
+  resume(run)
+  return 'ok'
+end
+
+local parked, noted = steps_in(run, 'parked'), {}
+for _, ref in ipairs(redis.call('SMEMBERS', key.attention .. run.id)) do
+  local step = load_step(split_ref(ref))
+  if step and step.place == 'parked' then parked[#parked + 1] = step end
+end
+if #parked == 0 then return 'nothing' end
+for _, step in ipairs(parked) do
+  if not noted[step.run] then note(load_run(step.run)) end
+  noted[step.run] = true
+  enqueue(refresh(step))
 end
 run.operation = args.token
-if failed then
-  run.status, run.ended = nil, nil
-  redis.call('HDEL', key.run .. run.id, 'error')
-  redis.call('ZADD', key.active, run.accepted, run.id)
-end
-if not failed or join_session(run, steps) then
-  for _, step in ipairs(steps) do enqueue(step) end
-end
 save_run(run)
 return 'ok'

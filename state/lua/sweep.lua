@@ -22,8 +22,8 @@ local function repair(step, run)
   elseif step.place == 'parked' then
     move(step, 'parked')
     push(step, PARKED)
-  elseif step.place == 'delayed' then
-    delay(step, step.due - 1)
+  elseif step.place == 'delayed' or step.place == 'waiting' then
+    delay(step, step.due and step.due - 1, step.wait)
   else
     enqueue(step)
   end
@@ -31,8 +31,9 @@ local function repair(step, run)
 end
 
 local function sweep(run)
-  for _, step in ipairs(load_steps(run)) do
-    local problem = not (step.place == 'queued' and reroute(step)) and misplaced(step, run)
+  for _, id in ipairs(redis.call('HKEYS', key.steps .. run.id)) do
+    local step = load_step(run.id, id)
+    local problem = step and not (step.place == 'queued' and reroute(step)) and misplaced(step, run)
     if problem == 'is in no queue' then
       if not step.missing then
         step.missing = timer_now

@@ -39,10 +39,11 @@ class Site:
         """Start `perdure worker` on one of tests/apps."""
         return self.start("worker", f"apps.{app}:app", *flags, **env).wait_for_log("is ready")
 
-    def serve(self, *, agents=(), tasks=(), lifespan=None, **options):
+    def serve(self, *, agents=(), tasks=(), lifespan=None, on=None, schedules=(), **options):
         """Run steps in the test's own process, until the test ends or the returned stack is closed."""
+        app = App(agents, tasks, lifespan=lifespan, on=on, schedules=schedules)
         stack = self.stack.enter_context(ExitStack())
-        stack.enter_context(testing.worker(App(agents, tasks, lifespan=lifespan), self.url, **options))
+        stack.enter_context(testing.worker(app, self.url, **options))
         return stack
 
     def model(self, script=("ok",)):
@@ -52,6 +53,10 @@ class Site:
 
     def skip_time(self, seconds):
         self.client._run(requests.skip_time(seconds))
+
+    def skip(self, seconds):
+        """Move the clock once the workers are at rest, and wait until they are again."""
+        testing.Clock(self.client).skip(seconds)
 
     def events(self, run, kind=None):
         return [entry for entry in self.admin.journal(run.id) if kind in (None, entry.type)]

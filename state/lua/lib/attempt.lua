@@ -2,34 +2,57 @@
 -- journal entry) and `token`, and passes through `own_step` before anything is written.
 --include runs
 
+-- An attempt that was given up for dead knows best what happened, until the step is settled or called again.
+-- `news` is 'result', or 'no effect' if the attempt is sure of that.
+local function may_report_late(step, news)
+  if step.place == 'stopped' or step.place == 'inbox' then return false end
+  if step.doubted == args.fence then return news ~= nil end
+  return news == 'result' and step.fence == args.fence
+end
+
 -- The step and its run, if this attempt may still settle it. Otherwise nil, nil and a verdict:
 --   'repeat'  this very report was stored before
 --   'late'    the attempt lost its step, and what it reports is kept as evidence
--- An attempt that was given up for dead may still report from the places in `late_places`, because it is
--- still the latest, and knows better than anyone what happened.
-local function own_step(late_places, evidence)
+local function own_step(news, evidence)
   local run, step = load_run(args.run), load_step(args.run, args.step)
   if not run then return nil, nil, 'late' end
-  local latest = step and step.fence == args.fence
-  if latest and step.place == 'running' then return step, run end
+  if step and step.fence == args.fence and step.place == 'running' then return step, run end
   if find_event(run, args.intent, function(event) return event.token == args.token end) then
     return nil, nil, 'repeat'
   end
-  if latest and late_places[step.place] then return step, run end
+  if step and may_report_late(step, news) then
+    if step.doubted == args.fence then
+      clear_doubt(step)
+      step.doubted, step.fence, step.replay = nil, args.fence, 'never'
+    end
+    return step, run
+  end
   record(run, {type = 'late', step = args.step, attempt = args.attempt, token = args.token},
     keep(run.session, evidence))
   return nil, nil, 'late'
 end
 
--- Journal an attempt that ended with no result, from `cause`, `error` and `output`.
-local function abort(step, run)
-  local problem, output = keep(run.session, args.error), keep(run.session, args.output)
-  record(run, {type = 'aborted', step = step.id, attempt = step.attempt, cause = args.cause,
-    token = args.token}, problem, output)
-  -- The process lived to tell of this attempt, so the step is no longer under suspicion.
-  step.cause, step.detail, step.lane, step.deaths, step.host_losses = args.cause, nil, nil, nil, nil
-  set_payload(step, 'error', problem)
-  set_payload(step, 'output', output)
-  return problem
+-- The process lived to tell of this attempt, so the step is no longer under suspicion.
+local function acquit(step)
+  step.lane = nil
+  if not step.mode then step.deaths, step.host_losses = nil, nil end
 end
 
+-- Journal an attempt that ended with no result, from `cause`, `error`, `output` and `cut`.
+local function abort(step, run)
+  cut_nested(step, run, 'parent')
+  local problem, output = keep(run.session, args.error), keep(run.session, args.output)
+  record(run, {type = 'aborted', step = step.id, attempt = step.attempt, mode = step.mode, cause = args.cause,
+    token = args.token}, problem, output)
+  acquit(step)
+  if step.mode == 'reconcile' then
+    set_payload(step, 'check', problem)
+    return problem
+  end
+  step.cause, step.detail = args.cause, nil
+  set_payload(step, 'error', problem)
+  set_payload(step, 'output', output)
+  -- A safe tool may have acted in any attempt. A `never` tool speaks for the only one that could have.
+  if not step.mode then step.cut = step.replay == 'safe' and (step.cut or args.cut) or nil end
+  return problem
+end

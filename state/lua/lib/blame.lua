@@ -21,16 +21,13 @@ local function blame(step, cause)
   return (step.deaths or 0) >= DEATHS_TO_PARK or (step.host_losses or 0) >= HOST_LOSSES_TO_PARK
 end
 
-local function interrupt(step, run, cause, detail)
-  record(run, {type = 'aborted', step = step.id, attempt = step.attempt, cause = cause, detail = detail},
-    nil, get_payload(step, 'output'))
-  if not step.mode then
-    step.cause, step.detail, step.cut = cause, detail, true
-    set_payload(step, 'error', nil)
-  end
+local function interrupt(step, run, cause, detail, zombie)
+  cut_nested(step, run, cause, detail, zombie)
+  record_cut(step, run, cause, detail)
+  local guilty = blame(step, cause)
   if step.replay == 'never' then
-    doubt(step, run)
-  elseif blame(step, cause) then
+    doubt(step, run, zombie)
+  elseif guilty then
     park(step, run, cause)
   else
     enqueue(step)
@@ -40,15 +37,19 @@ end
 
 -- Interrupt a holder's steps whose deadline is up to `deadline`. Adds their queues and handlers to `cut`.
 local function interrupt_held(holder, deadline, cause, detail, cut)
-  for _, ref in ipairs(redis.call('ZRANGEBYSCORE', key.held .. holder, '-inf', deadline)) do
+  local held = redis.call('ZRANGEBYSCORE', key.held .. holder, '-inf', deadline, 'WITHSCORES')
+  for i = 1, #held, 2 do
     -- One broken run must not keep the others from being recovered. The sweep parks it.
     pcall(function()
-      local step = load_step(split_ref(ref))
+      local step = load_step(split_ref(held[i]))
       if step.place ~= 'running' or step.holder ~= holder then return end
-      interrupt(step, load_run(step.run), cause, detail)
+      -- Silence is not death: the process may be cut off from Redis, and still at work.
+      local zombie = cause == 'lost'
+        and {deadline = tonumber(held[i + 1]), process = redis.call('HGET', key.holder .. holder, 'process')}
+      interrupt(step, load_run(step.run), cause, detail, zombie)
       cut[#cut + 1] = {step.queue, step.handler}
     end)
-    redis.call('ZREM', key.held .. holder, ref)
+    redis.call('ZREM', key.held .. holder, held[i])
   end
 end
 

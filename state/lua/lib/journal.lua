@@ -1,13 +1,17 @@
 -- A session's journal, and the large values beside it.
 local AT, REFERENCE_BYTES = 64, 65
 
--- Take the payload at a place in ARGV. A large one is stored here, and its reference is returned.
-local function keep(session, place)
-  local payload = place and ARGV[place]
+-- A large payload is stored here, and its reference is returned.
+local function store(session, payload)
   if not payload or string.byte(payload) ~= AT then return payload end
   local reference = string.sub(payload, 1, REFERENCE_BYTES)
   redis.call('HSETNX', key.values .. session, reference, string.sub(payload, REFERENCE_BYTES + 1))
   return reference
+end
+
+-- Take the payload at a place in ARGV.
+local function keep(session, place)
+  return place and store(session, ARGV[place])
 end
 
 local function whole(session, payload)
@@ -16,11 +20,23 @@ local function whole(session, payload)
   return redis.call('HGET', key.values .. session, payload) or payload
 end
 
+-- A large value belongs to one session, so another gets a copy.
+local function copy(from_session, to_session, payload)
+  if not payload or string.byte(payload) ~= AT then return payload or nil end
+  return store(to_session, payload .. whole(from_session, payload))
+end
+
 -- Every entry has the same fields, so that Redis stores their names once.
 local function record(run, event, data, extra)
   event.v = 1
   return redis.call('XADD', key.journal .. run.session, '*',
     'run', run.id, 'event', cjson.encode(event), 'data', data or '', 'extra', extra or '')
+end
+
+-- An entry's event (as JSON), data and extra.
+local function read_entry(session, id)
+  local entry = redis.call('XRANGE', key.journal .. session, id, id)[1]
+  if entry then return entry[2][4], entry[2][6], entry[2][8] end
 end
 
 local function decode_record(text)
@@ -40,4 +56,3 @@ local function find_event(run, since, matches)
     since = '(' .. entries[#entries][1]
   end
 end
-

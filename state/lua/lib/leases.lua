@@ -1,15 +1,7 @@
 -- Admission and the start of an attempt. A holder is one process, and its lease covers all its steps.
 --include runs
+--include serving
 local LONGEST_UNKNOWN_DELAY = 10000
-
-local function serving_holders(queue, handler)
-  local count = 0
-  for _, holder in ipairs(redis.call('ZRANGEBYSCORE', key.holders, now, '+inf')) do
-    local found = redis.call('HMGET', key.holder .. holder, 'queue:' .. queue, 'can:' .. (handler or ''))
-    if found[1] and (found[2] or not handler) then count = count + 1 end
-  end
-  return count
-end
 
 -- Wait out a rolling deploy. The step parks only when no live worker has known its name for a while.
 local function refuse_unknown(step, run, holder)
@@ -24,9 +16,22 @@ local function refuse_unknown(step, run, holder)
   delay(step, timer_now + math.min(250 + math.floor(waited / 8), LONGEST_UNKNOWN_DELAY, left))
 end
 
+local function policy_of(step, holder)
+  local policy = redis.call('HGET', key.holder .. holder, 'can:' .. step.handler)
+  return policy and cjson.decode(policy)
+end
+
+-- An attempt that was cut counted as safe, but the code deployed now may say otherwise.
+local function refuse_replay(step, run, replay)
+  if not step.cut or step.mode or replay ~= 'never' then return false end
+  step.cause, step.detail = 'policy', nil
+  doubt(step, run)
+  return true
+end
+
 -- Every claim passes here before any intent. Returns the step's policy, or puts the step where it waits.
 local function admit(step, run, holder)
-  if run.stop then return set_aside(step, 'stopped') end
+  if run.stop and step.mode ~= 'reconcile' and not step.undoes then return stop_step(step) end
   if not run.turn then
     -- A delayed input takes its place in line when it falls due, so that it holds nothing up until then.
     local joined = join_session(run, {step})
@@ -34,45 +39,59 @@ local function admit(step, run, holder)
     if not joined then return end
   end
   if reroute(step) then return end
-  local policy = redis.call('HGET', key.holder .. holder, 'can:' .. step.handler)
+  local policy = policy_of(step, holder)
   if not policy then return refuse_unknown(step, run, holder) end
-  policy = cjson.decode(policy)
-  step.on_uncertain = policy.on_uncertain
-  if step.cut and not step.mode and policy.replay == 'never' then
-    -- The attempt that was cut counted as safe, but the code deployed now says otherwise.
-    step.cause, step.detail = 'policy', nil
-    return doubt(step, run)
+  step.on_uncertain, step.reconcile, step.undo = policy.on_uncertain, policy.reconcile, policy.undo
+  if step.mode == 'screen' then step.mode = nil end
+  if refuse_replay(step, run, policy.replay) then return end
+
+  local approval = step.approval
+  if approval and not approval.decision then
+    approval.decision = 'expired'
+    record(run, {type = 'decided', step = step.id, attempt = step.attempt, request = step.requests,
+      decision = 'expired', hash = approval.digest})
   end
+  -- Before every attempt, so that no verdict of older code can let a call through.
+  if not step.mode and (policy.screen or approval) then step.mode = 'screen' end
   return policy
 end
 
 local function lease_reply(step, state)
   local payloads = redis.call('HMGET', key.run .. step.run, 'context', step.id .. ':input')
   local reply = {state, whole(step.session, payloads[1]), whole(step.session, payloads[2])}
-  if step.mode then
-    reply[4] = whole(step.session, get_payload(step, 'error'))
-    reply[5] = whole(step.session, get_payload(step, 'output'))
+  if step.mode or step.undoes or step.notice then
+    for i, name in ipairs({'error', 'output', 'given'}) do reply[3 + i] = whole(step.session, get_payload(step, name)) end
   end
   return reply
 end
 
--- Store the intent and take the lease. The call's token becomes the attempt's fence.
-local function start(step, run, holder, policy)
-  local attempt, replay = step.attempt + 1, step.mode and 'safe' or policy.replay
-  step.intent = record(run, {type = 'intent', step = step.id, attempt = attempt, handler = step.handler,
-    replay = replay, mode = step.mode, worker = holder})
+-- Store the intent, which has replay and worker. The call's token becomes the attempt's fence. Screening,
+-- reconciling, reporting and going on after a wait all belong to the attempt that the step is at.
+local function begin_attempt(step, run, intent, data)
+  local counted = not step.mode and not step.resumed
+  intent.type, intent.step, intent.handler, intent.mode = 'intent', step.id, step.handler, step.mode
+  intent.attempt = step.attempt + (counted and 1 or 0)
+  if step.mode then intent.replay = 'safe' else intent.resumed = step.resumed end
+  step.intent = record(run, intent, data)
+  if counted and intent.attempt > 1 then set_payload(step, 'output', nil) end
+  if not step.mode then step.resumed, step.doubted = nil, nil end
+  if step.mode == 'reconcile' then step.checked_at = timer_now end
+  step.place, step.since, step.due, step.missing, step.unknown_since = 'running', now, nil, nil, nil
+  step.attempt, step.replay, step.fence = intent.attempt, intent.replay, args.token
+end
+
+-- Begin an attempt, and give its lease to the holder. `token` is journaled if no other entry will have it.
+local function start(step, run, holder, policy, token)
+  begin_attempt(step, run, {replay = policy.replay, worker = holder, token = token})
   if step.job then
     redis.call('HSET', key.job .. step.job, 'status', 'started', 'started_at', iso_now())
   else
     new_job(step, rq_queue(step.queue), 'started')
   end
-  if attempt > 1 and not step.mode then set_payload(step, 'output', nil) end
-  step.place, step.since, step.due, step.missing, step.unknown_since = 'running', now, nil, nil, nil
-  step.attempt, step.replay, step.holder, step.fence = attempt, replay, holder, args.token
-  step.stock = args.job and true
+  step.holder, step.stock = holder, args.job and true
   redis.call('ZADD', key.held .. holder, now + policy.timeout, step_ref(step))
   -- Scored +inf, so that RQ's own clean-up leaves it alone.
-  redis.call('ZADD', key.started .. step.origin, '+inf', step.job .. ':' .. attempt)
+  redis.call('ZADD', key.started .. step.origin, '+inf', step.job .. ':' .. step.attempt)
   return lease_reply(step, save_step(step))
 end
 

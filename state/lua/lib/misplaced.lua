@@ -16,7 +16,13 @@ end
 local function misplaced(step, run)
   local place = step.place
   if place == 'unreadable' then return 'has an unreadable record' end
-  if place == 'running' then
+  if step.wait == 'approval' and not redis.call('ZSCORE', key.approvals, step_ref(step)) then
+    return 'is not listed as awaiting approval'
+  end
+  if place == 'running' and step.parent then
+    local parent = load_step(step.run, step.parent)
+    if not parent or parent.place ~= 'running' then return 'runs inside a tool that does not' end
+  elseif place == 'running' then
     local held = redis.call('ZSCORE', key.held .. step.holder, step_ref(step))
     if not held or not redis.call('ZSCORE', key.holders, step.holder) then return 'is held by no process' end
   elseif place == 'uncertain' then

@@ -1,24 +1,31 @@
 -- The places of an unfinished step. Each function takes it out of its place, puts it in one, and saves it.
+-- A step with a `parent` is nested in that step's tool. It runs under the parent's lease, and has no job to do so.
 --include records
 --include jobs
 local LONG_QUEUE = 10000
 
+local function stop_waiting(step)
+  if step.wait == 'approval' then redis.call('ZREM', key.approvals, step_ref(step)) end
+  step.wait = nil
+end
+
 local function leave(step)
   local place = step.place
-  if place == 'running' then
+  if place == 'running' and not step.parent then
     redis.call('ZREM', key.held .. step.holder, step_ref(step))
     redis.call('ZREM', key.started .. step.origin, step.job .. ':' .. step.attempt)
   elseif place == 'queued' then
     -- Searching a long queue would stall Redis. The claim that meets the stale id drops it.
     local queue = key.queue .. step.origin
     if redis.call('LLEN', queue) <= LONG_QUEUE then redis.call('LREM', queue, 1, step.job) end
-  elseif place == 'parked' then
-    redis.call('LREM', key.queue .. PARKED, 1, step.job)
   elseif place == 'delayed' then
     redis.call('ZREM', key.scheduled .. step.origin, step.job)
-  elseif place == 'uncertain' then
+  elseif place == 'parked' or place == 'uncertain' then
+    if step.job then redis.call('LREM', key.queue .. PARKED, 1, step.job) end
     redis.call('ZREM', key.uncertain, step_ref(step))
+    if step.root then redis.call('SREM', key.attention .. step.root, step_ref(step)) end
   end
+  if step.wait then stop_waiting(step) end
   if step.job then drop_job(step.job, step.stock) end
   step.place, step.job, step.origin, step.holder, step.due, step.missing = nil, nil, nil, nil, nil, nil
   step.stock = nil
@@ -27,6 +34,13 @@ end
 local function move(step, place)
   leave(step)
   step.place, step.since = place, now
+end
+
+-- A place with no job: 'inbox' (behind the session's active run), 'waiting', 'uncertain', 'nested' (until its
+-- parent's tool comes to it again) or 'stopped' (kept for run.retry()).
+local function set_aside(step, place)
+  move(step, place)
+  save_step(step)
 end
 
 local function push(step, origin)
@@ -38,13 +52,34 @@ local function push(step, origin)
   end
 end
 
-local function enqueue(step)
+-- Queue a step if it waits for this kind of thing. One that is running looks again before it waits.
+local function wake(run_id, step_id, kind)
+  local step = load_step(run_id, step_id)
+  if not step or step.wait ~= kind then return end
   move(step, 'queued')
   push(step, rq_queue(step.queue, step.lane))
 end
 
-local function delay(step, due)
-  move(step, 'delayed')
+local function hand_to_parent(step, due)
+  move(step, 'nested')
+  step.due = due
+  save_step(step)
+  wake(step.run, step.parent, 'inner')
+end
+
+local function enqueue(step)
+  if step.parent then return hand_to_parent(step) end
+  move(step, 'queued')
+  push(step, rq_queue(step.queue, step.lane))
+end
+
+-- With a `kind`, the step waits for that until `due` at the latest, or for ever.
+local function delay(step, due, kind)
+  if step.parent then return hand_to_parent(step, due + 1) end
+  move(step, due and 'delayed' or 'waiting')
+  step.wait = kind
+  if kind == 'approval' then redis.call('ZADD', key.approvals, now, step_ref(step)) end
+  if not due then return save_step(step) end
   -- `now` is rounded down, and a timer must never be early.
   step.due = due + 1
   new_job(step, rq_queue(step.queue), 'scheduled')
@@ -53,34 +88,6 @@ local function delay(step, due)
   redis.call('ZADD', scheduled, string.format('%.3f', step.due / 1000), step.job)
   redis.call('SADD', key.queues, key.queue .. step.origin)
   if redis.call('ZRANK', scheduled, step.job) == 0 then announce(key.wake .. step.origin) end
-end
-
--- A place with no job: 'inbox' (behind the session's active run) or 'stopped' (kept for run.retry()).
-local function set_aside(step, place)
-  move(step, place)
-  save_step(step)
-end
-
-local function park(step, run, cause)
-  move(step, 'parked')
-  step.cause = cause
-  push(step, PARKED)
-  -- The journal itself may be what is broken.
-  pcall(record, run, {type = 'parked', step = step.id, attempt = step.attempt, cause = cause})
-  announce(key.changed .. run.id)
-end
-
--- Nobody knows whether the attempt took effect. Hold the step, or queue it to be reported to the model.
-local function doubt(step, run)
-  record(run, {type = 'uncertain', step = step.id, attempt = step.attempt})
-  step.lane = nil
-  if step.on_uncertain == 'report' then
-    step.mode = 'report'
-    return enqueue(step)
-  end
-  set_aside(step, 'uncertain')
-  redis.call('ZADD', key.uncertain, now, step_ref(step))
-  announce(key.changed .. run.id)
 end
 
 -- A run submitted before any worker declared its target's queue moves there once one has.
@@ -93,4 +100,3 @@ local function reroute(step)
   enqueue(step)
   return true
 end
-

@@ -1,8 +1,14 @@
 -- The records of a run and of its unfinished steps. Their payloads are fields of the run's hash.
 --include journal
+-- One table for each run, so that no part of a script can save a stale copy.
+local loaded_runs = {}
+
 local function load_run(id)
-  local state = redis.call('HGET', key.run .. id, 'state')
-  return state and decode_record(state) or nil
+  if not loaded_runs[id] then
+    local state = redis.call('HGET', key.run .. id, 'state')
+    loaded_runs[id] = state and decode_record(state) or nil
+  end
+  return loaded_runs[id]
 end
 
 local function save_run(run)
@@ -56,6 +62,9 @@ end
 
 local function delete_step(step)
   redis.call('HDEL', key.steps .. step.run, step.id)
-  redis.call('HDEL', key.run .. step.run, step.id .. ':input', step.id .. ':error', step.id .. ':output')
+  local id = step.id
+  redis.call('HDEL', key.run .. step.run, id .. ':input', id .. ':error', id .. ':output', id .. ':given',
+    id .. ':check', id .. ':waits')
+  if step.inner then redis.call('DEL', key.inner .. step_ref(step)) end
 end
 

@@ -1,0 +1,47 @@
+"""Interrupt the attempts whose runs were cancelled. The store has already taken their steps back."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from perdure.state import leases
+from perdure.state.errors import StoreError
+from perdure.state.leases import Lease
+from perdure.state.listener import Listener, pause
+from perdure.state.pipeline import Pipeline
+
+_POLL_SECONDS = 2.0
+
+
+class Revocations:
+    def __init__(self, pipeline: Pipeline, listener: Listener, holder: str) -> None:
+        self._attempts: dict[Lease, asyncio.Task[Any] | None] = {}
+        self._task = asyncio.create_task(self._watch(pipeline, listener, holder))
+
+    @contextmanager
+    def watching(self, lease: Lease) -> Iterator[None]:
+        self._attempts[lease] = asyncio.current_task()
+        try:
+            yield
+        finally:
+            del self._attempts[lease]
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _watch(self, pipeline: Pipeline, listener: Listener, holder: str) -> None:
+        told = asyncio.Event()
+        with listener.watching([pipeline.store.keys("halt", holder)], told):
+            while True:
+                await pause(told, _POLL_SECONDS)
+                if self._attempts:
+                    with suppress(StoreError):
+                        self._interrupt(await pipeline.run(leases.revoked(holder)))
+
+    def _interrupt(self, revoked: set[str]) -> None:
+        for lease, task in self._attempts.items() if revoked else ():
+            if task is not None and not lease.revoked and leases.attempt_name(lease.parent or lease) in revoked:
+                lease.revoked = True
+                task.cancel()

@@ -1,0 +1,82 @@
+"""Commands that answer a run, or stop it."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from perdure.ops.cli import options, printing
+from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
+from perdure.ops.cli.printing import age, short
+from perdure.producers.client import Client
+from perdure.state import codec
+from perdure.state.errors import Conflict
+
+approvals = typer.Typer(help="Calls that wait for a person's approval.", no_args_is_help=True)
+
+
+@approvals.command("list")
+def list_approvals(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
+    """List the open requests, with their arguments in full."""
+    found = Client(options.locate(url, namespace), namespace=namespace).approvals()
+    if json:
+        return printing.emit(found)
+    printing.table(
+        ("ID", "TOOL", "ARGUMENTS", "SESSION", "PRINCIPAL", "METADATA", "AGE", "EXPIRES"),
+        (
+            (
+                a.id, a.tool, codec.as_text(a.arguments), short(a.session_id), short(a.principal),
+                short(a.metadata or None), age(a.asked), a.expires and a.expires.isoformat(timespec="seconds"),
+            )
+            for a in found
+        ),
+        empty="Nothing waits for approval.",
+    )  # fmt: skip
+
+
+def _add_deciding_command(command: str, summary: str, decide: Callable[..., None], decision: str) -> None:
+    @approvals.command(command, help=summary)
+    def act(
+        id: str, by: By = None, reason: Reason = None, url: Url = None, namespace: Namespace = None, json: Json = False
+    ) -> None:
+        decide(Client(options.locate(url, namespace), namespace=namespace), id, by=options.operator(by), reason=reason)
+        printing.emit({"id": id, "decision": decision}) if json else printing.say(f"{decision.title()} {id}")
+
+
+_add_deciding_command("approve", "Let a call go ahead. Each request is decided once.", Client.approve, "approved")
+_add_deciding_command("deny", "Refuse a call. The model is told the reason.", Client.deny, "denied")
+
+
+def signal(
+    session: str,
+    name: str,
+    payload: Annotated[str, typer.Argument(metavar="JSON")] = "null",
+    key: Annotated[str | None, typer.Option(help="A second signal with the same key is dropped.")] = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Answer a ctx.wait_for in a session. A run that was given no session has one named by its id."""
+    value = options.parse_json(payload, "The payload", """'{"paid": true}'""")
+    sent = Client(options.locate(url, namespace), namespace=namespace).session(session).signal(name, value, key=key)
+    printing.emit({"sent": sent}) if json else printing.say("Sent" if sent else "Dropped: that key was sent before")
+
+
+def cancel(
+    run: str,
+    compensate: Annotated[bool, typer.Option("--compensate", help="Also undo its finished effects.")] = False,
+    by: By = None,
+    reason: Reason = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Stop a run and its descendants. A `never` tool in flight is allowed to finish."""
+    handle = Client(options.locate(url, namespace), namespace=namespace).run(run)
+    handle.cancel(compensate=compensate, by=options.operator(by), reason=reason)
+    info = handle.info()
+    if info.status in ("done", "failed"):
+        raise Conflict(f"Run {run} has ended as {info.status}, so it was not cancelled.")
+    if json:
+        return printing.emit({"id": run, "status": info.status})
+    printing.say(f"Cancelling {run}. It waits for {info.waits_for}" if info.waits_for else f"Cancelled {run}")

@@ -1,0 +1,105 @@
+"""What a drilled worker did, in a file that outlives it, and the trap that kills it."""
+
+import json
+import os
+import signal
+import threading
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from perdure.state import handlers
+from perdure.state.leases import Lease
+
+_AWAY_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Trap:
+    """A window: a step, named as it will be in every run, and a moment in it."""
+
+    step: str
+    moment: str
+    """'before', 'during', 'stream', 'acted', 'away', 'stored' or 'waiting'."""
+    after: float = 0.0
+    """For 'during': seconds into the call."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    point: str
+    step: str
+    """As a trap names it."""
+    key: str
+    name: str
+    """The tool's name, or 'model'."""
+    tool: str
+    """The same, but set apart for a step inside the tool."""
+    label: str
+    mode: str | None
+    never: bool
+    outcome: str
+    time: float
+
+
+def read(path: Path) -> list[Mark]:
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [Mark(**json.loads(line)) for line in lines]
+
+
+class Tracer:
+    """The probe's hook in a drilled worker."""
+
+    def __init__(self, path: Path, trap: Trap | None, redis_pid: int) -> None:
+        self._path = path
+        self._trap = trap
+        self._redis_pid = redis_pid
+        self._lock = threading.Lock()
+        self._runs: dict[str, dict[str, int]] = {}
+
+    def __call__(self, point: str, lease: Lease, outcome: str) -> None:
+        mark = self._mark(point, lease, outcome)
+        self._write(mark)
+        trap = self._trap
+        if trap is None or trap.step != mark.step:
+            return
+        if trap.moment == "waiting":
+            sprung = (point, outcome) == ("stored", "waiting")
+        elif mark.mode or outcome == "waiting":
+            return
+        else:
+            sprung = point == {"before": "call", "during": "acted", "away": "acted"}.get(trap.moment, trap.moment)
+        if sprung:
+            self._spring(mark, away=trap.moment == "away")
+        elif (trap.moment, point) == ("during", "call"):
+            threading.Timer(trap.after, self._spring, [mark]).start()
+
+    def _spring(self, mark: Mark, *, away: bool = False) -> None:
+        self._trap = None
+        self._write(replace(mark, point="sprung"))
+        if away:
+            # The worker is left with a result that it cannot store, and then dies too.
+            os.kill(self._redis_pid, signal.SIGKILL)
+            threading.Timer(_AWAY_SECONDS, os.killpg, [0, signal.SIGKILL]).start()
+        else:
+            os.killpg(0, signal.SIGKILL)  # the group is this worker's own
+        time.sleep(0.05)
+
+    def _mark(self, point: str, lease: Lease, outcome: str) -> Mark:
+        handler, record = handlers.parse(lease.handler), lease.record
+        tool = name = "model" if handler.kind == "agent" else handler.name
+        label = f"{lease.step} {name}"
+        if "parent" in record:
+            tool, label = f"{name}.step", f"{record['parent']} {name}: {lease.input()['name']}"
+        if "root" in record or "notice" in record:
+            label = f"{'child' if 'root' in record else 'notice'} {label}"
+        # Run ids differ from run to run, so children and notices go by the order in which they come.
+        kind = f"{lease.handler}/{lease.step}"
+        runs = self._runs.setdefault(kind, {})
+        step = f"{kind}/{runs.setdefault(lease.run, len(runs))}"
+        never = record["replay"] == "never"
+        return Mark(point, step, lease.idempotency_key, name, tool, label, lease.mode, never, outcome, time.time())
+
+    def _write(self, mark: Mark) -> None:
+        with self._lock, self._path.open("a") as file:
+            file.write(json.dumps(asdict(mark)) + "\n")

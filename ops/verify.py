@@ -1,0 +1,113 @@
+"""Ask the reconcilers whether a run's finished effects still hold. Workers do it, since they have the code."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.producers.service import Service
+from perdure.state import handlers, keys, reads
+from perdure.state.errors import NotFound, RunError
+from perdure.state.events import Input, Intent, Marker, Spawned
+from perdure.state.history import Turn
+from perdure.state.requests import Submission
+from perdure.state.views import RunInfo
+
+
+@dataclass(frozen=True)
+class EffectCheck:
+    """What a reconciler says now of one finished call."""
+
+    run_id: str
+    step: str
+    tool: str
+    arguments: Any
+    verdict: str
+    """'holds', 'missing', 'unknown', 'undone' (by compensation) or 'unchecked' (it has no reconciler)."""
+    detail: str | None = None
+
+
+@dataclass
+class _Effect:
+    run: str
+    step: str
+    handler: str
+    arguments: Any
+    key: str
+    never: bool
+    nested: bool
+
+
+async def verify(service: Service, run_id: str, timeout: float, queue: str | None) -> list[EffectCheck]:
+    info, undone = await service.info(run_id), set[str]()
+    effects = [effect async for effect in _effects(service, run_id, undone)]
+
+    async def check(effect: _Effect) -> EffectCheck | None:
+        if f"{effect.run}:{effect.step}" in undone:
+            found = {"verdict": "undone"}
+        elif effect.nested:
+            found = {"verdict": "unchecked", "detail": "a ctx.step's reconciler exists only while its tool runs"}
+        else:
+            found = await _ask(service, info, effect, timeout, queue)
+        if found["verdict"] == "unchecked" and not effect.never:
+            return None
+        return EffectCheck(effect.run, effect.step, handlers.parse(effect.handler).name, effect.arguments, **found)
+
+    return list(filter(None, await asyncio.gather(*map(check, effects))))
+
+
+async def _ask(service: Service, run: RunInfo, effect: _Effect, timeout: float, queue: str | None) -> dict[str, str]:
+    subject = {
+        "arguments": effect.arguments,
+        "idempotency_key": effect.key,
+        "run_id": effect.run,
+        "session_id": run.session_id,
+    }
+    checking = await service.submit(
+        Submission(
+            keys.new_run_id(),
+            handlers.companion("check", effect.handler),
+            subject,
+            queue=queue,
+            principal=run.principal,
+            metadata=run.metadata,
+            deadline_in=timeout + 1,  # so that a check which nobody waits for does not linger
+        )
+    )
+    try:
+        return dict(await service.result(checking, timeout))
+    except RunError as error:
+        await service.cancel(checking, False, None, "perdure verify gave up")
+        return {"verdict": "unknown", "detail": error.reason}
+
+
+async def _effects(service: Service, run_id: str, undone: set[str]) -> AsyncIterator[_Effect]:
+    """The calls that finished well, in the run and its descendants. Adds those that were undone to `undone`."""
+    arguments: dict[str, Any] = {}
+    intents: dict[str, Intent] = {}
+    children: list[str] = []
+    async for entry in reads.run_journal(service.pipeline, run_id):
+        event = entry.event
+        if isinstance(event, Input) and event.handler.startswith("task:"):
+            arguments["1"] = entry.data
+        elif isinstance(event, Intent) and event.mode is None:
+            intents[event.step] = event
+            arguments.setdefault(event.step, entry.data)
+        elif isinstance(event, Spawned):
+            children += [keys.child_run_id(run_id, event.step, index) for index in range(event.total)]
+        elif isinstance(event, Marker) and event.ok and event.step in intents and not event.reused:
+            intent, step = intents[event.step], event.step
+            kind = handlers.parse(intent.handler).kind
+            if event.undoes:
+                undone.add(event.undoes)
+            elif kind == "agent":
+                arguments |= {f"{step}.{n}": call.arguments for n, call in enumerate(Turn(entry.data).calls(), 1)}
+            elif kind in ("tool", "task"):
+                key, nested = event.acts_as or f"{run_id}:{step}", step.count(".") > (kind == "tool")
+                yield _Effect(run_id, step, intent.handler, arguments[step], key, intent.replay == "never", nested)
+    for child in children:
+        try:
+            async for effect in _effects(service, child, undone):
+                yield effect
+        except NotFound:
+            continue  # its turn in a map has not come

@@ -1,0 +1,14 @@
+#!lua flags=allow-oom
+-- Stop a run and its descendants. It ends once the effects in flight have been recorded, and undone if asked.
+-- In:  run, token, note (who and why), reason; optional compensate
+-- Out: 'ok' | 'missing' | 'nothing' (it has ended)
+--include stopping
+local run = load_run(args.run)
+if not run then return 'missing' end
+if run.operation == args.token then return 'ok' end
+if run.status then return 'nothing' end
+
+pcall(record, run, {type = 'cancelled', compensate = args.compensate}, keep(run.session, args.note))
+run.operation = args.token
+stop_run(run, {status = 'cancelled', reason = keep(run.session, args.reason), compensate = args.compensate})
+return 'ok'
