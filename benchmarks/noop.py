@@ -1,6 +1,6 @@
-"""A step that does nothing, for perdure and for stock RQ."""
+"""Steps that do no work of their own, for perdure and for stock RQ."""
 
-from perdure import App
+from perdure import App, Context, tool
 
 
 def plain():
@@ -11,4 +11,14 @@ async def step():
     return None
 
 
-app = App(tasks=[step, plain])
+@tool(replay="safe")
+async def sleeper(ctx: Context, customer: str):
+    await ctx.sleep("trial", 30 * 86400)
+
+
+@tool(replay="safe")
+async def fan_out(ctx: Context, size: int):
+    return sum(item.ok for item in await ctx.map("all", step, [{}] * size, concurrency=100))
+
+
+app = App(tasks=[step, plain, sleeper, fan_out])

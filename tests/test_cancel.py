@@ -221,7 +221,8 @@ def test_a_cancelled_run_is_undone_only_if_asked_and_then_with_the_effect_in_fli
 @pytest.mark.parametrize("action", ["retry", "discard"])
 def test_a_compensation_that_fails_parks(both, action):
     _, run = trip(both, "flight", "stubborn", end=Fault.status(400))
-    (step,) = both.reaches(run, "parked").steps
+    both.reaches(run, "parked")
+    (step,) = both.admin.parked()
     assert (step.kind, step.name, step.error) == ("compensation", "book", "cannot be undone")
     ledger.open_gate("fixed")
     getattr(both.admin, f"{action}_parked")([run.id])

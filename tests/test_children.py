@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from apps import tasks
-from perdure import Agent, Conflict, Context, NeedsAttention, Retry, RunFailed, ToolError, Transient, tool
+from perdure import Agent, Conflict, Context, NeedsAttention, Retry, RunCancelled, RunFailed, ToolError, Transient, tool
 from perdure.testing import Reply, fake_model
 from support import eventually, ledger
 
@@ -180,3 +180,17 @@ async def mistyped(ctx: Context):
 def test_misuse_is_a_clear_error(site, function, fix):
     with pytest.raises(RunFailed, match=fix):
         start(site, function, square).result(30)
+
+
+def test_a_child_that_is_cancelled_by_itself_tells_its_parent(both):
+    async def t(ctx: Context):
+        try:
+            await ctx.call("child", tasks.note, {"gate": "go"})
+        except RunCancelled as error:
+            return error.reason
+
+    run = start(both, t, tasks.note)
+    eventually(ledger.entries)
+    (child,) = [info.id for info in both.client.pending() if info.parent_id]
+    both.client.run(child).cancel(by="ann")
+    assert "by ann" in run.result(30)

@@ -21,8 +21,9 @@ from perdure.ops.drill.trace import Trap
 from perdure.ops.testing.clock import Clock
 from perdure.producers.background import wait
 from perdure.producers.client import Client, Run
+from perdure.producers.service import Service
 from perdure.state import checks, embedded, holders, reads
-from perdure.state.errors import InvalidInput, PerdureError, StoreUnavailable
+from perdure.state.errors import Conflict, InvalidInput, PerdureError, StoreUnavailable
 from perdure.state.link import Link
 from perdure.state.redact import error_text
 from perdure.state.views import Status
@@ -90,7 +91,7 @@ class Drill:
     def _one_run(self, number: int, label: str, trap: Trap | None) -> Window:
         # A namespace for each, so that no business key carries over.
         self._namespace, self._trace = f"drill-{number}", self._folder / f"trace-{number}"
-        self._asked: Counter[str] = Counter()
+        self._asked: set[str] = set()
         self._killed = False
         self._reset_world()
         self._start_worker(trap)
@@ -107,7 +108,8 @@ class Drill:
             killed = "never" if trap is None else MOMENTS[trap.moment] + ("" if self._killed else " (not reached)")
             window = judge(trace.read(self._trace), label, killed, info.status)
             window.violations += admin.doctor().problems
-            window.violations += [f"step {step} asked for approval twice" for step, n in self._asked.items() if n > 1]
+            asked = Counter(request.rpartition(":")[0] for request in self._asked)
+            window.violations += [f"step {step} asked for approval twice" for step, n in asked.items() if n > 1]
             if info.status not in (Status.DONE, Status.UNCERTAIN):
                 window.violations.append(f"the run is {info.status}: {info.error or f'it waits for {info.waits_for}'}")
             if self._check is not None:
@@ -123,14 +125,12 @@ class Drill:
         deadline, clock = time.monotonic() + self._timeout, Clock(client)
         while time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-            with suppress(StoreUnavailable):
+            with suppress(StoreUnavailable, TimeoutError, Conflict):
                 now = link.run(reads.overview())
                 if self._replace_killed_worker(client, link):
                     continue
                 if now.approvals:
-                    for request in client.approvals():
-                        self._asked[request.id.rpartition(":")[0]] += 1
-                        client.approve(request.id, by="perdure drill")
+                    wait(asyncio.wait_for(self._approve(client._service), 1))  # Redis may be killed meanwhile
                 elif not any(queue.queued or queue.running for queue in now.queues):
                     if not any(queue.delayed for queue in now.queues):
                         time.sleep(5 * _POLL_SECONDS)  # a trap after the last marker springs just after it
@@ -140,6 +140,11 @@ class Drill:
                         clock._jump(rest)
                 continue
             self._replace_killed_worker(client, link)
+
+    async def _approve(self, service: Service) -> None:
+        for request in await service.approvals():
+            self._asked.add(request.id)
+            await service.decide(request.id, "approved", "perdure drill", None)
 
     def _replace_killed_worker(self, client: Client, link: Link) -> bool:
         sprung = not self._killed and any(mark.point == "sprung" for mark in trace.read(self._trace))

@@ -5,10 +5,10 @@
 --include stopping
 local run = load_run(args.run)
 if not run then return 'missing' end
-if run.operation == args.token then return 'ok' end
+if run.last_token == args.token then return 'ok' end
 if run.status then return 'nothing' end
 
 pcall(record, run, {type = 'cancelled', compensate = args.compensate}, keep(run.session, args.note))
-run.operation = args.token
+run.last_token = args.token
 stop_run(run, {status = 'cancelled', reason = keep(run.session, args.reason), compensate = args.compensate})
 return 'ok'

@@ -6,7 +6,7 @@
 --include attempt
 --include leases
 local step, run, verdict = own_step('result', args.result)
-if not step then return {verdict, verdict == 'repeat' and args.chain and leases_taken(args.holder) or {}} end
+if not step then return {verdict, verdict == 'repeat' and args.holder and leases_taken(args.holder) or {}} end
 
 -- A tool may end without having come back to a nested step that was cut. If that may have taken effect, the tool
 -- waits for a person's word on it, and is then entered again.

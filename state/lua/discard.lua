@@ -6,14 +6,14 @@
 --include stopping
 local run = load_run(args.run)
 if not run then return 'missing' end
-if run.operation == args.token then return 'ok' end
+if run.last_token == args.token then return 'ok' end
 
 local parked
 for _, step in ipairs(load_steps(run)) do parked = step.place == 'parked' and step or parked end
 if not parked then return 'nothing' end
 
 pcall(record, run, {type = 'discarded'}, keep(run.session, args.note))
-run.operation = args.token
+run.last_token = args.token
 if parked.undoes then
   leave(parked)
   delete_step(parked)

@@ -18,11 +18,12 @@ if new then
 end
 if memo.ended == memo.total and not new then return {'done'} end
 
+local before = memo.loaded + memo.started
 for _, item in ipairs(args.offset == memo.loaded and args.items or {}) do
   redis.call('HSET', memos, args.operation .. '#' .. memo.loaded, ARGV[item.payload])
   memo.loaded = memo.loaded + 1
 end
 start_children(run, args.operation, memo)
-save_memo(run.id, args.operation, memo)
+if new or memo.loaded + memo.started > before then save_memo(run.id, args.operation, memo) end
 if memo.loaded < memo.total and not run.stop then return {'more', memo.loaded} end
 return {memo.ended == memo.total and 'done' or 'wait'}

@@ -6,7 +6,7 @@
 --include turns
 local run = load_run(args.run)
 if not run then return 'missing' end
-if run.operation == args.token then return 'ok' end
+if run.last_token == args.token then return 'ok' end
 
 local function steps_in(owner, place)
   local steps = {}
@@ -47,7 +47,7 @@ if run.status == 'failed' and not args.parked_only then
   if run.parent then return 'child' end
   if run.undone then return 'undone' end
   if #steps_in(run, 'stopped') == 0 then return 'nothing' end
-  run.operation = args.token
+  run.last_token = args.token
   resume(run)
   return 'ok'
 end
@@ -63,6 +63,6 @@ for _, step in ipairs(parked) do
   noted[step.run] = true
   enqueue(refresh(step))
 end
-run.operation = args.token
+run.last_token = args.token
 save_run(run)
 return 'ok'

@@ -6,8 +6,17 @@ from perdure.state import holders, leases
 from perdure.state.link import Link
 from perdure.state.store import Store
 
-_READS = {b"hash": ["HGETALL"], b"string": ["GET"], b"set": ["SMEMBERS"], b"list": ["LRANGE", "0", "-1"],
-          b"zset": ["ZRANGE", "0", "-1", "WITHSCORES"], b"stream": ["XRANGE", "-", "+"]}  # fmt: skip
+# DUMP would differ for equal hashes, whose order changes as they are read.
+_SNAPSHOT = """
+local reads = {hash = {'HGETALL'}, string = {'GET'}, set = {'SMEMBERS'}, list = {'LRANGE', 0, -1},
+  zset = {'ZRANGE', 0, -1, 'WITHSCORES'}, stream = {'XLEN'}}
+local found = {}
+for _, name in ipairs(redis.call('KEYS', '*')) do
+  local kind = redis.call('TYPE', name).ok
+  found[#found + 1] = {name, kind, redis.call(reads[kind][1], name, unpack(reads[kind], 2))}
+end
+return found
+"""
 
 
 class Driver:
@@ -27,27 +36,28 @@ class Driver:
     def claim(self, **options):
         return self.run(self.claim_call(**options)).leases
 
-    def settle(self, lease, outcome):
-        return self.run(leases.settle(lease, outcome, token=f"s{next(self._numbers)}"))
+    def settle_call(self, lease, outcome, chain=None):
+        return leases.settle(lease, outcome, token=f"s{next(self._numbers)}", chain=chain)
 
-    def crash(self):
-        self.run(holders.release(holder=self.holder, cause="crash"))
+    def settle(self, lease, outcome):
+        return self.run(self.settle_call(lease, outcome))
+
+    def crash(self, cause="crash"):
+        self.run(holders.release(holder=self.holder, cause=cause))
         self._register()
 
     def twice(self, call):
         """Both replies to a call that is sent twice. The second must write nothing."""
         first, stored = self.run(call), self.snapshot()
         second = self.run(call)
-        assert self.snapshot() == stored
+        now = self.snapshot()
+        changed = {key: (stored.get(key), now.get(key)) for key in stored | now if stored.get(key) != now.get(key)}
+        assert not changed, f"{call.script} wrote again: {changed}"
         return first, second
 
     def snapshot(self):
-        stored = {}
-        for key in self.link.command("KEYS", "*"):
-            command, *rest = _READS[self.link.command("TYPE", key)]
-            found = self.link.command(command, key, *rest)
-            stored[key] = dict(zip(found[::2], found[1::2], strict=True)) if command == "HGETALL" else found
-        return stored
+        tidy = {b"hash": lambda found: dict(zip(found[::2], found[1::2], strict=True)), b"set": set}
+        return {key: tidy.get(kind, repr)(found) for key, kind, found in self.link.command("EVAL", _SNAPSHOT, "0")}
 
     def _register(self):
         self.holder = f"test/{next(self._numbers)}"

@@ -1,0 +1,289 @@
+"""Hypothesis plays workers, people and the clock in any order, on a real Redis.
+
+Every request is sent twice, and the guarantees are checked after each move. Then the faults stop, and all must end.
+"""
+
+import os
+import sys
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from perdure.producers.background import wait
+from perdure.state import holders, inner, invariants, keys, requests
+from perdure.state.holders import LANES, CatalogEntry
+from perdure.state.inner import Children, Operation
+from perdure.state.outcomes import BackOff, Commit, Doubt, Fail, NewStep, NoTrace, Park, Screened, Suspend
+from perdure.state.requests import Submission
+from support.driver import Driver
+
+TOLD = dict.fromkeys(("approval", "parked", "uncertain", "finished"), "notice:any/tell")
+CATALOG = [
+    CatalogEntry("task:safe", "safe", "hold", 600, "default", undo="undo:safe"),
+    CatalogEntry("task:never", "never", "hold", 600, "default", undo="undo:safe", subscriptions=TOLD),
+    CatalogEntry("task:reported", "never", "report", 600, "default"),
+    CatalogEntry("task:reconciled", "never", "hold", 600, "default", reconcile=True, undo="undo:never"),
+    CatalogEntry("task:keyed", "never", "hold", 600, "default", screen=True, reconcile=True, undo="undo:never"),
+    CatalogEntry("task:asks", "never", "hold", 600, "default", screen=True, subscriptions=TOLD),
+    CatalogEntry("task:flow", "safe", "hold", 600, "default"),
+    CatalogEntry("undo:safe", "safe", "hold", 600),
+    CatalogEntry("undo:never", "never", "hold", 600, reconcile=True),
+    CatalogEntry("notice:any/tell", "safe", "hold", 600, "default"),
+]
+TASKS = [entry.handler for entry in CATALOG if entry.handler.startswith("task:")] + ["task:flow"] * 2
+OPERATIONS = ["safe step", "never step", "reconciled step", "sleep", "signal", "call", "map"]
+tasks, numbers = st.sampled_from(TASKS), st.integers(0, 10**6)
+EXAMPLES = os.environ.get("STATE_MACHINE_EXAMPLES", 60)
+NOBODY = {"by": None, "reason": None}
+
+
+def pick(items, number):
+    return items[number % len(items)]
+
+
+class Fleet(RuleBasedStateMachine):
+    site = None
+    seen = None
+    """How often each script gave each reply, over all examples."""
+
+    def __init__(self):
+        super().__init__()
+        self.site.raw.flushall()
+        self.driver = Driver(self.site, CATALOG)
+        self.runs, self.live, self.zombies, self.waits, self.granted = [], [], [], {}, set()
+
+    def send(self, call):
+        first, _ = self.driver.twice(call) if call.script not in ("beat", "sweep") else (self.driver.run(call), None)
+        self.seen[call.script] += 1
+        return first
+
+    def take(self, lease):
+        if lease.handler == "task:asks" and lease.mode is None:
+            assert (lease.run, lease.step) in self.granted, "a call started without approval"
+        self.live.append(lease)
+
+    def report(self, lease, outcome):
+        if lease.handler == "task:flow" and "parent" not in lease.record:
+            self.live, self.zombies = self.without_nested(lease)
+        if successor := self.send(self.driver.settle_call(lease, outcome, chain=["default"])).successor:
+            self.take(successor)
+
+    def without_nested(self, parent):
+        nested = [each for each in self.live if each.parent is parent]
+        return [each for each in self.live if each not in nested], self.zombies + nested
+
+    def outcomes(self, lease, number):
+        """What a worker could report of this attempt. The first leads towards the end."""
+        later, done = BackOff("transient", "later", delay=number % 2 * 30), Commit.of("x" * (number % 7 == 6) * 40_000)
+        if lease.mode == "report":
+            return [Commit.of("uncertain", ok=False)]
+        if lease.mode == "reconcile":
+            return [
+                done,
+                NoTrace(0, True, 0),
+                NoTrace(30, False, 1),
+                NoTrace(0, True, None),
+                later,
+                Doubt("error", "?"),
+            ]
+        if lease.mode == "screen":
+            if lease.record.get("approval", {}).get("decision") in ("denied", "expired"):
+                return [Fail("failed", "denied")]
+            asks = lease.handler == "task:asks"
+            screened = Screened(None if asks else f"key {number % 2}", {} if asks else None, 60 if number % 2 else None)
+            return [screened] * 4 + [later]
+        if lease.handler in ("task:reconciled", "undo:never") and number % 2:
+            return [Doubt("error", "502")]
+        cut = Doubt("error", "502") if lease.record["replay"] == "never" else BackOff("transient", "cut", cut=True)
+        found = [done, done, cut, later, Park("exhausted", "spent")]
+        if "undoes" in lease.record:
+            return found
+        found.append(Fail("failed", "no", culprits=tuple(self.waits.get(lease, ()))))
+        if lease.step == "1" and lease.handler == "task:safe":
+            spawn = tuple(NewStep(f"1.{n}", pick(TASKS, number + n), "default") for n in (1, 2))
+            found += [Commit(b"1", spawn=spawn, next=NewStep("2", pick(TASKS, number), "default"))] * 4
+        return found
+
+    @initialize(first=st.lists(tasks, min_size=2, max_size=4))
+    def begin(self, first):
+        for task in first:
+            self.submit(task, None, None, None)
+        self.claim(None)
+
+    @rule(
+        task=tasks,
+        session=st.sampled_from([None, "s"]),
+        delay=st.sampled_from([None, None, 20]),
+        deadline=st.sampled_from([None, None, 100]),
+    )
+    def submit(self, task, session, delay, deadline):
+        submission = Submission(
+            f"run_{len(self.runs):020}", task, {}, session=session, delay=delay, deadline_in=deadline
+        )
+        self.runs.append(self.send(requests.submit(submission))[0])
+
+    @rule(lane=st.sampled_from([None, None, *LANES]))
+    def claim(self, lane):
+        for lease in self.send(self.driver.claim_call(lane=lane)).leases:
+            self.take(lease)
+
+    @precondition(lambda self: self.live)
+    @rule(moves=st.lists(st.tuples(numbers, numbers), min_size=1, max_size=4))
+    def work(self, moves):
+        for which, how in moves:
+            if self.live:
+                lease = pick(self.live, which)
+                if lease.handler == "task:flow" and lease.parent is None and how % 5:
+                    self.operate(lease, pick(OPERATIONS, how // 5), suspend=which % 2)
+                else:
+                    self.live.remove(lease)
+                    self.report(lease, pick(self.outcomes(lease, which), how))
+        self.claim(None)
+
+    def operate(self, lease, name, suspend):
+        operation = Operation.named(lease, name, name)
+        if name.endswith("step"):
+            if any(each.parent is lease and each.step == operation.id for each in self.live):
+                return
+            replay, reconcile = "safe" if name == "safe step" else "never", name == "reconciled step"
+            progress = self.send(inner.step(operation, input={}, replay=replay, reconcile=reconcile, timeout=600))
+        elif name in ("sleep", "signal"):
+            progress = self.send(inner.wait(operation, delay=45, at=None, signal="go" if name == "signal" else None))
+        else:
+            wanted = Children(
+                "task:flow" if name == "call" else "task:reconciled", [{}] * (1 if name == "call" else 3), 2, {}
+            )
+            progress = self.send(inner.children(operation, wanted, 0))
+        if progress.state == "run":
+            self.take(nested := progress.lease())
+            nested.parent = lease
+        elif progress.state in ("wait", "failed"):
+            self.waits.setdefault(lease, []).append(operation.id)
+            if suspend and progress.state == "wait":
+                self.live.remove(lease)
+                self.report(lease, Suspend(tuple(self.waits[lease]), name))
+
+    @precondition(lambda self: self.live)
+    @rule(cause=st.sampled_from(["crash", "lost", "drain"]))
+    def die(self, cause):
+        self.driver.crash(cause)
+        self.live, self.zombies = [], self.zombies + self.live
+        for lane in (None, *LANES):
+            self.claim(lane)
+
+    @precondition(lambda self: self.zombies)
+    @rule(which=numbers, how=numbers)
+    def thaw(self, which, how):
+        self.zombies.remove(lease := pick(self.zombies, which))
+        assert (
+            self.send(self.driver.settle_call(lease, pick(self.outcomes(lease, which), how), ["default"])).successor
+            is None
+        )
+
+    @rule(seconds=st.sampled_from([10, 50, 1000]))
+    def skip_time(self, seconds):
+        self.send(requests.skip_time(seconds))
+        self.send(
+            holders.beat(holders=[self.driver.holder], lease=600, interval=600, queues=["default"], listed_as=None)
+        )
+        self.claim(None)
+
+    @rule(which=numbers, action=st.sampled_from(["cancel", "compensate", "signal", "retry", "retry", "discard"]))
+    def operate_on_a_run(self, which, action):
+        run = pick(self.runs + [info.id for info in self.site.client.pending() if info.parent_id], which)
+        if action == "signal":
+            self.send(requests.signal(run=run, session=None, name="go", payload=1, key=None))
+        elif action == "retry":
+            self.send(requests.retry(run=run))
+        elif action == "discard":
+            self.send(requests.discard(run=run, summary="no", **NOBODY))
+        else:
+            self.send(requests.cancel(run=run, compensate=action == "compensate", **NOBODY))
+
+    @rule(decision=st.sampled_from(["done", "not_done", "fail"]), approve=st.booleans())
+    def answer(self, decision, approve):
+        for step in self.site.admin.uncertain():
+            outcome = None if decision == "not_done" else Commit.of("said", ok=decision == "done")
+            run, step_id, attempt = keys.split_step_id(step.id)
+            self.send(
+                requests.resolve(run=run, step=step_id, attempt=attempt, decision=decision, outcome=outcome, **NOBODY)
+            )
+        for request in self.site.client.approvals():
+            run, step_id, number = keys.split_step_id(request.id)
+            self.granted |= {(run, step_id)} if approve else set()
+            self.send(
+                requests.decide(
+                    run=run, step=step_id, request=number, decision="approved" if approve else "denied", **NOBODY
+                )
+            )
+
+    @rule()
+    def lose_jobs(self):
+        self.site.raw.delete("rq:queue:perdure.default", "rq:scheduled:perdure.default", "rq:queue:perdure.parked")
+        self.send(holders.sweep(cursor="0", patience=0, count=1000))
+
+    @invariant()
+    def guarantees_hold(self):
+        async def check():
+            return await invariants.check_store(self.site.client._service.pipeline)
+
+        assert wait(check()).violations == []
+        assert not [step for step in self.site.admin.parked() if step.cause == "corrupt"]
+
+    def teardown(self):
+        try:
+            if sys.exception() is None:
+                self.converge()
+        finally:
+            self.driver.link.close()
+
+    def converge(self):
+        for _ in range(60):
+            while self.live:
+                lease = self.live.pop()
+                self.report(lease, self.outcomes(lease, 0)[0])
+            if not self.site.client.pending():
+                break
+            self.answer("done", approve=True)
+            self.site.admin.retry_parked(all=True)
+            self.driver.run(requests.skip_time(50))
+            for lane in (None, *LANES):
+                self.claim(lane)
+        assert self.site.client.pending() == []
+        self.guarantees_hold()
+        for leftover in (
+            "rq:job:*",
+            "rq:wip:*",
+            *(self.site.key(name, "*") for name in ("session", "inbox", "children", "attention", "held", "undo")),
+        ):
+            assert self.site.raw.keys(leftover) == []
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_any_order_of_transitions_keeps_the_guarantees_and_converges(site, number):
+    site.raw.config_set("appendonly", "no")
+    machine = seed(number)(type("Fleet", (Fleet,), {"site": site, "seen": Counter()}))
+    options = settings(
+        max_examples=int(EXAMPLES),
+        stateful_step_count=30,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(machine, settings=options)
+    assert set(machine.seen) >= {
+        "submit", "claim", "commit", "back_off", "park", "doubt", "fail", "not_done", "screen", "suspend", "inner_step",
+        "inner_wait", "inner_children", "decide", "resolve", "cancel", "signal", "retry", "discard", "beat", "sweep",
+    }  # fmt: skip
