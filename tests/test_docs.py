@@ -34,6 +34,7 @@ def test_the_readme_as_a_new_user_would_follow_it(site, shop, capsys, monkeypatc
 
 
 def test_the_example_tests_pass(shop, tmp_path):
+    (tmp_path / "trials.py").write_text(examples(ROOT / "docs/workflows.md")[0])
     (tmp_path / "test_examples.py").write_text("\n".join(examples(ROOT / "docs/testing.md")))
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
