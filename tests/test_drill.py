@@ -40,7 +40,8 @@ def test_the_refund_desk_passes_in_every_window(tmp_path):
     assert not any("not reached" in window["killed"] for window in windows)
     refund = {window["killed"]: window for window in windows if window["step"] == "2.1 refund"}
     assert set(refund) == {
-        "before the call", "during the call", "while waiting", "before the marker", "with Redis away", "after the marker",
+        "before the call", "during the call", "while waiting", "before the marker", "with Redis away",
+        "after the marker",
     }  # fmt: skip
     assert (refund["before the call"]["reconciled"], refund["before the call"]["calls"]["refund"]) == (["not done"], 2)
     for killed in ("before the marker", "with Redis away"):
