@@ -195,7 +195,7 @@ def test_a_discarded_run_leaves_a_history_that_providers_accept(both):
         (lambda: Agent("a", MODEL, max_turns=0), "whole number"),
         (lambda: Agent("a", MODEL, queue="parked"), "dead-letter"),
         (lambda: Agent("a", MODEL, retry=3), "pass a Retry"),
-        (lambda: App([Agent("a", MODEL)] * 2), "two agents"),
+        (lambda: App([Agent("a", MODEL), Agent("a", MODEL)]), "two agents"),
         (lambda: App([add]), "perdure.Agent"),
         (lambda: tool(replay="always")(print), "'safe' or 'never'"),
         (lambda: tool(retries=3)(print), "no option 'retries'"),
