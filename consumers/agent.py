@@ -1,20 +1,25 @@
 """Declaring an agent. The model library is not loaded until a worker needs it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import BaseModel, TypeAdapter
 
 from perdure.consumers import retry as retries
 from perdure.consumers.context import Context
+from perdure.consumers.hooks import Compaction, Hooks
+from perdure.consumers.mcp_server import MCPServer
 from perdure.consumers.retry import Retry
 from perdure.consumers.tool import AnyTool, Tool, by_name
 from perdure.state import checks
 from perdure.state.checks import Duration
 from perdure.state.errors import InvalidInput
+from perdure.state.usage import Budget, budget_fields
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
+
+    ModelChoice = str | Model | Callable[[Context], Any]
 
 OUTPUT_TOOL = "final_result"
 
@@ -23,8 +28,12 @@ class Agent:
     """A model with instructions and tools. It answers with text, or with an `output_type`'s JSON data.
 
     Args:
-        model: A pydantic-ai model name, such as "openai:gpt-6.2-sol", or a `Model`.
-        tools: Tools, plain functions, or other agents, each call of which is a child run.
+        model: A pydantic-ai model name, such as "openai:gpt-6.2-sol", a `Model`, or a function of the context.
+        instructions: Text, or a function of the context. Such functions are asked at every attempt.
+        choose_tools: A function of the context that gives those of `tools` to offer.
+        fallbacks: Models that take over in turn when a step's retries, or the quota, are spent.
+        prices: Dollars for a million input and output tokens, by the model's name without its provider.
+        tools: Tools, plain functions, MCP servers, or other agents, each call of which is a child run.
         description: What this agent is for, as told to an agent that has it as a tool.
         max_turns: A run fails rather than make more model requests than this.
         retry: For model requests. Each tool has its own.
@@ -38,10 +47,11 @@ class Agent:
     def __init__(
         self,
         name: str,
-        model: "str | Model",
+        model: "ModelChoice",
         *,
-        instructions: str | None = None,
-        tools: Iterable["Callable[..., Any] | Agent"] = (),
+        instructions: str | Callable[[Context], Any] | None = None,
+        tools: Iterable["Callable[..., Any] | Agent | MCPServer"] = (),
+        choose_tools: Callable[[Context], Any] | None = None,
         description: str | None = None,
         output_type: type[BaseModel] | None = None,
         max_turns: int = 50,
@@ -51,16 +61,26 @@ class Agent:
         stall_timeout: Duration = 180.0,
         model_settings: Mapping[str, Any] | None = None,
         require_finish_reason: bool = True,
+        fallbacks: Iterable["ModelChoice"] = (),
+        budget: Budget | None = None,
+        prices: Mapping[str, tuple[float, float]] | None = None,
+        compaction: Compaction | bool = True,
+        hooks: Hooks | None = None,
     ) -> None:
         self.name = checks.name(name, "The agent's name")
-        if not (model and isinstance(model, str)) and not hasattr(model, "request_stream"):
-            raise InvalidInput(
-                f"model= of {name} is {checks.brief(model)}: pass 'PROVIDER:MODEL', or a pydantic-ai Model."
-            )
-        self.model = model
-        self.instructions = checks.optional_text(instructions, f"instructions= of {name}")
+        self.model = _checked_model(model, f"model= of {name}")
+        self.fallbacks = [
+            _checked_model(each, f"A fallback of {name}") for each in checks.several(fallbacks, "fallbacks=")
+        ]
+        self.instructions = (
+            instructions if callable(instructions) else checks.optional_text(instructions, f"instructions= of {name}")
+        )
         self.description = checks.optional_text(description, f"description= of {name}")
+        if callable(tools):
+            raise InvalidInput(f"tools= of {name} is a function: pass a list, and a function as choose_tools=.")
         listed = checks.several(tools, f"tools= of {name}")
+        self.servers = [tool for tool in listed if isinstance(tool, MCPServer)]
+        listed = [tool for tool in listed if not isinstance(tool, MCPServer)]
         self.helpers = [tool for tool in listed if isinstance(tool, Agent)]
         self.tools = by_name([_as_tool(t) if isinstance(t, Agent) else t for t in listed], f"tools= of {name}")
         self.output_type = output_type
@@ -74,6 +94,18 @@ class Agent:
             raise InvalidInput(f"model_settings= of {name} is {type(model_settings).__name__}: pass a mapping.")
         self.model_settings = dict(model_settings or {})
         self.require_finish_reason = require_finish_reason
+        self.choose_tools = choose_tools
+        self.budget = budget
+        budget_fields(budget)
+        self.prices = _checked_prices(prices or {}, name)
+        self.compaction = Compaction() if compaction is True else compaction or None
+        self.hooks = hooks or Hooks()
+        for option, value, kind in (
+            ("compaction", self.compaction or Compaction(), Compaction),
+            ("hooks", self.hooks, Hooks),
+        ):
+            if not isinstance(value, kind):
+                raise InvalidInput(f"{option}= of {name} is {checks.brief(value)}: pass perdure.{kind.__name__}(...).")
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}>"
@@ -87,6 +119,21 @@ class Agent:
         if OUTPUT_TOOL in self.tools:
             raise InvalidInput(f"{self.name} has a tool named {OUTPUT_TOOL}, which output_type= needs: rename it.")
         return TypeAdapter(output_type)
+
+
+def _checked_model(model: Any, what: str) -> "ModelChoice":
+    if not (model and isinstance(model, str)) and not hasattr(model, "request_stream") and not callable(model):
+        raise InvalidInput(
+            f"{what} is {checks.brief(model)}: pass 'PROVIDER:MODEL', a pydantic-ai Model, or a function."
+        )
+    return cast("ModelChoice", model)
+
+
+def _checked_prices(prices: Any, name: str) -> dict[str, tuple[float, float]]:
+    try:
+        return {model: (abs(float(input)), abs(float(output))) for model, (input, output) in prices.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise InvalidInput(f"prices= of {name} is {checks.brief(prices)}: pass {{'model': (input, output)}}.") from None
 
 
 def _as_tool(agent: Agent) -> AnyTool:

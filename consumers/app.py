@@ -11,16 +11,18 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from perdure.consumers.agent import Agent
+from perdure.consumers.hooks import HOOK_SECONDS, Hooks
 from perdure.consumers.notices import EVENTS
 from perdure.consumers.schedule import Schedule
 from perdure.consumers.signature import BadArguments
 from perdure.consumers.target import Target
 from perdure.consumers.tool import AnyTool, Tool, by_name
-from perdure.state import checks, handlers
+from perdure.state import checks, handlers, prompts
 from perdure.state.errors import InvalidInput
 from perdure.state.holders import CatalogEntry
 from perdure.state.redact import error_text
 from perdure.state.requests import plain_input_for
+from perdure.state.usage import budget_fields
 
 
 class Scheduled(NamedTuple):
@@ -65,14 +67,17 @@ class App:
         for agent in self.agents.values():
             self._runnables[handlers.for_agent(agent.name)] = agent
             for name, tool in agent.tools.items():
-                self._add_tool(handlers.for_tool(agent.name, name), tool)
+                self._add_tool(handlers.for_tool(agent.name, name), tool, agent.hooks)
+            if hook := agent.hooks.on_end:
+                task = hook if isinstance(hook, Tool) else Tool(hook, name=agent.name)
+                self._runnables[handlers.for_notice("ended", agent.name)] = Target("notice", task)
         self._subscriptions = self._subscribe({} if on is None else on)
         self._schedules = [self._schedule(schedule) for schedule in checks.several(schedules, "schedules=")]
         if len({scheduled.schedule.name for scheduled in self._schedules}) < len(self._schedules):
             raise InvalidInput("schedules= has two schedules of one name: rename one.")
 
-    def _add_tool(self, handler: str, tool: AnyTool) -> None:
-        self._runnables[handler] = Target(handlers.parse(handler).kind, tool)
+    def _add_tool(self, handler: str, tool: AnyTool, hooks: Hooks | None = None) -> None:
+        self._runnables[handler] = Target(handlers.parse(handler).kind, tool, hooks=hooks)
         self._runnables[handlers.companion("check", handler)] = Target("check", tool)
         if tool.compensation is not None:
             self._runnables[handlers.companion("undo", handler)] = Target("undo", tool.compensation, tool)
@@ -114,7 +119,17 @@ def handler_of(target: object, known: Container[str], input: object) -> str:
     as_agent, as_task = handlers.for_agent(checks.name(target, "The name")), handlers.for_task(target)
     if (as_agent in known) != (as_task in known):
         return as_agent if as_agent in known else as_task
-    return as_agent if isinstance(input, str) else as_task
+    return as_agent if prompts.is_prompt(input) else as_task
+
+
+async def discover(app: App) -> None:
+    """Add the tools of the agents' MCP servers. They are listed once, so a worker's catalog does not change."""
+    for agent in app.agents.values():
+        for server in agent.servers:
+            for tool in await server._discover():
+                if agent.tools.setdefault(tool.name, tool) is not tool:
+                    raise InvalidInput(f"{agent.name} has two tools named {tool.name}: rename one.")
+                app._add_tool(handlers.for_tool(agent.name, tool.name), tool, agent.hooks)
 
 
 def runnables(app: App) -> dict[str, Agent | Target]:
@@ -132,7 +147,26 @@ def catalog(app: App) -> list[CatalogEntry]:
 
 def _entry(handler: str, runnable: Agent | Target, subscriptions: dict[str, str] | None) -> CatalogEntry:
     if isinstance(runnable, Agent):
-        return CatalogEntry(handler, "safe", "hold", runnable.timeout, runnable.queue, subscriptions=subscriptions)
+        if runnable.hooks.on_end:
+            subscriptions = (subscriptions or {}) | {"ended": handlers.for_notice("ended", runnable.name)}
+        asked = (
+            runnable.model,
+            *runnable.fallbacks,
+            runnable.instructions,
+            runnable.choose_tools,
+            runnable.hooks.before_model,
+            runnable.hooks.after_model,
+        )
+        return CatalogEntry(
+            handler,
+            "safe",
+            "hold",
+            runnable.timeout,
+            runnable.queue,
+            reads=any(map(callable, asked)),
+            budget=budget_fields(runnable.budget),
+            subscriptions=subscriptions,
+        )
     kind, tool = runnable.kind, runnable.tool
     if kind == "check":
         return CatalogEntry(handler, "safe", "hold", tool.timeout, tool.queue)
@@ -140,10 +174,14 @@ def _entry(handler: str, runnable: Agent | Target, subscriptions: dict[str, str]
         handler,
         tool.replay,
         tool.on_uncertain if kind == "tool" else "hold",
-        tool.timeout,
+        tool.timeout + (HOOK_SECONDS if runnable.hooks.after_tool else 0),
         # A compensation that names no queue stays on that of the call which it undoes.
         {"tool": None, "undo": tool.queue}.get(kind, tool.queue or checks.DEFAULT_QUEUE),
-        screen=bool(tool.approval or tool.key),
+        screen=bool(tool.approval or tool.key or runnable.hooks.before_tool),
+        reads=runnable.takes_context
+        or bool(tool.docs or tool.approval or tool.key or tool.reconcile)
+        or runnable.hooks != Hooks(),
+        writes=list(tool.docs),
         reconcile=bool(tool.reconcile),
         undo=handlers.companion("undo", handler) if tool.compensation else None,
         subscriptions=subscriptions if kind == "task" else None,
@@ -157,6 +195,16 @@ def declared_queues(app: App) -> tuple[str, ...]:
 
 @asynccontextmanager
 async def lifespan(app: App) -> AsyncIterator[Any]:
+    async with _users_lifespan(app) as deps:
+        try:
+            yield deps
+        finally:
+            for server in (server for agent in app.agents.values() for server in agent.servers):
+                await server._close()
+
+
+@asynccontextmanager
+async def _users_lifespan(app: App) -> AsyncIterator[Any]:
     factory = app.lifespan
     if factory is None:
         yield None

@@ -10,6 +10,7 @@ from typing import Any
 
 from perdure.consumers import probe
 from perdure.consumers.app import where
+from perdure.consumers.drafts import Drafts
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.output import Output
 from perdure.consumers.retry import is_transient, try_later
@@ -28,15 +29,26 @@ HOW_TO_DECLARE = "(a tool that knows it failed can raise ToolError, or Transient
 class Attempt:
     """`tool` gives the policy. Subclasses call something other than the tool, and read its end their own way."""
 
-    __slots__ = ("deadline", "lease", "output", "runtime", "tool")
+    __slots__ = ("deadline", "drafts", "lease", "output", "review", "runtime", "tool")
 
     def __init__(self, runtime: Runtime, lease: Lease, tool: AnyTool) -> None:
         self.runtime = runtime
         self.lease = lease
         self.tool = tool
         self.output = Output(runtime.outputs, lease)
+        self.drafts: Drafts | None = None
+        self.review: Callable[[Commit], Awaitable[Commit]] | None = None
 
     async def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
+        outcome: Outcome = await self._reviewed(await self._within_deadline(function, args, kwargs))
+        return outcome
+
+    async def _reviewed(self, outcome: Any) -> Any:
+        return await self.review(outcome) if self.review and isinstance(outcome, Commit) and outcome.ok else outcome
+
+    async def _within_deadline(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Outcome:
         awaited = self.tool.is_async if function is self.tool.function else is_async(function)
         probe.at("call", self.lease)
         try:
@@ -64,7 +76,9 @@ class Attempt:
         return self.returned(items)
 
     def returned(self, value: Any) -> Outcome:
-        return Commit.of(value)
+        commit = Commit.of(value)
+        commit.edits = self.drafts.edits() if self.drafts else None
+        return commit
 
     def raised(self, error: BaseException) -> Outcome:
         if isinstance(error, ToolError):
@@ -103,7 +117,7 @@ class Attempt:
         try:
             outcome: Outcome | Awaitable[Any] = await asyncio.shield(call)
         except asyncio.CancelledError:
-            self.runtime.abandon(self.lease, call)
+            self.runtime.abandon(self.lease, call, self._reviewed)
             raise
         # A decorator can hide an async function behind a plain one.
         return await self.finish(outcome) if isinstance(outcome, Awaitable) else outcome

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
+from perdure.consumers.drafts import Drafts
 from perdure.consumers.output import Output
 from perdure.consumers.retry import Retry
 from perdure.state.checks import Duration
+from perdure.state.documents import Document
 from perdure.state.errors import InvalidInput
 from perdure.state.leases import Lease
+from perdure.state.views import ItemResult
 
 if TYPE_CHECKING:
     from perdure.consumers.agent import Agent
@@ -31,16 +33,6 @@ class StepOptions(TypedDict, total=False):
     retry: Retry | None
 
 
-@dataclass(frozen=True)
-class ItemResult:
-    """How one child of `ctx.map` ended: `ok` with a `value`, or not with an `error`."""
-
-    run_id: str
-    ok: bool
-    value: Any
-    error: str | None
-
-
 class Context:
     """Given to a tool that has a parameter of this type.
 
@@ -56,7 +48,7 @@ class Context:
     deps: Any
     """What the app's lifespan gave. It is never stored."""
 
-    def __init__(self, lease: Lease, deps: Any, output: Output) -> None:
+    def __init__(self, lease: Lease, deps: Any, output: Output, drafts: Drafts | None = None) -> None:
         submitted = lease.context()
         # `perdure verify` shows a reconciler the call that it is to check, and not the run that checks it.
         subject = lease.input() if lease.handler.startswith("check:") else {}
@@ -68,6 +60,7 @@ class Context:
         self._key: str = subject.get("idempotency_key", lease.idempotency_key)
         self._lease = lease
         self._output = output
+        self._drafts = drafts
         self._inner: Inner | None = None
 
     @property
@@ -87,7 +80,18 @@ class Context:
 
     def output(self, text: str) -> None:
         """Report progress. If the call is cut, the last 4,000 characters are kept as evidence."""
-        self._innermost()._output.write(str(text), urgent=True)
+        self._innermost()._output.write(str(text), kind="output")
+
+    def doc(self, document: Document | str) -> Any:
+        """A document of the run's session, as a dict or its model. Edit it in place if the tool declares it."""
+        if self._drafts is None:
+            self._drafts = Drafts(self._lease.parent or self._lease, {})
+        return self._drafts.get(document)
+
+    @property
+    def model(self) -> str | None:
+        """In a model request's functions and hooks: what `session.set_model` was given."""
+        return self._lease.model()
 
     async def step(self, name: str, function: Callable[..., Any], /, *args: Any, **options: Unpack[StepOptions]) -> Any:
         """Call `function(*args)` as a journaled step, and give its result as JSON data. Raises `ToolError`."""

@@ -1,9 +1,10 @@
 """A session's history as the messages of a model request, and a response as stored data."""
 
-from typing import Any
+from typing import Any, cast
 
 from pydantic import TypeAdapter
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
@@ -13,11 +14,16 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from perdure.state import codec
-from perdure.state.history import CallResult, History, Turn
+from perdure.state import codec, prompts
+from perdure.state.exchanges import CallResult, Exchange, Turn
+from perdure.state.history import History
+from perdure.state.prompts import File
 
 _RESPONSE = TypeAdapter(ModelResponse)
 _NOT_FINISHED = CallResult("This call has no result: its run ended first. It may or may not have taken effect.", False)
+_SUMMARY = "[A summary of the conversation so far]\n"
+_OPENING = "[The conversation begins.]"
+_GO_ON = "[Go on.]"
 _DAMAGED = "[Part of the record of the exchange above was lost. Tools may have run that are not shown.]"
 
 
@@ -32,38 +38,57 @@ def to_data(response: ModelResponse) -> dict[str, Any]:
 
 
 def to_messages(history: History, run: str, instructions: str | None) -> list[ModelMessage]:
+    """Each turn and each exchange is converted once, so that a long session costs little more than a short one."""
     messages: list[ModelMessage] = []
-    pending: list[ModelRequestPart] = []
+    if history.summary:
+        messages.append(ModelRequest([UserPromptPart(_SUMMARY + codec.well_formed(history.summary))]))
+    damage = history.damage
     for exchange in history.started.values():
         # A prompt that no model ever took, perhaps because it was refused, must not sink the next ones.
-        if not exchange.turns and exchange.run != run and exchange.run not in history.damage:
-            continue
-        pending.append(UserPromptPart(codec.well_formed(exchange.prompt)))
-        for turn in exchange.turns:
-            if turn.parsed is None:
-                turn.parsed = _RESPONSE.validate_python(turn.marker["response"])
-            if pending:
-                messages.append(ModelRequest(pending))
-            messages.append(turn.parsed)
-            pending = _follow_up(turn)
-        if exchange.run in history.damage:
-            pending.append(UserPromptPart(_DAMAGED))
-    return [*messages, ModelRequest(pending, instructions=instructions)]
+        if exchange.taken or exchange.run == run or exchange.run in damage:
+            messages += exchange.rendered or _render(exchange)
+            if damage and exchange.run in damage:
+                messages.append(ModelRequest([UserPromptPart(_DAMAGED)]))
+    if isinstance(messages[0], ModelResponse):
+        messages.insert(0, ModelRequest([UserPromptPart(_OPENING)]))
+    last = messages.pop() if isinstance(messages[-1], ModelRequest) else ModelRequest([UserPromptPart(_GO_ON)])
+    return [*messages, ModelRequest(cast(ModelRequest, last).parts, instructions=instructions)]
 
 
-def _follow_up(turn: Turn) -> list[ModelRequestPart]:
+def _render(exchange: Exchange) -> list[ModelMessage]:
+    rendered: list[ModelMessage] = [ModelRequest(list(map(_prompt, exchange.prompts)))] if exchange.prompts else []
+    for turn in exchange.turns:
+        rendered += turn.rendered or _render_turn(turn)
+    exchange.rendered = rendered
+    return rendered
+
+
+def _render_turn(turn: Turn) -> list[ModelMessage]:
     """Every call gets a result, because providers refuse a history in which one has none."""
+    response = _RESPONSE.validate_python(turn.marker["response"])
     parts: list[ModelRequestPart] = []
-    calls = (part for part in turn.parsed.parts if isinstance(part, ToolCallPart))
-    for number, call in enumerate(calls, 1):
+    for number, call in enumerate((part for part in response.parts if isinstance(part, ToolCallPart)), 1):
         result = turn.results.get(number, _NOT_FINISHED)
         text = codec.well_formed(result.text)
         parts.append(
             ToolReturnPart(call.tool_name, text, call.tool_call_id, outcome="success" if result.ok else "failed")
         )
-    if correction := turn.marker.get("correction"):
-        parts.append(UserPromptPart(codec.well_formed(correction)))
-    return parts
+    parts += map(_prompt, filter(None, [turn.marker.get("correction"), *turn.joined]))
+    rendered: list[ModelMessage] = [response, ModelRequest(parts)] if parts else [response]
+    turn.rendered = rendered
+    return rendered
+
+
+def _prompt(plain: Any) -> UserPromptPart:
+    if isinstance(plain, str):
+        return UserPromptPart(codec.well_formed(plain))
+    return UserPromptPart([_content(part) for part in prompts.parts_of(plain) if part])
+
+
+def _content(part: str | File) -> str | BinaryContent:
+    if isinstance(part, str):
+        return codec.well_formed(part)
+    return BinaryContent.narrow_type(BinaryContent(part.data, media_type=part.media_type))
 
 
 def _without_nulls(data: dict[str, Any], keep: str = "") -> dict[str, Any]:

@@ -6,13 +6,15 @@ from perdure.consumers.agent import OUTPUT_TOOL, Agent
 from perdure.consumers.signature import BadArguments, validate
 from perdure.state import checks, codec, handlers
 from perdure.state.errors import InvalidInput
-from perdure.state.history import ToolCall, Turn, parse_arguments
+from perdure.state.exchanges import ToolCall, Turn, parse_arguments
 from perdure.state.outcomes import Commit, NewStep
 
 MAX_CALLS_PER_TURN = 1000
 
 
-def decide(agent: Agent, turn_number: int, response: dict[str, Any], run_queue: str | None) -> Commit:
+def decide(
+    agent: Agent, offered: list[str], turn_number: int, response: dict[str, Any], run_queue: str | None
+) -> Commit:
     marker: dict[str, Any] = {"response": response}
     turn, queue = Turn(marker), run_queue or agent.queue
     calls = turn.calls()
@@ -32,7 +34,7 @@ def decide(agent: Agent, turn_number: int, response: dict[str, Any], run_queue: 
                     raise BadArguments(f"Call {OUTPUT_TOOL} alone, once you have seen the other calls' results.")
                 marker |= {"answer": _answer(agent, call.arguments), "accepted": number}
             else:
-                spawn.append(_tool_step(agent, call, f"{turn_number}.{number}", queue))
+                spawn.append(_tool_step(agent, offered, call, f"{turn_number}.{number}", queue))
         except BadArguments as problem:
             marker.setdefault("rejected", {})[str(number)] = str(problem)
     if "answer" in marker:
@@ -60,12 +62,12 @@ def _answer(agent: Agent, arguments: Any) -> Any:
         raise BadArguments(f"The arguments for {OUTPUT_TOOL} are not valid: {problem}") from None
 
 
-def _tool_step(agent: Agent, call: ToolCall, step: str, queue: str) -> NewStep:
+def _tool_step(agent: Agent, offered: list[str], call: ToolCall, step: str, queue: str) -> NewStep:
     """A call is checked before it is a step, so that a bad one can never become uncertain."""
-    tool = agent.tools.get(call.name)
-    if tool is None:
-        known = ", ".join(agent.tools) or "none"
+    if call.name not in offered:
+        known = ", ".join(offered) or "none"
         raise BadArguments(f"There is no tool named {checks.brief(call.name)}. The tools are: {known}.")
+    tool = agent.tools[call.name]
     try:
         tool.signature.validate(_checked_object(call.arguments))
     except BadArguments as problem:

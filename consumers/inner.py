@@ -11,7 +11,7 @@ from perdure.consumers.app import handler_of
 from perdure.consumers.attempt import Attempt
 from perdure.consumers.branches import Branches
 from perdure.consumers.companion import is_context
-from perdure.consumers.context import Context, ItemResult, StepOptions, nested_context
+from perdure.consumers.context import Context, StepOptions, nested_context
 from perdure.consumers.errors import SignalTimeout, ToolError
 from perdure.consumers.reconcile_step import ReconcileAttempt
 from perdure.consumers.tool import AnyTool, Tool
@@ -22,7 +22,7 @@ from perdure.state.leases import Lease
 from perdure.state.outcomes import Commit, Outcome
 from perdure.state.requests import plain_input_for
 from perdure.state.scripts import Call
-from perdure.state.views import RunInfo, Status
+from perdure.state.views import ItemResult, RunInfo, Status
 
 T = TypeVar("T")
 
@@ -76,7 +76,10 @@ class Inner:
         checks.count(concurrency, "concurrency=", most=10_000)
         listed = checks.several(inputs, "The inputs of ctx.map", most=MAX_ITEMS)
         ended = await self._run_children(name, "map", target, listed, concurrency)
-        return [ItemResult(info.id, info.status is Status.DONE, answer, info.error) for info, answer in ended]
+        return [
+            ItemResult(info.id, n, info.status is Status.DONE, answer, info.error)
+            for n, (info, answer) in enumerate(ended)
+        ]
 
     def _operation(self, name: str, input: Any) -> Operation:
         if self.branches.closed:
@@ -116,8 +119,8 @@ class Inner:
         outer = self._attempt.tool
         policy: dict[str, Any] = {"timeout": outer.timeout, "retry": outer.retry, "settle": outer.settle}
         if isinstance(function, Tool):
-            if function.approval or function.key or function.compensation:
-                raise InvalidInput(f"{function.name} has approval=, key= or compensate=: run it with ctx.call.")
+            if function.approval or function.key or function.compensation or function.docs:
+                raise InvalidInput(f"{function.name} has approval=, key=, compensate= or docs=: run it with ctx.call.")
             policy = {option: getattr(function, option) for option in StepOptions.__annotations__}
             function = function.function
         policy.update(options)

@@ -4,6 +4,7 @@ import math
 
 from pydantic_ai import exceptions
 
+from perdure.consumers.errors import Transient
 from perdure.consumers.retry import Retry, is_transient, try_later
 from perdure.state.outcomes import Abort, Fail, Park
 from perdure.state.redact import error_text
@@ -20,6 +21,8 @@ class StreamBroken(Exception):
 def outcome_of(error: BaseException, retry: Retry, failures: int, partial: str) -> Abort:
     if isinstance(error, exceptions.FallbackExceptionGroup):
         error = error.exceptions[-1]
+    if isinstance(error, Transient):
+        return try_later(retry, failures, error_text(error, named=False), partial, after=error.after)
     text = error_text(error, named=not isinstance(error, StreamBroken | exceptions.ModelAPIError))
     status = getattr(error, "status_code", None) or 0
     if isinstance(error, exceptions.ModelQuotaExceededError) or status == _PAYMENT_REQUIRED:

@@ -25,27 +25,36 @@ _EXTRAS = ("anthropic", "bedrock", "google", "groq", "mistral")
 
 
 class AgentModel:
-    """What every request of one agent has in common."""
+    """One of an agent's models."""
 
-    def __init__(self, agent: Agent) -> None:
-        try:
-            model = infer_model(agent.model)
-        except ImportError as error:
-            extra = next((name for name in _EXTRAS if name in str(agent.model)), None)
-            fix = f"Install perdure with its '{extra}' extra." if extra else error_text(error, named=False)
+    def __init__(self, agent: Agent, chosen: Any) -> None:
+        if not isinstance(chosen, str | Model):
             raise InvalidInput(
-                f"The model {agent.model} of {agent.name} needs a library that is missing. {fix}"
-            ) from None
+                f"The model of {agent.name} is {type(chosen).__name__}: give a name or a pydantic-ai Model."
+            )
+        try:
+            model = infer_model(chosen)
+        except ImportError as error:
+            extra = next((name for name in _EXTRAS if name in str(chosen)), None)
+            fix = f"Install perdure with its '{extra}' extra." if extra else error_text(error, named=False)
+            raise InvalidInput(f"The model {chosen} of {agent.name} needs a library that is missing. {fix}") from None
         self.model = _requiring_finish_reason(model) if agent.require_finish_reason else model
         # An SDK's own retries would sleep in the worker, and be lost with it.
         self.settings = cast(ModelSettings, agent.model_settings | {"max_retries": 0})
-        self.parameters = _parameters(agent)
+        self.priced = True
+
+    def without_key(self, text: str) -> str:
+        """A key that was looked up for one customer is in no environment variable, so it is hidden here."""
+        key = getattr(getattr(self.model, "client", None), "api_key", None)
+        return text.replace(key, "***") if isinstance(key, str) and len(key) >= 8 else text
 
 
 def prepare(agent: Agent) -> str | None:
     """Load what the agent's requests need before processes are forked. Returns a warning, if there is one."""
+    if callable(agent.model):
+        return None
     try:
-        model = AgentModel(agent).model
+        model = AgentModel(agent, agent.model).model
     except UserError as error:
         if str(error).startswith("Unknown model"):
             raise InvalidInput(
@@ -73,12 +82,13 @@ def _requiring_finish_reason(model: Model) -> Model:
     return model
 
 
-def _parameters(agent: Agent) -> ModelRequestParameters:
+def parameters(agent: Agent, offered: list[str]) -> ModelRequestParameters:
     tools = [
         ToolDefinition(
             name=name, description=tool.signature.description, parameters_json_schema=tool.signature.json_schema
         )
         for name, tool in agent.tools.items()
+        if name in offered
     ]
     if agent.output_adapter is None:
         return ModelRequestParameters(function_tools=tools)

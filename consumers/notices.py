@@ -35,9 +35,10 @@ class Notice:
 
 def read_notice(lease: Lease) -> Notice:
     about, submitted, subject = lease.record["notice"], lease.context(), lease.input()
-    event, target = about["event"], handlers.parse(about["handler"])
+    # An agent's own hook for the end of its runs is subscribed apart from the app's task for it.
+    event, target = about["event"].replace("ended", "finished"), handlers.parse(about["handler"])
     if event == "finished":
-        tool, reason = None, wording.explain(about.get("cause"), None, lease.given())
+        tool, reason = None, wording.explain(about.get("cause"), about.get("detail"), lease.given())
         subject = subject["answer"] if subject and target.kind == "agent" else subject
     else:
         handler = handlers.parse(about["step_handler"])

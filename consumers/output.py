@@ -1,8 +1,9 @@
-"""The end of a running step's output, kept in Redis so that it outlives the process."""
+"""A running step's output: its deltas for live readers, and its end as evidence that outlives the process."""
 
 import asyncio
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 
 from perdure.state import leases
@@ -12,7 +13,9 @@ from perdure.state.link import Link
 from perdure.state.outcomes import OUTPUT_CHARS
 from perdure.state.pipeline import Pipeline
 
-_BATCH_SECONDS = 0.5
+_BATCH_SECONDS = 0.02
+_EVIDENCE_SECONDS = 0.5
+_MOST_DELTA_CHARS = 1_000_000
 _BLOCKING_SHARE = 0.05
 _BLOCKING_BURST_SECONDS = 0.1
 
@@ -56,33 +59,72 @@ class OutputWriter:
 class Output:
     """One attempt's output. Any thread may write to it."""
 
-    __slots__ = ("_batched", "_closed", "_lease", "_writer", "text")
+    __slots__ = (
+        "_batches",
+        "_closed",
+        "_deltas",
+        "_lease",
+        "_room",
+        "_sending",
+        "_stored",
+        "_stored_at",
+        "_writer",
+        "text",
+    )
 
     def __init__(self, writer: OutputWriter, lease: Lease) -> None:
         self._writer = writer
         self._lease = lease
-        self._batched = self._closed = False
-        self.text = ""
+        self._sending = self._closed = False
+        self._deltas: deque[tuple[str, str]] = deque()
+        self._batches, self._room = 0, _MOST_DELTA_CHARS
+        self._stored_at = 0.0
+        self.text = self._stored = ""
 
-    def write(self, text: str, *, urgent: bool) -> None:
-        self.text = (self.text + text[-OUTPUT_CHARS:])[-OUTPUT_CHARS:]
-        if self._closed or self._batched or (urgent and self._writer.store_now(self._lease, self.text)):
+    def write(self, text: str, *, kind: str | None) -> None:
+        """`kind` is the delta's: 'text', 'thinking' or a tool's 'output'. With None, it is only evidence."""
+        if kind != "thinking":
+            self.text = (self.text + text[-OUTPUT_CHARS:])[-OUTPUT_CHARS:]
+        if self._closed:
             return
-        self._batched = True
-        with suppress(RuntimeError):  # the worker has stopped, and only this thread is left
-            self._writer.loop.call_soon_threadsafe(self._writer.loop.call_later, _BATCH_SECONDS, self._flush)
+        if kind == "output" and self._writer.store_now(self._lease, evidence := self.text):
+            self._stored = evidence
+        if kind and text and self._room > 0:
+            self._deltas.append((kind, text[: self._room]))
+            self._room -= len(text)
+        if not self._sending:
+            self._sending = True
+            with suppress(RuntimeError):  # the worker has stopped, and only this thread is left
+                self._writer.loop.call_soon_threadsafe(self._send)
 
     def close(self) -> None:
         self._closed = True
 
-    def _flush(self) -> None:
-        if not self._closed:
-            text = self.text
-            stored = self._writer.pipeline.run(leases.still_held(self._lease, output=text))
-            stored.add_done_callback(lambda future: self._flushed(future, text))
+    def _send(self) -> None:
+        """The first delta goes at once. Later ones gather while a write is under way, and a moment more."""
+        self._sending = False
+        if self._closed or not (self._deltas or self.text != self._stored):
+            return
+        self._sending, loop, evidence, writes = True, self._writer.loop, None, []
+        if self.text != self._stored and loop.time() >= self._stored_at + _EVIDENCE_SECONDS:
+            evidence = self._stored = self.text
+            self._stored_at = loop.time()
+        while (batch := self._next_batch()) or evidence is not None:
+            writes.append(
+                self._writer.pipeline.run(
+                    leases.still_held(self._lease, output=evidence, deltas=batch, offset=self._batches)
+                )
+            )
+            self._batches, evidence = self._batches + bool(batch), None
+        asyncio.gather(*writes, return_exceptions=True).add_done_callback(
+            lambda _: loop.call_later(_BATCH_SECONDS, self._send)
+        )
 
-    def _flushed(self, future: asyncio.Future[bool], text: str) -> None:
-        # One write at a time, so that they do not pile up during an outage.
-        self._batched = False
-        if not future.cancelled() and future.exception() is None and self.text != text:
-            self.write("", urgent=False)
+    def _next_batch(self) -> list[list[str]] | None:
+        """Deltas of one kind, so that a reader's cursor never points into a batch."""
+        if not self._deltas:
+            return None
+        kind, texts = self._deltas[0][0], []
+        while self._deltas and self._deltas[0][0] == kind:
+            texts.append(self._deltas.popleft()[1])
+        return [[kind, "".join(texts)]]

@@ -29,7 +29,7 @@ class ReconcileAttempt(Attempt):
 
     def returned(self, value: Any) -> Outcome:
         if isinstance(value, Done):
-            return Commit.of(value.result)
+            return super().returned(value.result)
         if not isinstance(value, NotDone):
             return self.interrupted(_no_answer(value))
         retry, failures = self.tool.retry, self.lease.record.get("failures", 0)

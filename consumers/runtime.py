@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from perdure.consumers.output import OutputWriter
-from perdure.state import reads
+from perdure.state import folding
 from perdure.state.history import History
 from perdure.state.leases import Lease, Settled
 from perdure.state.outcomes import Outcome
@@ -16,6 +16,8 @@ from perdure.state.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from perdure.consumers.models import AgentModel
+
+Review = Callable[[Outcome], Awaitable[Outcome]]
 
 _CACHED_SESSIONS = 2000
 _CACHED_BYTES = 32 * 1024 * 1024
@@ -29,12 +31,12 @@ class Histories:
         self._cached: OrderedDict[str, History] = OrderedDict()
         self._bytes = 0
 
-    async def load(self, session: str) -> History:
+    async def load(self, session: str, checkpoint: str | None) -> History:
         # Taken out while it is extended, so that two attempts never fold into one object.
         history = self._take(session)
-        if history is None or not await self._catch_up(history, session):
-            history = History()
-            await self._catch_up(history, session)
+        usable = history is not None and history.checkpoint == checkpoint
+        if history is None or not usable or not await folding.catch_up(self._pipeline, session, history):
+            history = await folding.fold(self._pipeline, session, checkpoint)
         self._take(session)
         if not history.damage:
             self._cached[session] = history
@@ -48,18 +50,6 @@ class Histories:
         self._bytes -= history.size if history else 0
         return history
 
-    async def _catch_up(self, history: History, session: str) -> bool:
-        """False if the journal no longer has the last entry that was folded, as after a restore."""
-        known = history.head
-        async for entry in reads.journal(self._pipeline, session, since=known):
-            if known is None:
-                history.apply(entry)
-            elif entry.id == known:
-                known = None
-            else:
-                return False
-        return known is None
-
 
 @dataclass
 class Runtime:
@@ -68,14 +58,14 @@ class Runtime:
     histories: Histories
     threads: ThreadPoolExecutor
     deps: Any
-    abandon: Callable[[Lease, asyncio.Future[Outcome]], None]
+    abandon: Callable[[Lease, asyncio.Future[Outcome], Review], None]
     """Takes over a thread that passed its deadline, and the outcome that it may still give."""
     perform: Callable[[Lease, float, Callable[[], Awaitable[Outcome]]], Awaitable[tuple[Outcome, Settled]]]
     """Makes an attempt under a lease that was asked for at that time, and reports how it ended."""
     handlers: Container[str]
     nested_threads: asyncio.Semaphore
     """The threads that sync functions in `ctx.step` share."""
-    models: dict[str, "AgentModel"] = field(default_factory=dict)
-    """By agent. Built in each process, because an HTTP client belongs to one event loop."""
+    models: dict[tuple[str, object], "AgentModel"] = field(default_factory=dict)
+    """By agent and model. Built in each process, because an HTTP client belongs to one event loop."""
     draining: bool = False
     stopping: bool = False

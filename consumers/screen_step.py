@@ -1,15 +1,14 @@
-"""Before a call starts: find its business key, and whether it needs approval."""
+"""Before a call starts: let its hook have a say, find its business key, and whether it needs approval."""
 
-import asyncio
-import inspect
 from typing import Any
 
 from perdure.consumers.attempt import Attempt
 from perdure.consumers.companion import Companion
 from perdure.consumers.context import Context
 from perdure.consumers.errors import ToolError
+from perdure.consumers.hooks import ask
+from perdure.consumers.signature import BadArguments
 from perdure.consumers.target import Target
-from perdure.consumers.tool import is_async
 from perdure.state import checks, codec
 from perdure.state.outcomes import Outcome, Screened
 from perdure.state.wording import by_whom
@@ -32,7 +31,16 @@ class ScreenAttempt(Attempt):
         return value
 
     async def _screen(self, target: Target, values: dict[str, Any], context: Context) -> Screened:
-        tool = self.tool
+        tool, input = self.tool, None
+        if target.hooks.before_tool:
+            given = await ask(self.runtime.threads, target.hooks.before_tool, context, tool.name, self.lease.input())
+            input = self.lease.input() if given is None else codec.plain_input(given, "What before_tool gave")
+            try:
+                values = target.values(self.lease, input)
+            except BadArguments as problem:
+                raise ToolError(
+                    f"The arguments that before_tool gave for {tool.name} are not valid: {problem}"
+                ) from None
         # Taken first, because the functions below could change the values in place.
         final = codec.plain_result(values)[0]
         key = target.key and await self._ask(target.key, values, context)
@@ -41,16 +49,15 @@ class ScreenAttempt(Attempt):
         needed = await self._ask(target.approval, values, context) if target.approval else tool.approval
         if needed is None:
             raise ToolError(f"approval= of {tool.name} gave None: it must give True or False.")
-        if needed and codec.fingerprint(final) != codec.fingerprint(codec.plain_result(target.values(self.lease))[0]):
+        if needed and codec.fingerprint(final) != codec.fingerprint(
+            codec.plain_result(target.values(self.lease, input))[0]
+        ):
             raise ToolError(
                 f"The arguments of {tool.name} differ each time they are validated, so they cannot be approved. "
                 "Move defaults such as a new id or the time into the tool's body."
             )
-        return Screened(key, final if needed else None, tool.approval_timeout)
+        return Screened(key, final if needed else None, tool.approval_timeout, input)
 
     async def _ask(self, companion: Companion, values: dict[str, Any], context: Context) -> Any:
         args, kwargs = companion.arrange(values, context)
-        if is_async(companion.function):
-            return await companion.function(*args, **kwargs)
-        answer = await asyncio.wrap_future(self.runtime.threads.submit(companion.function, *args, **kwargs))
-        return await answer if inspect.isawaitable(answer) else answer
+        return await ask(self.runtime.threads, companion.function, *args, **kwargs)

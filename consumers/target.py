@@ -6,6 +6,7 @@ from typing import Any
 
 from perdure.consumers.companion import Companion
 from perdure.consumers.context import Context
+from perdure.consumers.hooks import Hooks
 from perdure.consumers.notices import Notice, read_notice
 from perdure.consumers.tool import AnyTool
 from perdure.state.errors import InvalidInput
@@ -17,7 +18,8 @@ _NOTICE_VALUES = ("notice", *(field.name for field in dataclasses.fields(Notice)
 class Target:
     """`kind` is its handler's. For a compensation, `original` is the tool whose calls it takes back."""
 
-    def __init__(self, kind: str, tool: AnyTool, original: AnyTool | None = None) -> None:
+    def __init__(self, kind: str, tool: AnyTool, original: AnyTool | None = None, hooks: Hooks | None = None) -> None:
+        self.hooks = hooks or Hooks()
         self.kind = kind
         self.tool = tool
         self._signature = None if kind == "notice" else (original or tool).signature
@@ -40,12 +42,14 @@ class Target:
         self.key = companion(tool.key, "key")
         self.approval = companion(tool.approval if callable(tool.approval) else None, "approval")
 
-    def values(self, lease: Lease) -> dict[str, Any]:
-        """The step's arguments, validated. Raises `BadArguments`."""
+    def values(self, lease: Lease, arguments: Any = None) -> dict[str, Any]:
+        """The step's arguments, or a hook's in their place, validated. Raises `BadArguments`."""
         if self._signature is None:
             notice = read_notice(lease)
             return vars(notice) | {"notice": notice}
-        values = self._signature.validate(lease.input()["arguments"] if self.kind == "check" else lease.input())
+        if arguments is None:
+            arguments = lease.input()["arguments"] if self.kind == "check" else lease.input()
+        values = self._signature.validate(arguments)
         return {"result": lease.given()} | values if self.kind == "undo" else values
 
     @property

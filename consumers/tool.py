@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from perdure.consumers import retry as retries
@@ -10,6 +10,7 @@ from perdure.consumers.retry import Retry
 from perdure.consumers.signature import Signature
 from perdure.state import checks
 from perdure.state.checks import Duration
+from perdure.state.documents import Document, name_of
 from perdure.state.errors import InvalidInput
 
 P = ParamSpec("P")
@@ -47,6 +48,8 @@ class ToolOptions(TypedDict, total=False):
     """When a request for approval expires. By default it does not."""
     compensate: Callable[..., Any] | None
     """Undoes a finished call if its run fails. Make it a `@tool` to give it a policy."""
+    docs: Iterable[Document | str]
+    """The documents that it writes. Calls that share one run in turn."""
 
 
 class Tool(Generic[P, R]):
@@ -87,6 +90,9 @@ class Tool(Generic[P, R]):
                 f'{self.name} has key= and on_uncertain="report", with which the model could repeat an uncertain '
                 "call. Leave one of them out."
             )
+        self.docs = {
+            name_of(doc): doc for doc in checks.several(options.get("docs", ()), f"docs= of {self.name}", most=64)
+        }
         undo = options.get("compensate")
         self.compensation: AnyTool | None = (
             undo

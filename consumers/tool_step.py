@@ -1,21 +1,28 @@
 """One attempt at a step that is not a model request."""
 
+import asyncio
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from perdure.consumers.attempt import HOW_TO_DECLARE, Attempt
 from perdure.consumers.branches import Suspended
 from perdure.consumers.context import Context
+from perdure.consumers.drafts import Drafts
+from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.hooks import HOOK_SECONDS, ask
 from perdure.consumers.inner import Inner, culprits
 from perdure.consumers.reconcile_step import ReconcileAttempt, VerifyAttempt
 from perdure.consumers.runtime import Runtime
 from perdure.consumers.screen_step import ScreenAttempt
 from perdure.consumers.signature import BadArguments
 from perdure.consumers.target import Target
-from perdure.state import wording
+from perdure.state import codec, wording
 from perdure.state.leases import Lease
 from perdure.state.outcomes import Commit, Fail, Outcome
+from perdure.state.redact import error_text
 
 
 async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outcome:
@@ -25,11 +32,17 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
     attempt = _ATTEMPTS.get(lease.mode or target.kind, ToolAttempt)(runtime, lease, tool)
     try:
         values = target.values(lease)
+        if tool.docs and not isinstance(attempt, ScreenAttempt | VerifyAttempt):
+            attempt.drafts = Drafts(lease, tool.docs)
     except BadArguments as problem:
         return attempt.failed(f"The arguments for {tool.name} are not valid: {problem}")
+    except Transient as error:
+        return attempt.raised(error)
+    if hook := target.hooks.after_tool:
+        attempt.review = partial(_review, hook, attempt)
     if isinstance(attempt, ToolAttempt):
         return await attempt.run(target, values)
-    context = Context(lease, runtime.deps, attempt.output)
+    context = Context(lease, runtime.deps, attempt.output, attempt.drafts)
     if isinstance(attempt, ScreenAttempt):
         return await attempt.run(target, values, context)
     if target.reconcile is not None:
@@ -37,6 +50,21 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
     if isinstance(attempt, VerifyAttempt):
         return Commit.of({"verdict": "unchecked", "detail": "its tool has no reconciler"})
     return attempt.failed("the tool no longer has one")
+
+
+async def _review(hook: Callable[..., Any], attempt: Attempt, commit: Commit) -> Commit:
+    """The tool has acted, so nothing that the hook does may make it run again, or let an unreviewed result out."""
+    lease, runtime = attempt.lease, attempt.runtime
+    try:
+        async with asyncio.timeout(HOOK_SECONDS):
+            context = Context(lease, runtime.deps, attempt.output)
+            value = await ask(
+                runtime.threads, hook, context, attempt.tool.name, lease.input(), codec.decode(commit.result)
+            )
+    except Exception as error:
+        why = error_text(error, named=not isinstance(error, ToolError))
+        value = f"The call was made, but its result is withheld: {why}"
+    return commit if value is None else replace(Commit.of(value), edits=commit.edits)
 
 
 class ToolAttempt(Attempt):
@@ -47,7 +75,7 @@ class ToolAttempt(Attempt):
     async def run(self, target: Target, values: dict[str, Any]) -> Outcome:
         self._inner = context = None
         if target.takes_context:
-            context = Context(self.lease, self.runtime.deps, self.output)
+            context = Context(self.lease, self.runtime.deps, self.output, self.drafts)
             if self.tool.replay == "safe":
                 self._inner = context._inner = Inner(self, context)
         return await self.call(self.tool.function, *target.arrange(values, context))

@@ -9,7 +9,7 @@ from perdure.producers.service import Service
 from perdure.state import handlers, keys, reads
 from perdure.state.errors import NotFound, RunError
 from perdure.state.events import Input, Intent, Marker, Spawned
-from perdure.state.history import Turn
+from perdure.state.exchanges import Turn
 from perdure.state.requests import Submission
 from perdure.state.views import RunInfo
 
@@ -92,7 +92,7 @@ async def _effects(service: Service, run_id: str, undone: set[str]) -> AsyncIter
             arguments["1"] = entry.data
         elif isinstance(event, Intent) and event.mode is None:
             intents[event.step] = event
-            arguments.setdefault(event.step, entry.data)
+            arguments[event.step] = arguments.get(event.step) if entry.data is None else entry.data
         elif isinstance(event, Spawned):
             children += [keys.child_run_id(run_id, event.step, index) for index in range(event.total)]
         elif isinstance(event, Marker) and event.ok and event.step in intents and not event.reused:

@@ -1,15 +1,23 @@
 """The asyncio client, and its handles. Each method does what its namesake in client.py does."""
 
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Self, Unpack
 
-from perdure.producers import submissions
+from perdure.producers import batches, feeds, submissions
 from perdure.producers.background import await_
+from perdure.producers.batches import RunFilter, RunPage
 from perdure.producers.client import Connected, Handle
+from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
 from perdure.state import checks
 from perdure.state.checks import Duration
-from perdure.state.history import Message
-from perdure.state.views import Approval, RunInfo, Status
+from perdure.state.documents import Document
+from perdure.state.exchanges import Message
+from perdure.state.listing import BatchCounts
+from perdure.state.live_events import DocumentChanged, Event
+from perdure.state.prompts import Prompt
+from perdure.state.usage import Budget, Usage
+from perdure.state.views import Approval, ItemResult, RunInfo, Status
 
 
 class AsyncRun(Handle):
@@ -24,8 +32,8 @@ class AsyncRun(Handle):
     async def result(self, timeout: Duration | None = None) -> Any:
         return await await_(self._service.result(self.id, timeout))
 
-    async def retry(self) -> None:
-        await await_(self._service.retry(self.id))
+    async def retry(self, *, budget: Budget | None = None) -> None:
+        await await_(self._service.retry(self.id, budget))
 
     async def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> bool:
         return await await_(self._service.cancel(self.id, compensate, by, reason))
@@ -33,12 +41,23 @@ class AsyncRun(Handle):
     async def signal(self, name: str, payload: Any = None, *, key: str | None = None) -> bool:
         return await await_(self._service.signal(name, payload, key, run=self.id, session=None))
 
+    async def withdraw(self) -> bool:
+        return await await_(self._service.cancel(self.id, False, None, None, unstarted=True))
+
+    async def usage(self) -> Usage:
+        return (await await_(self._service.info(self.id))).usage
+
+    def events(
+        self, after: str | None = None, *, follow: bool = True, timeout: Duration | None = None
+    ) -> AsyncIterator[Event]:
+        return aiter(feeds.RunEvents(self._service, self.id, after, follow, timeout))
+
 
 class AsyncSession(Handle):
     """A `Session` whose methods are awaited."""
 
     async def messages(self) -> list[Message]:
-        return await await_(self._service.messages(self.id))
+        return await await_(SessionService(self._service, self.id).messages())
 
     async def retry(self) -> list[str]:
         return await await_(self._service.retry_session(self.id))
@@ -46,15 +65,77 @@ class AsyncSession(Handle):
     async def signal(self, name: str, payload: Any = None, *, key: str | None = None) -> bool:
         return await await_(self._service.signal(name, payload, key, run=None, session=self.id))
 
+    def events(
+        self, after: str | None = None, *, follow: bool = True, timeout: Duration | None = None
+    ) -> AsyncIterator[Event]:
+        return aiter(feeds.SessionEvents(self._service, self.id, after, follow, timeout))
+
+    async def usage(self) -> Usage:
+        return await await_(SessionService(self._service, self.id).usage())
+
+    async def doc(self, document: Document | str) -> Any:
+        return (await await_(SessionService(self._service, self.id).snapshot(document))).value
+
+    async def doc_snapshot(self, document: Document | str) -> DocumentSnapshot:
+        return await await_(SessionService(self._service, self.id).snapshot(document))
+
+    async def update_doc(self, document: Document | str, value: Any, *, revision: int) -> int:
+        return await await_(SessionService(self._service, self.id).update_doc(document, value, revision))
+
+    def watch_doc(self, document: Document | str, *, timeout: Duration | None = None) -> AsyncIterator[DocumentChanged]:
+        return aiter(feeds.DocumentChanges(self._service, self.id, document, timeout))
+
+    async def append(
+        self, messages: str | Message | Iterable[Message | Mapping[str, str]], *, role: str = "assistant"
+    ) -> None:
+        await await_(SessionService(self._service, self.id).append(messages, role))
+
+    async def reset(self) -> None:
+        await await_(SessionService(self._service, self.id).reset())
+
+    async def set_model(self, model: str | None) -> None:
+        await await_(SessionService(self._service, self.id).set_model(model))
+
+    async def fork(self, id: str | None = None, *, at: str | None = None) -> "AsyncSession":
+        return AsyncSession(self._owner, await await_(SessionService(self._service, self.id).fork(id, at)))
+
+
+class AsyncBatch(Handle):
+    """A `Batch` whose methods are awaited."""
+
+    async def counts(self) -> BatchCounts:
+        return await await_(batches.counts(self._service, self.id))
+
+    def results(self, *, timeout: Duration | None = None) -> AsyncIterator[ItemResult]:
+        return aiter(feeds.BatchResults(self._service, self.id, timeout))
+
+    async def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> int:
+        return await await_(batches.cancel(self._service, self.id, compensate, by, reason))
+
+    async def retry(self) -> int:
+        return await await_(batches.retry(self._service, self.id))
+
 
 class AsyncClient(Connected):
-    """A `Client` whose methods are awaited, but for `run` and `session`. It works on any event loop."""
+    """A `Client` whose methods are awaited, but for those that give a handle or iterate. Any event loop will do."""
 
-    async def submit(self, agent: str, prompt: str, **options: Unpack[SubmitOptions]) -> AsyncRun:
+    async def submit(self, agent: str, prompt: Prompt, **options: Unpack[SubmitOptions]) -> AsyncRun:
         return AsyncRun(self, await await_(self._service.submit(submissions.for_agent(agent, prompt, options))))
 
     async def enqueue(self, task: str, arguments: object = None, **options: Unpack[SubmitOptions]) -> AsyncRun:
         return AsyncRun(self, await await_(self._service.submit(submissions.for_task(task, arguments, options))))
+
+    async def submit_many(
+        self, target: str, inputs: Iterable[object], *, batch: str, **options: Unpack[SubmitOptions]
+    ) -> AsyncBatch:
+        await await_(batches.submit(self._service, batches.prepare(target, inputs, batch, options)))
+        return AsyncBatch(self, batch)
+
+    def batch(self, name: str) -> AsyncBatch:
+        return AsyncBatch(self, checks.text(name, "The batch's name"))
+
+    async def runs(self, **filters: Unpack[RunFilter]) -> RunPage:
+        return await await_(batches.page(self._service, filters))
 
     def run(self, run_id: str) -> AsyncRun:
         return AsyncRun(self, run_id)

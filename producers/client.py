@@ -2,17 +2,25 @@
 
 import asyncio
 import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar, Unpack
 
-from perdure.producers import background, submissions
+from perdure.producers import background, batches, feeds, submissions
 from perdure.producers.background import wait
+from perdure.producers.batches import RunFilter, RunPage
 from perdure.producers.service import Service
+from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
 from perdure.state import checks
 from perdure.state.checks import Duration
-from perdure.state.history import Message
+from perdure.state.documents import Document
+from perdure.state.exchanges import Message
+from perdure.state.listing import BatchCounts
+from perdure.state.live_events import DocumentChanged, Event
+from perdure.state.prompts import Prompt
 from perdure.state.scripts import Call
-from perdure.state.views import Approval, RunInfo, Status
+from perdure.state.usage import Budget, Usage
+from perdure.state.views import Approval, ItemResult, RunInfo, Status
 
 T = TypeVar("T")
 
@@ -77,9 +85,9 @@ class Run(Handle):
         """Wait for the answer. Raises `RunFailed`, `RunCancelled`, `NeedsAttention` or `WaitTimeout`."""
         return wait(self._service.result(self.id, timeout))
 
-    def retry(self) -> None:
+    def retry(self, *, budget: Budget | None = None) -> None:
         """Resume a failed run from its failed step, or requeue a parked one. Finished steps stand."""
-        wait(self._service.retry(self.id))
+        wait(self._service.retry(self.id, budget))
 
     def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> bool:
         """Stop the run and its descendants, and undo its effects if asked. False if it had already ended.
@@ -92,13 +100,27 @@ class Run(Handle):
         """As `Session.signal`, for this run, even if it has not started."""
         return wait(self._service.signal(name, payload, key, run=self.id, session=None))
 
+    def withdraw(self) -> bool:
+        """Take the input back if no step of it has started. Returns whether it was."""
+        return wait(self._service.cancel(self.id, False, None, None, unstarted=True))
+
+    def usage(self) -> Usage:
+        """Tokens and cost so far, with failed attempts and descendants."""
+        return (wait(self._service.info(self.id))).usage
+
+    def events(
+        self, after: str | None = None, *, follow: bool = True, timeout: Duration | None = None
+    ) -> Iterator[Event]:
+        """Its events from the start, or after a cursor, until it ends. `timeout` is the longest wait for one."""
+        return iter(feeds.RunEvents(self._service, self.id, after, follow, timeout))
+
 
 class Session(Handle):
     """One conversation."""
 
     def messages(self) -> list[Message]:
         """The conversation so far, followed by the prompts that wait for their turn."""
-        return wait(self._service.messages(self.id))
+        return wait(SessionService(self._service, self.id).messages())
 
     def retry(self) -> list[str]:
         """Requeue the session's parked steps. Returns the ids of the runs that were requeued."""
@@ -108,17 +130,93 @@ class Session(Handle):
         """Answer a `ctx.wait_for` of the active run, or else of the next. False if the `key` was seen before."""
         return wait(self._service.signal(name, payload, key, run=None, session=self.id))
 
+    def events(
+        self, after: str | None = None, *, follow: bool = True, timeout: Duration | None = None
+    ) -> Iterator[Event]:
+        """As `Run.events`, for all its runs. It goes on for ever, unless `follow` is False."""
+        return iter(feeds.SessionEvents(self._service, self.id, after, follow, timeout))
+
+    def usage(self) -> Usage:
+        return wait(SessionService(self._service, self.id).usage())
+
+    def doc(self, document: Document | str) -> Any:
+        """A document's value, as a dict or its model."""
+        return (wait(SessionService(self._service, self.id).snapshot(document))).value
+
+    def doc_snapshot(self, document: Document | str) -> DocumentSnapshot:
+        """A document's value with its revision."""
+        return wait(SessionService(self._service, self.id).snapshot(document))
+
+    def update_doc(self, document: Document | str, value: Any, *, revision: int) -> int:
+        """Replace a document if it is still at that revision, or raise `Conflict`. Returns the new revision."""
+        return wait(SessionService(self._service, self.id).update_doc(document, value, revision))
+
+    def watch_doc(self, document: Document | str, *, timeout: Duration | None = None) -> Iterator[DocumentChanged]:
+        """JSON Patches: first one that gives the whole document, and then one for each change."""
+        return iter(feeds.DocumentChanges(self._service, self.id, document, timeout))
+
+    def append(
+        self, messages: str | Message | Iterable[Message | Mapping[str, str]], *, role: str = "assistant"
+    ) -> None:
+        """Add a text in that role, or messages, with no model request. They come after the active run, if any."""
+        wait(SessionService(self._service, self.id).append(messages, role))
+
+    def reset(self) -> None:
+        """Start the model's context afresh. The journal and the documents stay."""
+        wait(SessionService(self._service, self.id).reset())
+
+    def set_model(self, model: str | None) -> None:
+        """Use this model from the next request on, or with None each agent's own."""
+        wait(SessionService(self._service, self.id).set_model(model))
+
+    def fork(self, id: str | None = None, *, at: str | None = None) -> "Session":
+        """Copy the conversation and the documents as they are, or were `at` a run, a RUN:STEP or a cursor."""
+        return Session(self._owner, wait(SessionService(self._service, self.id).fork(id, at)))
+
+
+class Batch(Handle):
+    """The runs that were submitted under one name, which is its `id`."""
+
+    def counts(self) -> BatchCounts:
+        return wait(batches.counts(self._service, self.id))
+
+    def results(self, *, timeout: Duration | None = None) -> Iterator[ItemResult]:
+        """Each run's outcome as it ends, until all have. `timeout` is the longest wait for one."""
+        return iter(feeds.BatchResults(self._service, self.id, timeout))
+
+    def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> int:
+        """Cancel its unfinished runs. Returns how many."""
+        return wait(batches.cancel(self._service, self.id, compensate, by, reason))
+
+    def retry(self) -> int:
+        """Resume its failed runs, and requeue its parked ones. Returns how many."""
+        return wait(batches.retry(self._service, self.id))
+
 
 class Client(Blocking):
     """Submits work and follows it. One client serves all of a process's threads, and survives a fork."""
 
-    def submit(self, agent: str, prompt: str, **options: Unpack[SubmitOptions]) -> Run:
+    def submit(self, agent: str, prompt: Prompt, **options: Unpack[SubmitOptions]) -> Run:
         """Give an agent a prompt. Once this returns, the run is stored."""
         return Run(self, wait(self._service.submit(submissions.for_agent(agent, prompt, options))))
 
     def enqueue(self, task: str, arguments: object = None, **options: Unpack[SubmitOptions]) -> Run:
         """Run a task with a mapping of arguments. Once this returns, the run is stored."""
         return Run(self, wait(self._service.submit(submissions.for_task(task, arguments, options))))
+
+    def submit_many(
+        self, target: str, inputs: Iterable[object], *, batch: str, **options: Unpack[SubmitOptions]
+    ) -> Batch:
+        """Submit prompts to an agent, or arguments to a task. Calling it again adds only what is missing."""
+        wait(batches.submit(self._service, batches.prepare(target, inputs, batch, options)))
+        return Batch(self, batch)
+
+    def batch(self, name: str) -> Batch:
+        return Batch(self, checks.text(name, "The batch's name"))
+
+    def runs(self, **filters: Unpack[RunFilter]) -> RunPage:
+        """A page of runs, newest first."""
+        return wait(batches.page(self._service, filters))
 
     def run(self, run_id: str) -> Run:
         return Run(self, run_id)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from perdure.state import checks, codec, keys, reads, requests
@@ -13,16 +14,17 @@ from perdure.state.errors import (
     NotFound,
     RunCancelled,
     RunFailed,
+    SessionBusy,
     StoreFull,
     StoreUnavailable,
     WaitTimeout,
 )
-from perdure.state.history import History, Message
 from perdure.state.listener import Listener, pause
 from perdure.state.pipeline import Pipeline
 from perdure.state.requests import Submission
 from perdure.state.scripts import Call
 from perdure.state.store import Store
+from perdure.state.usage import Budget, budget_fields
 from perdure.state.views import Approval, RunInfo, Status
 
 T = TypeVar("T")
@@ -39,6 +41,7 @@ _inherited: list[object] = []
 class Service:
     def __init__(self, url: str | None, namespace: str | None) -> None:
         self.store = Store(url, namespace)
+        self.closed = False
         self._open()
 
     @property
@@ -47,6 +50,11 @@ class Service:
             _inherited.append((self._pipeline, self._listener))
             self._open()
         return self._pipeline
+
+    @property
+    def listener(self) -> Listener:
+        _ = self.pipeline  # which notices a fork
+        return self._listener
 
     async def run(self, call: Call[T]) -> T:
         return await self.pipeline.run(call)
@@ -58,7 +66,8 @@ class Service:
             accepted = await self.pipeline.run(requests.find_submission(submission))
             if accepted is None:
                 raise
-        assert accepted is not None
+        if accepted is None:
+            raise SessionBusy("The session has an active run, so the input was rejected and not stored.")
         run_id, fingerprint = accepted
         if run_id != submission.run and fingerprint != submission.fingerprint():
             raise Conflict(
@@ -72,23 +81,24 @@ class Service:
 
     async def result(self, run_id: str, timeout: Duration | None) -> Any:
         deadline = None if timeout is None else time.monotonic() + checks.seconds(timeout, "timeout=")
-        finished, outcome = await self._look(run_id, deadline)
-        if finished:
-            return outcome
-        changed = asyncio.Event()
-        with self._listener.watching([self.store.keys("changed", run_id)], changed):
-            while not finished:
+        changed, watched = asyncio.Event(), set[str]()
+        with ExitStack() as stack:
+            while True:
+                finished, outcome, answering = await self._look(run_id, deadline)
+                if finished:
+                    return outcome
                 left = _POLL_SECONDS if deadline is None else deadline - time.monotonic()
                 if left <= 0:
                     raise WaitTimeout(run_id, f"it waits for {outcome}")
+                if answering not in watched:
+                    watched.add(answering)
+                    stack.enter_context(self.listener.watching([self.store.keys("changed", answering)], changed))
                 await pause(changed, min(left, _POLL_SECONDS))
-                finished, outcome = await self._look(run_id, deadline)
-        return outcome
 
-    async def retry(self, run_id: str) -> None:
+    async def retry(self, run_id: str, budget: Budget | None = None) -> None:
         if not keys.is_run_id(run_id):
             raise reads.no_such_run(run_id)
-        if (verdict := await self.pipeline.run(requests.retry(run=run_id))) != "ok":
+        if (verdict := await self.pipeline.run(requests.retry(run=run_id, budget=budget_fields(budget)))) != "ok":
             info = await self.info(run_id)
             if verdict == "undone":
                 raise Conflict(f"Run {run_id} was compensated, so it cannot be resumed. Submit it anew.")
@@ -97,11 +107,13 @@ class Service:
             hint = f" It waits for {info.waits_for}" if info.waits_for else ""
             raise Conflict(f"Run {run_id} is {info.status}, and only a failed or parked run can be retried.{hint}")
 
-    async def cancel(self, run_id: str, compensate: bool, by: str | None, reason: str | None) -> bool:
+    async def cancel(
+        self, run_id: str, compensate: bool, by: str | None, reason: str | None, *, unstarted: bool = False
+    ) -> bool:
         if not keys.is_run_id(run_id):
             raise reads.no_such_run(run_id)
         verdict = await self.pipeline.run(
-            requests.cancel(run=run_id, compensate=bool(compensate), by=by, reason=reason)
+            requests.cancel(run=run_id, compensate=bool(compensate), by=by, reason=reason, unstarted=unstarted)
         )
         if verdict == "missing":
             raise reads.no_such_run(run_id)
@@ -156,13 +168,8 @@ class Service:
     async def pending(self) -> list[RunInfo]:
         return await reads.indexed_runs(self.pipeline, "active")
 
-    async def messages(self, session_id: str) -> list[Message]:
-        history = History()
-        async for entry in reads.journal(self.pipeline, keys.opaque(session_id)):
-            history.apply(entry)
-        return list(history.messages())
-
     async def close(self) -> None:
+        self.closed = True
         await self.pipeline.close()
         await self._listener.close()
 
@@ -171,8 +178,8 @@ class Service:
         self._pipeline = Pipeline(self.store, OUTAGE_PATIENCE)
         self._listener = Listener(self.store)
 
-    async def _look(self, run_id: str, deadline: float | None) -> tuple[bool, Any]:
-        """Whether the run has an answer, and that answer or what the run waits for."""
+    async def _look(self, run_id: str, deadline: float | None) -> tuple[bool, Any, str]:
+        """Whether the run has an answer, that answer or what the run waits for, and the run that will give it."""
         limit = None if deadline is None else max(deadline - time.monotonic(), _LAST_LOOK_SECONDS)
         try:
             async with asyncio.timeout(limit):
@@ -180,11 +187,12 @@ class Service:
         except (TimeoutError, StoreUnavailable) as error:
             if isinstance(error, StoreUnavailable) and not self.pipeline.ever_answered:
                 raise
-            return False, f"Redis at {self.store.location}, which does not answer"
+            return False, f"Redis at {self.store.location}, which does not answer", run_id
         if info.status is Status.FAILED:
             raise RunFailed(run_id, info.error or "no reason was stored")
         if info.status is Status.CANCELLED:
             raise RunCancelled(run_id, info.error or "no reason was given")
         if info.status in (Status.PARKED, Status.UNCERTAIN):
             raise NeedsAttention(run_id, f"it is {info.status}, and waits for {info.waits_for}")
-        return (True, answer) if info.status is Status.DONE else (False, info.waits_for)
+        done = info.status is Status.DONE
+        return done, answer if done else info.waits_for, info.joined_id or run_id

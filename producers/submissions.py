@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from perdure.state import checks, codec, handlers, keys
 from perdure.state.checks import Duration
 from perdure.state.errors import InvalidInput
 from perdure.state.requests import Submission, plain_input_for
+from perdure.state.usage import Budget, budget_fields
 
 MAX_METADATA_BYTES = 64 * 1024
 
@@ -27,13 +28,17 @@ class SubmitOptions(TypedDict, total=False):
     """Start no sooner than this time, which must have a time zone."""
     deadline: Duration | datetime | None
     """Cancel the run if it has not ended by then. A duration counts from the submission."""
+    busy: Literal["follow_up", "steer", "reject"]
+    """If the session has an active run: wait for a turn, join that run after its round of tools, or raise."""
+    budget: Budget | None
+    """Overrides the agent's."""
     principal: str | None
     """On whose behalf the run acts. Tools see it as `ctx.principal`."""
     metadata: Mapping[str, Any] | None
     """JSON data that tools see as `ctx.metadata`."""
 
 
-def for_agent(agent: str, prompt: str, options: SubmitOptions) -> Submission:
+def for_agent(agent: str, prompt: object, options: SubmitOptions) -> Submission:
     return _submission(handlers.for_agent(checks.name(agent, "The agent's name")), prompt, options)
 
 
@@ -48,6 +53,12 @@ def _submission(handler: str, input: object, options: SubmitOptions) -> Submissi
     if delay is not None and at is not None:
         raise InvalidInput("Both delay= and at= were given: pass one of them.")
     deadline_in, deadline_at = checks.moment(options.get("deadline"), "deadline=")
+    busy = options.get("busy", "follow_up")
+    checks.choice(
+        busy, "busy=", ("follow_up", "steer", "reject") if handler.startswith("agent:") else ("follow_up", "reject")
+    )
+    if busy != "follow_up" and (delay is not None or at is not None):
+        raise InvalidInput(f"busy={busy!r} is about the session as it is now, so it takes no delay= or at=.")
     return Submission(
         run=keys.new_run_id(),
         handler=handler,
@@ -61,6 +72,8 @@ def _submission(handler: str, input: object, options: SubmitOptions) -> Submissi
         metadata=_metadata(options.get("metadata")),
         deadline_in=deadline_in,
         deadline_at=deadline_at,
+        busy=None if busy == "follow_up" else busy,
+        budget=budget_fields(options.get("budget")),
     )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "consumers.agent": ("Agent",),
     "consumers.app": ("App",),
-    "consumers.context": ("Context", "ItemResult"),
+    "consumers.context": ("Context",),
     "consumers.errors": ("SignalTimeout", "ToolError", "Transient"),
     "consumers.notices": ("Notice",),
     "consumers.retry": ("Retry",),
@@ -17,14 +17,20 @@ _HOMES = {
     "consumers.tool": ("Tool", "tool"),
     "consumers.verdicts": ("Done", "NotDone", "Unknown"),
     "ops.admin": ("Admin",),
-    "producers.async_client": ("AsyncClient", "AsyncRun", "AsyncSession"),
-    "producers.client": ("Client", "Run", "Session"),
+    "producers.async_client": ("AsyncBatch", "AsyncClient", "AsyncRun", "AsyncSession"),
+    "producers.client": ("Batch", "Client", "Run", "Session"),
     "state.errors": (
         "Conflict", "CorruptData", "IncompatibleStore", "InvalidInput", "NeedsAttention", "NotFound", "PerdureError",
-        "RunCancelled", "RunError", "RunFailed", "StoreError", "StoreFull", "StoreUnavailable", "WaitTimeout",
+        "RunCancelled", "RunError", "RunFailed", "SessionBusy",
+        "StoreError", "StoreFull", "StoreUnavailable", "WaitTimeout",
     ),
-    "state.history": ("Message", "ToolCall"),
-    "state.views": ("Approval", "RunInfo", "Status", "StepInfo"),
+    "state.exchanges": ("Message", "ToolCall"),
+    "consumers.hooks": ("Compaction", "Hooks"),
+    "consumers.mcp_server": ("MCPServer",),
+    "state.documents": ("Document",),
+    "state.prompts": ("File",),
+    "state.usage": ("Budget", "Usage"),
+    "state.views": ("Approval", "ItemResult", "RunInfo", "Status", "StepInfo"),
 }  # fmt: skip
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 
@@ -32,10 +38,12 @@ if TYPE_CHECKING:
     from perdure.consumers.agent import Agent as Agent
     from perdure.consumers.app import App as App
     from perdure.consumers.context import Context as Context
-    from perdure.consumers.context import ItemResult as ItemResult
     from perdure.consumers.errors import SignalTimeout as SignalTimeout
     from perdure.consumers.errors import ToolError as ToolError
     from perdure.consumers.errors import Transient as Transient
+    from perdure.consumers.hooks import Compaction as Compaction
+    from perdure.consumers.hooks import Hooks as Hooks
+    from perdure.consumers.mcp_server import MCPServer as MCPServer
     from perdure.consumers.notices import Notice as Notice
     from perdure.consumers.retry import Retry as Retry
     from perdure.consumers.schedule import Schedule as Schedule
@@ -45,12 +53,15 @@ if TYPE_CHECKING:
     from perdure.consumers.verdicts import NotDone as NotDone
     from perdure.consumers.verdicts import Unknown as Unknown
     from perdure.ops.admin import Admin as Admin
+    from perdure.producers.async_client import AsyncBatch as AsyncBatch
     from perdure.producers.async_client import AsyncClient as AsyncClient
     from perdure.producers.async_client import AsyncRun as AsyncRun
     from perdure.producers.async_client import AsyncSession as AsyncSession
+    from perdure.producers.client import Batch as Batch
     from perdure.producers.client import Client as Client
     from perdure.producers.client import Run as Run
     from perdure.producers.client import Session as Session
+    from perdure.state.documents import Document as Document
     from perdure.state.errors import Conflict as Conflict
     from perdure.state.errors import CorruptData as CorruptData
     from perdure.state.errors import IncompatibleStore as IncompatibleStore
@@ -61,13 +72,18 @@ if TYPE_CHECKING:
     from perdure.state.errors import RunCancelled as RunCancelled
     from perdure.state.errors import RunError as RunError
     from perdure.state.errors import RunFailed as RunFailed
+    from perdure.state.errors import SessionBusy as SessionBusy
     from perdure.state.errors import StoreError as StoreError
     from perdure.state.errors import StoreFull as StoreFull
     from perdure.state.errors import StoreUnavailable as StoreUnavailable
     from perdure.state.errors import WaitTimeout as WaitTimeout
-    from perdure.state.history import Message as Message
-    from perdure.state.history import ToolCall as ToolCall
+    from perdure.state.exchanges import Message as Message
+    from perdure.state.exchanges import ToolCall as ToolCall
+    from perdure.state.prompts import File as File
+    from perdure.state.usage import Budget as Budget
+    from perdure.state.usage import Usage as Usage
     from perdure.state.views import Approval as Approval
+    from perdure.state.views import ItemResult as ItemResult
     from perdure.state.views import RunInfo as RunInfo
     from perdure.state.views import Status as Status
     from perdure.state.views import StepInfo as StepInfo

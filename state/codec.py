@@ -52,6 +52,11 @@ def encode(value: Any) -> bytes:
     return seal(to_json(value))
 
 
+def encode_inline(value: Any) -> bytes:
+    """The payload of a value that is replaced or trimmed, and so must not be left lying beside the journal."""
+    return to_json(value)
+
+
 def decode(payload: bytes | None, expected_hash: str | None = None) -> Any:
     if not payload:
         return None

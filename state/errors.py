@@ -17,6 +17,10 @@ class Conflict(PerdureError):
     """The request contradicts what is stored, such as a key that names other work."""
 
 
+class SessionBusy(Conflict):
+    """The session has an active run, and the request was one that does not wait for it."""
+
+
 class StoreError(PerdureError):
     """Redis refused a request, or cannot be used as it is set up."""
 

@@ -128,6 +128,40 @@ class Signalled(_Event):
     type: Literal["signalled"]
 
 
+class Joined(_Event):
+    """An input that steers became part of the active run. `data` is its prompt."""
+
+    type: Literal["joined"]
+    into: str
+
+
+class DocumentEdit(_Event):
+    """`data` has the document's name, its version and the JSON Patch."""
+
+    type: Literal["document"]
+    step: str | None = None
+    revision: int
+
+
+class Appended(_Event):
+    """Messages were added with no model request. `data` is their exchanges."""
+
+    type: Literal["appended"]
+
+
+class Checkpoint(_Event):
+    """The model's context starts here. `data` has the summary, and the exchanges that were kept whole."""
+
+    type: Literal["context"]
+    reason: Literal["summary", "reset", "fork"]
+
+
+class SessionNote(_Event):
+    """`data` is the session's new model, or where it was forked from."""
+
+    type: Literal["model", "forked"]
+
+
 class Parked(_AttemptEvent):
     """The step went to the dead-letter queue."""
 
@@ -161,7 +195,7 @@ class Unreadable(BaseModel):
 
 Event = (
     Input | Intent | Marker | Aborted | Uncertain | Resolved | NotDone | Asked | Decided | Waiting | Received | Spawned
-    | Signalled | Parked | Late | Operated | Ended
+    | Signalled | Parked | Late | Operated | Ended | Joined | DocumentEdit | Appended | Checkpoint | SessionNote
 )  # fmt: skip
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
 

@@ -1,88 +1,37 @@
 """Fold a session's journal into its conversation. It is pure, and needs no model library.
 
-A model request's marker holds `response` (in pydantic-ai's format) and, where they apply, `rejected` (why a
-call was not run, by its number), `correction` (what to tell the model next), `answer` (the run's) and
-`accepted` (the number of the call that gave the answer).
+From the journal's start, the fold gives all that was said. From a checkpoint, it gives the model's context.
 """
 
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from perdure.state import codec
-from perdure.state.events import Ended, Entry, Input, Intent, Marker, Unreadable
+from perdure.state.events import Appended, Ended, Entry, Input, Intent, Joined, Marker, Unreadable
+from perdure.state.exchanges import CallResult, Exchange, Message, Turn, prompt_chars
 
-
-@dataclass(frozen=True)
-class ToolCall:
-    id: str
-    name: str
-    arguments: Any
-
-
-@dataclass(frozen=True)
-class Message:
-    """One message of a session. `role` is 'user', 'assistant' or 'tool'."""
-
-    role: str
-    content: str
-    run_id: str
-    tool_calls: tuple[ToolCall, ...] = ()
-    tool_call_id: str | None = None
-    tool_name: str | None = None
-    is_error: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class CallResult:
-    text: str
-    ok: bool
-
-
-@dataclass
-class Turn:
-    """A model's response, and the results of its calls by their number, from 1."""
-
-    marker: dict[str, Any]
-    results: dict[int, CallResult] = field(default_factory=dict)
-    parsed: Any = None
-    """The response as the model library's object, kept here by the worker so that it is parsed once."""
-
-    def text(self) -> str:
-        return "".join(part["content"] for part in self._parts("text"))
-
-    def calls(self) -> tuple[ToolCall, ...]:
-        return tuple(
-            ToolCall(part["tool_call_id"], part["tool_name"], parse_arguments(part["args"]))
-            for part in self._parts("tool-call")
-        )
-
-    def _parts(self, kind: str) -> list[dict[str, Any]]:
-        return [part for part in self.marker["response"]["parts"] if part["part_kind"] == kind]
-
-
-@dataclass
-class Exchange:
-    """An agent's run: the prompt, and the turns that followed."""
-
-    run: str
-    prompt: str
-    delayed: bool
-    turns: list[Turn] = field(default_factory=list)
+_UNDONE = "[This was undone, because its run did not finish.]"
 
 
 class History:
-    def __init__(self) -> None:
-        self.head: str | None = None
-        self.size = 0
-        self.started: dict[str, Exchange] = {}
+    def __init__(self, checkpoint: Entry | None = None) -> None:
+        self.checkpoint = checkpoint and checkpoint.id
+        state = checkpoint.data if checkpoint else {}
+        self.head: str | None = state.get("head", self.checkpoint)
+        self.size = checkpoint.size if checkpoint else 0
+        self.summary: str | None = state.get("summary")
+        self.started = {each.run: each for each in map(Exchange.from_plain, state.get("started", ()))}
         """In the order of their latest turn in the session, which a retry can change."""
         self.unstarted: dict[str, Exchange] = {}
+        self.unprompted: list[Exchange] = []
+        """Runs whose input lies before the checkpoint. Whoever folds must fetch it."""
         self.damage: dict[str, str] = {}
         """What is wrong with each run that has an unreadable entry."""
-        self._current: str | None = None
+        self.current: str | None = state.get("current")
+        self._deferred = list(map(Exchange.from_plain, state.get("deferred", ())))
         self._unowned_damage: str | None = None
+        self.chars = len(self.summary or "") + sum(map(_chars, self.started.values()))
+        self._measured = (0, 0)
 
     def apply(self, entry: Entry) -> None:
         self.head = entry.id
@@ -92,82 +41,134 @@ class History:
         except (KeyError, IndexError, TypeError, ValueError):
             self._note_damage(entry, "it does not fit the entries before it")
 
+    def tokens(self) -> int:
+        """About how large the context is: from the provider's last count, or else from its length."""
+        counted, chars_then = self._measured
+        return max(counted + (self.chars - chars_then) // 4, self.chars // 4)
+
+    def exchanges(self) -> list[Exchange]:
+        return [*self.started.values(), *self._deferred]
+
     def messages(self) -> Iterator[Message]:
         waiting = (exchange for exchange in self.unstarted.values() if not exchange.delayed)
-        for exchange in (*self.started.values(), *waiting):
-            yield Message("user", exchange.prompt, exchange.run)
-            for turn in exchange.turns:
-                calls = turn.calls()
-                yield Message("assistant", turn.text(), exchange.run, calls)
-                for number, call in enumerate(calls, 1):
-                    if result := turn.results.get(number):
-                        yield Message("tool", result.text, exchange.run, (), call.id, call.name, not result.ok)
+        for exchange in (*self.exchanges(), *waiting):
+            yield from exchange.messages()
+
+    def as_checkpoint(self, summary: str, kept: list[Exchange]) -> dict[str, Any]:
+        started, deferred = ([each.to_plain() for each in group] for group in (kept, self._deferred))
+        return {
+            "summary": summary,
+            "started": started,
+            "deferred": deferred,
+            "current": self.current,
+            "head": self.head,
+        }
 
     def _apply(self, entry: Entry) -> None:
         event = entry.event
         if isinstance(event, Unreadable):
             self._note_damage(entry, event.problem)
         elif isinstance(event, Input) and event.handler.startswith("agent:"):
-            if not isinstance(entry.data, str):
-                raise TypeError
-            self.unstarted[entry.run] = Exchange(entry.run, entry.data, delayed=event.due is not None)
+            prompt_chars(entry.data)  # raises now, while the damage can be pinned on its entry
+            self.unstarted[entry.run] = Exchange(entry.run, [entry.data], delayed=event.due is not None)
         elif isinstance(event, Intent) and event.handler.startswith(("agent:", "tool:")):
-            self._begin(entry.run)
+            self._begin(entry.run, first=(event.step, event.attempt) == ("1", 1))
         elif isinstance(event, Marker) and event.undoes:
             self._note_undone(event)
         elif isinstance(event, Marker) and entry.run in self.started and event.step.count(".") < 2:
             self._complete(self.started[entry.run], event, entry)
-        elif isinstance(event, Ended) and entry.run == self._current:
-            self._current = None
+        elif isinstance(event, Joined):
+            self.unstarted.pop(entry.run, None)
+            self._add_prompt(self.started[event.into], entry.data)
+        elif isinstance(event, Appended):
+            # Not in the middle of a run, where it could come between a call and its result.
+            for number, plain in enumerate(entry.data):
+                self._deferred.append(Exchange.from_plain(plain | {"run": plain["run"] or f"{entry.id}/{number}"}))
+            if self.current is None:
+                self._end_current()
+        elif isinstance(event, Ended):
+            self.unstarted.pop(entry.run, None)
+            if entry.run == self.current:
+                self._end_current()
 
-    def _begin(self, run: str) -> None:
-        if run == self._current:
+    def _end_current(self) -> None:
+        self.started |= {exchange.run: exchange for exchange in self._deferred}
+        self.chars += sum(map(_chars, self._deferred))
+        self.current, self._deferred = None, []
+
+    def _begin(self, run: str, *, first: bool) -> None:
+        if run == self.current:
             return
-        self._current = run
+        self._end_current()
+        self.current = run
         if self._unowned_damage:
             self.damage.setdefault(run, self._unowned_damage)
             self._unowned_damage = None
-        self.started[run] = (self.unstarted if run in self.unstarted else self.started).pop(run)
+        exchange = self.started.pop(run, None)
+        if exchange is None and run in self.unstarted:
+            self.chars += _chars(exchange := self.unstarted.pop(run))
+        elif exchange is None:
+            self.unprompted.append(exchange := Exchange(run, [], last_turn=0 if first else None))
+        self.started[run] = exchange
+
+    def _add_prompt(self, exchange: Exchange, prompt: Any) -> None:
+        self.chars += prompt_chars(prompt)
+        if exchange.turns:
+            exchange.turns[-1].joined.append(prompt)
+            exchange.turns[-1].rendered = None
+        else:
+            exchange.prompts.append(prompt)
+        exchange.rendered = None
 
     def _complete(self, exchange: Exchange, event: Marker, entry: Entry) -> None:
-        turn_number, _, call_number = event.step.partition(".")
-        if call_number:
-            text = entry.extra or codec.as_text(entry.data)
-            exchange.turns[int(turn_number) - 1].results[int(call_number)] = CallResult(text, event.ok)
+        number, _, call = event.step.partition(".")
+        if call:
+            result = CallResult(entry.extra or codec.as_text(entry.data), event.ok)
+            if not self._set_result(exchange, int(number), int(call), result):
+                self._add_prompt(exchange, f"[An earlier call, which the summary covers, has now given: {result.text}]")
             return
-        if int(turn_number) != len(exchange.turns) + 1:
+        if exchange.last_turn not in (None, int(number) - 1):
             raise ValueError
-        turn = Turn(entry.data)
+        turn = Turn(entry.data, int(number))
         turn.calls(), turn.text()  # raises now, while the damage can be pinned on its entry
-        turn.results = {int(number): CallResult(why, False) for number, why in entry.data.get("rejected", {}).items()}
+        turn.results = {int(call): CallResult(why, False) for call, why in entry.data.get("rejected", {}).items()}
         if "accepted" in entry.data:
             turn.results[entry.data["accepted"]] = CallResult("Accepted.", True)
         exchange.turns.append(turn)
+        exchange.last_turn, exchange.taken, exchange.rendered = turn.number, True, None
+        self.chars += turn.chars()
+        usage = entry.data["response"].get("usage", {})
+        self._measured = (usage.get("input_tokens", 0) + usage.get("output_tokens", 0), self.chars)
+
+    def _set_result(self, exchange: Exchange, number: int, call: int, result: CallResult) -> bool:
+        turn = next((turn for turn in reversed(exchange.turns) if turn.number == number), None)
+        if turn is None:
+            return False
+        turn.results[call] = result
+        turn.rendered = exchange.rendered = None
+        self.chars += len(result.text)
+        return True
 
     def _note_undone(self, event: Marker) -> None:
         """Later runs of the session must not take the effect for standing."""
         run, _, step = (event.undoes or "").partition(":")
-        if event.ok and run in self.started:
-            turn, call = map(int, step.split("."))
-            results = self.started[run].turns[turn - 1].results
-            results[call] = CallResult(
-                f"{results[call].text}\n[This was undone, because its run did not finish.]", True
-            )
+        if not event.ok or run not in self.started:
+            return
+        exchange, (number, call) = self.started[run], map(int, step.split("."))
+        if turn := next((turn for turn in exchange.turns if turn.number == number), None):
+            self._set_result(exchange, number, call, CallResult(f"{turn.results[call].text}\n{_UNDONE}", True))
+        else:
+            self._add_prompt(exchange, "[An effect of this run that the summary covers was undone.]")
 
     def _note_damage(self, entry: Entry, problem: str) -> None:
         """An entry that names no run is held against the one that is under way, or else the next."""
         note = f"journal entry {entry.id} cannot be read: {problem}"
-        owner = entry.run if entry.run.startswith("run_") else self._current
+        owner = entry.run if entry.run.startswith("run_") else self.current
         if owner is None:
             self._unowned_damage = note
         else:
             self.damage.setdefault(owner, note)
 
 
-def parse_arguments(raw: Any) -> Any:
-    if not isinstance(raw, str):
-        return raw or {}
-    try:
-        return json.loads(raw or "{}")
-    except (ValueError, RecursionError):
-        return raw
+def _chars(exchange: Exchange) -> int:
+    return sum(map(prompt_chars, exchange.prompts)) + sum(turn.chars() for turn in exchange.turns)

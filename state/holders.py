@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perdure.state.checks import millis
+from perdure.state.keys import opaque
 from perdure.state.scripts import Call, ignore
 
 LANES = ("suspect", "alone", "sole")
@@ -24,12 +25,22 @@ class CatalogEntry:
     screen: bool = False
     reconcile: bool = False
     undo: str | None = None
+    reads: bool = False
+    """Whether its leases carry the session's documents."""
+    writes: Sequence[str] = ()
+    budget: dict[str, Any] | None = None
     subscriptions: dict[str, str] | None = None
     """The handler to start for each kind of event in its runs."""
 
     def fields(self) -> dict[str, Any]:
-        policy = {"replay": self.replay, "on_uncertain": self.on_uncertain, "timeout": millis(self.timeout)}
+        policy: dict[str, Any] = {
+            "replay": self.replay,
+            "on_uncertain": self.on_uncertain,
+            "timeout": millis(self.timeout),
+        }
         policy |= {"screen": self.screen or None, "reconcile": self.reconcile or None, "undo": self.undo}
+        policy |= {"reads": self.reads or None, "writes": [opaque(name) for name in self.writes] or None}
+        policy |= {"converses": self.handler.startswith("agent:") or None, "budget": self.budget}
         return {"handler": self.handler, "queue": self.queue, "policy": policy, "subscriptions": self.subscriptions}
 
 
@@ -67,7 +78,14 @@ def register(
         unknown_grace=millis(unknown_grace),
         queues=queues,
         catalog=[entry.fields() for entry in catalog],
-        subscriptions=next((entry.subscriptions for entry in catalog if entry.subscriptions), None),
+        subscriptions=next(
+            (
+                {"parked": e.subscriptions["parked"]}
+                for e in catalog
+                if "parked" in (e.subscriptions or ()) and e.subscriptions
+            ),
+            None,
+        ),
     )
 
 

@@ -9,14 +9,18 @@ from perdure.state import keys, reads
 from perdure.state.errors import StoreError, StoreUnavailable
 from perdure.state.events import (
     Aborted,
+    Appended,
     Asked,
+    Checkpoint,
     Decided,
+    DocumentEdit,
     Entry,
     Input,
     Intent,
     Marker,
     NotDone,
     Resolved,
+    SessionNote,
     Uncertain,
     Unreadable,
 )
@@ -91,6 +95,8 @@ def _check_entry(entry: Entry, accepted: set[str], steps: dict[str, _StepTrail])
     event = entry.event
     if isinstance(event, Unreadable):
         return f"cannot be read: {event.problem}"
+    if not entry.run and isinstance(event, Appended | Checkpoint | DocumentEdit | SessionNote):
+        return None
     if isinstance(event, Input):
         if entry.run in accepted:
             return "is a second input"

@@ -17,9 +17,10 @@ _OURS = (
     "meta", "routes", "active", "uncertain", "holders", "holder:", "held:", "key:", "run:", "steps:",
     "session:", "inbox:", "journal:", "values:", "approvals", "deadlines", "schedules", "subscriptions", "inner:",
     "children:", "halted:", "attention:", "undo:", "effect:", "effect_waiters:", "signals:", "listeners:",
-    "signal_keys:", "sent:", "revoked:",
+    "signal_keys:", "sent:", "revoked:", "about:", "docs:", "writers:", "doc_waiters:", "deltas:", "streaming:",
+    "runs", "batch:", "batch_counts:", "batch_ended:",
 )  # fmt: skip
-_CHANNELS = ("wake:", "changed:", "halt:")
+_CHANNELS = ("wake:", "changed:", "halt:", "live:")
 _RQ = {
     "job": "job:",
     "queue": "queue:",

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure.state import codec
+from perdure.state.documents import Stored
+from perdure.state.keys import opaque
 from perdure.state.outcomes import Outcome
 from perdure.state.scripts import Call
+from perdure.state.usage import to_counters
 from perdure.state.views import idempotency_key
 
 
@@ -29,7 +32,7 @@ class Lease:
         "step",
     )
 
-    def __init__(self, reply: list[bytes]) -> None:
+    def __init__(self, reply: list[Any]) -> None:
         record = self.record = json.loads(reply[0].decode())
         self._payloads = reply
         self.run: str = record["run"]
@@ -58,11 +61,24 @@ class Lease:
 
     def evidence(self) -> tuple[str | None, str | None]:
         """The error and the partial output of the attempt that a step in a special mode follows up."""
-        return codec.decode(self._payloads[3]), codec.decode(self._payloads[4])
+        return codec.decode(self._payloads[5]), codec.decode(self._payloads[6])
 
     def given(self) -> Any:
         """A refusal's note, the result that a compensation takes back, or a notice's reason."""
-        return codec.decode(self._payloads[5])
+        return codec.decode(self._payloads[7])
+
+    def document(self, name: str) -> Stored:
+        """As it was when the attempt started."""
+        fields, field = dict(zip(self._payloads[3][::2], self._payloads[3][1::2], strict=True)), opaque(name).encode()
+        return Stored.read(fields.get(field), fields.get(field + b":revision"))
+
+    def checkpoint(self) -> str | None:
+        """For a model request: the entry at which the session's context starts."""
+        return (self._payloads[4][0] and self._payloads[4][0].decode()) or None
+
+    def model(self) -> str | None:
+        """For a model request: the model that the session was given."""
+        return (self._payloads[4] and codec.decode(self._payloads[4][1])) or None
 
 
 @dataclass(slots=True)
@@ -107,6 +123,7 @@ def claim(
 
 def settle(lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] | None = None) -> Call[Settled]:
     """Report an outcome. With `chain`, a commit claims a successor from those queues, and a screened call starts."""
+    usage = getattr(outcome, "usage", None)
     return Call(
         outcome.script,
         _settled,
@@ -118,14 +135,26 @@ def settle(lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] |
         holder=lease.record.get("holder"),
         token=token,
         chain=chain,
+        usage=usage and to_counters(usage),
         **outcome.fields(),
     )
 
 
-def still_held(lease: Lease, *, output: str | None = None) -> Call[bool]:
-    """Ask whether the attempt still holds its step, and store its output so far."""
+def still_held(
+    lease: Lease, *, output: str | None = None, deltas: list[list[str]] | None = None, offset: int = 0
+) -> Call[bool]:
+    """Ask whether the attempt still holds its step, and store its output so far, or a batch of deltas."""
     payload = None if output is None else codec.encode(output)
-    return Call("output", bool, run=lease.run, step=lease.step, fence=lease.record["fence"], output=payload)
+    return Call(
+        "output",
+        bool,
+        run=lease.run,
+        step=lease.step,
+        fence=lease.record["fence"],
+        output=payload,
+        offset=offset,
+        deltas=codec.encode_inline(deltas) if deltas else None,
+    )
 
 
 def revoked(holder: str) -> Call[set[str]]:

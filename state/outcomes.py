@@ -1,10 +1,11 @@
 """How an attempt can end. Each outcome is one transition, with the script of the same name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from perdure.state import codec, keys
 from perdure.state.checks import millis
+from perdure.state.usage import Usage
 
 EXCERPT_CHARS = 20_000
 OUTPUT_CHARS = 4_000
@@ -35,6 +36,8 @@ class Commit:
     excerpt: str | None = None
     spawn: tuple[NewStep, ...] = ()
     next: NewStep | None = None
+    edits: list[dict[str, Any]] | None = None
+    usage: Usage | None = None
 
     @property
     def label(self) -> str:
@@ -59,6 +62,7 @@ class Commit:
             "excerpt": self.excerpt and codec.encode(self.excerpt),
             "spawn": [step.fields() for step in self.spawn] or None,
             "next": self.next and self.next.fields(),
+            "edits": self.edits,
         }
 
 
@@ -73,6 +77,7 @@ class Abort:
     error: str
     output: str = ""
     cut: bool = False
+    usage: Usage | None = field(default=None, kw_only=True)
 
     def fields(self) -> dict[str, Any]:
         output = codec.encode(self.output) if self.output else None
@@ -85,7 +90,8 @@ class BackOff(Abort):
     label = "delayed"
 
     delay: float = 0.0
-    counted: bool = True
+    counted: int = 1
+    """As how many failures."""
 
     def fields(self) -> dict[str, Any]:
         return Abort.fields(self) | {"delay": millis(self.delay), "counted": self.counted}
@@ -138,11 +144,14 @@ class Screened:
     effect: str | None
     arguments: Any
     expires_in: float | None
+    input: Any = None
+    """The arguments, if a hook has had its say on them."""
 
     def fields(self) -> dict[str, Any]:
         asks = self.arguments is not None
         return {
             "effect": None if self.effect is None else keys.opaque(self.effect),
+            "input": None if self.input is None else codec.encode(self.input),
             "arguments": codec.encode(self.arguments) if asks else None,
             "digest": codec.fingerprint(self.arguments) if asks else None,
             "expires_in": None if self.expires_in is None else millis(self.expires_in),
@@ -165,4 +174,18 @@ class NoTrace:
         return {"settle": millis(self.settle), "gone": self.gone, "delay": delay, "spent": self.delay is None}
 
 
-Outcome = Commit | Abort | Suspend | Screened | NoTrace
+@dataclass(slots=True)
+class Compacted:
+    """The step has summarised its session's context, and has yet to make its own request."""
+
+    script: ClassVar[str] = "compact"
+    label: ClassVar[str] = "compacted"
+
+    checkpoint: dict[str, Any]
+    usage: Usage | None = None
+
+    def fields(self) -> dict[str, Any]:
+        return {"checkpoint": codec.encode(self.checkpoint)}
+
+
+Outcome = Commit | Abort | Compacted | Suspend | Screened | NoTrace

@@ -8,7 +8,7 @@ from typing import Any
 from perdure.state import codec, keys, views
 from perdure.state.checks import brief
 from perdure.state.errors import CorruptData, NotFound
-from perdure.state.events import Entry, parse_entry
+from perdure.state.events import Entry, Unreadable, parse_entry
 from perdure.state.pipeline import Pipeline
 from perdure.state.scripts import Call
 from perdure.state.views import Approval, RunInfo
@@ -56,7 +56,7 @@ def run(run_id: str, *, result: bool = False, inputs: bool = False) -> Call[tupl
         if not reply[0]:
             raise no_such_run(run_id)
         info = views.run_info(reply[0])
-        return info, _answer(info, *reply[0][5:]) if result and info.status == "done" else None
+        return info, _answer(info, reply[0]) if result and info.status == "done" else None
 
     if not keys.is_run_id(run_id):
         raise no_such_run(run_id)
@@ -70,7 +70,7 @@ def outcomes(ids: list[str]) -> Call[list[tuple[RunInfo, Any]]]:
         if not all(reply):
             raise CorruptData("a child run is missing")
         infos = [views.run_info(run) for run in reply]
-        return [(i, _answer(i, *run[5:]) if i.status == "done" else None) for i, run in zip(infos, reply, strict=True)]
+        return [(i, _answer(i, run) if i.status == "done" else None) for i, run in zip(infos, reply, strict=True)]
 
     return Call("read_runs", parse, runs=ids, result=True)
 
@@ -129,11 +129,16 @@ async def approvals(pipeline: Pipeline) -> list[Approval]:
 
 
 async def run_journal(pipeline: Pipeline, run_id: str, *, whole: bool = False) -> AsyncIterator[Entry]:
-    """A run's entries, and those among them that name no run."""
+    """A run's entries, and the unreadable ones among them that name no run."""
     session, first = await pipeline.run(journal_of(run_id))
     async for entry in journal(pipeline, session, since=first, whole=whole):
-        if entry.run == run_id or not keys.is_run_id(entry.run):
+        if entry.run == run_id or (isinstance(entry.event, Unreadable) and not keys.is_run_id(entry.run)):
             yield entry
+
+
+async def entry(pipeline: Pipeline, session: str, entry_id: str) -> Entry | None:
+    _, entries = await pipeline.run(Call("read_journal", tuple, session=session, since=entry_id, count=1))
+    return parse_entry(entries[0], whole=False) if entries and entries[0][0].decode() == entry_id else None
 
 
 async def journal(
@@ -152,7 +157,8 @@ async def journal(
         since, skip = entries[-1][0].decode(), 1
 
 
-def _answer(info: RunInfo, marker: bytes, result: bytes) -> Any:
+def _answer(info: RunInfo, reply: list[Any]) -> Any:
+    marker, result = (reply[8] or reply)[5:7]
     try:
         value = codec.decode(result, json.loads(marker)["hash"])
         return value["answer"] if info.kind == "agent" else value

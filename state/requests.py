@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from perdure.state import codec, keys
+from perdure.state import codec, keys, prompts
 from perdure.state.checks import millis, optional_text
 from perdure.state.errors import InvalidInput
 from perdure.state.outcomes import Commit
@@ -27,13 +27,19 @@ class Submission:
     metadata: dict[str, Any] | None = None
     deadline_in: float | None = None
     deadline_at: float | None = None
+    busy: str | None = None
+    batch: str | None = None
+    batch_index: int | None = None
+    budget: dict[str, Any] | None = None
 
     def fingerprint(self) -> str:
         """What a second use of the key must agree on."""
         return codec.fingerprint([self.handler, self.session, self.input])[:32]
 
     def fields(self) -> dict[str, Any]:
-        context = {name: getattr(self, name) for name in ("session", "queue", "principal", "metadata")}
+        context = {
+            name: getattr(self, name) for name in ("session", "queue", "principal", "metadata", "batch", "batch_index")
+        }
         times = {"delay": self.delay, "at": self.at, "deadline_in": self.deadline_in, "deadline_at": self.deadline_at}
         return {name: millis(time) for name, time in times.items() if time is not None} | {
             "run": self.run,
@@ -43,6 +49,9 @@ class Submission:
             "fingerprint": "" if self.key is None else self.fingerprint(),
             "key": None if self.key is None else keys.opaque(self.key),
             "queue": self.queue,
+            "busy": self.busy,
+            "batch": None if self.batch is None else keys.opaque(self.batch),
+            "budget": self.budget,
             "input": codec.encode(self.input),
             "step_input": not self.handler.startswith("agent:"),
             "context": codec.encode({name: value for name, value in context.items() if value is not None}),
@@ -52,9 +61,7 @@ class Submission:
 def plain_input_for(handler: str, input: object) -> Any:
     """An agent's prompt or a task's arguments, checked."""
     if handler.startswith("agent:"):
-        if not isinstance(input, str):
-            raise InvalidInput(f"An agent's prompt must be text, not {type(input).__name__}. A mapping is for a task.")
-        return codec.plain_input(input, "The prompt")
+        return prompts.to_plain(input)
     plain = codec.plain_input({} if input is None else input, "The task's input")
     if not isinstance(plain, dict):
         raise InvalidInput(
@@ -88,8 +95,23 @@ def find_submission(submission: Submission) -> Call[tuple[str, str] | None]:
     return Call("find_submission", _submitted, run=submission.run, key=key)
 
 
-def retry(*, run: str, by: str | None = None, reason: str | None = None, parked_only: bool = False) -> Call[str]:
-    return Call("retry", bytes.decode, run=run, token=keys.new_token(), note=_note(by, reason), parked_only=parked_only)
+def retry(
+    *,
+    run: str,
+    by: str | None = None,
+    reason: str | None = None,
+    parked_only: bool = False,
+    budget: dict[str, Any] | None = None,
+) -> Call[str]:
+    return Call(
+        "retry",
+        bytes.decode,
+        run=run,
+        token=keys.new_token(),
+        note=_note(by, reason),
+        parked_only=parked_only,
+        budget=budget,
+    )
 
 
 def discard(*, run: str, summary: str, by: str | None, reason: str | None) -> Call[str]:
@@ -98,14 +120,15 @@ def discard(*, run: str, summary: str, by: str | None, reason: str | None) -> Ca
     )
 
 
-def cancel(*, run: str, compensate: bool, by: str | None, reason: str | None) -> Call[str]:
-    summary = f"cancel() was called{by_whom(by, reason)}"
+def cancel(*, run: str, compensate: bool, by: str | None, reason: str | None, unstarted: bool = False) -> Call[str]:
+    summary = "it was withdrawn" if unstarted else f"cancel() was called{by_whom(by, reason)}"
     return Call(
         "cancel",
         bytes.decode,
         run=run,
         token=keys.new_token(),
         compensate=compensate,
+        unstarted=unstarted,
         note=_note(by, reason),
         reason=codec.encode(summary),
     )

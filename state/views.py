@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from perdure.state import codec, handlers, wording
 from perdure.state.errors import CorruptData
 from perdure.state.events import from_millis
+from perdure.state.usage import Usage, from_counters
 
 
 class Status(StrEnum):
@@ -61,6 +62,12 @@ class RunInfo:
     session_id: str
     """For a child run, the session of the top run of its tree."""
     parent_id: str | None
+    joined_id: str | None
+    """The run that this input joined, by steering. The status, error and steps are then that run's."""
+    batch: str | None
+    batch_index: int | None
+    usage: Usage
+    """With failed attempts and descendants."""
     principal: str | None
     metadata: dict[str, Any]
     accepted: datetime
@@ -71,6 +78,17 @@ class RunInfo:
     error: str | None
     steps: tuple[StepInfo, ...]
     """Its unfinished steps, and up to 20 of its descendants' that need a person."""
+
+
+@dataclass(frozen=True)
+class ItemResult:
+    """How the run for input number `index` of a map or a batch ended: `ok` with a `value`, or with an `error`."""
+
+    run_id: str
+    index: int
+    ok: bool
+    value: Any
+    error: str | None
 
 
 @dataclass(frozen=True)
@@ -102,6 +120,7 @@ _STATUS_OF_PLACE = {
     "uncertain": Status.UNCERTAIN,
     "stopped": Status.FAILED,
 }
+_COUNTERS = ("input_tokens", "output_tokens", "nano_dollars", "requests", "unpriced")
 _KINDS = {"agent": "model", "undo": "compensation"}
 
 
@@ -121,21 +140,33 @@ def run_info(reply: list[Any]) -> RunInfo:
     steps = sorted((_step_info(step, reply[3].decode()) for step in reply[4]), key=lambda s: step_order(s.step))
     status, waits_for = _standing(record, steps)
     target = handlers.parse(record["handler"])
-    return RunInfo(
+    info = RunInfo(
         id=record["id"],
         status=status,
         kind=target.kind,
         name=target.name,
         session_id=context.get("session", record["id"]),
         parent_id=record.get("parent"),
+        batch=context.get("batch") if "batch" in record else None,
+        batch_index=context.get("batch_index") if "batch" in record else None,
+        joined_id=record.get("joined"),
+        usage=from_counters(dict(zip(_COUNTERS, reply[7], strict=True))),
         principal=context.get("principal"),
         metadata=context.get("metadata", {}),
         accepted=from_millis(record["accepted"]),
         ended=from_millis(record["ended"]) if "status" in record else None,
         waits_for=waits_for,
         behind=reply[3].decode() or None,
-        error=None if status is Status.DONE else wording.explain(record.get("cause"), None, _readable(reply[2])),
+        error=None
+        if status is Status.DONE
+        else wording.explain(record.get("cause"), record.get("detail"), _readable(reply[2])),
         steps=tuple(steps),
+    )
+    if not reply[8]:
+        return info
+    host = run_info(reply[8])
+    return replace(
+        info, status=host.status, ended=host.ended, waits_for=host.waits_for, error=host.error, steps=host.steps
     )
 
 

@@ -15,6 +15,7 @@ _CAUSES = {
     "cancelled": "its run was cancelled",
     "parent": "the tool or run that started it stopped",
     "deadline": "its run's deadline passed",
+    "budget": "its budget is spent",
 }
 
 
@@ -50,6 +51,8 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
             return f"approval of {what}: perdure approvals approve {id}" + (f", by {due}" if due else "")
         case "effect":
             return f"step {record['behind']}, which has the same business key, to be settled"
+        case "document":
+            return f"another call to finish with a document that {what} writes"
         case "inner":
             return (more or "a person's word on one of its steps") + (f"; it wakes at {due}{unserved}" if due else "")
     match record["place"]:

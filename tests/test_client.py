@@ -131,7 +131,9 @@ def test_the_async_client_serves_many_waiters_over_two_connections(site):
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("names", [("Client", "AsyncClient"), ("Run", "AsyncRun"), ("Session", "AsyncSession")])
+@pytest.mark.parametrize(
+    "names", [("Client", "AsyncClient"), ("Run", "AsyncRun"), ("Session", "AsyncSession"), ("Batch", "AsyncBatch")]
+)
 def test_the_two_clients_have_the_same_methods(names):
     blocking, awaited = ({name for name in dir(getattr(perdure, kind)) if name[0] != "_"} for kind in names)
     assert blocking == awaited

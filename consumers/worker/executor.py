@@ -13,7 +13,7 @@ from perdure.consumers import app as apps
 from perdure.consumers import liveness, probe
 from perdure.consumers.agent import Agent
 from perdure.consumers.output import OutputWriter
-from perdure.consumers.runtime import Histories, Runtime
+from perdure.consumers.runtime import Histories, Review, Runtime
 from perdure.consumers.tool_step import run_tool_step
 from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
@@ -176,7 +176,7 @@ class Executor:
             with self._revocations.watching(lease):
                 outcome = await attempt()
         else:
-            outcome = BackOff("unstarted", "its lease ran out before it started", counted=False)
+            outcome = BackOff("unstarted", "its lease ran out before it started", counted=0)
         ended = time.monotonic()
         if isinstance(outcome, Screened):
             chain = not self._runtime.draining
@@ -232,21 +232,21 @@ class Executor:
                 return settled
         return Settled(late=True)
 
-    def _abandon(self, lease: Lease, call: asyncio.Future[Outcome]) -> None:
+    def _abandon(self, lease: Lease, call: asyncio.Future[Outcome], review: Review) -> None:
         def ended(_: object) -> None:
             self._stuck_threads -= 1
 
         if not self._runtime.stopping:
             self._stuck_threads += 1
             call.add_done_callback(ended)
-            self._spawn(self._await_abandoned(lease, call), self._abandoned)
+            self._spawn(self._await_abandoned(lease, call, review), self._abandoned)
             if self._stuck_threads >= _SPARE_THREADS:
                 self.on_stuck()
 
-    async def _await_abandoned(self, lease: Lease, call: asyncio.Future[Outcome]) -> None:
+    async def _await_abandoned(self, lease: Lease, call: asyncio.Future[Outcome], review: Review) -> None:
         """A thread cannot be interrupted. If it ends soon after all, its result still says what happened."""
         await asyncio.wait([call], timeout=_ABANDONED_SECONDS)
         if not call.done():
             self.on_stuck()
         elif isinstance(call.result(), Commit):
-            await self._settle(lease, call.result())
+            await self._settle(lease, await review(call.result()))

@@ -1,5 +1,6 @@
 """`perdure worker`: import the app once, fork children from it, and answer for their leases."""
 
+import asyncio
 import logging
 import resource
 import select
@@ -222,6 +223,7 @@ def preload(app: apps.App) -> None:
     if app.agents:
         from perdure.consumers import model_step, models  # noqa: F401
 
+        asyncio.run(apps.discover(app))
         for warning in filter(None, map(models.prepare, app.agents.values())):
             log.warning("%s", warning)
 

@@ -17,7 +17,8 @@ cli = typer.Typer(
 )
 for command in (
     work.demo, work.run, work.worker, submit.submit, submit.enqueue, submit.retry,
-    steer.cancel, steer.signal, look.status, look.pending, look.show, prove.verify, prove.drill, look.doctor,
+    steer.cancel, steer.signal, look.status, look.pending, look.show, look.tail,
+    prove.verify, prove.drill, look.doctor,
 ):  # fmt: skip
     cli.command()(command)
 cli.add_typer(attention.parked, name="parked")

@@ -11,7 +11,8 @@ from perdure.ops.cli.options import Json, Namespace, Url
 from perdure.ops.cli.printing import age, short
 from perdure.producers.client import Client
 from perdure.state import handlers, wording
-from perdure.state.history import Turn
+from perdure.state.exchanges import Turn
+from perdure.state.live_events import OutputDelta, TextDelta, ThinkingDelta
 
 
 def status(
@@ -69,10 +70,37 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
         ("Run", info.id), ("Status", info.status), (info.kind.title(), info.name), ("Session", short(info.session_id)),
         ("Parent", info.parent_id), ("Principal", short(info.principal)),
         ("Accepted", info.accepted.isoformat(timespec="seconds")),
-        ("Waits for", info.waits_for), ("Error", info.error), ("Result", short(result, 2000)),
+        ("Waits for", info.waits_for), ("Error", info.error),
+        ("Usage", (info.usage.requests and f"{info.usage.total_tokens:,} tokens, ${info.usage.cost:.4f}") or None),
+        ("Result", short(result, 2000)),
     ])  # fmt: skip
     printing.say("")
     print_journal(journal)
+
+
+def tail(
+    run: Annotated[str, typer.Argument(help="A run's id or, with --session, a session's.")],
+    session: Annotated[bool, typer.Option("--session", help="Follow a whole session, until stopped.")] = False,
+    after: Annotated[str | None, typer.Option(help="An event's cursor, to go on from.")] = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each event.")] = False,
+) -> None:
+    """Follow a run's events until it ends."""
+    client, mid_line = Client(options.locate(url, namespace), namespace=namespace), False
+    for event in (client.session(run) if session else client.run(run)).events(after=after):
+        if json:
+            printing.emit({"type": event.type, **vars(event)}, indent=None)
+        elif isinstance(event, TextDelta | OutputDelta):
+            print(printing.inert(event.text), end="", flush=True)
+            mid_line = not event.text.endswith("\n")
+        elif not isinstance(event, ThinkingDelta):
+            shown = ("name", "tool", "input", "result", "reason", "id", "decision", "patch", "status", "kind")
+            what = " ".join(short(value) for name in shown if (value := getattr(event, name, None)) is not None)
+            printing.say(
+                "\n" * mid_line + f"[{' '.join(filter(None, [event.step, event.type]))}] {what}".rstrip(), "dim"
+            )
+            mid_line = False
 
 
 def doctor(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
@@ -110,7 +138,7 @@ def _summary(entry: JournalEntry, first: JournalEntry) -> str:
                 if handler.kind == "agent"
                 else f"{handler.name} ({details.get('mode', details['replay'])})"
             )
-            inside = f", step {short(entry.data)}" if entry.data else ""
+            inside = f", with {short(entry.data)}" if entry.data else ""
             return f"{'undo ' * (handler.kind == 'undo')}{what}{inside} on {details['worker']}"
         case "marker" if first.details.get("handler", "").startswith("agent:") and "." not in (entry.step or ""):
             turn = Turn(entry.data)
@@ -121,6 +149,8 @@ def _summary(entry: JournalEntry, first: JournalEntry) -> str:
         case "aborted":
             why = short(wording.explain(details["cause"], details.get("detail"), entry.data))
             return f"{why}; output: {short(entry.extra[-200:])}" if entry.extra else why
+        case "context":
+            return short(entry.data.get("summary"))
         case "not_done":
             return "the reconciler found no trace" + ("" if details["believed"] else ", but it is too early to be sure")
         case "spawned":

@@ -1,5 +1,6 @@
 """Output for terminals and for programs. Stored text is never taken as markup or as control codes."""
 
+import base64
 import dataclasses
 import json
 import logging
@@ -76,8 +77,8 @@ def fields(pairs: Iterable[tuple[str, object]]) -> None:
             say(f"{name + ':':<11}{value}")
 
 
-def emit(value: Any) -> None:
-    print(json.dumps(_jsonable(value), indent=2))
+def emit(value: Any, indent: int | None = 2) -> None:
+    print(json.dumps(_jsonable(value), indent=indent), flush=True)
 
 
 def start_logging(level: int = logging.INFO) -> None:
@@ -106,4 +107,6 @@ def _jsonable(value: Any) -> Any:
         return [_jsonable(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no NaN
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
     return value.isoformat() if isinstance(value, datetime) else value

@@ -1,12 +1,14 @@
 #!lua flags=allow-oom
 -- Stop a run and its descendants. It ends once the effects in flight have been recorded, and undone if asked.
--- In:  run, token, note (who and why), reason; optional compensate
--- Out: 'ok' | 'missing' | 'nothing' (it has ended)
+-- In:  run, token, note (who and why), reason; optional compensate, and unstarted (only if no step has started)
+-- Out: 'ok' | 'missing' | 'nothing' (it has ended, or started)
 --include stopping
-local run = load_run(args.run)
+local run = args.unstarted and load_run(args.run) or load_answering_run(args.run)
 if not run then return 'missing' end
 if run.last_token == args.token then return 'ok' end
 if run.status then return 'nothing' end
+local first = args.unstarted and load_step(run.id, '1')
+if args.unstarted and not (first and first.attempt == 0 and not first.intent) then return 'nothing' end
 
 pcall(record, run, {type = 'cancelled', compensate = args.compensate}, keep(run.session, args.note))
 run.last_token = args.token

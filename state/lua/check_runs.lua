@@ -20,6 +20,9 @@ local function check_wait(step, run, report)
   if step.effect and redis.call('HGET', key.effect .. step.effect, 'owner') ~= step_ref(step) then
     report('acts under a business key that it does not own')
   end
+  if step.wait == 'document' and redis.call('EXISTS', key.writers .. step.session) == 0 then
+    report('waits for a document that nobody is writing')
+  end
   if step.parent and not load_step(run.id, step.parent) then report('is nested in a step that has ended') end
 end
 

@@ -45,9 +45,9 @@ local function take(job, origin)
     redis.call('ZREM', key.scheduled .. step.origin, job)
     stop_waiting(step)
   end
-  if past_deadline(run) then
+  if past_limits(run, step) then
     enqueue(step)
-    return expire(run)
+    return enforce_limits(run)
   end
   step.place = nil
 

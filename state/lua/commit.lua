@@ -1,12 +1,20 @@
 #!lua flags=allow-oom
 -- Finish a step: write its marker, release its lease, start its successors, and claim one of them.
--- In:  the attempt (see lib/attempt), result, hash, ok; optional excerpt, spawn (steps to start now),
+-- In:  the attempt (see lib/attempt), result, hash, ok; optional excerpt, edits (see lib/documents), spawn (steps to start now),
 --      next (the step to start after those), holder, and chain (its queues, if it wants a successor)
 -- Out: {'ok' | 'repeat' | 'late', leases}
 --include attempt
 --include leases
 local step, run, verdict = own_step('result', args.result)
 if not step then return {verdict, verdict == 'repeat' and args.holder and leases_taken(args.holder) or {}} end
+
+-- An attempt that was given up for dead may have edited a document that has changed since.
+for _, edit in ipairs(args.edits or {}) do
+  local writer = writer_of(run.session, edit.document)
+  if revision_of(run.session, edit.document) ~= edit.revision or (writer and writer ~= step_ref(step)) then
+    return {note_late(run, args.result), {}}
+  end
+end
 
 -- A tool may end without having come back to a nested step that was cut. If that may have taken effect, the tool
 -- waits for a person's word on it, and is then entered again.
@@ -45,12 +53,12 @@ local leases = {}
 -- An attempt that was given up for dead has no lease left to pass on.
 if args.chain and step.place == 'running' and step.holder == args.holder then
   ready = function(successor, its_run)
-    if #leases > 0 or successor.lane or successor.parent or past_deadline(its_run) or outranked(successor.queue) then
-      return enqueue(successor)
-    end
+    if #leases > 0 or successor.lane or successor.parent or outranked(successor.queue)
+      or past_limits(its_run, successor) then return enqueue(successor) end
     local policy = admit(successor, its_run, args.holder)
     if policy then leases[1] = start(successor, its_run, args.holder, policy) end
   end
 end
+for _, edit in ipairs(args.edits or {}) do write_document(run, step.id, edit) end
 complete_as_told(step, run)
 return {'ok', leases}

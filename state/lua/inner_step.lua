@@ -13,9 +13,10 @@ end
 
 local nested = load_step(run.id, args.operation)
 if nested and nested.place == 'running' and nested.fence == args.token then
-  return {'run', lease_reply(nested, cjson.encode(nested))}
+  return {'run', lease_reply(nested, cjson.encode(nested), {})}
 end
-if run.stop or past_deadline(run) or (nested and (nested.place ~= 'nested' or (nested.due or 0) > timer_now)) then
+if past_limits(run, nested) then enforce_limits(run) end
+if run.stop or run.status or (nested and (nested.place ~= 'nested' or (nested.due or 0) > timer_now)) then
   return {'wait'}
 end
 if new then save_memo(run.id, args.operation, memo) end
@@ -30,4 +31,4 @@ if refuse_replay(nested, run, args.replay) then return {'wait'} end
 begin_attempt(nested, run, {replay = args.replay, worker = step.holder}, new and get_payload(nested, 'input'))
 -- A tool's deadline counts from its latest step, so that a long batch is never cut for being long.
 redis.call('ZADD', key.held .. step.holder, 'XX', 'GT', now + args.timeout, step_ref(step))
-return {'run', lease_reply(nested, save_step(nested))}
+return {'run', lease_reply(nested, save_step(nested), {})}

@@ -1,7 +1,8 @@
 #!lua flags=no-writes
 -- Describe runs, each as it is at one moment.
 -- In:  runs; optional result (also read a finished run's marker), inputs (also read the steps' inputs)
--- Out: for each run, nothing or {record, context, error, the session's active run, steps, marker, result},
+-- Out: for each run, nothing or {record, context, error, the session's active run, steps, marker, result,
+--      counters, and the same for the run that it joined},
 --      where a step is {record, error, output, input, live processes on its queue, what else there is to say}.
 --      The steps include some of its descendants' that need a person.
 --include serving
@@ -19,7 +20,8 @@ local function describe_step(step, run)
 end
 
 local function describe(id)
-  local fields = redis.pcall('HMGET', key.run .. id, 'state', 'context', 'error')
+  local fields = redis.pcall('HMGET', key.run .. id, 'state', 'context', 'error',
+    'input_tokens', 'output_tokens', 'nano_dollars', 'requests', 'unpriced')
   local run = fields[1] and decode_record(fields[1])
   if not run then return {} end
   local steps, marker, result = {}, '', ''
@@ -33,7 +35,8 @@ local function describe(id)
     marker, result = event or '', whole(run.session, data)
   end
   return {fields[1], whole(run.session, fields[2]), whole(run.session, fields[3]),
-    run.turn == 'inbox' and redis.call('GET', key.session .. run.session) or '', steps, marker, result}
+    run.turn == 'inbox' and redis.call('GET', key.session .. run.session) or '', steps, marker, result,
+    {unpack(fields, 4)}, run.joined and describe(run.joined) or {}}
 end
 
 local runs = {}

@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
 -- Requeue the parked steps of a run and of its descendants, or resume a failed run from where it stopped.
--- In:  run, token, note (who and why); optional parked_only
+-- In:  run, token, note (who and why); optional parked_only, budget
 -- Out: 'ok' | 'missing' | 'nothing' (it is neither parked nor failed) | 'undone' (it was compensated) |
 --      'child' (it failed, and its parent has been told so)
 --include turns
-local run = load_run(args.run)
+local run = load_answering_run(args.run)
 if not run then return 'missing' end
 if run.last_token == args.token then return 'ok' end
 
@@ -29,7 +29,10 @@ end
 local function resume(failed)
   local steps = steps_in(failed, 'stopped')
   note(failed)
-  failed.status, failed.ended, failed.cause = nil, nil, nil
+  failed.status, failed.ended, failed.cause, failed.detail = nil, nil, nil, nil
+  -- The agent's own budget may have been raised since.
+  if failed.agents_budget then failed.budget, failed.agents_budget = nil, nil end
+  if failed.batch then redis.call('HINCRBY', key.batch_counts .. failed.batch, 'failed', -1) end
   redis.call('HDEL', key.run .. failed.id, 'error')
   list_as_unfinished(failed)
   for _, step in ipairs(steps) do refresh(step) end
@@ -48,6 +51,7 @@ if run.status == 'failed' and not args.parked_only then
   if run.undone then return 'undone' end
   if #steps_in(run, 'stopped') == 0 then return 'nothing' end
   run.last_token = args.token
+  if args.budget then run.budget, run.budgeted, run.agents_budget = args.budget, true, nil end
   resume(run)
   return 'ok'
 end

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- A call has been looked at by its tool's `key` and `approval` functions. Give it an earlier call's result, make it
 -- wait for one or for a person, or start it under the same holder, whose code has just judged it.
--- In:  the attempt (see lib/attempt), holder; optional chain (the holder may start it), effect (its business key),
+-- In:  the attempt (see lib/attempt), holder; optional chain (the holder may start it), effect (its business key), input (a hook's),
 --      and, if it needs approval, arguments, digest (their hash) and an optional expires_in
 -- Out: {'ok' | 'repeat' | 'late', leases}
 --include attempt
@@ -53,8 +53,14 @@ local function ask()
   notify(run, {event = 'approval', step = step, subject = arguments, id = step_ref(step) .. ':' .. step.requests})
 end
 
+if args.input then
+  if not step.rewritten then set_payload(step, 'original', get_payload(step, 'input')) end
+  set_payload(step, 'input', keep(run.session, args.input))
+  step.rewritten = true
+end
+
 local granted = step.approval and step.approval.decision == 'approved' and step.approval.digest == args.digest
-if run.stop or past_deadline(run) or not args.chain then
+if run.stop or past_limits(run, step) or not args.chain then
   note_wait()
   enqueue(step)
   wind_down(run)

@@ -4,7 +4,7 @@
 -- Out: 'ok' | 'duplicate' | 'missing' | 'ended' | 'full'
 --include signals
 local MOST_KEPT = 1000
-local run = load_run(args.run or redis.call('GET', key.session .. args.session) or '')
+local run = load_answering_run(args.run or redis.call('GET', key.session .. args.session) or '')
 if args.run and not run then return 'missing' end
 -- A sender that has no key is still recognised for a while, in case its request is sent again.
 local seen = args.key and key.signal_keys .. (run and run.session or args.session)

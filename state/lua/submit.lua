@@ -1,13 +1,16 @@
 #!lua
 -- Accept an input: journal it, and queue, delay or line up its first step. A full Redis refuses it whole.
--- In:  the input (see lib/submission); optional key
+-- In:  the input (see lib/submission); optional key, and busy ('steer' or 'reject')
 -- Out: the id and the fingerprint of the run that stands for the input. It is an earlier run if the key, or
---      this very call, was seen before.
+--      this very call, was seen before. Nothing, if it was rejected.
 --include submission
 --include shrink
+--include steering
 local earlier = load_run(args.key and redis.call('GET', key.key .. args.key) or args.run)
 if earlier then return {earlier.id, earlier.fingerprint} end
+if args.busy == 'reject' and redis.call('EXISTS', key.session .. args.session) == 1 then return {} end
 
 if accept_submission() then shrink_journal(args.session) end
+if args.busy == 'steer' then steer(load_run(args.run)) end
 if args.key then redis.call('SET', key.key .. args.key, args.run) end
 return {args.run, args.fingerprint}

@@ -1,5 +1,5 @@
 -- The fence. Every report of an attempt's end comes with `run`, `step`, `attempt`, `fence`, `intent` (its
--- journal entry) and `token`, and passes through `own_step` before anything is written.
+-- journal entry) and `token`, perhaps with `usage`, and passes through `own_step` before anything is written.
 --include runs
 
 -- An attempt that was given up for dead knows best what happened, until the step is settled or called again.
@@ -10,16 +10,26 @@ local function may_report_late(step, news)
   return news == 'result' and step.fence == args.fence
 end
 
+local function note_late(run, evidence)
+  record(run, {type = 'late', step = args.step, attempt = args.attempt, token = args.token, usage = args.usage},
+    keep(run.session, evidence))
+  return 'late'
+end
+
 -- The step and its run, if this attempt may still settle it. Otherwise nil, nil and a verdict:
 --   'repeat'  this very report was stored before
 --   'late'    the attempt lost its step, and what it reports is kept as evidence
 local function own_step(news, evidence)
   local run, step = load_run(args.run), load_step(args.run, args.step)
   if not run then return nil, nil, 'late' end
-  if step and step.fence == args.fence and step.place == 'running' then return step, run end
+  if step and step.fence == args.fence and step.place == 'running' then
+    charge(run)
+    return step, run
+  end
   if find_event(run, args.intent, function(event) return event.token == args.token end) then
     return nil, nil, 'repeat'
   end
+  charge(run)
   if step and may_report_late(step, news) then
     if step.doubted == args.fence then
       clear_doubt(step)
@@ -27,9 +37,7 @@ local function own_step(news, evidence)
     end
     return step, run
   end
-  record(run, {type = 'late', step = args.step, attempt = args.attempt, token = args.token},
-    keep(run.session, evidence))
-  return nil, nil, 'late'
+  return nil, nil, note_late(run, evidence)
 end
 
 -- The process lived to tell of this attempt, so the step is no longer under suspicion.
@@ -43,7 +51,7 @@ local function abort(step, run)
   cut_nested(step, run, 'parent')
   local problem, output = keep(run.session, args.error), keep(run.session, args.output)
   record(run, {type = 'aborted', step = step.id, attempt = step.attempt, mode = step.mode, cause = args.cause,
-    token = args.token}, problem, output)
+    token = args.token, usage = args.usage}, problem, output)
   acquit(step)
   if step.mode == 'reconcile' then
     set_payload(step, 'check', problem)

@@ -1,6 +1,8 @@
 -- Admission and the start of an attempt. A holder is one process, and its lease covers all its steps.
 --include runs
 --include serving
+--include documents
+--include steering
 local LONGEST_UNKNOWN_DELAY = 10000
 
 -- Wait out a rolling deploy. The step parks only when no live worker has known its name for a while.
@@ -45,6 +47,18 @@ local function admit(step, run, holder)
   if step.mode == 'screen' then step.mode = nil end
   if refuse_replay(step, run, policy.replay) then return end
 
+  if policy.budget and not run.budget then
+    run.budget, run.budgeted, run.agents_budget = policy.budget, true, true
+    save_run(run)
+  end
+  for _, document in ipairs(policy.writes or {}) do
+    if writer_of(step.session, document) then
+      redis.call('RPUSH', key.doc_waiters .. run.id, step.id)
+      delay(step, nil, 'document')
+      return
+    end
+  end
+
   local approval = step.approval
   if approval and not approval.decision then
     approval.decision = 'expired'
@@ -56,11 +70,15 @@ local function admit(step, run, holder)
   return policy
 end
 
-local function lease_reply(step, state)
-  local payloads = redis.call('HMGET', key.run .. step.run, 'context', step.id .. ':input')
-  local reply = {state, whole(step.session, payloads[1]), whole(step.session, payloads[2])}
+-- {record, context, input, documents, the session's checkpoint and model; perhaps error, output and given}
+local function lease_reply(step, state, policy)
+  local input = step.rewritten and step.mode == 'screen' and ':original' or ':input'
+  local payloads = redis.call('HMGET', key.run .. step.run, 'context', step.id .. input)
+  local reply = {state, whole(step.session, payloads[1]), whole(step.session, payloads[2]),
+    policy.reads and redis.call('HGETALL', key.docs .. step.session) or {},
+    policy.converses and redis.call('HMGET', key.about .. step.session, 'checkpoint', 'model') or {}}
   if step.mode or step.undoes or step.notice then
-    for i, name in ipairs({'error', 'output', 'given'}) do reply[3 + i] = whole(step.session, get_payload(step, name)) end
+    for i, name in ipairs({'error', 'output', 'given'}) do reply[5 + i] = whole(step.session, get_payload(step, name)) end
   end
   return reply
 end
@@ -73,6 +91,7 @@ local function begin_attempt(step, run, intent, data)
   intent.attempt = step.attempt + (counted and 1 or 0)
   if step.mode then intent.replay = 'safe' else intent.resumed = step.resumed end
   step.intent = record(run, intent, data)
+  if counted and intent.attempt == 1 and run.budgeted then count_step(run) end
   if counted and intent.attempt > 1 then set_payload(step, 'output', nil) end
   if not step.mode then step.resumed, step.doubted = nil, nil end
   if step.mode == 'reconcile' then step.checked_at = timer_now end
@@ -82,7 +101,11 @@ end
 
 -- Begin an attempt, and give its lease to the holder. `token` is journaled if no other entry will have it.
 local function start(step, run, holder, policy, token)
-  begin_attempt(step, run, {replay = policy.replay, worker = holder, token = token})
+  begin_attempt(step, run, {replay = policy.replay, worker = holder, token = token},
+    step.rewritten and not step.mode and get_payload(step, 'input'))
+  if run.steered and step.handler == run.handler then absorb_steering(run) end
+  step.writes = policy.writes
+  for _, document in ipairs(step.writes or {}) do redis.call('HSET', key.writers .. step.session, document, step_ref(step)) end
   if step.job then
     redis.call('HSET', key.job .. step.job, 'status', 'started', 'started_at', iso_now())
   else
@@ -92,7 +115,7 @@ local function start(step, run, holder, policy, token)
   redis.call('ZADD', key.held .. holder, now + policy.timeout, step_ref(step))
   -- Scored +inf, so that RQ's own clean-up leaves it alone.
   redis.call('ZADD', key.started .. step.origin, '+inf', step.job .. ':' .. step.attempt)
-  return lease_reply(step, save_step(step))
+  return lease_reply(step, save_step(step), policy)
 end
 
 -- For a call that was sent twice: the leases that it took the first time, and that still stand.
@@ -100,7 +123,9 @@ local function leases_taken(holder)
   local leases = {}
   for _, ref in ipairs(redis.call('ZRANGE', key.held .. holder, 0, -1)) do
     local step = load_step(split_ref(ref))
-    if step and step.fence == args.token then leases[#leases + 1] = lease_reply(step, cjson.encode(step)) end
+    if step and step.fence == args.token then
+      leases[#leases + 1] = lease_reply(step, cjson.encode(step), policy_of(step, holder))
+    end
   end
   return leases
 end

@@ -16,6 +16,6 @@ local function notify(run, about)
     input = copy(run.session, serial, about.subject), step_input = true,
     context = copy(run.session, serial, redis.call('HGET', key.run .. run.id, 'context')),
     notice = {event = about.event, id = about.id, run = run.id, handler = run.handler, status = run.status,
-      step_handler = step.handler, queue = step.queue, cause = step.cause or run.cause, detail = step.detail}})
+      step_handler = step.handler, queue = step.queue, cause = step.cause or run.cause, detail = step.detail or run.detail}})
   set_payload(first, 'given', copy(run.session, serial, about.reason))
 end

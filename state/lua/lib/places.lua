@@ -4,6 +4,8 @@
 --include jobs
 local LONG_QUEUE = 10000
 
+local wake
+
 local function stop_waiting(step)
   if step.wait == 'approval' then redis.call('ZREM', key.approvals, step_ref(step)) end
   step.wait = nil
@@ -25,10 +27,19 @@ local function leave(step)
     redis.call('ZREM', key.uncertain, step_ref(step))
     if step.root then redis.call('SREM', key.attention .. step.root, step_ref(step)) end
   end
+  if step.streams then
+    redis.call('DEL', key.deltas .. step_ref(step))
+    redis.call('HDEL', key.streaming .. step.session, step_ref(step))
+  end
+  if step.writes then
+    redis.call('HDEL', key.writers .. step.session, unpack(step.writes))
+    for _, id in ipairs(redis.call('LRANGE', key.doc_waiters .. step.run, 0, -1)) do wake(step.run, id, 'document') end
+    redis.call('DEL', key.doc_waiters .. step.run)
+  end
   if step.wait then stop_waiting(step) end
   if step.job then drop_job(step.job, step.stock) end
   step.place, step.job, step.origin, step.holder, step.due, step.missing = nil, nil, nil, nil, nil, nil
-  step.stock = nil
+  step.stock, step.streams, step.writes = nil, nil, nil
 end
 
 local function move(step, place)
@@ -53,7 +64,7 @@ local function push(step, origin)
 end
 
 -- Queue a step if it waits for this kind of thing. One that is running looks again before it waits.
-local function wake(run_id, step_id, kind)
+function wake(run_id, step_id, kind)
   local step = load_step(run_id, step_id)
   if not step or step.wait ~= kind then return end
   move(step, 'queued')

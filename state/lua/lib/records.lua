@@ -11,6 +11,12 @@ local function load_run(id)
   return loaded_runs[id]
 end
 
+-- An input that joined another run is answered by that run.
+local function load_answering_run(id)
+  local run = load_run(id)
+  return run and run.joined and load_run(run.joined) or run
+end
+
 local function save_run(run)
   redis.call('HSET', key.run .. run.id, 'state', cjson.encode(run))
 end
@@ -64,7 +70,7 @@ local function delete_step(step)
   redis.call('HDEL', key.steps .. step.run, step.id)
   local id = step.id
   redis.call('HDEL', key.run .. step.run, id .. ':input', id .. ':error', id .. ':output', id .. ':given',
-    id .. ':check', id .. ':waits')
+    id .. ':check', id .. ':waits', id .. ':original')
   if step.inner then redis.call('DEL', key.inner .. step_ref(step)) end
 end
 

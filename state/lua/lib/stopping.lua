@@ -3,22 +3,29 @@
 --include effects
 --include undo
 --include children
+--include usage
 local wind_down
 
 local function end_run(run, status)
   local turn = run.turn
-  run.status, run.ended, run.turn, run.stop, run.compensate = status, now, nil, nil, nil
+  run.status, run.ended, run.turn, run.stop, run.compensate, run.steered = status, now, nil, nil, nil, nil
   save_run(run)
   pcall(record, run, {type = 'ended', status = status})
   redis.call('ZREM', key.active, run.id)
   if run.deadline then redis.call('ZREM', key.deadlines, run.id) end
   announce(key.changed .. run.id)
   local parent = run.parent and load_run(run.parent)
-  if parent then
-    child_ended(run, parent)
-  elseif redis.call('HEXISTS', key.subscriptions, run.handler) == 1 then
+  if parent then child_ended(run, parent) end
+  if redis.call('HEXISTS', key.subscriptions, run.handler) == 1 then
     local result = status == 'done' and select(2, read_entry(run.session, run.result)) or nil
-    pcall(notify, run, {event = 'finished', subject = result, reason = redis.call('HGET', key.run .. run.id, 'error')})
+    for _, event in ipairs({'ended', not run.parent and 'finished' or nil}) do
+      pcall(notify, run, {event = event, subject = result, reason = redis.call('HGET', key.run .. run.id, 'error')})
+    end
+  end
+  if run.batch then
+    redis.call('HINCRBY', key.batch_counts .. run.batch, status, 1)
+    redis.call('RPUSH', key.batch_ended .. run.batch, run.id)
+    announce(key.changed .. run.batch)
   end
   redis.call('DEL', key.undo .. run.id, key.signals .. run.id, key.listeners .. run.id,
     key.signals .. (turn == 'active' and run.session or run.id))
@@ -100,21 +107,23 @@ local function revoke(step, run)
   stop_step(step)
 end
 
--- Stop a run and its descendants. `why` has status, and optional compensate, and reason (a payload) or cause.
+-- Stop a run and its descendants. `why` has status, and optional compensate, interrupt, and reason (a
+-- payload) or cause with detail.
 local function stop_run(run, why)
   if run.status then return end
   if not run.stop then
-    run.stop, run.cause = why.status, why.cause
+    run.stop, run.cause, run.detail = why.status, why.cause, why.detail
     if why.reason then redis.call('HSET', key.run .. run.id, 'error', why.reason) end
   end
   run.compensate = run.compensate or why.compensate or nil
   save_run(run)
-  if why.status == 'cancelled' then
+  if why.status == 'cancelled' or why.interrupt then
     for _, step in ipairs(load_steps(run)) do revoke(step, run) end
   end
   for _, id in ipairs(redis.call('SMEMBERS', key.children .. run.id)) do
     local child = load_run(id)
-    if child then stop_run(child, {status = why.status, compensate = why.compensate, cause = 'parent'}) end
+    local inherited = {status = why.status, compensate = why.compensate, interrupt = why.interrupt, cause = 'parent'}
+    if child then stop_run(child, inherited) end
   end
   wind_down(run)
 end
@@ -123,11 +132,19 @@ local function fail_run(run, reason)
   stop_run(run, {status = 'failed', reason = reason, compensate = true})
 end
 
-local function past_deadline(run)
-  return run.deadline and run.deadline <= timer_now and not run.stop
+-- Whether the run's deadline or budget keeps this step from starting. `enforce_limits` then stops the run.
+local function past_limits(run, step)
+  if run.stop then return false end
+  return (run.deadline and run.deadline <= timer_now) or overspent(run, not step or step.attempt == 0) ~= nil
 end
 
-local function expire(run)
+local function enforce_limits(run)
+  local spender, what = overspent(run, true)
+  if spender and not (run.deadline and run.deadline <= timer_now) then
+    local why = {status = 'failed', cause = 'budget', detail = what, compensate = true, interrupt = true}
+    stop_run(spender, why)
+    return stop_run(run, why)
+  end
   local why = {status = 'cancelled', cause = 'deadline'}
   if run.root then stop_run(load_run(run.root), why) end
   stop_run(run, why)

@@ -1,11 +1,12 @@
 -- Accept the input in the arguments: run, session, handler, fingerprint, context, input, and optional queue,
--- step_input, delay or at, and deadline_in or deadline_at.
+-- step_input, batch, budget, delay or at, and deadline_in or deadline_at.
 --include turns
 local function accept_submission()
   local due = args.at or (args.delay and timer_now + args.delay)
   if due and due <= timer_now then due = nil end
   local run = {id = args.run, session = args.session, handler = args.handler, fingerprint = args.fingerprint,
-    deadline = args.deadline_at or (args.deadline_in and timer_now + args.deadline_in)}
+    deadline = args.deadline_at or (args.deadline_in and timer_now + args.deadline_in),
+    batch = args.batch, budget = args.budget, budgeted = args.budget and true}
   accept(run, {input = keep(run.session, args.input), context = keep(run.session, args.context),
     step_input = args.step_input, queue = args.queue, due = due})
   stamp_format()

@@ -49,6 +49,9 @@ local function accept(run, start)
   run.accepted = now
   run.first = record(run, {type = 'input', handler = run.handler, due = start.due, parent = run.parent}, start.input)
   list_as_unfinished(run)
+  local listed = string.format('%014.0f:%s', now, run.id)
+  redis.call('ZADD', key.runs, 0, listed)
+  if run.batch then redis.call('ZADD', key.batch .. run.batch, 0, listed) end
   local queue = start.queue or redis.call('HGET', key.routes, run.handler)
   local step = new_step(run, '1', run.handler, queue or 'default')
   step.unrouted, step.notice = not queue or nil, start.notice

@@ -1,0 +1,177 @@
+"""Things that are read as they happen. Each is a page at a time on the background loop, iterated from any thread."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack
+from typing import Any, Generic, TypeVar
+
+from perdure.producers import background
+from perdure.producers.service import Service
+from perdure.state import checks, documents, keys, listing, reads, sessions
+from perdure.state.checks import Duration
+from perdure.state.documents import Document
+from perdure.state.errors import StoreUnavailable, WaitTimeout
+from perdure.state.listener import pause
+from perdure.state.live import Position
+from perdure.state.live_events import DocumentChanged, Event, Noted, RunEnded
+from perdure.state.views import ItemResult, Status
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 2.0
+
+
+class Feed(Generic[T]):
+    """`timeout` is the longest wait for anything new."""
+
+    def __init__(self, service: Service, name: str, timeout: Duration | None) -> None:
+        self._service = service
+        self._name = name
+        self._timeout = None if timeout is None else checks.seconds(timeout, "timeout=")
+        self._changed = asyncio.Event()
+        self._watch: ExitStack | None = None
+        self._ended = False
+
+    def __iter__(self) -> Iterator[T]:
+        try:
+            while not self._ended:
+                yield from background.wait(self._next_page())
+        finally:
+            self._close()
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        try:
+            while not self._ended:
+                for item in await background.await_(self._next_page()):
+                    yield item
+        finally:
+            self._close()
+
+    async def _start(self) -> str:
+        """The channel on which news is announced."""
+        raise NotImplementedError
+
+    async def _read(self) -> list[T]:
+        """Sets `_ended` at the end, and `_changed` if there is more already."""
+        raise NotImplementedError
+
+    async def _next_page(self) -> list[T]:
+        if self._watch is None:
+            channel, self._watch = await self._start(), ExitStack()
+            self._watch.enter_context(self._service.listener.watching([channel], self._changed))
+        deadline = float("inf") if self._timeout is None else time.monotonic() + self._timeout
+        while True:
+            await pause(self._changed, max(min(deadline - time.monotonic(), _POLL_SECONDS), 0))
+            try:
+                if (page := await self._read()) or self._ended:
+                    return page
+            except StoreUnavailable:
+                if self._service.closed or not self._service.pipeline.ever_answered:
+                    raise
+            if time.monotonic() >= deadline and not self._changed.is_set():
+                raise WaitTimeout(self._name, f"nothing new came for {self._timeout:g} s")
+
+    def _close(self) -> None:
+        if self._watch is not None and (loop := background.running_loop()):
+            loop.call_soon_threadsafe(self._watch.close)
+
+
+class SessionEvents(Feed[Event]):
+    def __init__(self, service: Service, name: str, after: str | None, follow: bool, timeout: Duration | None) -> None:
+        super().__init__(service, name, timeout)
+        self._after, self._follow = after, follow
+
+    async def _start(self) -> str:
+        self._position = await self._beginning()
+        if self._after is not None:
+            self._position.move_to(self._after)
+        return self._service.store.keys("live", self._position.session)
+
+    async def _beginning(self) -> Position:
+        return Position(keys.opaque(self._name))
+
+    async def _read(self) -> list[Event]:
+        reply = await self._service.run(self._position.read())
+        if reply[0]:
+            self._changed.set()
+        self._ended = not reply[0] and not self._follow
+        return list(self._position.advance(reply))
+
+
+class RunEvents(SessionEvents):
+    """It ends with the run. An input that has joined another run goes on with that run's events."""
+
+    async def _beginning(self) -> Position:
+        session, first = await self._service.run(reads.journal_of(self._name))
+        position = Position(session, run=self._name)
+        position.first, self._may_have_ended = first, True
+        if self._after is not None:
+            position.run = (await self._service.info(self._name)).joined_id or self._name
+        return position
+
+    async def _read(self) -> list[Event]:
+        # Asked first, so that the read after it holds all that a run which has ended wrote.
+        ended = self._may_have_ended and (await self._service.info(self._name)).ended is not None
+        reply, page = await self._service.run(self._position.read()), []
+        for event in self._position.advance(reply):
+            page.append(event)
+            if isinstance(event, Noted) and event.kind == "joined":
+                self._position.run = event.details["into"]
+        self._may_have_ended = ended or any(isinstance(event, RunEnded) for event in page)
+        self._ended = not reply[0] and (ended or not self._follow)
+        if reply[0] or self._may_have_ended:
+            self._changed.set()
+        return page
+
+
+class DocumentChanges(Feed[DocumentChanged]):
+    """The first change replaces the whole document with what it is now."""
+
+    def __init__(self, service: Service, session: str, document: Document | str, timeout: Duration | None) -> None:
+        super().__init__(service, session, timeout)
+        self._document = documents.name_of(document)
+        self._position = Position(keys.opaque(session))
+        self._begun = False
+
+    async def _start(self) -> str:
+        return self._service.store.keys("live", self._position.session)
+
+    async def _read(self) -> list[DocumentChanged]:
+        position = self._position
+        if not self._begun:
+            state = await self._service.run(sessions.read(position.session, document=self._document))
+            position.entry, self._begun, stored = state.head, True, state.document
+            whole = [{"op": "replace", "path": "", "value": stored.value}]
+            return [
+                DocumentChanged(position.cursor, None, None, self._document, stored.revision, stored.version, whole)
+            ]
+        reply = await self._service.run(position.read())
+        if reply[0]:
+            self._changed.set()
+        return [e for e in position.advance(reply) if isinstance(e, DocumentChanged) and e.name == self._document]
+
+
+class BatchResults(Feed[ItemResult]):
+    def __init__(self, service: Service, name: str, timeout: Duration | None) -> None:
+        super().__init__(service, name, timeout)
+        self._offset = 0
+        self._given: set[tuple[str, Any]] = set()
+
+    async def _start(self) -> str:
+        return self._service.store.keys("changed", keys.opaque(self._name))
+
+    async def _read(self) -> list[ItemResult]:
+        counts, ids = await self._service.run(listing.batch(keys.opaque(self._name), self._offset))
+        ended = await self._service.run(reads.outcomes(ids)) if ids else []
+        self._offset += len(ids)
+        self._ended = not ids and not counts.unfinished
+        if ids:
+            self._changed.set()
+        page = []
+        for info, answer in ended:
+            # A run that was retried is listed once for each of its ends.
+            if info.ended is not None and (info.id, info.ended) not in self._given:
+                self._given.add((info.id, info.ended))
+                page.append(ItemResult(info.id, info.batch_index or 0, info.status is Status.DONE, answer, info.error))
+        return page

@@ -1,0 +1,175 @@
+"""What clients do to a session as a whole. Its coroutines run on the background loop."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.producers.service import Service
+from perdure.state import checks, codec, documents, events, folding, keys, prompts, reads, sessions
+from perdure.state.documents import Document, Stored
+from perdure.state.errors import Conflict, InvalidInput, NotFound, SessionBusy
+from perdure.state.exchanges import CallResult, Exchange, Message, Turn
+from perdure.state.history import History
+from perdure.state.live import Position
+from perdure.state.usage import Usage
+
+_HELD_SECONDS, _HELD_POLL_SECONDS = 10.0, 0.05
+
+
+@dataclass(frozen=True)
+class DocumentSnapshot:
+    """`revision` is 0 for a document that was never written."""
+
+    value: Any
+    revision: int
+
+
+class SessionService:
+    def __init__(self, service: Service, id: str) -> None:
+        self._service, self._id, self._session = service, id, keys.opaque(id)
+
+    async def messages(self) -> list[Message]:
+        return list((await folding.fold(self._service.pipeline, self._session, None)).messages())
+
+    async def usage(self) -> Usage:
+        return (await self._service.run(sessions.read(self._session))).usage
+
+    async def snapshot(self, document: Document | str) -> DocumentSnapshot:
+        stored = await self._stored(document)
+        return DocumentSnapshot(documents.load(document, stored), stored.revision)
+
+    async def update_doc(self, document: Document | str, value: Any, revision: int) -> int:
+        name, deadline = documents.name_of(document), time.monotonic() + _HELD_SECONDS
+        plain, stored = documents.to_plain(document, value), await self._stored(document)
+        documents.load(document, stored)  # older code must not write over a newer version
+        verdict, edit = "held" if stored.revision == revision else "stale", documents.edit(document, stored, plain)
+        while verdict == "held" and (verdict := await self._amend(edits=[edit])) == "held":
+            if time.monotonic() > deadline:
+                raise SessionBusy(
+                    f"A running tool is writing the document {name!r}. Read it again once that has ended."
+                )
+            await asyncio.sleep(_HELD_POLL_SECONDS)
+        if verdict == "stale":
+            raise Conflict(f"The document {name!r} is no longer at revision {checks.brief(revision)}. Read it again.")
+        if verdict == "full":
+            raise Conflict("A session holds at most 64 documents. Keep related state in one.")
+        return revision + 1
+
+    async def append(self, messages: object, role: str) -> None:
+        listed = [{"role": role, "content": messages}] if isinstance(messages, str) else messages
+        listed = [listed] if isinstance(listed, Message | Mapping) else checks.several(listed, "The messages")
+        plain = codec.plain_input([each.to_plain() for each in _exchanges(listed)], "The messages")
+        if plain:
+            await self._amend(entries=[sessions.entry("appended", plain)])
+
+    async def reset(self) -> None:
+        if await self._amend(idle=True, entries=[sessions.entry("context", {}, "reset")]) == "busy":
+            raise SessionBusy("The session has an active run, which needs its context. Cancel it, or wait for it.")
+
+    async def set_model(self, model: str | None) -> None:
+        if model is not None and ":" not in checks.text(model, "The model's name"):
+            raise InvalidInput(f"The model's name is {checks.brief(model)}: pass 'PROVIDER:MODEL', or None.")
+        await self._amend(model=model or "")
+
+    async def fork(self, new_id: str | None, at: str | None) -> str:
+        new_id = f"fork_{secrets.token_hex(10)}" if new_id is None else checks.text(new_id, "The fork's id")
+        pipeline, until = self._service.pipeline, await self._entry_at(at)
+        said, docs, checkpoint, model = History(), dict[str, Stored](), None, None
+        async for entry in reads.journal(pipeline, self._session):
+            said.apply(entry)
+            if isinstance(entry.event, events.DocumentEdit):
+                before = docs[entry.data["name"]].value if entry.data["name"] in docs else {}
+                docs[entry.data["name"]] = Stored(
+                    documents.patched(before, entry.data["patch"]), entry.data["version"], 0
+                )
+            checkpoint = entry.id if isinstance(entry.event, events.Checkpoint) else checkpoint
+            model = entry.data if entry.event.type == "model" else model
+            if entry.id == until:
+                break
+        entries = [
+            sessions.entry("forked", {"session": self._id, "entry": until}),
+            sessions.entry("appended", [exchange.to_plain() for exchange in said.exchanges()]),
+        ]
+        if checkpoint is not None:
+            context = await folding.fold(pipeline, self._session, checkpoint, until=until)
+            kept = [exchange.to_plain() for exchange in context.exchanges()]
+            entries.append(sessions.entry("context", {"summary": context.summary, "started": kept}, "fork"))
+        if max(len(entry["data"]) for entry in entries) > codec.MAX_RESULT_BYTES:
+            raise InvalidInput("The session holds over 64 MiB of conversation, which is too much to fork.")
+        edits = [documents.edit(name, Stored({}, doc.version, 0), doc.value) for name, doc in docs.items()]
+        call = sessions.amend(keys.opaque(new_id), new=True, entries=entries, model=model, edits=edits)
+        if await self._service.run(call) == "exists":
+            raise Conflict(f"The session {checks.brief(new_id)} exists. Give the fork a new id.")
+        return new_id
+
+    async def _entry_at(self, at: str | None) -> str:
+        found = None
+        if at is None:
+            found = (await self._service.run(sessions.read(self._session))).head
+        elif checks.text(at, "at=").startswith("run_"):
+            run, _, step = at.partition(":")
+            if (await self._service.run(reads.journal_of(run)))[0] == self._session:
+                async for entry in reads.run_journal(self._service.pipeline, run):
+                    event = entry.event
+                    if (isinstance(event, events.Marker) and event.step == step) or (
+                        event.type == "ended" and not step
+                    ):
+                        found = entry.id
+        else:
+            (position := Position(self._session)).move_to(at)
+            found = position.entry
+        if found is None:
+            what = "nothing" if at is None else f"no finished step or run {checks.brief(at)}"
+            raise NotFound(f"The session has {what} to fork at.")
+        return found
+
+    async def _stored(self, document: Document | str) -> Stored:
+        return (await self._service.run(sessions.read(self._session, document=documents.name_of(document)))).document
+
+    async def _amend(self, **change: Any) -> str:
+        return await self._service.run(sessions.amend(self._session, **change))
+
+
+def _exchanges(messages: list[Any]) -> list[Exchange]:
+    exchanges: list[Exchange] = []
+    for number, given in enumerate(messages, 1):
+        message = _message(given, number)
+        if not exchanges or (message.role == "user" and exchanges[-1].turns):
+            exchanges.append(Exchange("", [], taken=True))
+        exchange = exchanges[-1]
+        if message.role == "user":
+            exchange.prompts.append(
+                prompts.to_plain([message.content, *message.files] if message.files else message.content)
+            )
+        elif message.role == "assistant":
+            parts: list[dict[str, Any]] = [{"part_kind": "text", "content": codec.well_formed(message.content)}] * bool(
+                message.content
+            )
+            for call in message.tool_calls:
+                arguments = codec.well_formed(codec.as_text(call.arguments))
+                parts.append(
+                    {"part_kind": "tool-call", "tool_name": call.name, "tool_call_id": call.id, "args": arguments}
+                )
+            exchange.turns.append(Turn({"response": {"parts": parts}}))
+        else:
+            ids = [call.id for call in exchange.turns[-1].calls()] if exchange.turns else []
+            if message.tool_call_id not in ids:
+                raise InvalidInput(f"Message {number} is a tool's result, and the message before it has no such call.")
+            exchange.turns[-1].results[ids.index(message.tool_call_id) + 1] = CallResult(
+                message.content, not message.is_error
+            )
+    return exchanges
+
+
+def _message(given: object, number: int) -> Message:
+    if isinstance(given, Mapping) and given.keys() == {"role", "content"}:
+        given = Message(given["role"], given["content"])
+    if not isinstance(given, Message) or not isinstance(given.content, str):
+        raise InvalidInput(
+            f"Message {number} is {checks.brief(given)}: pass a Message, or a mapping of role and text content."
+        )
+    checks.choice(given.role, f"The role of message {number}", ("user", "assistant", "tool"))
+    return given

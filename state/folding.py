@@ -1,0 +1,42 @@
+"""Read as much of a journal as a fold needs."""
+
+from perdure.state import reads
+from perdure.state.errors import CorruptData
+from perdure.state.events import Checkpoint, Input
+from perdure.state.exchanges import prompt_chars
+from perdure.state.history import History
+from perdure.state.pipeline import Pipeline
+
+
+async def fold(pipeline: Pipeline, session: str, checkpoint: str | None, *, until: str | None = None) -> History:
+    """From a checkpoint on, or from the start. `until` is the last entry to take."""
+    start = await reads.entry(pipeline, session, checkpoint) if checkpoint else None
+    if checkpoint and not (start and isinstance(start.event, Checkpoint)):
+        raise CorruptData("the session's summary cannot be read: reset the session")
+    history = History(start)
+    if not await catch_up(pipeline, session, history, until=until):
+        raise CorruptData("journal entries of this session are missing")
+    return history
+
+
+async def catch_up(pipeline: Pipeline, session: str, history: History, *, until: str | None = None) -> bool:
+    """False if the journal no longer has the last entry that was folded, as after a restore."""
+    known = history.head
+    async for entry in reads.journal(pipeline, session, since=known):
+        if known is None:
+            history.apply(entry)
+        elif entry.id == known:
+            known = None
+        else:
+            return False
+        if entry.id == until:
+            break
+    while history.unprompted:
+        exchange = history.unprompted.pop()
+        first = await reads.entry(pipeline, *await pipeline.run(reads.journal_of(exchange.run)))
+        if first is not None and isinstance(first.event, Input):
+            exchange.prompts.insert(0, first.data)
+            history.chars += prompt_chars(first.data)
+        else:
+            history.damage.setdefault(exchange.run, "its input cannot be read")
+    return known is None
