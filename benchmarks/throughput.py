@@ -15,7 +15,7 @@ from perdure import AsyncClient
 from support import eventually
 from support.server import die_with_parent
 
-CHAINS, LENGTH, ROUNDS = 200, 10, 3
+CHAINS, LENGTH, ROUNDS = 200, 10, 5
 
 
 def ours(task):
@@ -60,5 +60,7 @@ def main():
     report("stock RQ SimpleWorker", f"{peer:,.0f} steps/s")
     report("perdure, async task", f"{awaited:,.0f} steps/s")
     report("perdure, sync task", f"{threaded:,.0f} steps/s")
+    ratios = sorted(rate / theirs for theirs, *rates in rounds for rate in rates)
+    report("ratio in single rounds", f"{ratios[0]:.1f}x to {ratios[-1]:.1f}x")
     report("ratio, async task", f"{awaited / peer:.1f}x", "20x", awaited / peer >= 20)
     report("ratio, sync task", f"{threaded / peer:.1f}x", "20x", threaded / peer >= 20)

@@ -1,5 +1,6 @@
 """A session's history as the messages of a model request, and a response as stored data."""
 
+from itertools import islice
 from typing import Any, cast
 
 from pydantic import TypeAdapter
@@ -39,28 +40,30 @@ def to_data(response: ModelResponse) -> dict[str, Any]:
 
 def to_messages(history: History, run: str, instructions: str | None) -> list[ModelMessage]:
     """Each turn and each exchange is converted once, so that a long session costs little more than a short one."""
-    messages: list[ModelMessage] = []
+    earlier, exchanges = history.rendered, history.started.values()
+    for exchange in islice(exchanges, earlier.parts, len(exchanges) - 1):
+        if exchange.run in history.damage:
+            earlier.add([*_render(exchange), ModelRequest([UserPromptPart(_DAMAGED)])])
+        else:
+            # A prompt that no model ever took, perhaps because it was refused, must not sink the next ones.
+            earlier.add(_render(exchange) if exchange.taken else [])
+    messages: list[ModelMessage] = earlier.messages + _render(history.started[run])
     if history.summary:
-        messages.append(ModelRequest([UserPromptPart(_SUMMARY + codec.well_formed(history.summary))]))
-    damage = history.damage
-    for exchange in history.started.values():
-        # A prompt that no model ever took, perhaps because it was refused, must not sink the next ones.
-        if exchange.taken or exchange.run == run or exchange.run in damage:
-            messages += exchange.rendered or _render(exchange)
-            if damage and exchange.run in damage:
-                messages.append(ModelRequest([UserPromptPart(_DAMAGED)]))
+        messages.insert(0, ModelRequest([UserPromptPart(_SUMMARY + codec.well_formed(history.summary))]))
     if isinstance(messages[0], ModelResponse):
         messages.insert(0, ModelRequest([UserPromptPart(_OPENING)]))
     last = messages.pop() if isinstance(messages[-1], ModelRequest) else ModelRequest([UserPromptPart(_GO_ON)])
-    return [*messages, ModelRequest(cast(ModelRequest, last).parts, instructions=instructions)]
+    messages.append(ModelRequest(cast(ModelRequest, last).parts, instructions=instructions))
+    return messages
 
 
 def _render(exchange: Exchange) -> list[ModelMessage]:
-    rendered: list[ModelMessage] = [ModelRequest(list(map(_prompt, exchange.prompts)))] if exchange.prompts else []
-    for turn in exchange.turns:
-        rendered += turn.rendered or _render_turn(turn)
-    exchange.rendered = rendered
-    return rendered
+    rendered = exchange.rendered
+    if not rendered.parts:
+        rendered.add([ModelRequest(list(map(_prompt, exchange.prompts)))] if exchange.prompts else [])
+    for turn in exchange.turns[rendered.parts - 1 :]:
+        rendered.add(_render_turn(turn))
+    return rendered.messages
 
 
 def _render_turn(turn: Turn) -> list[ModelMessage]:
@@ -74,9 +77,7 @@ def _render_turn(turn: Turn) -> list[ModelMessage]:
             ToolReturnPart(call.tool_name, text, call.tool_call_id, outcome="success" if result.ok else "failed")
         )
     parts += map(_prompt, filter(None, [turn.marker.get("correction"), *turn.joined]))
-    rendered: list[ModelMessage] = [response, ModelRequest(parts)] if parts else [response]
-    turn.rendered = rendered
-    return rendered
+    return [response, ModelRequest(parts)] if parts else [response]
 
 
 def _prompt(plain: Any) -> UserPromptPart:

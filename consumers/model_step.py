@@ -73,7 +73,7 @@ class ModelAttempt:
         run = self.lease.run
         if run in history.damage:
             raise CorruptData(history.damage[run])
-        exchange = history.started.get(run)
+        exchange = history.started.get(run) if history.current == run else None
         if (
             exchange is None
             or exchange.last_turn not in (None, self.turn - 1)

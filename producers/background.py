@@ -7,7 +7,6 @@ import asyncio
 import os
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -54,41 +53,33 @@ async def await_(work: Coroutine[Any, Any, T]) -> T:
 
     def start() -> None:
         started.append(there.create_task(work))
-        started[0].add_done_callback(lambda task: _post(here, lambda: hand_back(task)))
+        started[0].add_done_callback(lambda task: _post(there, here, lambda: hand_back(task)))
 
-    _post(there, start)
+    _post(here, there, start)
     try:
         return (await ended).result()
     except asyncio.CancelledError:
-        _post(there, lambda: started[0].cancel())
+        _post(here, there, lambda: started[0].cancel())
         raise
 
 
-class _Mailbox:
-    """Calls for one loop from other threads. Waking a loop is costly, so a burst of them wakes it once."""
-
-    def __init__(self) -> None:
-        self.calls: deque[Callable[[], object]] = deque()
-        self.announced = False
-
-    def deliver(self) -> None:
-        self.announced = False
-        while self.calls:
-            self.calls.popleft()()
+_Calls = list[Callable[[], object]]
+_outboxes: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, _Calls]] = weakref.WeakKeyDictionary()
 
 
-_mailboxes: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Mailbox] = weakref.WeakKeyDictionary()
+def _post(here: asyncio.AbstractEventLoop, to: asyncio.AbstractEventLoop, call: Callable[[], object]) -> None:
+    """Make a call on another loop. Waking one is costly, so all that this turn of `here` posts goes together."""
+    outbox = _outboxes.setdefault(here, {})
+    if id(to) not in outbox:
+        outbox[id(to)] = []
+        here.call_soon(_send, outbox, to)
+    outbox[id(to)].append(call)
 
 
-def _post(to: asyncio.AbstractEventLoop, call: Callable[[], object]) -> None:
-    mailbox = _mailboxes.get(to) or _mailboxes.setdefault(to, _Mailbox())
-    mailbox.calls.append(call)
-    if not mailbox.announced:
-        mailbox.announced = True
-        with suppress(RuntimeError):  # the caller's loop has closed, so nobody waits
-            to.call_soon_threadsafe(mailbox.deliver)
-    if to.is_closed():
-        mailbox.calls.clear()
+def _send(outbox: dict[int, _Calls], to: asyncio.AbstractEventLoop) -> None:
+    calls = outbox.pop(id(to))
+    with suppress(RuntimeError):  # the caller's loop has closed, so nobody waits
+        to.call_soon_threadsafe(lambda: [call() for call in calls])
 
 
 def _forget_after_fork() -> None:

@@ -42,6 +42,22 @@ class CallResult(NamedTuple):
     ok: bool
 
 
+class Rendered:
+    """The model library's messages for the first `parts` parts of something, kept until one of those changes."""
+
+    def __init__(self) -> None:
+        self.messages: list[Any] = []
+        self.parts = 0
+
+    def add(self, messages: list[Any]) -> None:
+        self.messages += messages
+        self.parts += 1
+
+    def changed(self, part: int) -> None:
+        if part < self.parts:
+            self.messages, self.parts = [], 0
+
+
 @dataclass
 class Turn:
     """A model's response, the results of its calls by their number from 1, and the prompts that joined after."""
@@ -50,8 +66,6 @@ class Turn:
     number: int = 0
     results: dict[int, CallResult] = field(default_factory=dict)
     joined: list[Any] = field(default_factory=list)
-    rendered: Any = None
-    """The turn as the model library's messages, kept here by the worker until it changes."""
 
     def text(self) -> str:
         return "".join(part["content"] for part in self._parts("text"))
@@ -87,7 +101,8 @@ class Exchange:
     taken: bool = False
     """Whether it is part of the conversation even with no turn. A prompt that was refused is not."""
     delayed: bool = False
-    rendered: Any = None
+    rendered: Rendered = field(default_factory=Rendered, init=False)
+    """Of its prompts, and then of each turn."""
 
     def messages(self) -> Iterator[Message]:
         run = self.run if self.run.startswith("run_") else ""

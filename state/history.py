@@ -8,7 +8,7 @@ from typing import Any
 
 from perdure.state import codec
 from perdure.state.events import Appended, Ended, Entry, Input, Intent, Joined, Marker, Unreadable
-from perdure.state.exchanges import CallResult, Exchange, Message, Turn, prompt_chars
+from perdure.state.exchanges import CallResult, Exchange, Message, Rendered, Turn, prompt_chars
 
 _UNDONE = "[This was undone, because its run did not finish.]"
 
@@ -32,6 +32,8 @@ class History:
         self._unowned_damage: str | None = None
         self.chars = len(self.summary or "") + sum(map(_chars, self.started.values()))
         self._measured = (0, 0)
+        self.rendered = Rendered()
+        """Of the exchanges before the current one."""
 
     def apply(self, entry: Entry) -> None:
         self.head = entry.id
@@ -104,7 +106,8 @@ class History:
         if self._unowned_damage:
             self.damage.setdefault(run, self._unowned_damage)
             self._unowned_damage = None
-        exchange = self.started.pop(run, None)
+        if exchange := self.started.pop(run, None):
+            self.rendered.changed(0)
         if exchange is None and run in self.unstarted:
             self.chars += _chars(exchange := self.unstarted.pop(run))
         elif exchange is None:
@@ -115,10 +118,14 @@ class History:
         self.chars += prompt_chars(prompt)
         if exchange.turns:
             exchange.turns[-1].joined.append(prompt)
-            exchange.turns[-1].rendered = None
         else:
             exchange.prompts.append(prompt)
-        exchange.rendered = None
+        self._changed(exchange, len(exchange.turns))
+
+    def _changed(self, exchange: Exchange, part: int) -> None:
+        exchange.rendered.changed(part)
+        if exchange.run != self.current:
+            self.rendered.changed(0)
 
     def _complete(self, exchange: Exchange, event: Marker, entry: Entry) -> None:
         number, _, call = event.step.partition(".")
@@ -135,7 +142,8 @@ class History:
         if "accepted" in entry.data:
             turn.results[entry.data["accepted"]] = CallResult("Accepted.", True)
         exchange.turns.append(turn)
-        exchange.last_turn, exchange.taken, exchange.rendered = turn.number, True, None
+        exchange.last_turn, exchange.taken = turn.number, True
+        self._changed(exchange, len(exchange.turns))
         self.chars += turn.chars()
         usage = entry.data["response"].get("usage", {})
         self._measured = (usage.get("input_tokens", 0) + usage.get("output_tokens", 0), self.chars)
@@ -145,7 +153,7 @@ class History:
         if turn is None:
             return False
         turn.results[call] = result
-        turn.rendered = exchange.rendered = None
+        self._changed(exchange, len(exchange.turns) if turn is exchange.turns[-1] else 0)
         self.chars += len(result.text)
         return True
 
@@ -168,6 +176,7 @@ class History:
             self._unowned_damage = note
         else:
             self.damage.setdefault(owner, note)
+            self.rendered.changed(0)
 
 
 def _chars(exchange: Exchange) -> int:

@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from perdure.state.errors import StoreError, StoreUnavailable
-from perdure.state.scripts import Call, is_outage, refusal
+from perdure.state.scripts import Call, is_outage, refusal, together
 from perdure.state.store import Store
 
 T = TypeVar("T")
 log = logging.getLogger("perdure.redis")
 
 _BATCH_CALLS = 256
+_GROUP_CALLS = 32
 _REPLY_SECONDS = 5.0
 _LONGEST_REPLY_SECONDS = 120.0
 _LONGEST_PAUSE = 0.25
@@ -45,6 +46,8 @@ class Pipeline:
         self._waiting: deque[_Request] = deque()
         self._sender: asyncio.Task[None] | None = None
         self._known_scripts: set[str] = set()
+        # fakeredis cannot give an error inside a list.
+        self._grouped = () if store.is_fake else ("submit", "commit")
         self.ever_answered = False
 
     def run(self, call: Call[T]) -> asyncio.Future[T]:
@@ -90,41 +93,47 @@ class Pipeline:
             if not request.future.done():
                 batch.append(request)
         try:
-            if batch:
-                await self._connection.send_packed_command([self._pack(batch)], check_health=False)
-            while batch:
-                await self._read_reply(batch[0])
-                batch.popleft()
+            groups = self._group(batch)
+            if groups:
+                await self._connection.send_packed_command([self._pack(groups)], check_health=False)
+            for group in groups:
+                reply = await self._read_reply()
+                for each in reply if len(group) > 1 and isinstance(reply, list) else [reply] * len(group):
+                    _answer(batch.popleft(), each)
         finally:
             self._waiting.extendleft(reversed(batch))
 
-    def _pack(self, batch: deque[_Request]) -> bytes:
-        pieces: list[bytes] = []
+    def _group(self, batch: deque[_Request]) -> list[list[Call[Any]]]:
+        """Neighbouring calls of the busiest scripts go as one."""
+        groups: list[list[Call[Any]]] = []
         for request in batch:
+            call, last = request.call, groups[-1] if groups else None
+            if last and last[0].script == call.script and call.script in self._grouped and len(last) < _GROUP_CALLS:
+                last.append(call)
+            else:
+                groups.append([call])
+        return groups
+
+    def _pack(self, groups: list[list[Call[Any]]]) -> bytes:
+        pieces: list[bytes] = []
+        for group in groups:
+            call = together(group) if len(group) > 1 else group[0]
             # The first use of a script on a connection carries its text, so calls keep their order.
-            command = self.store.scripts.command(request.call, cached=request.call.script in self._known_scripts)
-            self._known_scripts.add(request.call.script)
+            command = self.store.scripts.command(call, cached=call.script in self._known_scripts)
+            self._known_scripts.add(call.script)
             pieces.append(b"*%d\r\n" % len(command))
             pieces.extend([b"$%d\r\n%b\r\n" % (len(part), part) for part in command])
         return b"".join(pieces)
 
-    async def _read_reply(self, request: _Request) -> None:
-        outcome: Any
+    async def _read_reply(self) -> Any:
         try:
-            outcome = await self._connection.read_response()
+            reply = await self._connection.read_response()
         except ResponseError as error:
             if isinstance(error, NoScriptError) or is_outage(error):
                 raise
-            outcome = refusal(error)
+            reply = error
         self.ever_answered = True
-        if request.future.done():
-            return
-        if isinstance(outcome, StoreError):
-            return request.future.set_exception(outcome)
-        try:
-            request.future.set_result(request.call.parse(outcome))
-        except Exception as error:
-            request.future.set_exception(error)
+        return reply
 
     async def _recover(self, error: Exception, failures: int) -> None:
         await self._disconnect()
@@ -155,3 +164,14 @@ class Pipeline:
         if connection is not None:
             with suppress(RedisError, OSError):
                 await connection.disconnect(nowait=True)
+
+
+def _answer(request: _Request, reply: Any) -> None:
+    if request.future.done():
+        return
+    if isinstance(reply, ResponseError):
+        return request.future.set_exception(refusal(reply))
+    try:
+        request.future.set_result(request.call.parse(reply))
+    except Exception as error:
+        request.future.set_exception(error)

@@ -17,6 +17,7 @@ from perdure.state.redact import error_text
 T = TypeVar("T")
 
 _INCLUDE = re.compile(r"^--include (\w+)\n", re.MULTILINE)
+_TOGETHER = "*"
 _KEY = re.compile(r"(?<![\w.])key\.(\w+)")
 _dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -49,6 +50,13 @@ class Call(Generic[T]):
         return header
 
 
+def together(calls: list[Call[Any]]) -> Call[list[Any]]:
+    """Calls of `submit`, or of `commit`, as one. Its reply has each one's reply, or its error."""
+    joined: Call[list[Any]] = Call(calls[0].script + _TOGETHER, list)
+    joined.arguments = [part for call in calls for part in (b"%d" % len(call.arguments), *call.arguments)]
+    return joined
+
+
 def ignore(reply: Any) -> None:
     """Read the reply of a script that has nothing to say."""
 
@@ -64,7 +72,12 @@ class Scripts:
         self._hashes: dict[str, bytes] = {}
 
     def source(self, script: str) -> bytes:
-        flags, body = _read(script).split("\n", 1)
+        flags, body = _read(script.removesuffix(_TOGETHER)).split("\n", 1)
+        start = "--include base\n"
+        if script.endswith(_TOGETHER):
+            own = list(_INCLUDE.finditer(body))[-1].end()
+            start = "local ALL, ARGV = ARGV, {'{}'}\n" + start
+            body = f"{body[:own]}local function serve()\n{body[own:]}end\n--include together\n"
         included: set[str] = set()
 
         def include(match: re.Match[str]) -> str:
@@ -73,7 +86,7 @@ class Scripts:
             included.add(match[1])
             return _INCLUDE.sub(include, _read(f"lib/{match[1]}"))
 
-        body = _INCLUDE.sub(include, "--include base\n" + body)
+        body = _INCLUDE.sub(include, start + body)
         body = _KEY.sub(lambda match: f"'{self._keys(match[1])}'", body)
         return ((flags + "\n" if self._flags else "") + self._constants + body).encode()
 

@@ -1,5 +1,6 @@
 """Outside tools remove, repeat and corrupt what is stored. The checker sees it, and other runs go on."""
 
+import asyncio
 import json
 import pickle
 
@@ -8,7 +9,10 @@ from rq.registry import StartedJobRegistry
 from rq.serializers import JSONSerializer
 
 from apps import tasks
-from perdure import Agent, CorruptData, NeedsAttention
+from perdure import Agent, CorruptData, NeedsAttention, StoreError
+from perdure.producers import submissions
+from perdure.producers.background import wait
+from perdure.state import keys
 from support import eventually, ledger
 
 QUEUE = "rq:queue:perdure.default"
@@ -156,3 +160,17 @@ def test_the_checker_finds_each_kind_of_violation(site, gate, damage, problem):
     assert problem in " ".join(site.admin.doctor().problems)
     site.damaged += [run.id, f"step {run.id}"]
     ledger.open_gate()
+
+
+def test_a_call_that_fails_spares_those_that_were_sent_with_it(site):
+    site.raw.set(site.key("journal", keys.opaque("broken")), "garbage")
+    site.damaged.append("session ")
+    service = site.client._service
+
+    async def submit():
+        prepared = [submissions.for_task("note", {}, {"session": name}) for name in ("a", "broken", "b")]
+        return await asyncio.gather(*map(service.submit, prepared), return_exceptions=True)
+
+    first, failed, last = wait(submit())
+    assert isinstance(failed, StoreError) and site.raw.info("commandstats")["cmdstat_eval"]["calls"] == 1
+    assert {run.id for run in site.client.pending()} == {first, last}
