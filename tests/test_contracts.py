@@ -48,3 +48,18 @@ def test_provider_libraries_retry_by_themselves_unless_told_not_to(memory):
     model.inject(Fault.status(429, retry_after=0.01))
     with pytest.raises(Exception, match="429"):
         request("openai-chat:scripted", max_retries=0)
+
+
+def test_a_task_shows_what_it_waits_for():
+    async def main():
+        inner = asyncio.get_running_loop().create_future()
+
+        async def wait():
+            await asyncio.gather(inner)
+
+        task = asyncio.create_task(wait())
+        await asyncio.sleep(0)
+        assert task._fut_waiter._children == [inner]
+        task.cancel()
+
+    asyncio.run(main())

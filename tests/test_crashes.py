@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 
 import psutil
 import pytest
@@ -188,8 +187,7 @@ def test_sigterm_lets_running_steps_finish_and_claims_no_more(site):
     following = site.client.enqueue("note", session="s")
     eventually(ledger.entries)
     worker.signal(signal.SIGTERM)
-    worker.wait_for_log("Stopping")
-    time.sleep(0.5)  # for the child to get the supervisor's signal
+    worker.wait_for_log("takes no more steps")
     ledger.open_gate()
     assert worker.wait().code == 0
     assert (running.status(), following.status()) == ("done", "queued")

@@ -9,6 +9,7 @@ import pytest
 
 from apps import effects
 from perdure import Agent, Conflict, Context, NotDone, Retry, RunFailed, SignalTimeout, ToolError, Transient, tool
+from perdure.consumers import branches
 from perdure.testing import Reply, fake_model
 from support import eventually, ledger
 
@@ -138,20 +139,20 @@ def test_a_drain_stops_a_batch_between_its_steps(site):
     assert (run.result(60), ledger.count()) == (list(range(1500)), 1500)
 
 
-async def group(*branches):
+async def group(*parts):
     async with asyncio.TaskGroup() as tasks:
-        for branch in branches:
+        for branch in parts:
             tasks.create_task(branch)
 
 
-async def limited(*branches):
+async def limited(*parts):
     semaphore = asyncio.Semaphore(2)
 
     async def one(branch):
         async with semaphore:
             await branch
 
-    await asyncio.gather(*map(one, branches), one(asyncio.sleep(0)))
+    await asyncio.gather(*map(one, parts), one(asyncio.sleep(0)))
 
 
 @pytest.mark.parametrize("together", [asyncio.gather, group, limited])
@@ -354,3 +355,14 @@ def test_a_tool_that_no_longer_comes_to_an_uncertain_step_still_waits_for_its_se
     both.reaches(run, "uncertain")
     both.admin.resolve(both.admin.uncertain()[0].id, "done")
     assert run.result(30) == "finished"
+
+
+def test_a_task_that_never_ends_does_not_keep_a_tool_awake_for_ever(memory, monkeypatch):
+    monkeypatch.setattr(branches, "_PATIENCE_SECONDS", 0.1)
+
+    async def t(ctx: Context):
+        pool = asyncio.create_task(asyncio.sleep(3600))  # as a library's connection pool might
+        await ctx.sleep("nap", 60)
+        pool.cancel()
+
+    assert "nap" in memory.reaches(start(memory, t), "waiting").waits_for

@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from apps import effects, tasks
 from perdure import Agent, AsyncClient, InvalidInput, Retry, WaitTimeout
@@ -53,12 +54,25 @@ def test_a_run_gives_typed_events_as_they_happen(both):
 
 
 def test_a_reader_that_reconnects_after_any_event_misses_nothing_and_sees_nothing_twice(site):
-    site.model([Reply("One two three.", calls=[("note", {})], delay=0.2), Reply("Four five six.", delay=0.2)]).inject(
-        Fault.cut()
-    )
-    site.serve(agents=[Agent("a", MODEL, tools=[tasks.note], retry=Retry(delay=0.01))])
-    run = site.client.submit("a", "go")
-    seen = list(run.events(timeout=30))
+    async def stream(messages, info):
+        """Each attempt pauses halfway until the reader has seen that. The first then breaks."""
+        ledger.write("request")
+        number = ledger.count("request")
+        first, second = ("Four fi", "ve six.") if number == 3 else ("One tw", "o three.")
+        yield first
+        await ledger.await_gate(str(number))
+        if number == 1:
+            raise ConnectionError
+        yield second
+        if number == 2:
+            yield {0: DeltaToolCall("note", "{}")}
+
+    site.serve(agents=[Agent("a", FunctionModel(stream_function=stream), tools=[tasks.note], retry=Retry(delay=0.01))])
+    run, seen = site.client.submit("a", "go"), []
+    for event in run.events(timeout=30):
+        seen.append(event)
+        if event.type == "text" and not event.text.endswith("."):
+            ledger.open_gate(str(ledger.count("request")))
 
     def journaled(events):
         deltas = ("text", "thinking", "output")

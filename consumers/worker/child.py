@@ -5,6 +5,7 @@ import ctypes
 import faulthandler
 import gc
 import json
+import logging
 import os
 import signal
 import socket
@@ -18,6 +19,8 @@ from perdure.consumers.worker.executor import Executor
 from perdure.consumers.worker.settings import Settings
 from perdure.state.redact import error_text
 from perdure.state.store import Store
+
+log = logging.getLogger("perdure.worker")
 
 _PR_SET_PDEATHSIG = 1
 _REPORT_SECONDS = 0.25
@@ -86,6 +89,7 @@ class Child:
 
     def _drain(self, executor: Executor, work: asyncio.Task[None]) -> None:
         self._retire(executor)
+        log.info("Process %d takes no more steps", os.getpid())
         asyncio.get_running_loop().call_later(self._settings.drain, work.cancel)
 
     def _retire(self, executor: Executor) -> None:
