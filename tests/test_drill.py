@@ -43,7 +43,7 @@ def test_the_refund_desk_passes_in_every_window(tmp_path):
         "before the call", "during the call", "while waiting", "before the marker", "with Redis away",
         "after the marker",
     }  # fmt: skip
-    assert (refund["before the call"]["reconciled"], refund["before the call"]["calls"]["refund"]) == (["not done"], 2)
+    assert (refund["before the call"]["reconciled"], refund["before the call"]["calls"]["refund"]) == (["not done"], 1)
     for killed in ("before the marker", "with Redis away"):
         assert (refund[killed]["reconciled"], refund[killed]["calls"]["refund"]) == (["done"], 1)
     assert sum(window["killed"] == "mid stream" for window in windows) == 3

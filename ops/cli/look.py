@@ -13,6 +13,7 @@ from perdure.producers.client import Client
 from perdure.state import handlers, wording
 from perdure.state.exchanges import Turn
 from perdure.state.live_events import OutputDelta, TextDelta, ThinkingDelta
+from perdure.state.usage import Usage
 
 
 def status(
@@ -71,7 +72,7 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
         ("Parent", info.parent_id), ("Principal", short(info.principal)),
         ("Accepted", info.accepted.isoformat(timespec="seconds")),
         ("Waits for", info.waits_for), ("Error", info.error),
-        ("Usage", (info.usage.requests and f"{info.usage.total_tokens:,} tokens, ${info.usage.cost:.4f}") or None),
+        ("Usage", _usage(info.usage)),
         ("Result", short(result, 2000)),
     ])  # fmt: skip
     printing.say("")
@@ -94,7 +95,7 @@ def tail(
         elif isinstance(event, TextDelta | OutputDelta):
             print(printing.inert(event.text), end="", flush=True)
             mid_line = not event.text.endswith("\n")
-        elif not isinstance(event, ThinkingDelta):
+        elif not isinstance(event, ThinkingDelta) and getattr(event, "kind", None) != "intent":
             shown = ("name", "tool", "input", "result", "reason", "id", "decision", "patch", "status", "kind")
             what = " ".join(short(value) for name in shown if (value := getattr(event, name, None)) is not None)
             printing.say(
@@ -119,6 +120,11 @@ def doctor(url: Url = None, namespace: Namespace = None, json: Json = False) -> 
         )
     if found.problems:
         raise typer.Exit(1)
+
+
+def _usage(usage: Usage) -> str | None:
+    unpriced = f", and {usage.unpriced} requests with no known price" if usage.unpriced else ""
+    return f"{usage.total_tokens:,} tokens, ${usage.cost:.4f}{unpriced}" if usage.requests else None
 
 
 def print_journal(journal: list[JournalEntry]) -> None:

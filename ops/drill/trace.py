@@ -59,8 +59,10 @@ class Tracer:
 
     def __call__(self, point: str, lease: Lease, outcome: str) -> None:
         mark = self._mark(point, lease, outcome)
-        self._write(mark)
         trap = self._trap
+        if trap and (trap.step, trap.moment, point, mark.mode) == (mark.step, "before", "call", None):
+            self._spring(mark)  # before the call is counted, since it is not made
+        self._write(mark)
         if trap is None or trap.step != mark.step:
             return
         if trap.moment == "waiting":
@@ -68,7 +70,7 @@ class Tracer:
         elif mark.mode or outcome == "waiting":
             return
         else:
-            sprung = point == {"before": "call", "during": "acted", "away": "acted"}.get(trap.moment, trap.moment)
+            sprung = point == {"during": "acted", "away": "acted"}.get(trap.moment, trap.moment)
         if sprung:
             self._spring(mark, away=trap.moment == "away")
         elif (trap.moment, point) == ("during", "call"):
