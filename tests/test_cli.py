@@ -154,3 +154,9 @@ def test_a_broken_app_is_explained(site, tmp_path, source, fix):
 def test_a_taken_metrics_port_is_explained(site):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "another --metrics-port" in site.cli("worker", "--metrics-port", taken.getsockname()[1], code=1).err
+
+
+def test_run_says_what_it_waits_for(site):
+    command = site.start("run", "apps.effects:app", "clerk", "pay").wait_for_log("perdure approvals approve")
+    site.client.approve(site.client.approvals()[0].id)
+    assert command.wait().out == "wired\n"

@@ -213,3 +213,14 @@ def test_any_mix_of_steering_cancelling_crashing_forking_and_compacting_leaves_a
     for request in model.requests:
         check_conversation(request.body)
     assert sum(map(is_summary, model.requests)) > 10
+
+
+@pytest.mark.parametrize("empty", [Reply(), Reply(thinking="Only a thought.")])
+def test_a_response_with_no_text_leaves_a_history_that_providers_accept(memory, empty):
+    model = memory.model(lambda request: empty if request.prompt == "first" else "ok")
+    memory.serve(agents=[Agent("a", MODEL, retry=Retry(1))])
+    first = memory.client.submit("a", "first", session="s")
+    eventually(lambda: first.status() not in ("queued", "running"))
+    first.cancel()
+    assert memory.client.submit("a", "second", session="s").result(30) == "ok"
+    check_conversation(model.requests[-1].body)

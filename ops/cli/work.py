@@ -79,12 +79,17 @@ def run(
     handle = Client(url, namespace=namespace).submit(agent, prompt, session=session, key=key)
     printing.note(handle.id)
 
+    told: set[str | None] = set()
+
     def settled() -> bool:
         with suppress(StoreUnavailable):
             info, _ = supervisor.keeper.link.run(reads.run(handle.id))
             if info.behind is not None:
                 info, _ = supervisor.keeper.link.run(reads.run(info.behind))
                 return info.status in ("parked", "uncertain")
+            if info.status == "waiting" and info.waits_for not in told:
+                told.add(info.waits_for)
+                printing.note(f"It waits for {info.waits_for}")
             return info.status not in ("queued", "running", "waiting")
         return False
 
