@@ -112,10 +112,7 @@ class Inner:
         return progress
 
     def _policy(self, function: Callable[..., Any], options: StepOptions) -> AnyTool:
-        if unknown := options.keys() - StepOptions.__annotations__.keys():
-            raise InvalidInput(
-                f"ctx.step has no option {min(unknown)!r}. Use {', '.join(StepOptions.__annotations__)}."
-            )
+        checks.known_names(options, StepOptions, "ctx.step has no option")
         outer = self._attempt.tool
         policy: dict[str, Any] = {"timeout": outer.timeout, "retry": outer.retry, "settle": outer.settle}
         if isinstance(function, Tool):

@@ -58,8 +58,7 @@ class Tool(Generic[P, R]):
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
         if not callable(function):
             raise InvalidInput(f"A tool must be a function, not {checks.brief(function)}. @tool takes keywords only.")
-        if unknown := options.keys() - ToolOptions.__annotations__.keys():
-            raise InvalidInput(f"@tool has no option {min(unknown)!r}. Use {', '.join(ToolOptions.__annotations__)}.")
+        checks.known_names(options, ToolOptions, "@tool has no option")
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.name = checks.name(options.get("name") or getattr(function, "__name__", None), "The tool's name")

@@ -71,8 +71,7 @@ class Admin(Blocking):
 
     def parked(self, runs: Iterable[str] = (), **filters: Unpack[ParkedFilter]) -> list[StepInfo]:
         """The parked steps, oldest run first: all of them, or those of these runs that match."""
-        if unknown := filters.keys() - ParkedFilter.__annotations__.keys():
-            raise InvalidInput(f"There is no filter {min(unknown)!r}. Use {', '.join(ParkedFilter.__annotations__)}.")
+        checks.known_names(filters, ParkedFilter, "There is no filter")
         if ids := _ids(runs):
             found = [self._run(reads.run(run_id, inputs=True))[0] for run_id in ids]
         else:
@@ -180,10 +179,12 @@ class Admin(Blocking):
         narrowed = bool(ids) or any(value is not None for value in filters.values())
         if narrowed == everything:
             raise InvalidInput("Choose the parked runs in one way: by their ids or a filter, or all of them (--all).")
-        steps = self.parked(ids, **filters)
-        if left_out := [run_id for run_id in ids if not self.parked([run_id], **filters)]:
+        if not ids:
+            return self.parked(**filters)
+        by_run = {run_id: self.parked([run_id], **filters) for run_id in ids}
+        if left_out := [run_id for run_id, steps in by_run.items() if not steps]:
             raise Conflict(f"Run {left_out[0]} has no parked step that matches. Nothing was changed.")
-        return steps
+        return [step for steps in by_run.values() for step in steps]
 
     def _apply(self, steps: list[StepInfo], request: Callable[[StepInfo], Call[str]]) -> list[str]:
         by_run = {step.run_id: step for step in steps}

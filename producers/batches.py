@@ -92,8 +92,7 @@ async def _each(service: Service, batch: str, status: str, act: Callable[[str], 
 
 
 async def page(service: Service, filters: RunFilter) -> RunPage:
-    if unknown := filters.keys() - RunFilter.__annotations__.keys():
-        raise InvalidInput(f"There is no filter {min(unknown)!r}. Use {', '.join(RunFilter.__annotations__)}.")
+    checks.known_names(filters, RunFilter, "There is no filter")
     agent, status, batch, cursor = (
         filters.get("agent"),
         filters.get("status"),

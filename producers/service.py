@@ -96,8 +96,7 @@ class Service:
                 await pause(changed, min(left, _POLL_SECONDS))
 
     async def retry(self, run_id: str, budget: Budget | None = None) -> None:
-        if not keys.is_run_id(run_id):
-            raise reads.no_such_run(run_id)
+        reads.check_run_id(run_id)
         if (verdict := await self.pipeline.run(requests.retry(run=run_id, budget=budget_fields(budget)))) != "ok":
             info = await self.info(run_id)
             if verdict == "undone":
@@ -110,8 +109,7 @@ class Service:
     async def cancel(
         self, run_id: str, compensate: bool, by: str | None, reason: str | None, *, unstarted: bool = False
     ) -> bool:
-        if not keys.is_run_id(run_id):
-            raise reads.no_such_run(run_id)
+        reads.check_run_id(run_id)
         verdict = await self.pipeline.run(
             requests.cancel(run=run_id, compensate=bool(compensate), by=by, reason=reason, unstarted=unstarted)
         )
@@ -120,8 +118,8 @@ class Service:
         return verdict == "ok"
 
     async def signal(self, name: str, payload: Any, key: str | None, *, run: str | None, session: str | None) -> bool:
-        if session is None and not keys.is_run_id(run):
-            raise reads.no_such_run(run)
+        if session is None:
+            reads.check_run_id(run)
         verdict = await self.pipeline.run(
             requests.signal(
                 run=run,

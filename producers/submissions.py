@@ -47,8 +47,7 @@ def for_task(task: str, arguments: object, options: SubmitOptions) -> Submission
 
 
 def _submission(handler: str, input: object, options: SubmitOptions) -> Submission:
-    if unknown := options.keys() - SubmitOptions.__annotations__.keys():
-        raise InvalidInput(f"There is no option {min(unknown)!r}. Use {', '.join(SubmitOptions.__annotations__)}.")
+    checks.known_names(options, SubmitOptions, "There is no option")
     queue, delay, at = options.get("queue"), options.get("delay"), options.get("at")
     if delay is not None and at is not None:
         raise InvalidInput("Both delay= and at= were given: pass one of them.")

@@ -82,6 +82,12 @@ def choice(value: object, what: str, options: tuple[str, ...]) -> None:
         raise InvalidInput(f"{what} is {brief(value)}: pass {' or '.join(map(repr, options))}.")
 
 
+def known_names(given: Mapping[str, object], kind: type, refusal: str) -> None:
+    """Refuse a keyword that the TypedDict `kind` does not have."""
+    if unknown := given.keys() - kind.__annotations__.keys():
+        raise InvalidInput(f"{refusal} {min(unknown)!r}. Use {', '.join(kind.__annotations__)}.")
+
+
 def millis(duration: float) -> int:
     return math.ceil(duration * 1000)
 

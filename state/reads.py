@@ -58,8 +58,7 @@ def run(run_id: str, *, result: bool = False, inputs: bool = False) -> Call[tupl
         info = views.run_info(reply[0])
         return info, _answer(info, reply[0]) if result and info.status == "done" else None
 
-    if not keys.is_run_id(run_id):
-        raise no_such_run(run_id)
+    check_run_id(run_id)
     return Call("read_runs", parse, runs=[run_id], result=result, inputs=inputs)
 
 
@@ -84,9 +83,13 @@ def journal_of(run_id: str) -> Call[tuple[str, str]]:
         record = json.loads(reply[0][0])
         return record["session"], record["first"]
 
+    check_run_id(run_id)
+    return Call("read_runs", parse, runs=[run_id])
+
+
+def check_run_id(run_id: object) -> None:
     if not keys.is_run_id(run_id):
         raise no_such_run(run_id)
-    return Call("read_runs", parse, runs=[run_id])
 
 
 def no_such_run(run_id: object) -> NotFound:

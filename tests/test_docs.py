@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from perdure import Client
 from perdure.testing import Reply
 from support.site import TESTS
 
@@ -57,3 +58,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_fixtures_share_one_store_that_a_plain_client_finds(perdure_client, perdure_admin):
+    run = Client().enqueue("note")
+    assert ([info.id for info in perdure_client.pending()], perdure_admin.status().pending) == ([run.id], 1)

@@ -34,7 +34,7 @@ local function nested_in_doubt()
 end
 
 if step.inner and nested_in_doubt() then
-  record(run, {type = 'waiting', step = step.id, attempt = step.attempt, token = args.token})
+  note_wait(step, run)
   step.resumed, step.cut = true, true
   delay(step, nil, 'inner')
   wind_down(run)

@@ -3,19 +3,14 @@
 -- In:  run, step, request, token, decision ('approved' or 'denied'), note (who and why)
 -- Out: {'ok'} | {'missing'} | {'decided', the first decision, its note} | {'withdrawn'}
 --include places
+--include decisions
 local run, step = load_run(args.run), load_step(args.run, args.step)
 if not run then return {'missing'} end
 
 if not (step and step.wait == 'approval' and step.requests == args.request) then
-  local function of_request(kind)
-    return find_event(run, run.first, function(event)
-      return event.type == kind and event.step == args.step and event.request == args.request
-    end)
-  end
-  local first, note = of_request('decided')
-  if first and first.token == args.token then return {'ok'} end
-  if first then return {'decided', first.decision, whole(run.session, note)} end
-  if not of_request('asked') then return {'missing'} end
+  local earlier = earlier_decision(run, 'decided', 'request')
+  if earlier then return earlier end
+  if not event_about(run, 'asked', 'request') then return {'missing'} end
   -- Its timer has fired, and no worker has journaled that yet.
   if step and step.approval and step.requests == args.request then return {'decided', 'expired', ''} end
   return {'withdrawn'}

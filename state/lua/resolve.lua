@@ -4,19 +4,14 @@
 --      'done' or 'fail' with result, hash, ok and an optional excerpt, or 'not_done'
 -- Out: {'ok'} | {'missing'} | {'decided', the first decision, its note} | {'settled'} (by the attempt itself)
 --include runs
+--include decisions
 local run, step = load_run(args.run), load_step(args.run, args.step)
 if not run then return {'missing'} end
 
 if not (step and step.place == 'uncertain' and step.attempt == args.attempt) then
-  local function of_attempt(kind)
-    return find_event(run, run.first, function(event)
-      return event.type == kind and event.step == args.step and event.attempt == args.attempt
-    end)
-  end
-  local first, note = of_attempt('resolved')
-  if first and first.token == args.token then return {'ok'} end
-  if first then return {'decided', first.decision, whole(run.session, note)} end
-  return {of_attempt('uncertain') and 'settled' or 'missing'}
+  local earlier = earlier_decision(run, 'resolved', 'attempt')
+  if earlier then return earlier end
+  return {event_about(run, 'uncertain', 'attempt') and 'settled' or 'missing'}
 end
 
 record(run, {type = 'resolved', step = step.id, attempt = step.attempt, decision = args.decision,

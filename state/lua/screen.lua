@@ -1,17 +1,13 @@
 #!lua flags=allow-oom
 -- A call has been looked at by its tool's `key` and `approval` functions. Give it an earlier call's result, make it
 -- wait for one or for a person, or start it under the same holder, whose code has just judged it.
--- In:  the attempt (see lib/attempt), holder; optional chain (the holder may start it), effect (its business key), input (a hook's),
---      and, if it needs approval, arguments, digest (their hash) and an optional expires_in
+-- In:  the attempt (see lib/attempt), holder; optional chain (the holder may start it), effect (its business key),
+--      input (a hook's) and, if it needs approval, arguments, digest (their hash) and an optional expires_in
 -- Out: {'ok' | 'repeat' | 'late', leases}
 --include attempt
 --include leases
 local step, run, verdict = own_step(nil)
 if not step then return {verdict, verdict == 'repeat' and leases_taken(args.holder) or {}} end
-
-local function note_wait()
-  record(run, {type = 'waiting', step = step.id, attempt = step.attempt, token = args.token})
-end
 
 -- Returns whether the step now has its business key.
 local function take_effect()
@@ -19,19 +15,18 @@ local function take_effect()
   local effect = key.effect .. args.effect
   local owner, session, entry, cut_as = unpack(redis.call('HMGET', effect, 'owner', 'session', 'entry', 'cut_as'))
   if owner then
-    note_wait()
+    note_wait(step, run)
     step.behind = owner
     redis.call('SADD', key.effect_waiters .. args.effect, step_ref(step))
     delay(step, nil, 'effect')
   elseif entry then
-    local event, result, excerpt = read_entry(session, entry)
+    local event, result, excerpt, source = read_entry(session, entry)
     if not event then
-      note_wait()
+      note_wait(step, run)
       step.detail = 'the result that its business key names is missing'
       park(step, run, 'corrupt')
       return false
     end
-    local source = redis.call('XRANGE', key.journal .. session, entry, entry)[1][2][2]
     local marker = cjson.decode(event)
     complete(step, run, {hash = marker.hash, ok = true, reused = source .. ':' .. marker.step},
       copy(session, run.session, result), copy(session, run.session, excerpt))
@@ -61,7 +56,7 @@ end
 
 local granted = step.approval and step.approval.decision == 'approved' and step.approval.digest == args.digest
 if run.stop or past_limits(run, step) or not args.chain then
-  note_wait()
+  note_wait(step, run)
   enqueue(step)
   wind_down(run)
 elseif args.effect and args.effect ~= step.effect and not take_effect() then

@@ -37,7 +37,7 @@ if seen then redis.call('HSET', seen, args.key, args.token) else redis.call('SET
 if run then record(run, {type = 'signalled'}, keep(run.session, args.label)) end
 if waiter then
   receive(waiter, operation, memo, signal)
-  wake(waiter.id, string.match(operation, '^(.*)%.'), 'inner')
+  wake(waiter.id, step_of(operation), 'inner')
 else
   redis.call('RPUSH', mailbox, signal)
 end

@@ -24,7 +24,7 @@ for _, operation in ipairs(args.operations) do
   if at and (not due or at < due) then due = at end
 end
 local waits = keep(run.session, args.waits)
-record(run, {type = 'waiting', step = step.id, attempt = step.attempt, token = args.token}, waits)
+note_wait(step, run, waits)
 redis.call('HDEL', key.run .. run.id, step.id .. ':error')
 set_payload(step, 'waits', waits)
 acquit(step)

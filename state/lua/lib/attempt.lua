@@ -10,6 +10,10 @@ local function may_report_late(step, news)
   return news == 'result' and step.fence == args.fence
 end
 
+local function note_wait(step, run, waits)
+  record(run, {type = 'waiting', step = step.id, attempt = step.attempt, token = args.token}, waits)
+end
+
 local function note_late(run, evidence)
   record(run, {type = 'late', step = args.step, attempt = args.attempt, token = args.token, usage = args.usage},
     keep(run.session, evidence))

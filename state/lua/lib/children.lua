@@ -39,5 +39,5 @@ local function child_ended(child, parent)
   memo.ended = memo.ended + 1
   start_children(parent, child.operation, memo)
   save_memo(parent.id, child.operation, memo)
-  if memo.ended == memo.total then wake(parent.id, string.match(child.operation, '^(.*)%.'), 'inner') end
+  if memo.ended == memo.total then wake(parent.id, step_of(child.operation), 'inner') end
 end

@@ -36,10 +36,10 @@ local function record(run, event, data, extra)
     'run', run.id, 'event', cjson.encode(event), 'data', data or '', 'extra', extra or '')
 end
 
--- An entry's event (as JSON), data and extra.
+-- An entry's event (as JSON), data, extra and run.
 local function read_entry(session, id)
   local entry = redis.call('XRANGE', key.journal .. session, id, id)[1]
-  if entry then return entry[2][4], entry[2][6], entry[2][8] end
+  if entry then return entry[2][4], entry[2][6], entry[2][8], entry[2][2] end
 end
 
 local function decode_record(text)

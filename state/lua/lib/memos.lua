@@ -2,8 +2,12 @@
 -- An operation's id is that step's id, a dot, and a hash of its name.
 --include records
 
+local function step_of(operation)
+  return string.match(operation, '^(.*)%.')
+end
+
 local function memos_of(run_id, operation)
-  return key.inner .. run_id .. ':' .. string.match(operation, '^(.*)%.')
+  return key.inner .. run_id .. ':' .. step_of(operation)
 end
 
 local function load_memo(run_id, operation)

@@ -5,7 +5,7 @@
 local function cancel_children(step, run)
   for _, id in ipairs(redis.call('SMEMBERS', key.children .. run.id)) do
     local child = load_run(id)
-    if child and string.match(child.operation, '^(.*)%.') == step.id then
+    if child and step_of(child.operation) == step.id then
       stop_run(child, {status = 'cancelled', cause = 'parent'})
     end
   end
