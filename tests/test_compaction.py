@@ -6,6 +6,7 @@ import random
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
+from pydantic_ai.models.openai import OpenAIChatModel
 
 from perdure import Agent, Compaction, Conflict, Context, NotFound, Retry, RunFailed, Transient, tool
 from perdure.consumers import compaction
@@ -224,3 +225,13 @@ def test_a_response_with_no_text_leaves_a_history_that_providers_accept(memory, 
     first.cancel()
     assert memory.client.submit("a", "second", session="s").result(30) == "ok"
     check_conversation(model.requests[-1].body)
+
+
+def test_by_default_the_models_own_window_sets_when_to_summarise(memory):
+    model = memory.model(working(12))
+    small = OpenAIChatModel("scripted", profile={"context_window": 1000})
+    memory.serve(agents=[Agent("a", small, tools=[read])])
+    assert memory.client.submit("a", "go").result(60) == "done"
+    assert any(map(is_summary, model.requests))
+    sizes = [sum(len(message.get("content") or "") for message in each.body["messages"]) for each in model.requests]
+    assert max(sizes) < 4 * 1000

@@ -115,3 +115,12 @@ def test_a_run_that_fails_with_no_crash_is_explained(faulty, task, problem):
 def test_an_unknown_agent_is_explained(faulty):
     with pytest.raises(InvalidInput, match="It has: blind"):
         drill("faulty:app", "support", "hi")
+
+
+def test_the_command_takes_a_check_a_reset_and_signals(faulty, tmp_path):
+    (tmp_path / "world.py").write_text("def reset(): print('was reset')\ndef check(result): return result == 5")
+    done = command(
+        tmp_path, "faulty:app", "waits", "{}", "--check", "world:check", "--reset", "world:reset", "--signal", "paid=5"
+    )
+    assert done.code == 0, done.out + done.err
+    assert done.out.count("was reset") == done.out.count("passed") > 1

@@ -109,3 +109,10 @@ def test_an_install_works_outside_the_checkout(site, tmp_path, source):
     env = {"PYTHONPATH": str(target), "PERDURE_URL": site.url}
     assert run(sys.executable, "-c", "import perdure; print(perdure.__file__)", **env).startswith(str(target))
     assert run(target / "bin/perdure", "enqueue", "note", "--wait", **env) == "note 1\n"
+
+
+def test_the_demo_takes_another_model(start, memory):
+    model = memory.model(["There is nothing to refund."])
+    demo = start("demo", "--model", "openai-chat:mine").wait()
+    assert demo.code == 0, demo.err
+    assert "nothing to refund" in demo.out and model.requests[0].body["model"] == "mine"
