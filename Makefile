@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test lint format bench test-real-model constraints clean
+.PHONY: setup demo test test-stack screenshot lint format bench test-real-model constraints clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -25,6 +25,17 @@ demo: setup
 test: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
+$(VENV)/stack-installed: $(VENV)/installed
+	$(BIN)/pip install -q -c constraints.txt playwright pyyaml schemathesis
+	@touch $@
+
+test-stack: setup $(VENV)/stack-installed
+	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget
+	$(BIN)/pytest -q -n 2 --dist worksteal tests/stack
+
+screenshot: setup $(VENV)/stack-installed
+	PYTHONPATH=tests $(BIN)/python benchmarks/screenshot.py docs/dashboard.png
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -35,7 +46,7 @@ format: setup
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: setup
+bench: setup $(VENV)/stack-installed
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 # The model server needs over a gigabyte of libraries, so it has an environment of its own.

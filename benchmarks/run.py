@@ -8,7 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 
-NAMES = ("throughput", "recovery", "timers", "open_calls", "sleepers", "fan_out", "long_run", "deltas")
+NAMES = ("throughput", "recovery", "timers", "open_calls", "sleepers", "fan_out", "long_run", "deltas", "pages")
 
 
 def main(names):

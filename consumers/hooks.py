@@ -1,10 +1,12 @@
 """An agent's hooks, and its rules for compaction."""
 
 import asyncio
+import contextvars
 import inspect
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from perdure.consumers.tool import is_async
@@ -60,5 +62,7 @@ async def ask(threads: Executor, function: Callable[..., Any], *args: Any, **kwa
     """Call a user's function, on a thread unless it is async."""
     if is_async(function):
         return await function(*args, **kwargs)
-    answer = await asyncio.wrap_future(threads.submit(function, *args, **kwargs))
+    answer = await asyncio.wrap_future(
+        threads.submit(contextvars.copy_context().run, partial(function, *args, **kwargs))
+    )
     return await answer if inspect.isawaitable(answer) else answer

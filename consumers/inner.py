@@ -15,7 +15,7 @@ from perdure.consumers.context import Context, StepOptions, nested_context
 from perdure.consumers.errors import SignalTimeout, ToolError
 from perdure.consumers.reconcile_step import ReconcileAttempt
 from perdure.consumers.tool import AnyTool, Tool
-from perdure.state import checks, codec, inner, keys, reads
+from perdure.state import checks, codec, inner, keys, reads, traces
 from perdure.state.errors import InvalidInput, RunCancelled, RunFailed
 from perdure.state.inner import Children, Operation, Progress
 from perdure.state.leases import Lease
@@ -176,7 +176,12 @@ class Inner:
         handler = handler_of(target, known, inputs[0] if inputs else None)
         if handler not in known and not isinstance(target, str):
             raise InvalidInput(f"{checks.brief(target)} is not in this App: add it to agents= or tasks=.")
-        inherited = {"session": context.session_id, "principal": context.principal, "metadata": context.metadata}
+        inherited: dict[str, Any] = {
+            "session": context.session_id,
+            "principal": context.principal,
+            "metadata": context.metadata,
+        }
+        inherited |= {"trace": trace} if (trace := traces.current()) else {}
         wanted = Children(handler, [plain_input_for(handler, input) for input in inputs], limit, inherited)
         operation = self._operation(name, [kind, handler, wanted.inputs])
         first = keys.child_run_id(operation.lease.run, operation.id, 0)

@@ -7,6 +7,7 @@ from typing import Any
 
 from perdure.producers.service import Service
 from perdure.state import handlers, keys, reads
+from perdure.state.actions import Note
 from perdure.state.errors import NotFound, RunError
 from perdure.state.events import Input, Intent, Marker, Spawned
 from perdure.state.exchanges import Turn
@@ -77,7 +78,7 @@ async def _ask(service: Service, run: RunInfo, effect: _Effect, timeout: float, 
     try:
         return dict(await service.result(checking, timeout))
     except RunError as error:
-        await service.cancel(checking, False, None, "perdure verify gave up")
+        await service.cancel(checking, False, Note(reason="perdure verify gave up"))
         return {"verdict": "unknown", "detail": error.reason}
 
 

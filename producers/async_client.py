@@ -10,6 +10,7 @@ from perdure.producers.client import Connected, Handle
 from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
 from perdure.state import checks
+from perdure.state.actions import Note
 from perdure.state.checks import Duration
 from perdure.state.documents import Document
 from perdure.state.exchanges import Message
@@ -36,13 +37,13 @@ class AsyncRun(Handle):
         await await_(self._service.retry(self.id, budget))
 
     async def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> bool:
-        return await await_(self._service.cancel(self.id, compensate, by, reason))
+        return await await_(self._service.cancel(self.id, compensate, Note(by, reason)))
 
     async def signal(self, name: str, payload: Any = None, *, key: str | None = None) -> bool:
         return await await_(self._service.signal(name, payload, key, run=self.id, session=None))
 
     async def withdraw(self) -> bool:
-        return await await_(self._service.cancel(self.id, False, None, None, unstarted=True))
+        return await await_(self._service.cancel(self.id, False, Note(), unstarted=True))
 
     async def usage(self) -> Usage:
         return (await await_(self._service.info(self.id))).usage
@@ -110,7 +111,7 @@ class AsyncBatch(Handle):
         return aiter(feeds.BatchResults(self._service, self.id, timeout))
 
     async def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> int:
-        return await await_(batches.cancel(self._service, self.id, compensate, by, reason))
+        return await await_(batches.cancel(self._service, self.id, compensate, Note(by, reason)))
 
     async def retry(self) -> int:
         return await await_(batches.retry(self._service, self.id))
@@ -150,10 +151,10 @@ class AsyncClient(Connected):
         return await await_(self._service.approvals())
 
     async def approve(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
-        await await_(self._service.decide(id, "approved", by, reason))
+        await await_(self._service.decide(id, "approved", Note(by, reason)))
 
     async def deny(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
-        await await_(self._service.decide(id, "denied", by, reason))
+        await await_(self._service.decide(id, "denied", Note(by, reason)))
 
     async def close(self) -> None:
         await await_(self._service.close())

@@ -1,7 +1,7 @@
 """Many runs under one name, and lists of runs. The coroutines run on the background loop."""
 
 import asyncio
-import re
+import math
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,9 +12,12 @@ from perdure.producers import submissions
 from perdure.producers.service import Service
 from perdure.producers.submissions import SubmitOptions
 from perdure.state import checks, keys, listing, prompts
+from perdure.state.actions import Note
 from perdure.state.errors import Conflict, InvalidInput
 from perdure.state.listing import BatchCounts
+from perdure.state.paging import check_cursor
 from perdure.state.requests import Submission
+from perdure.state.scope import Scope
 from perdure.state.views import RunInfo, Status
 
 _AT_ONCE = 200
@@ -24,7 +27,10 @@ class RunFilter(TypedDict, total=False):
     agent: str | None
     """An agent's name, or a task's."""
     status: str | None
+    """A status, or 'unfinished'."""
     batch: str | None
+    session: str | None
+    principal: str | None
     since: datetime | None
     until: datetime | None
     limit: int
@@ -66,14 +72,17 @@ async def counts(service: Service, batch: str) -> BatchCounts:
     return (await service.run(listing.batch(keys.opaque(batch), 2**31)))[0]
 
 
-async def cancel(service: Service, batch: str, compensate: bool, by: str | None, reason: str | None) -> int:
-    return await _each(service, batch, "unfinished", lambda run: service.cancel(run, compensate, by, reason))
+async def cancel(service: Service, batch: str, compensate: bool, note: Note) -> int:
+    note = replace(note, bulk=keys.new_token())
+    return await _each(service, batch, "unfinished", lambda run: service.cancel(run, compensate, note))
 
 
 async def retry(service: Service, batch: str) -> int:
+    note = Note(bulk=keys.new_token())
+
     async def retry_one(run: str) -> bool:
         with suppress(Conflict):  # it was compensated, or someone else came first
-            await service.retry(run)
+            await service.retry(run, note=note)
             return True
         return False
 
@@ -83,26 +92,18 @@ async def retry(service: Service, batch: str) -> int:
 async def _each(service: Service, batch: str, status: str, act: Callable[[str], Awaitable[bool]]) -> int:
     changed, cursor = 0, None
     while True:
-        runs, cursor = await listing.page(
-            service.pipeline, limit=_AT_ONCE, cursor=cursor, status=status, batch=keys.opaque(batch)
-        )
+        runs, cursor = await listing.page(service.pipeline, limit=_AT_ONCE, cursor=cursor, status=status, batch=batch)
         changed += sum(await asyncio.gather(*(act(run.id) for run in runs)))
         if cursor is None:
             return changed
 
 
-async def page(service: Service, filters: RunFilter) -> RunPage:
+async def page(service: Service, filters: RunFilter, scope: Scope | None = None, patience: float = math.inf) -> RunPage:
     checks.known_names(filters, RunFilter, "There is no filter")
-    agent, status, batch, cursor = (
-        filters.get("agent"),
-        filters.get("status"),
-        filters.get("batch"),
-        filters.get("cursor"),
-    )
+    agent, status, cursor = filters.get("agent"), filters.get("status"), filters.get("cursor")
     if status is not None:
-        checks.choice(status, "status=", tuple(map(str, Status)))
-    if cursor is not None and not re.fullmatch(r"\d{14}:run_[0-9a-f]{20}", checks.text(cursor, "cursor=")):
-        raise InvalidInput(f"cursor= is {checks.brief(cursor)}: pass the cursor of the page before.")
+        checks.choice(status, "status=", (*map(str, Status), "unfinished"))
+    check_cursor(cursor, r"[0-9]{14}:run_[0-9a-f]{20}")
     since, until = filters.get("since"), filters.get("until")
     runs, following = await listing.page(
         service.pipeline,
@@ -110,7 +111,11 @@ async def page(service: Service, filters: RunFilter) -> RunPage:
         cursor=cursor,
         name=None if agent is None else checks.name(agent, "agent="),
         status=status and str(status),
-        batch=None if batch is None else keys.opaque(checks.text(batch, "batch=")),
+        batch=checks.optional_text(filters.get("batch"), "batch="),
+        session=checks.optional_text(filters.get("session"), "session="),
+        principal=checks.optional_text(filters.get("principal"), "principal="),
+        scope=scope,
+        patience=patience,
         since=None if since is None else checks.timestamp(since, "since="),
         until=None if until is None else checks.timestamp(until, "until="),
     )

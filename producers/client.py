@@ -12,6 +12,7 @@ from perdure.producers.service import Service
 from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
 from perdure.state import checks
+from perdure.state.actions import Note
 from perdure.state.checks import Duration
 from perdure.state.documents import Document
 from perdure.state.exchanges import Message
@@ -94,7 +95,7 @@ class Run(Handle):
 
         A `never` tool in flight is allowed to finish, so the run may take that long to end.
         """
-        return wait(self._service.cancel(self.id, compensate, by, reason))
+        return wait(self._service.cancel(self.id, compensate, Note(by, reason)))
 
     def signal(self, name: str, payload: Any = None, *, key: str | None = None) -> bool:
         """As `Session.signal`, for this run, even if it has not started."""
@@ -102,7 +103,7 @@ class Run(Handle):
 
     def withdraw(self) -> bool:
         """Take the input back if no step of it has started. Returns whether it was."""
-        return wait(self._service.cancel(self.id, False, None, None, unstarted=True))
+        return wait(self._service.cancel(self.id, False, Note(), unstarted=True))
 
     def usage(self) -> Usage:
         """Tokens and cost so far, with failed attempts and descendants."""
@@ -186,7 +187,7 @@ class Batch(Handle):
 
     def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> int:
         """Cancel its unfinished runs. Returns how many."""
-        return wait(batches.cancel(self._service, self.id, compensate, by, reason))
+        return wait(batches.cancel(self._service, self.id, compensate, Note(by, reason)))
 
     def retry(self) -> int:
         """Resume its failed runs, and requeue its parked ones. Returns how many."""
@@ -234,8 +235,8 @@ class Client(Blocking):
 
     def approve(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Let the call go ahead. A request is decided once: a second try raises `Conflict`, with the first."""
-        wait(self._service.decide(id, "approved", by, reason))
+        wait(self._service.decide(id, "approved", Note(by, reason)))
 
     def deny(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Refuse the call. The model is told the reason, and a task fails with it."""
-        wait(self._service.decide(id, "denied", by, reason))
+        wait(self._service.decide(id, "denied", Note(by, reason)))

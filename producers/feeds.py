@@ -31,40 +31,49 @@ class Feed(Generic[T]):
         self._timeout = None if timeout is None else checks.seconds(timeout, "timeout=")
         self._changed = asyncio.Event()
         self._watch: ExitStack | None = None
-        self._ended = False
+        self.ended = False
 
     def __iter__(self) -> Iterator[T]:
         try:
-            while not self._ended:
-                yield from background.wait(self._next_page())
+            while not self.ended:
+                yield from background.wait(self.next_page())
         finally:
-            self._close()
+            self.close()
 
     async def __aiter__(self) -> AsyncIterator[T]:
         try:
-            while not self._ended:
-                for item in await background.await_(self._next_page()):
+            while not self.ended:
+                for item in await background.await_(self.next_page()):
                     yield item
         finally:
-            self._close()
+            self.close()
 
     async def _start(self) -> str:
         """The channel on which news is announced."""
         raise NotImplementedError
 
     async def _read(self) -> list[T]:
-        """Sets `_ended` at the end, and `_changed` if there is more already."""
+        """Sets `ended` at the end, and `_changed` if there is more already."""
         raise NotImplementedError
 
-    async def _next_page(self) -> list[T]:
+    async def first_page(self) -> list[T]:
+        """What there is now, which may be nothing. As `next_page`, it runs on the service's loop."""
+        await self._watch_channel()
+        return await self._read()
+
+    async def _watch_channel(self) -> None:
         if self._watch is None:
-            channel, self._watch = await self._start(), ExitStack()
+            channel, self._watch, self._loop = await self._start(), ExitStack(), asyncio.get_running_loop()
             self._watch.enter_context(self._service.listener.watching([channel], self._changed))
+
+    async def next_page(self) -> list[T]:
+        """Wait for news. Whoever calls this, and does not iterate, must `close` the feed."""
+        await self._watch_channel()
         deadline = float("inf") if self._timeout is None else time.monotonic() + self._timeout
         while True:
             await pause(self._changed, max(min(deadline - time.monotonic(), _POLL_SECONDS), 0))
             try:
-                if (page := await self._read()) or self._ended:
+                if (page := await self._read()) or self.ended:
                     return page
             except StoreUnavailable:
                 if self._service.closed or not self._service.pipeline.ever_answered:
@@ -72,9 +81,9 @@ class Feed(Generic[T]):
             if time.monotonic() >= deadline and not self._changed.is_set():
                 raise WaitTimeout(self._name, f"nothing new came for {self._timeout:g} s")
 
-    def _close(self) -> None:
-        if self._watch is not None and (loop := background.running_loop()):
-            loop.call_soon_threadsafe(self._watch.close)
+    def close(self) -> None:
+        if self._watch is not None:
+            self._loop.call_soon_threadsafe(self._watch.close)
 
 
 class SessionEvents(Feed[Event]):
@@ -95,7 +104,7 @@ class SessionEvents(Feed[Event]):
         reply = await self._service.run(self._position.read())
         if reply[0]:
             self._changed.set()
-        self._ended = not reply[0] and not self._follow
+        self.ended = not reply[0] and not self._follow
         return list(self._position.advance(reply))
 
 
@@ -103,7 +112,7 @@ class RunEvents(SessionEvents):
     """It ends with the run. An input that has joined another run goes on with that run's events."""
 
     async def _beginning(self) -> Position:
-        session, first = await self._service.run(reads.journal_of(self._name))
+        session, first, _ = await self._service.run(reads.journal_of(self._name))
         position = Position(session, run=self._name)
         position.first, self._may_have_ended = first, True
         if self._after is not None:
@@ -119,7 +128,7 @@ class RunEvents(SessionEvents):
             if isinstance(event, Noted) and event.kind == "joined":
                 self._position.run = event.details["into"]
         self._may_have_ended = ended or any(isinstance(event, RunEnded) for event in page)
-        self._ended = not reply[0] and (ended or not self._follow)
+        self.ended = not reply[0] and (ended or not self._follow)
         if reply[0] or self._may_have_ended:
             self._changed.set()
         return page
@@ -165,7 +174,7 @@ class BatchResults(Feed[ItemResult]):
         counts, ids = await self._service.run(listing.batch(keys.opaque(self._name), self._offset))
         ended = await self._service.run(reads.outcomes(ids)) if ids else []
         self._offset += len(ids)
-        self._ended = not ids and not counts.unfinished
+        self.ended = not ids and not counts.unfinished
         if ids:
             self._changed.set()
         page = []

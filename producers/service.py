@@ -6,10 +6,12 @@ import time
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from perdure.state import checks, codec, keys, reads, requests
+from perdure.state import attention, checks, codec, keys, reads, requests
+from perdure.state.actions import Note
 from perdure.state.checks import Duration
 from perdure.state.errors import (
     Conflict,
+    ForeignSession,
     NeedsAttention,
     NotFound,
     RunCancelled,
@@ -20,6 +22,7 @@ from perdure.state.errors import (
     WaitTimeout,
 )
 from perdure.state.listener import Listener, pause
+from perdure.state.paging import Paging
 from perdure.state.pipeline import Pipeline
 from perdure.state.requests import Submission
 from perdure.state.scripts import Call
@@ -64,15 +67,20 @@ class Service:
             accepted = await self.pipeline.run(requests.submit(submission))
         except StoreFull:
             accepted = await self.pipeline.run(requests.find_submission(submission))
-            if accepted is None:
+            if not accepted:
                 raise
-        if accepted is None:
+        if accepted == ("foreign",):
+            raise ForeignSession(
+                f"The session {checks.brief(submission.session)} is another's, so the input was not stored. "
+                "A session belongs to its first principal: use one of this principal's own."
+            )
+        if accepted == ("busy",):
             raise SessionBusy("The session has an active run, so the input was rejected and not stored.")
         run_id, fingerprint = accepted
         if run_id != submission.run and fingerprint != submission.fingerprint():
             raise Conflict(
                 f"The key {checks.brief(submission.key)} belongs to {run_id}, which has another target, "
-                "session or input. Use a new key for new work."
+                "session, principal or input. Use a new key for new work."
             )
         return run_id
 
@@ -95,9 +103,10 @@ class Service:
                     stack.enter_context(self.listener.watching([self.store.keys("changed", answering)], changed))
                 await pause(changed, min(left, _POLL_SECONDS))
 
-    async def retry(self, run_id: str, budget: Budget | None = None) -> None:
+    async def retry(self, run_id: str, budget: Budget | None = None, note: Note | None = None) -> None:
         reads.check_run_id(run_id)
-        if (verdict := await self.pipeline.run(requests.retry(run=run_id, budget=budget_fields(budget)))) != "ok":
+        call = requests.retry(run=run_id, budget=budget_fields(budget), note=note or Note())
+        if (verdict := await self.pipeline.run(call)) != "ok":
             info = await self.info(run_id)
             if verdict == "undone":
                 raise Conflict(f"Run {run_id} was compensated, so it cannot be resumed. Submit it anew.")
@@ -106,12 +115,10 @@ class Service:
             hint = f" It waits for {info.waits_for}" if info.waits_for else ""
             raise Conflict(f"Run {run_id} is {info.status}, and only a failed or parked run can be retried.{hint}")
 
-    async def cancel(
-        self, run_id: str, compensate: bool, by: str | None, reason: str | None, *, unstarted: bool = False
-    ) -> bool:
+    async def cancel(self, run_id: str, compensate: bool, note: Note, *, unstarted: bool = False) -> bool:
         reads.check_run_id(run_id)
         verdict = await self.pipeline.run(
-            requests.cancel(run=run_id, compensate=bool(compensate), by=by, reason=reason, unstarted=unstarted)
+            requests.cancel(run=run_id, compensate=bool(compensate), note=note, unstarted=unstarted)
         )
         if verdict == "missing":
             raise reads.no_such_run(run_id)
@@ -138,9 +145,9 @@ class Service:
         return verdict == "ok"
 
     async def approvals(self) -> list[Approval]:
-        return await reads.approvals(self.pipeline)
+        return (await attention.approvals(self.pipeline, Paging())).items
 
-    async def decide(self, id: str, decision: str, by: str | None, reason: str | None) -> None:
+    async def decide(self, id: str, decision: str, note: Note) -> None:
         missing = NotFound(
             f"{checks.brief(id)} names no request for approval. Take the id from `perdure approvals list`."
         )
@@ -148,7 +155,7 @@ class Service:
             raise missing
         run, step, request = parts
         verdict = await self.pipeline.run(
-            requests.decide(run=run, step=step, request=request, decision=decision, by=by, reason=reason)
+            requests.decide(run=run, step=step, request=request, decision=decision, note=note)
         )
         if verdict.state == "missing":
             raise missing
@@ -164,7 +171,7 @@ class Service:
         return [run for run in active if await self.pipeline.run(requests.retry(run=run, parked_only=True)) == "ok"]
 
     async def pending(self) -> list[RunInfo]:
-        return await reads.indexed_runs(self.pipeline, "active")
+        return await reads.unfinished_runs(self.pipeline)
 
     async def close(self) -> None:
         self.closed = True

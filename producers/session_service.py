@@ -100,7 +100,9 @@ class SessionService:
         if max(len(entry["data"]) for entry in entries) > codec.MAX_RESULT_BYTES:
             raise InvalidInput("The session holds over 64 MiB of conversation, which is too much to fork.")
         edits = [documents.edit(name, Stored({}, doc.version, 0), doc.value) for name, doc in docs.items()]
-        call = sessions.amend(keys.opaque(new_id), new=True, entries=entries, model=model, edits=edits)
+        call = sessions.amend(
+            keys.opaque(new_id), new=True, source=self._session, entries=entries, model=model, edits=edits
+        )
         if await self._service.run(call) == "exists":
             raise Conflict(f"The session {checks.brief(new_id)} exists. Give the fork a new id.")
         return new_id
@@ -111,7 +113,7 @@ class SessionService:
             found = (await self._service.run(sessions.read(self._session))).head
         elif checks.text(at, "at=").startswith("run_"):
             run, _, step = at.partition(":")
-            if (await self._service.run(reads.journal_of(run)))[0] == self._session:
+            if (await self._service.run(reads.journal_of(run))).session == self._session:
                 async for entry in reads.run_journal(self._service.pipeline, run):
                     event = entry.event
                     if (isinstance(event, events.Marker) and event.step == step) or (

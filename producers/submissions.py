@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
-from perdure.state import checks, codec, handlers, keys
+from perdure.state import checks, codec, handlers, keys, traces
 from perdure.state.checks import Duration
 from perdure.state.errors import InvalidInput
 from perdure.state.requests import Submission, plain_input_for
@@ -19,7 +19,7 @@ class SubmitOptions(TypedDict, total=False):
     session: str | None
     """Runs of one session go one at a time, in order. By default a run has a session of its own."""
     key: str | None
-    """The same key gives the same run. With another target, session or input it raises `Conflict`."""
+    """The same key gives the same run. With another target, session, principal or input it raises `Conflict`."""
     queue: str | None
     """Overrides the queue that the agent or task declares."""
     delay: Duration | None
@@ -33,7 +33,7 @@ class SubmitOptions(TypedDict, total=False):
     budget: Budget | None
     """Overrides the agent's."""
     principal: str | None
-    """On whose behalf the run acts. Tools see it as `ctx.principal`."""
+    """On whose behalf the run acts. Tools see it as `ctx.principal`. A session belongs to its first."""
     metadata: Mapping[str, Any] | None
     """JSON data that tools see as `ctx.metadata`."""
 
@@ -73,6 +73,7 @@ def _submission(handler: str, input: object, options: SubmitOptions) -> Submissi
         deadline_at=deadline_at,
         busy=None if busy == "follow_up" else busy,
         budget=budget_fields(options.get("budget")),
+        trace=traces.current(),
     )
 
 

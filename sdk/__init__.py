@@ -20,8 +20,8 @@ _HOMES = {
     "producers.async_client": ("AsyncBatch", "AsyncClient", "AsyncRun", "AsyncSession"),
     "producers.client": ("Batch", "Client", "Run", "Session"),
     "state.errors": (
-        "Conflict", "CorruptData", "IncompatibleStore", "InvalidInput", "NeedsAttention", "NotFound", "PerdureError",
-        "RunCancelled", "RunError", "RunFailed", "SessionBusy",
+        "Conflict", "CorruptData", "ForeignSession", "IncompatibleStore", "InvalidInput", "NeedsAttention", "NotFound",
+        "PerdureError", "RunCancelled", "RunError", "RunFailed", "SessionBusy",
         "StoreError", "StoreFull", "StoreUnavailable", "WaitTimeout",
     ),
     "state.exchanges": ("Message", "ToolCall"),
@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from perdure.state.documents import Document as Document
     from perdure.state.errors import Conflict as Conflict
     from perdure.state.errors import CorruptData as CorruptData
+    from perdure.state.errors import ForeignSession as ForeignSession
     from perdure.state.errors import IncompatibleStore as IncompatibleStore
     from perdure.state.errors import InvalidInput as InvalidInput
     from perdure.state.errors import NeedsAttention as NeedsAttention

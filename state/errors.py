@@ -21,6 +21,10 @@ class SessionBusy(Conflict):
     """The session has an active run, and the request was one that does not wait for it."""
 
 
+class ForeignSession(Conflict):
+    """The session belongs to another principal."""
+
+
 class StoreError(PerdureError):
     """Redis refused a request, or cannot be used as it is set up."""
 

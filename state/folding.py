@@ -33,7 +33,8 @@ async def catch_up(pipeline: Pipeline, session: str, history: History, *, until:
             break
     while history.unprompted:
         exchange = history.unprompted.pop()
-        first = await reads.entry(pipeline, *await pipeline.run(reads.journal_of(exchange.run)))
+        span = await pipeline.run(reads.journal_of(exchange.run))
+        first = await reads.entry(pipeline, span.session, span.first)
         if first is not None and isinstance(first.event, Input):
             exchange.prompts.insert(0, first.data)
             history.chars += prompt_chars(first.data)

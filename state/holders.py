@@ -47,6 +47,7 @@ class CatalogEntry:
 class Interrupted(NamedTuple):
     queue: str
     handler: str
+    will_retry: bool
 
 
 @dataclass
@@ -114,7 +115,7 @@ def sweep(*, cursor: str, patience: float, count: int = 100) -> Call[tuple[str, 
 
 
 def _interrupted(reply: list[list[bytes]]) -> list[Interrupted]:
-    return [Interrupted(queue.decode(), handler.decode()) for queue, handler in reply]
+    return [Interrupted(queue.decode(), handler.decode(), bool(again)) for queue, handler, again in reply]
 
 
 def _beat(reply: list[Any]) -> Beat:

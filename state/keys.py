@@ -18,7 +18,8 @@ _OURS = (
     "session:", "inbox:", "journal:", "values:", "approvals", "deadlines", "schedules", "subscriptions", "inner:",
     "children:", "halted:", "attention:", "undo:", "effect:", "effect_waiters:", "signals:", "listeners:",
     "signal_keys:", "sent:", "revoked:", "about:", "docs:", "writers:", "doc_waiters:", "deltas:", "streaming:",
-    "runs", "batch:", "batch_counts:", "batch_ended:",
+    "runs", "runs_by:", "batch:", "batch_counts:", "batch_ended:", "parked", "parked_groups", "parked_group:",
+    "actions", "ticks",
 )  # fmt: skip
 _CHANNELS = ("wake:", "changed:", "halt:", "live:")
 _RQ = {

@@ -40,6 +40,7 @@ class Link:
             except NoScriptError:
                 raise
             except RedisError as error:
+                self.store.on_error()
                 raise (self.store.unavailable(error) if is_outage(error) else refusal(error)) from None
 
     def close(self) -> None:

@@ -1,15 +1,19 @@
-"""Lists of runs, and batches. `batch` is the opaque form of a batch's name."""
+"""Lists of runs, and batches."""
 
+import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
-from perdure.state import handlers, reads
+from perdure.state import keys, reads
 from perdure.state.checks import millis
 from perdure.state.pipeline import Pipeline
+from perdure.state.scope import Scope, handlers_named
 from perdure.state.scripts import Call
-from perdure.state.views import RunInfo, Status
+from perdure.state.views import RunInfo, Status, places_with
 
 _ENDED = (Status.DONE, Status.FAILED, Status.CANCELLED)
+_RUNS_PER_CALL = 200
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class BatchCounts:
 
 
 def batch(batch: str, offset: int) -> Call[tuple[BatchCounts, list[str]]]:
-    """Its counts, and the next of its runs in the order in which they ended."""
+    """Its counts, and the next of its runs in the order in which they ended. `batch` is its name's hash."""
 
     def parse(reply: list[Any]) -> tuple[BatchCounts, list[str]]:
         return BatchCounts(reply[0], *(int(count or 0) for count in reply[1])), [run.decode() for run in reply[2]]
@@ -41,31 +45,34 @@ async def page(
     name: str | None = None,
     status: str | None = None,
     batch: str | None = None,
+    session: str | None = None,
+    principal: str | None = None,
     since: float | None = None,
     until: float | None = None,
+    scope: Scope | None = None,
+    patience: float = math.inf,
 ) -> tuple[list[RunInfo], str | None]:
-    """Runs, newest first, and the cursor of the next page. `status` may also be 'unfinished'."""
+    """Runs, newest first, and the cursor of the next page. After `patience` seconds of search, the page is short."""
     found: list[RunInfo] = []
+    deadline = time.monotonic() + patience
+    filters = {
+        "since": None if since is None else millis(since),
+        "till": None if until is None else millis(until),
+        "name": name,
+        "handlers": name and handlers_named(name),
+        "status": status and (status if status in _ENDED else "unfinished"),
+        "places": dict.fromkeys(places_with(status), True) if status not in (None, "unfinished", *_ENDED) else None,
+        "scope": scope and scope.fields(),
+    }
+    for field, text in (("batch", batch), ("session", session), ("owner", principal)):
+        filters[field] = None if text is None else keys.opaque(text)
     before = cursor or (None if until is None else f"{max(millis(until), 0):014}")
-    while before != "":
-        following, members = await pipeline.run(
-            Call(
-                "read_list",
-                tuple,
-                before="+" if before is None else f"({before}",
-                after="-" if since is None else f"[{max(millis(since), 0):014}",
-                batch=batch,
-                handlers=name and {handlers.for_agent(name): True, handlers.for_task(name): True},
-                status=status and (status if status in _ENDED else "unfinished"),
-            )
+    while True:
+        following, positions = await pipeline.run(
+            Call("read_list", tuple, before=before, limit=min(limit - len(found), _RUNS_PER_CALL), **filters)
         )
-        listed = {member.decode().partition(":")[2]: member.decode() for member in members}
-        ids, step = list(listed), min(limit, 200)
-        for start in range(0, len(ids), step):
-            for info in await pipeline.run(reads.runs(ids[start : start + step])):
-                if status in (None, "unfinished", info.status):
-                    found.append(info)
-                    if len(found) == limit:
-                        return found, listed[info.id]
-        before = following.decode()
-    return found, None
+        infos = await pipeline.run(reads.runs([at.decode().partition(":")[2] for at in positions])) if positions else []
+        found += [info for info in infos if status in (None, "unfinished", info.status)]
+        before = following.decode() or None
+        if before is None or len(found) == limit or time.monotonic() > deadline:
+            return found, before

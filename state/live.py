@@ -140,7 +140,7 @@ def _translate(entry: Entry, where: tuple[str, str | None, str | None]) -> live.
             return live.ApprovalRequested(*where, f"{entry.run}:{event.step}:{event.request}", data)
         case events.Decided():
             note, id = data or {}, f"{entry.run}:{event.step}:{event.request}"
-            return live.ApprovalDecided(*where, id, event.decision, note.get("by"), note.get("reason"))
+            return live.ApprovalDecided(*where, id, event.decision, *map(note.get, ("by", "reason", "token")))
         case events.DocumentEdit():
             return live.DocumentChanged(*where, data["name"], event.revision, data["version"], data["patch"])
         case events.Appended():

@@ -95,6 +95,8 @@ class ApprovalDecided(Event):
     decision: str
     by: str | None
     reason: str | None
+    token: str | None = None
+    """The name of the HTTP API's token, if it came that way."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Send an event loop's calls to Redis in batches, and send them again after an outage."""
 
 import asyncio
+import contextvars
 import logging
 import time
 from collections import deque
@@ -54,7 +55,8 @@ class Pipeline:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Request(call, future, time.monotonic()))
         if self._sender is None:
-            self._sender = asyncio.create_task(self._send_all())
+            # It serves every caller, so its log lines must not name this one's step.
+            self._sender = asyncio.create_task(self._send_all(), context=contextvars.Context())
         return future
 
     async def close(self) -> None:
@@ -131,6 +133,7 @@ class Pipeline:
         except ResponseError as error:
             if isinstance(error, NoScriptError) or is_outage(error):
                 raise
+            self.store.on_error()
             reply = error
         self.ever_answered = True
         return reply
@@ -139,6 +142,7 @@ class Pipeline:
         await self._disconnect()
         if isinstance(error, NoScriptError):
             return
+        self.store.on_error()
         if not is_outage(error) and self._patience is not None:
             return self._fail_waiting(refusal(error))
         if failures == 2:

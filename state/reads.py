@@ -1,48 +1,27 @@
-"""Reading runs, journals and counts. Nothing here writes."""
+"""Reading runs and journals. Nothing here writes."""
 
 import json
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.state import codec, keys, views
 from perdure.state.checks import brief
 from perdure.state.errors import CorruptData, NotFound
 from perdure.state.events import Entry, Unreadable, parse_entry
+from perdure.state.paging import check_cursor
 from perdure.state.pipeline import Pipeline
 from perdure.state.scripts import Call
-from perdure.state.views import Approval, RunInfo
+from perdure.state.views import RunInfo
 
 _RUNS_PER_CALL = 200
 
 
-@dataclass(frozen=True)
-class QueueInfo:
-    name: str
-    queued: int
-    delayed: int
-    running: int
-    workers: int
+class Span(NamedTuple):
+    """Where a run's entries lie: the opaque session, its first entry and, once it has ended, its last."""
 
-
-@dataclass(frozen=True)
-class WorkerInfo:
-    name: str
-    processes: int
-    running: int
-    queues: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Overview:
-    """A namespace at one moment: unfinished runs, steps that need a person, queues and workers."""
-
-    pending: int
-    parked: int
-    uncertain: int
-    approvals: int
-    queues: tuple[QueueInfo, ...]
-    workers: tuple[WorkerInfo, ...]
+    session: str
+    first: str
+    last: str | None
 
 
 def runs(ids: list[str], *, inputs: bool = False) -> Call[list[RunInfo]]:
@@ -74,14 +53,12 @@ def outcomes(ids: list[str]) -> Call[list[tuple[RunInfo, Any]]]:
     return Call("read_runs", parse, runs=ids, result=True)
 
 
-def journal_of(run_id: str) -> Call[tuple[str, str]]:
-    """The opaque session whose journal has the run, and the run's first entry."""
-
-    def parse(reply: list[Any]) -> tuple[str, str]:
+def journal_of(run_id: str) -> Call[Span]:
+    def parse(reply: list[Any]) -> Span:
         if not reply[0]:
             raise no_such_run(run_id)
         record = json.loads(reply[0][0])
-        return record["session"], record["first"]
+        return Span(record["session"], record["first"], record.get("last"))
 
     check_run_id(run_id)
     return Call("read_runs", parse, runs=[run_id])
@@ -96,10 +73,6 @@ def no_such_run(run_id: object) -> NotFound:
     return NotFound(f"There is no run {brief(run_id)} here. Check the id, the URL and the namespace.")
 
 
-def overview() -> Call[Overview]:
-    return Call("read_overview", _overview)
-
-
 async def index(pipeline: Pipeline, name: str, *, session: str | None = None) -> list[str]:
     """The ids in one of the indexes that read_index.lua lists."""
     found: dict[bytes, None] = {}
@@ -111,32 +84,35 @@ async def index(pipeline: Pipeline, name: str, *, session: str | None = None) ->
             return [identifier.decode() for identifier in found]
 
 
-async def indexed_runs(pipeline: Pipeline, name: str, *, inputs: bool = False) -> list[RunInfo]:
-    """The unfinished runs in an index, oldest first."""
-    ids = await index(pipeline, name)
+async def unfinished_runs(pipeline: Pipeline) -> list[RunInfo]:
+    """Oldest first."""
+    ids = await index(pipeline, "active")
     found: list[RunInfo] = []
     for start in range(0, len(ids), _RUNS_PER_CALL):
-        found += await pipeline.run(runs(ids[start : start + _RUNS_PER_CALL], inputs=inputs))
+        found += await pipeline.run(runs(ids[start : start + _RUNS_PER_CALL]))
     return sorted((info for info in found if info.ended is None), key=lambda info: info.accepted)
-
-
-async def approvals(pipeline: Pipeline) -> list[Approval]:
-    ids = await index(pipeline, "approvals")
-    found: list[Approval] = []
-    for start in range(0, len(ids), _RUNS_PER_CALL):
-        reply: list[Any] = await pipeline.run(
-            Call("read_runs", list, runs=ids[start : start + _RUNS_PER_CALL], inputs=True)
-        )
-        found += [approval for run in reply if run for approval in views.approvals(run)]
-    return sorted(found, key=lambda approval: (approval.asked, approval.id))
 
 
 async def run_journal(pipeline: Pipeline, run_id: str, *, whole: bool = False) -> AsyncIterator[Entry]:
     """A run's entries, and the unreadable ones among them that name no run."""
-    session, first = await pipeline.run(journal_of(run_id))
-    async for entry in journal(pipeline, session, since=first, whole=whole):
-        if entry.run == run_id or (isinstance(entry.event, Unreadable) and not keys.is_run_id(entry.run)):
+    span = await pipeline.run(journal_of(run_id))
+    async for entry in journal(pipeline, span.session, since=span.first, last=span.last, whole=whole):
+        if _is_of(entry, run_id):
             yield entry
+
+
+async def run_journal_page(
+    pipeline: Pipeline, run_id: str, after: str | None, count: int
+) -> tuple[list[Entry], str | None, bool]:
+    """A run's entries among its session's next `count`, the last entry looked at, and whether there may be more."""
+    span = await pipeline.run(journal_of(run_id))
+    check_cursor(after, r"[0-9]{1,18}-[0-9]{1,18}")
+    since = span.first if after is None else f"({after}"
+    more, page = await pipeline.run(
+        Call("read_journal", tuple, session=span.session, since=since, last=span.last, count=count)
+    )
+    entries = [parse_entry(fields, whole=False) for fields in page]
+    return [entry for entry in entries if _is_of(entry, run_id)], entries[-1].id if entries else after, bool(more)
 
 
 async def entry(pipeline: Pipeline, session: str, entry_id: str) -> Entry | None:
@@ -145,13 +121,13 @@ async def entry(pipeline: Pipeline, session: str, entry_id: str) -> Entry | None
 
 
 async def journal(
-    pipeline: Pipeline, session: str, *, since: str | None = None, whole: bool = False
+    pipeline: Pipeline, session: str, *, since: str | None = None, last: str | None = None, whole: bool = False
 ) -> AsyncIterator[Entry]:
     """A session's entries, from the one with the id `since` on. `session` is the opaque form of its id."""
     skip = 0
     while True:
         more, entries = await pipeline.run(
-            Call("read_journal", tuple, session=session, since=since or "-", whole=whole)
+            Call("read_journal", tuple, session=session, since=since or "-", last=last, whole=whole)
         )
         for fields in entries[skip:]:
             yield parse_entry(fields, whole=whole)
@@ -169,17 +145,5 @@ def _answer(info: RunInfo, reply: list[Any]) -> Any:
         raise CorruptData(f"Run {info.id} is done, but its result is corrupt. Run `perdure doctor`.") from None
 
 
-def _overview(reply: list[Any]) -> Overview:
-    processes: dict[str, list[tuple[int, list[bytes]]]] = {}
-    for worker, running, served in reply[4]:
-        processes.setdefault(worker.decode(), []).append((running, served))
-    workers = tuple(
-        WorkerInfo(name, len(own), sum(running for running, _ in own), tuple(sorted(q.decode() for q in own[0][1])))
-        for name, own in sorted(processes.items())
-    )
-    queues = []
-    for name, queued, delayed, running in sorted(reply[3]):
-        base, _, lane = name.decode().partition(".")
-        if not lane or queued or running:
-            queues.append(QueueInfo(name.decode(), queued, delayed, running, sum(base in w.queues for w in workers)))
-    return Overview(reply[0], reply[1], reply[2], reply[5], tuple(queues), workers)
+def _is_of(entry: Entry, run_id: str) -> bool:
+    return entry.run == run_id or (isinstance(entry.event, Unreadable) and not keys.is_run_id(entry.run))

@@ -1,14 +1,22 @@
 """The transitions that producers and operators ask for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from perdure.state import codec, keys, prompts
-from perdure.state.checks import millis, optional_text
+from perdure.state.actions import Note
+from perdure.state.checks import millis
 from perdure.state.errors import InvalidInput
 from perdure.state.outcomes import Commit
-from perdure.state.scripts import Call
+from perdure.state.scope import Scope
+from perdure.state.scripts import Call, ignore
 from perdure.state.wording import by_whom
+
+T = TypeVar("T")
+
+_NOBODY = Note()
+_CONTEXT = ("session", "queue", "principal", "metadata", "batch", "batch_index", "trace")
 
 
 @dataclass(frozen=True)
@@ -31,15 +39,15 @@ class Submission:
     batch: str | None = None
     batch_index: int | None = None
     budget: dict[str, Any] | None = None
+    trace: dict[str, str] | None = None
+    scope: Scope | None = None
 
     def fingerprint(self) -> str:
         """What a second use of the key must agree on."""
-        return codec.fingerprint([self.handler, self.session, self.input])[:32]
+        return codec.fingerprint([self.handler, self.session, self.principal, self.input])[:32]
 
     def fields(self) -> dict[str, Any]:
-        context = {
-            name: getattr(self, name) for name in ("session", "queue", "principal", "metadata", "batch", "batch_index")
-        }
+        context = {name: getattr(self, name) for name in _CONTEXT}
         times = {"delay": self.delay, "at": self.at, "deadline_in": self.deadline_in, "deadline_at": self.deadline_at}
         return {name: millis(time) for name, time in times.items() if time is not None} | {
             "run": self.run,
@@ -48,6 +56,8 @@ class Submission:
             # Only a key can bring another input to this run.
             "fingerprint": "" if self.key is None else self.fingerprint(),
             "key": None if self.key is None else keys.opaque(self.key),
+            "owner": None if self.principal is None else keys.opaque(self.principal),
+            "scope": self.scope and self.scope.fields(),
             "queue": self.queue,
             "busy": self.busy,
             "batch": None if self.batch is None else keys.opaque(self.batch),
@@ -71,8 +81,8 @@ def plain_input_for(handler: str, input: object) -> Any:
     return plain
 
 
-def submit(submission: Submission) -> Call[tuple[str, str] | None]:
-    """Returns the id and the fingerprint of the run that stands for the input."""
+def submit(submission: Submission) -> Call[tuple[str, ...]]:
+    """Returns the id and the fingerprint of the run that stands for the input, or else only why there is none."""
     return Call("submit", _submitted, **submission.fields())
 
 
@@ -90,48 +100,32 @@ def tick(
     )
 
 
-def find_submission(submission: Submission) -> Call[tuple[str, str] | None]:
+def expect_tick(schedule: str, handler: str, at: float) -> Call[None]:
+    return Call("expect_tick", ignore, schedule=schedule, handler=handler, at=millis(at))
+
+
+def find_submission(submission: Submission) -> Call[tuple[str, ...]]:
     key = None if submission.key is None else keys.opaque(submission.key)
     return Call("find_submission", _submitted, run=submission.run, key=key)
 
 
 def retry(
-    *,
-    run: str,
-    by: str | None = None,
-    reason: str | None = None,
-    parked_only: bool = False,
-    budget: dict[str, Any] | None = None,
+    *, run: str, note: Note = _NOBODY, parked_only: bool = False, budget: dict[str, Any] | None = None
 ) -> Call[str]:
-    return Call(
-        "retry",
-        bytes.decode,
-        run=run,
-        token=keys.new_token(),
-        note=_note(by, reason),
-        parked_only=parked_only,
-        budget=budget,
-    )
+    return _noted("retry", bytes.decode, note, run=run, parked_only=parked_only, budget=budget)
 
 
-def discard(*, run: str, summary: str, by: str | None, reason: str | None) -> Call[str]:
-    return Call(
-        "discard", bytes.decode, run=run, token=keys.new_token(), note=_note(by, reason), reason=codec.encode(summary)
-    )
+def discard(*, run: str, summary: str, note: Note = _NOBODY) -> Call[str]:
+    return _noted("discard", bytes.decode, note, run=run, reason=codec.encode(summary))
 
 
-def cancel(*, run: str, compensate: bool, by: str | None, reason: str | None, unstarted: bool = False) -> Call[str]:
-    summary = "it was withdrawn" if unstarted else f"cancel() was called{by_whom(by, reason)}"
-    return Call(
-        "cancel",
-        bytes.decode,
-        run=run,
-        token=keys.new_token(),
-        compensate=compensate,
-        unstarted=unstarted,
-        note=_note(by, reason),
-        reason=codec.encode(summary),
-    )
+def cancel(*, run: str, compensate: bool, note: Note = _NOBODY, unstarted: bool = False) -> Call[str]:
+    reason = codec.encode("it was withdrawn" if unstarted else f"cancel() was called{note}")
+    return _noted("cancel", bytes.decode, note, run=run, compensate=compensate, unstarted=unstarted, reason=reason)
+
+
+def pause(*, queue: str, paused: bool, note: Note = _NOBODY) -> Call[str]:
+    return _noted("pause", bytes.decode, note, queue=queue, paused=paused)
 
 
 def signal(*, run: str | None, session: str | None, name: str, payload: Any, key: str | None) -> Call[str]:
@@ -157,26 +151,14 @@ class Verdict(NamedTuple):
 
 
 def resolve(
-    *, run: str, step: str, attempt: int, decision: str, outcome: Commit | None, by: str | None, reason: str | None
+    *, run: str, step: str, attempt: int, decision: str, outcome: Commit | None, note: Note = _NOBODY
 ) -> Call[Verdict]:
-    return Call(
-        "resolve",
-        _verdict,
-        run=run,
-        step=step,
-        attempt=attempt,
-        decision=decision,
-        token=keys.new_token(),
-        note=_note(by, reason),
-        **(outcome.fields() if outcome else {}),
-    )
+    result = outcome.fields() if outcome else {}
+    return _noted("resolve", _verdict, note, run=run, step=step, attempt=attempt, decision=decision, **result)
 
 
-def decide(*, run: str, step: str, request: int, decision: str, by: str | None, reason: str | None) -> Call[Verdict]:
-    note = _note(by, reason)
-    return Call(
-        "decide", _verdict, run=run, step=step, request=request, decision=decision, token=keys.new_token(), note=note
-    )
+def decide(*, run: str, step: str, request: int, decision: str, note: Note = _NOBODY) -> Call[Verdict]:
+    return _noted("decide", _verdict, note, run=run, step=step, request=request, decision=decision)
 
 
 def skip_time(seconds: float) -> Call[float]:
@@ -184,8 +166,8 @@ def skip_time(seconds: float) -> Call[float]:
     return Call("skip_time", lambda reply: reply / 1000, by=millis(seconds), token=keys.new_token())
 
 
-def _submitted(reply: list[bytes]) -> tuple[str, str] | None:
-    return (reply[0].decode(), reply[1].decode()) if reply else None
+def _submitted(reply: list[bytes]) -> tuple[str, ...]:
+    return tuple(map(bytes.decode, reply))
 
 
 def _verdict(reply: list[bytes]) -> Verdict:
@@ -195,5 +177,5 @@ def _verdict(reply: list[bytes]) -> Verdict:
     return Verdict(reply[0].decode(), reply[1].decode(), by_whom(note.get("by"), note.get("reason")))
 
 
-def _note(by: str | None, reason: str | None) -> bytes:
-    return codec.encode({"by": optional_text(by, "by="), "reason": optional_text(reason, "reason=")})
+def _noted(script: str, parse: Callable[[Any], T], note: Note, **named: Any) -> Call[T]:
+    return Call(script, parse, token=keys.new_token(), **note.fields(), **named)

@@ -129,4 +129,9 @@ def refusal(error: BaseException) -> StoreError:
         )
     if isinstance(error, exceptions.AuthenticationError):
         return StoreError("Redis refused the user name or password. Check them in the URL.")
+    if isinstance(error, exceptions.NoPermissionError) or re.search("ACL|can't (run|access)|NOPERM", str(error)):
+        return StoreError(
+            f"Redis's ACL does not let this user do what perdure needs ({error_text(error, named=False)[:200]}). "
+            "docs/deployment.md has the rules to give it."
+        )
     return StoreError(f"Redis refused the request: {error_text(error, named=False)}")

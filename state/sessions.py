@@ -24,6 +24,19 @@ def read(session: str, *, document: str | None = None) -> Call[SessionState]:
     return Call("read_session", parse, session=session, document=None if document is None else keys.opaque(document))
 
 
+def documents(session: str) -> Call[dict[str, Stored]]:
+    def parse(reply: list[bytes]) -> dict[str, Stored]:
+        fields = dict(zip(reply[::2], reply[1::2], strict=True))
+        found = {
+            codec.decode(payload)["name"]: Stored.read(payload, fields[field + b":revision"])
+            for field, payload in fields.items()
+            if b":" not in field
+        }
+        return dict(sorted(found.items()))
+
+    return Call("read_documents", parse, session=session)
+
+
 def entry(type: str, data: Any, reason: str | None = None) -> dict[str, Any]:
     return {"type": type, "reason": reason, "data": codec.encode(data)}
 
@@ -33,6 +46,7 @@ def amend(
     *,
     new: bool = False,
     idle: bool = False,
+    source: str | None = None,
     entries: list[dict[str, Any]] | None = None,
     model: str | None = None,
     edits: list[dict[str, Any]] | None = None,
@@ -47,6 +61,7 @@ def amend(
         token=keys.new_token(),
         new=new,
         idle=idle,
+        source=source,
         entries=entries,
         model=None if model is None else codec.encode_inline(model),
         edits=edits,

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -27,6 +28,8 @@ class Store:
         self.keys = Keys(namespace)
         self.embedded: EmbeddedServer | None = None
         self.started_embedded = False
+        self.on_error: Callable[[], None] = lambda: None
+        """Told of each request that fails, from any thread."""
         if url is None:
             url = os.environ.get("PERDURE_URL") or _running_embedded_url()
         if not isinstance(url, str):

@@ -48,6 +48,8 @@ class StepInfo:
     output: str | None
     arguments: Any
     """A tool's arguments. Only the lists of parked and uncertain steps load them."""
+    group: str | None
+    """For a parked step, the id of the group that shares its cause and its tool."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,11 @@ _STATUS_OF_PLACE = {
 }
 _COUNTERS = ("input_tokens", "output_tokens", "nano_dollars", "requests", "unpriced")
 _KINDS = {"agent": "model", "undo": "compensation"}
+
+
+def places_with(status: str | None) -> list[str]:
+    """The places of the steps that give a run this status."""
+    return ["parked", "unreadable"] if status == "parked" else [p for p, s in _STATUS_OF_PLACE.items() if s == status]
 
 
 def idempotency_key(step: dict[str, Any]) -> str:
@@ -229,6 +236,7 @@ def _step_info(reply: list[Any], ahead: str) -> StepInfo:
         error=error,
         output=_readable(reply[2]),
         arguments=_readable(reply[3]),
+        group=record.get("group"),
     )
 
 

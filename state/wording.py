@@ -44,6 +44,8 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
     """`more` is what a tool's branches wait for, or else what its reconciler last said."""
     what = _describe(record)
     unserved = "" if served else f"; no worker serves queue {record['queue']!r}: start `perdure worker MODULE:app`"
+    if record.get("paused"):
+        unserved = f"; queue {record['queue']!r} is paused: perdure queues resume {record['queue']}"
     due = from_millis(record["due"]).isoformat(timespec="seconds") if "due" in record else None
     checked = f" Its reconciler could not tell: {more}." if more and "wait" not in record else ""
     match record.get("wait"):

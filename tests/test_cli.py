@@ -1,14 +1,11 @@
 import os
 import signal
 import socket
-import urllib.request
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from perdure.testing import Fault, Reply
 from support import eventually, ledger
-from support.server import free_port
 
 
 def test_submit_and_look(site):
@@ -87,27 +84,6 @@ def test_an_uncertain_call_is_resolved(site, decision, status, payments):
     assert "by ann" in site.cli("uncertain", "resolve", step["id"], "--fail", code=1).err
     site.reaches(run, status)
     assert ledger.count("pay") == payments
-
-
-def test_metrics_add_up_over_children(site):
-    port = free_port()
-    site.worker("--processes", 2, "--concurrency", 5, "--metrics-port", port)
-    runs = [site.client.enqueue("note", {"gate": "go"}) for _ in range(10)]
-    eventually(lambda: ledger.count() == 10)
-    ledger.open_gate()
-    site.reaches(site.client.enqueue("fail"), "failed")
-
-    def scrape():
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
-            families = list(text_string_to_metric_families(response.read().decode()))
-        return {(s.name, s.labels["tool"], s.labels["outcome"]): s.value for f in families for s in f.samples}
-
-    expected = {
-        ("perdure_steps_total", "note", "done"): len(runs),
-        ("perdure_step_duration_seconds_count", "note", "done"): len(runs),
-        ("perdure_steps_total", "fail", "failed"): 1,
-    }
-    eventually(lambda: expected.items() <= scrape().items())
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,6 @@ TASKS = [entry.handler for entry in CATALOG if entry.handler.startswith("task:")
 OPERATIONS = ["safe step", "never step", "reconciled step", "sleep", "signal", "call", "map"]
 tasks, numbers = st.sampled_from(TASKS), st.integers(0, 10**6)
 EXAMPLES = os.environ.get("STATE_MACHINE_EXAMPLES", 60)
-NOBODY = {"by": None, "reason": None}
 
 
 def pick(items, number):
@@ -206,25 +205,21 @@ class Fleet(RuleBasedStateMachine):
         elif action == "retry":
             self.send(requests.retry(run=run))
         elif action == "discard":
-            self.send(requests.discard(run=run, summary="no", **NOBODY))
+            self.send(requests.discard(run=run, summary="no"))
         else:
-            self.send(requests.cancel(run=run, compensate=action == "compensate", **NOBODY))
+            self.send(requests.cancel(run=run, compensate=action == "compensate"))
 
     @rule(decision=st.sampled_from(["done", "not_done", "fail"]), approve=st.booleans())
     def answer(self, decision, approve):
         for step in self.site.admin.uncertain():
             outcome = None if decision == "not_done" else Commit.of("said", ok=decision == "done")
             run, step_id, attempt = keys.split_step_id(step.id)
-            self.send(
-                requests.resolve(run=run, step=step_id, attempt=attempt, decision=decision, outcome=outcome, **NOBODY)
-            )
+            self.send(requests.resolve(run=run, step=step_id, attempt=attempt, decision=decision, outcome=outcome))
         for request in self.site.client.approvals():
             run, step_id, number = keys.split_step_id(request.id)
             self.granted |= {(run, step_id)} if approve else set()
             self.send(
-                requests.decide(
-                    run=run, step=step_id, request=number, decision="approved" if approve else "denied", **NOBODY
-                )
+                requests.decide(run=run, step=step_id, request=number, decision="approved" if approve else "denied")
             )
 
     @rule()

@@ -47,10 +47,8 @@ def test_operators_calls_may_be_sent_twice(drive, both):
     parked, uncertain = both.client.enqueue("safe"), both.client.enqueue("never")
     for lease, outcome in zip(drive.claim(), (Park("exhausted", "spent"), Doubt("error", "502")), strict=True):
         drive.settle(lease, outcome)
-    assert drive.twice(requests.discard(run=parked.id, summary="no", by=None, reason=None)) == ("ok", "ok")
-    call = requests.resolve(
-        run=uncertain.id, step="1", attempt=1, decision="not_done", outcome=None, by="a", reason=None
-    )
+    assert drive.twice(requests.discard(run=parked.id, summary="no")) == ("ok", "ok")
+    call = requests.resolve(run=uncertain.id, step="1", attempt=1, decision="not_done", outcome=None)
     assert [verdict for verdict, *_ in drive.twice(call)] == ["ok", "ok"]
 
 

@@ -10,12 +10,16 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from perdure.consumers import app as apps
+from perdure.consumers import tracing
 from perdure.consumers.worker.executor import Executor
+from perdure.consumers.worker.meter import Attempted
 from perdure.consumers.worker.settings import Settings
 from perdure.state.redact import error_text
 from perdure.state.store import Store
@@ -23,7 +27,7 @@ from perdure.state.store import Store
 log = logging.getLogger("perdure.worker")
 
 _PR_SET_PDEATHSIG = 1
-_REPORT_SECONDS = 0.25
+_REPORT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,13 @@ class Assignment:
     holder: str
     queues: tuple[str, ...]
     observed: bool
+    exports_spans: bool
     lane: str | None = None
     limit: int = 0
 
 
 class Child:
-    """Tells the supervisor, in lines of JSON: ready, steps (for metrics), retiring, leaving or failed."""
+    """Tells the supervisor, in lines of JSON: ready, steps and errors (for metrics), retiring, leaving or failed."""
 
     def __init__(self, app: apps.App, store: Store, settings: Settings, task: Assignment, line: socket.socket) -> None:
         self._app = app
@@ -46,7 +51,7 @@ class Child:
         self._settings = settings
         self._task = task
         self._line = line
-        self._observed: list[tuple[str, str, str, float | None]] = []
+        self._observed: list[Attempted] = []
         self._ready = False
 
     def main(self, supervisor: int) -> None:
@@ -65,7 +70,12 @@ class Child:
     async def _run(self) -> None:
         loop, task = asyncio.get_running_loop(), self._task
         loop.add_reader(self._line, os._exit, 1)  # readable only once the supervisor is gone
+        self._store.on_error = (
+            partial(_call_soon, loop, partial(self._tell, errors=1)) if task.observed else lambda: None
+        )
         async with apps.lifespan(self._app) as deps:
+            if task.exports_spans:
+                tracing.export()
             executor = Executor(
                 self._app, self._store, self._settings, holder=task.holder, queues=task.queues, deps=deps
             )
@@ -76,6 +86,7 @@ class Child:
             await asyncio.wait([work])
             await executor.close()
             self._report()
+            tracing.flush()
             if not work.cancelled():
                 work.result()
             self._tell(leaving=True)
@@ -96,10 +107,10 @@ class Child:
         executor.stop_claiming()
         self._tell(retiring=True)
 
-    def _observe(self, queue: str, handler: str, outcome: str, seconds: float | None) -> None:
+    def _observe(self, attempt: Attempted) -> None:
         if not self._observed:
             asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._report)
-        self._observed.append((queue, handler, outcome, seconds))
+        self._observed.append(attempt)
 
     def _report(self) -> None:
         if self._observed:
@@ -109,6 +120,10 @@ class Child:
     def _tell(self, **news: Any) -> None:
         with suppress(OSError):
             self._line.sendall(json.dumps(news).encode() + b"\n")
+
+
+def _call_soon(loop: asyncio.AbstractEventLoop, call: Callable[[], None]) -> None:
+    loop.call_soon_threadsafe(call)
 
 
 def die_with(supervisor: int) -> None:

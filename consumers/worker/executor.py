@@ -10,11 +10,12 @@ from functools import partial
 from typing import Any
 
 from perdure.consumers import app as apps
-from perdure.consumers import liveness, probe
+from perdure.consumers import current, liveness, probe, tracing
 from perdure.consumers.agent import Agent
 from perdure.consumers.output import OutputWriter
 from perdure.consumers.runtime import Histories, Review, Runtime
 from perdure.consumers.tool_step import run_tool_step
+from perdure.consumers.worker.meter import Attempted
 from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
 from perdure.state import keys, leases
@@ -27,9 +28,7 @@ from perdure.state.redact import error_text
 from perdure.state.store import Store
 
 log = logging.getLogger("perdure.step")
-
-Observer = Callable[[str, str, str, float | None], None]
-"""Told each attempt's queue, handler, outcome and, if known, seconds."""
+attempt_log = logging.getLogger("perdure.attempt")
 
 _POLL_SECONDS = 1.0
 _UNREGISTERED_SECONDS = 0.1
@@ -45,11 +44,12 @@ class Executor:
     def __init__(
         self, app: apps.App, store: Store, settings: Settings, *, holder: str, queues: Sequence[str], deps: Any
     ) -> None:
-        self.observe: Observer | None = None
+        self.observe: Callable[[Attempted], None] | None = None
         self.on_stuck: Callable[[], None] = lambda: None
         """Called when threads past their deadline will not end, so that only ending the process frees them."""
         self._runnables = apps.runnables(app)
         self._settings = settings
+        self._tracer = tracing.tracer()
         self._holder = holder
         self._queues = queues
         self._pipeline = Pipeline(store)
@@ -171,6 +171,20 @@ class Executor:
         self, lease: Lease, asked: float, attempt: Callable[[], Awaitable[Outcome]], *, length: int = 0
     ) -> tuple[Outcome, Settled]:
         """`length` is the step's place in its chain. A nested step has none."""
+        outer = current.lease.set(lease)
+        try:
+            if self._tracer is None:
+                return await self._attempt_and_settle(lease, asked, attempt, length)
+            with self._tracer.span(lease) as span:
+                outcome, settled = await self._attempt_and_settle(lease, asked, attempt, length)
+                tracing.note_outcome(span, outcome, "late" if settled.late else outcome.label)
+                return outcome, settled
+        finally:
+            current.lease.reset(outer)
+
+    async def _attempt_and_settle(
+        self, lease: Lease, asked: float, attempt: Callable[[], Awaitable[Outcome]], length: int
+    ) -> tuple[Outcome, Settled]:
         started = time.monotonic()
         if started - asked < self._settings.lease / 2 or await self._still_held(lease):
             with self._revocations.watching(lease):
@@ -187,9 +201,20 @@ class Executor:
         label = "waiting" if isinstance(outcome, Screened) and settled.successor is None else outcome.label
         probe.at("stored", lease, label)
         settled.asked = ended
-        if self.observe is not None:
-            self.observe(lease.queue, lease.handler, "late" if settled.late else outcome.label, ended - started)
+        self._report(lease, outcome, "late" if settled.late else outcome.label, ended - started)
         return outcome, settled
+
+    def _report(self, lease: Lease, outcome: Outcome, label: str, seconds: float) -> None:
+        if attempt_log.isEnabledFor(logging.INFO):
+            fields = {"outcome": label, "seconds": round(seconds, 6)}
+            attempt_log.info(
+                "%s step %s (%s): %s", lease.run, lease.step, lease.handler, label, extra={"fields": fields}
+            )
+        if self.observe is not None:
+            usage = getattr(outcome, "usage", None)
+            spent = (usage.input_tokens, usage.output_tokens, usage.cost) if usage else (0, 0, 0.0)
+            waited = lease.record["waited"] / 1000 if "waited" in lease.record else None
+            self.observe(Attempted(lease.queue, lease.handler, label, label == "delayed", seconds, waited, *spent))
 
     async def _still_held(self, lease: Lease) -> bool:
         """After a freeze or an outage, a lease may have been taken back between its grant and its use."""

@@ -8,9 +8,9 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from perdure.consumers.worker.child import Assignment
+from perdure.consumers.worker.meter import Attempted, Meter
 
 WATCHED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD)
 
@@ -39,21 +39,22 @@ class Process:
         childs_end.close()
         self.line.setblocking(False)
 
-    def read_news(self) -> list[Any]:
-        """Take in what the child has said. Returns the steps that it reported."""
+    def read_news(self, meter: Meter | None) -> None:
+        """Take in what the child has said."""
         with suppress(BlockingIOError, ConnectionError):
             while chunk := self.line.recv(1 << 16):
                 self._unread += chunk
             self.line_open = False
         *lines, self._unread = self._unread.split(b"\n")
-        steps = []
         for news in map(json.loads, lines):
             self.ready |= "ready" in news
             self.retiring |= "retiring" in news
             self.leaving |= "leaving" in news
             self.failure = news.get("failed", self.failure)
-            steps += news.get("steps", [])
-        return steps
+            if meter is not None:
+                meter.redis_failed(news.get("errors", 0))
+                for step in news.get("steps", ()):
+                    meter.attempted(Attempted(*step))
 
     def poll(self) -> str | None:
         """How the process ended, if it has."""

@@ -1,6 +1,7 @@
 """Fire an app's schedules. Every worker tries each tick, and the store lets one through."""
 
 import logging
+import math
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -38,7 +39,7 @@ class Scheduler:
     def _fire(self, scheduled: Scheduled, now: float) -> None:
         schedule = scheduled.schedule
         if schedule.name not in self._due:
-            self._due[schedule.name] = tick_after(schedule, self._link.run(requests.tick(schedule.name))[0])
+            self._expect(scheduled, self._link.run(requests.tick(schedule.name))[0])
         if self._due[schedule.name] > now:
             return
         at = max(self._due[schedule.name], tick_until(schedule, now))
@@ -59,4 +60,10 @@ class Scheduler:
         )
         if verdict == "overlap":
             log.warning("The schedule %s skips its tick at %s, because its last run is unfinished", schedule.name, time)
-        self._due[schedule.name] = tick_after(schedule, latest)
+        self._expect(scheduled, latest)
+
+    def _expect(self, scheduled: Scheduled, latest: float) -> None:
+        name, due = scheduled.schedule.name, tick_after(scheduled.schedule, latest)
+        if math.isfinite(due):
+            self._link.run(requests.expect_tick(name, scheduled.handler, due))
+        self._due[name] = due

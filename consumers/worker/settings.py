@@ -21,6 +21,8 @@ class Settings:
     drain: float = 25.0
     unknown_grace: float = 300.0
     name: str | None = None
+    burst: bool = False
+    max_time: float | None = None
 
     def __post_init__(self) -> None:
         checks.count(self.processes, "--processes", most=256)
@@ -29,6 +31,8 @@ class Settings:
             raise InvalidInput(f"--lease is {self.lease:g}: pass {SHORTEST_LEASE} seconds or more.")
         checks.seconds(self.drain, "--drain")
         checks.seconds(self.unknown_grace, "--unknown-grace")
+        if self.max_time is not None:
+            checks.seconds(self.max_time, "--max-time", positive=True)
         for queue in self.queues:
             checks.queue(queue)
         if self.name is not None and not re.fullmatch(r"[\w.-]{1,64}", self.name, re.ASCII):

@@ -12,13 +12,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from perdure.consumers import app as apps
+from perdure.consumers import tracing
 from perdure.consumers.worker import isolation
+from perdure.consumers.worker.burst import Burst
 from perdure.consumers.worker.child import Assignment, Child
-from perdure.consumers.worker.executor import Observer
 from perdure.consumers.worker.keeper import Keeper
+from perdure.consumers.worker.meter import Attempted, Meter
 from perdure.consumers.worker.process import WATCHED_SIGNALS, Process
 from perdure.consumers.worker.settings import Settings
-from perdure.state import health
+from perdure.state import health, overview
 from perdure.state.errors import InvalidInput, StoreError, StoreUnavailable
 from perdure.state.holders import Beat, Interrupted
 from perdure.state.store import Store
@@ -30,20 +32,24 @@ _EXIT_SECONDS = 3.0  # for the lifespan's clean-up, after the drain
 _HUNG_SECONDS = 5.0
 _FAILED_START_SECONDS = 1.0
 _UNTIL_SECONDS = 0.05
+_BURST_SECONDS = 0.2
 
 
 class Supervisor:
-    def __init__(self, store: Store, settings: Settings, observe: Observer | None = None) -> None:
+    def __init__(self, store: Store, settings: Settings, meter: Meter | None = None) -> None:
         self.keeper = Keeper(store, settings, listed=True)
         self.keeper.on_interrupted = self._observe_interrupted
         self.before_child: Callable[[], None] = lambda: None
         self._store = store
         self._settings = settings
-        self._observe = observe
+        self._meter = meter
+        if meter is not None:
+            store.on_error = lambda: meter.redis_failed(1)
         self._children: list[Process] = []
         self._stops_asked = 0
         self._stopping = self._was_ready = False
         self._start_after = 0.0
+        self._started = time.monotonic()
 
     def prepare(self, app_path: str | None, *, schedules: bool = True) -> apps.App:
         """Check the server and import the app. Any error here is the user's to fix."""
@@ -53,6 +59,7 @@ class Supervisor:
         with self.keeper.beating():
             self._app = app = apps.load(app_path)
             preload(app)
+            self._exports_spans = tracing.preload()
         self.keeper.take_on(app, schedules=schedules)
         return app
 
@@ -79,6 +86,28 @@ class Supervisor:
                 self.keeper.end_holder(child.task.holder, "drain")
             self.keeper.close()
         log.info("Worker %s has stopped", self.keeper.id)
+
+    def stop_condition(self) -> Callable[[], bool] | None:
+        """For `run`, from the settings `burst` and `max_time`."""
+        settings, burst = self._settings, Burst(self.keeper.id, self.keeper.queues)
+        next_look = 0.0
+
+        def met() -> bool:
+            nonlocal next_look
+            now = time.monotonic()
+            if settings.max_time is not None and now - self._started >= settings.max_time:
+                log.info("Worker %s has run for its --max-time", self.keeper.id)
+                return True
+            if not (settings.burst and self._was_ready) or now < next_look:
+                return False
+            next_look = now + _BURST_SECONDS
+            with suppress(StoreUnavailable):
+                if burst.is_done(self.keeper.link.run(overview.read())):
+                    log.info("Worker %s has nothing left to do", self.keeper.id)
+                    return True
+            return False
+
+        return met if settings.burst or settings.max_time is not None else None
 
     def _check_server(self) -> None:
         if self._store.in_memory:
@@ -129,9 +158,7 @@ class Supervisor:
     def _collect(self) -> None:
         for child in list(self._children):
             ending, was_ready = child.poll(), child.ready
-            for step in child.read_news():
-                if self._observe is not None:
-                    self._observe(*step)
+            child.read_news(self._meter)
             if child.ready and not self._was_ready:
                 self._was_ready = True
                 queues = ", ".join(self.keeper.queues)
@@ -145,6 +172,8 @@ class Supervisor:
         self._children.remove(child)
         child.line.close()
         asked = self._stopping and (child.kill_at is None or not child.ready)
+        if self._meter is not None and (child.hung or not (child.leaving or asked)):
+            self._meter.process_died()
         if child.hung:
             self.keeper.end_holder(child.task.holder, "crash", "it was ended because a step in it hung")
         elif child.leaving or asked:
@@ -196,7 +225,8 @@ class Supervisor:
         return not self._stopping and time.monotonic() >= self._start_after
 
     def _start(self, lane: str | None, limit: int) -> None:
-        task = Assignment(self.keeper.add_holder(), tuple(self.keeper.queues), self._observe is not None, lane, limit)
+        holder, queues = self.keeper.add_holder(), tuple(self.keeper.queues)
+        task = Assignment(holder, queues, self._meter is not None, self._exports_spans, lane, limit)
         settings = replace(self._settings, concurrency=limit) if lane else self._settings
 
         def main(line: socket.socket, supervisor: int) -> None:
@@ -213,9 +243,9 @@ class Supervisor:
             self._start_after = time.monotonic() + _FAILED_START_SECONDS
 
     def _observe_interrupted(self, steps: list[Interrupted]) -> None:
-        if self._observe is not None:
+        if self._meter is not None:
             for step in steps:
-                self._observe(step.queue, step.handler, "interrupted", None)
+                self._meter.attempted(Attempted(step.queue, step.handler, "interrupted", step.will_retry))
 
 
 def preload(app: apps.App) -> None:

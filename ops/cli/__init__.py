@@ -1,10 +1,12 @@
 """The `perdure` command."""
 
+import logging
 import sys
 
 import typer
 
-from perdure.ops.cli import attention, look, prove, steer, submit, work
+from perdure.ops import logs
+from perdure.ops.cli import attention, look, prove, queues, serve, steer, submit, work
 from perdure.ops.cli.printing import complain
 from perdure.state.errors import PerdureError
 
@@ -18,12 +20,14 @@ cli = typer.Typer(
 for command in (
     work.demo, work.run, work.worker, submit.submit, submit.enqueue, submit.retry,
     steer.cancel, steer.signal, look.status, look.pending, look.show, look.tail,
-    prove.verify, prove.drill, look.doctor,
+    look.actions, serve.serve, prove.verify, prove.drill, look.doctor,
 ):  # fmt: skip
     cli.command()(command)
 cli.add_typer(attention.parked, name="parked")
 cli.add_typer(attention.uncertain, name="uncertain")
 cli.add_typer(steer.approvals, name="approvals")
+cli.add_typer(queues.queues, name="queues")
+cli.add_typer(serve.tokens, name="tokens")
 cli.add_typer(work.embedded, name="embedded")
 
 
@@ -31,5 +35,5 @@ def main() -> None:
     try:
         cli(prog_name="perdure")
     except PerdureError as error:
-        complain(str(error))
+        logging.getLogger("perdure").error("%s", error) if logs.are_json() else complain(str(error))
         sys.exit(1)

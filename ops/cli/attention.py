@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from perdure.ops.admin import Admin, ParkedFilter
+from perdure.ops.admin import Admin
+from perdure.ops.admin_service import ParkedFilter
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
 from perdure.ops.cli.printing import age, short

@@ -5,10 +5,13 @@ from typing import Annotated
 
 import typer
 
-from perdure.ops.admin import Admin, JournalEntry
+from perdure.ops.admin import Admin
+from perdure.ops.admin_service import JournalEntry
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, Namespace, Url
 from perdure.ops.cli.printing import age, short
+from perdure.ops.cli.queues import print_queues
+from perdure.ops.rendering import inert
 from perdure.producers.client import Client
 from perdure.state import handlers, wording
 from perdure.state.exchanges import Turn
@@ -34,11 +37,7 @@ def status(
         f"Unfinished runs: {found.pending}   Parked steps: {found.parked}   Uncertain steps: {found.uncertain}   "
         f"Open approvals: {found.approvals}\n"
     )
-    printing.table(
-        ("QUEUE", "QUEUED", "DELAYED", "RUNNING", "WORKERS"),
-        ((q.name, q.queued, q.delayed, q.running, q.workers) for q in found.queues),
-        empty="No queue has been used yet.",
-    )
+    print_queues(found.queues)
     printing.say("")
     printing.table(
         ("WORKER", "PROCESSES", "RUNNING", "QUEUES"),
@@ -93,7 +92,7 @@ def tail(
         if json:
             printing.emit({"type": event.type, **vars(event)}, indent=None)
         elif isinstance(event, TextDelta | OutputDelta):
-            print(printing.inert(event.text), end="", flush=True)
+            print(inert(event.text), end="", flush=True)
             mid_line = not event.text.endswith("\n")
         elif not isinstance(event, ThinkingDelta) and getattr(event, "kind", None) != "intent":
             shown = ("name", "tool", "input", "result", "reason", "id", "decision", "patch", "status", "kind")
@@ -102,6 +101,34 @@ def tail(
                 "\n" * mid_line + f"[{' '.join(filter(None, [event.step, event.type]))}] {what}".rstrip(), "dim"
             )
             mid_line = False
+
+
+def actions(
+    limit: Annotated[int, typer.Option(help="How many, up to 10,000.")] = 100,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """List what people have done to runs and queues, newest first."""
+    found = Admin(options.locate(url, namespace), namespace=namespace).actions(limit)
+    if json:
+        return printing.emit(found)
+    printing.table(
+        ("TIME", "ACTION", "ON", "COUNT", "BY", "TOKEN", "REASON"),
+        (
+            (
+                a.time.isoformat(timespec="seconds"),
+                a.action,
+                a.run_id or a.queue,
+                a.count,
+                short(a.by),
+                a.token,
+                short(a.reason),
+            )
+            for a in found
+        ),
+        empty="Nobody has acted yet.",
+    )
 
 
 def doctor(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
@@ -163,5 +190,6 @@ def _summary(entry: JournalEntry, first: JournalEntry) -> str:
             return f"{details['total']:,} of {handlers.parse(details['handler'])}"
         case "resolved" | "retried" | "discarded" | "cancelled" | "decided" if entry.data:
             said = [details.get("decision"), entry.data["by"] and f"by {entry.data['by']}", entry.data["reason"]]
+            said.append("token" in entry.data and f"with the token {entry.data['token']}")
             return short(", ".join(filter(None, said)))
     return short(entry.data if entry.data is not None else ", ".join(map(str, details.values())))

@@ -2,12 +2,14 @@
 
 import getpass
 import json
+import logging
 import os
 from typing import Annotated, Any
 
 import typer
 
-from perdure.ops.cli.printing import note
+from perdure.ops import logs
+from perdure.ops.cli import printing
 from perdure.state.errors import InvalidInput
 from perdure.state.store import Store
 
@@ -20,12 +22,15 @@ Queue = Annotated[str | None, typer.Option(help="Overrides the queue that the ag
 Timeout = Annotated[float | None, typer.Option(help="Stop waiting after this many seconds. The run goes on.")]
 By = Annotated[str | None, typer.Option(help="Who decided, for the journal. Default: your user name.")]
 Reason = Annotated[str | None, typer.Option(help="Why, for the journal.")]
+LogFormat = Annotated[str, typer.Option(envvar="PERDURE_LOG_FORMAT", help="text or json.")]
+LogLevel = Annotated[str, typer.Option(envvar="PERDURE_LOG_LEVEL", help="debug, info, warning or error.")]
 
 
 def locate(url: str | None, namespace: str | None) -> str:
     """The URL to use. With none given, start or join the embedded server, and say where it is."""
     url = url or os.environ.get("PERDURE_URL") or "embedded://"
     store = Store(url, namespace)
+    note = logging.getLogger("perdure").info if logs.are_json() else printing.note
     if store.embedded is not None and store.started_embedded:
         note(f"Started the embedded Redis, with its data in {store.embedded.folder}. To stop it: perdure embedded stop")
     elif store.embedded is not None:

@@ -1,11 +1,6 @@
 """Output for terminals and for programs. Stored text is never taken as markup or as control codes."""
 
-import base64
-import dataclasses
 import json
-import logging
-import math
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -15,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from perdure.ops.rendering import inert, jsonable
 from perdure.state import codec
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {
     "done": "green",
     "failed": "red",
@@ -27,10 +22,6 @@ _COLOURS = {
     "marker": "green",
 }
 _PIPE_WIDTH = 100_000  # so that lines are not folded for grep
-
-
-def inert(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], codec.well_formed(text))
 
 
 def short(value: Any, limit: int = 200) -> str:
@@ -78,35 +69,8 @@ def fields(pairs: Iterable[tuple[str, object]]) -> None:
 
 
 def emit(value: Any, indent: int | None = 2) -> None:
-    print(json.dumps(_jsonable(value), indent=indent), flush=True)
-
-
-def start_logging(level: int = logging.INFO) -> None:
-    class Inert(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return inert(super().format(record))
-
-    handler = logging.StreamHandler()
-    handler.setFormatter(Inert("%(asctime)s %(levelname)s %(message)s"))
-    logger = logging.getLogger("perdure")
-    logger.addHandler(handler)
-    logger.setLevel(level)
-    logger.propagate = False
+    print(json.dumps(jsonable(value), indent=indent), flush=True)
 
 
 def _console() -> Console:
     return Console(highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
-
-
-def _jsonable(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: _jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if isinstance(value, dict):
-        return {name: _jsonable(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)  # JSON has no NaN
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return value.isoformat() if isinstance(value, datetime) else value

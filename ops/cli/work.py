@@ -1,15 +1,15 @@
 """Commands that run steps. They import the worker only when they are used."""
 
-import logging
 from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from perdure.consumers.worker.settings import Settings
+from perdure.ops import logs
 from perdure.ops.admin import Admin
 from perdure.ops.cli import options, printing
-from perdure.ops.cli.options import Json, Key, Namespace, Session, Url
+from perdure.ops.cli.options import Json, Key, LogFormat, LogLevel, Namespace, Session, Url
 from perdure.ops.cli.submit import print_result
 from perdure.producers.client import Client
 from perdure.state import reads
@@ -36,6 +36,10 @@ def worker(
         float, typer.Option(help="Seconds that a step which no worker knows waits before it parks.")
     ] = _DEFAULTS.unknown_grace,
     name: Annotated[str | None, typer.Option(help="A name for logs and lists. Default: the host's.")] = None,
+    burst: Annotated[bool, typer.Option("--burst", help="Stop when nothing is queued, due or running.")] = False,
+    max_time: Annotated[float | None, typer.Option(help="Start to drain after this many seconds.")] = None,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
     metrics_port: Annotated[int | None, typer.Option(help="Serve Prometheus metrics on this port.")] = None,
     metrics_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
     url: Url = None,
@@ -46,16 +50,14 @@ def worker(
     from perdure.ops.metrics import WorkerMetrics
 
     served = () if queues is None else tuple(dict.fromkeys(queue.strip() for queue in queues.split(",")))
-    settings = Settings(processes, concurrency, served, lease, drain, unknown_grace, name)
-    printing.start_logging()
+    settings = Settings(processes, concurrency, served, lease, drain, unknown_grace, name, burst, max_time)
+    logs.start(log_format, log_level)
     metrics = None if metrics_port is None else WorkerMetrics(metrics_host, metrics_port)
-    supervisor = Supervisor(
-        Store(options.locate(url, namespace), namespace), settings, metrics.observe if metrics else None
-    )
+    supervisor = Supervisor(Store(options.locate(url, namespace), namespace), settings, metrics)
     if metrics is not None:
         supervisor.before_child = metrics.close_in_child
     supervisor.prepare(app)
-    supervisor.run()
+    supervisor.run(supervisor.stop_condition())
 
 
 def run(
@@ -71,7 +73,7 @@ def run(
     """Run one prompt in the foreground, with a worker of its own, and print the answer."""
     from perdure.consumers.worker.supervisor import Supervisor
 
-    printing.start_logging(logging.WARNING)
+    logs.start(level="warning")
     url = options.locate(url, namespace)
     supervisor = Supervisor(Store(url, namespace), _DEFAULTS)
     if agent not in (agents := supervisor.prepare(app, schedules=False).agents):

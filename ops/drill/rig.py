@@ -17,7 +17,7 @@ from perdure.consumers import probe
 from perdure.consumers.worker.child import die_with
 from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.supervisor import Supervisor, preload
-from perdure.ops.cli.printing import start_logging
+from perdure.ops import logs
 from perdure.ops.drill.trace import Tracer, Trap
 from perdure.state.errors import PerdureError
 from perdure.state.store import Store
@@ -74,7 +74,7 @@ class Rig:
 
 
 def _serve(app: str, line: socket.socket) -> None:
-    start_logging()
+    logs.start()
     preload(apps.load(app))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that a dead worker's id is gone at once
     rig = os.getpid()

@@ -22,7 +22,8 @@ from perdure.ops.testing.clock import Clock
 from perdure.producers.background import wait
 from perdure.producers.client import Client, Run
 from perdure.producers.service import Service
-from perdure.state import checks, embedded, holders, reads
+from perdure.state import checks, embedded, holders, overview, reads
+from perdure.state.actions import Note
 from perdure.state.errors import Conflict, InvalidInput, PerdureError, StoreUnavailable
 from perdure.state.link import Link
 from perdure.state.redact import error_text
@@ -126,7 +127,7 @@ class Drill:
         while time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
             with suppress(StoreUnavailable, TimeoutError, Conflict):
-                now = link.run(reads.overview())
+                now = link.run(overview.read()).overview
                 if self._replace_killed_worker(client, link):
                     continue
                 if now.approvals:
@@ -144,7 +145,7 @@ class Drill:
     async def _approve(self, service: Service) -> None:
         for request in await service.approvals():
             self._asked.add(request.id)
-            await service.decide(request.id, "approved", "perdure drill", None)
+            await service.decide(request.id, "approved", Note("perdure drill"))
 
     def _replace_killed_worker(self, client: Client, link: Link) -> bool:
         sprung = not self._killed and any(mark.point == "sprung" for mark in trace.read(self._trace))

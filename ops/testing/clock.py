@@ -3,7 +3,7 @@
 import time
 
 from perdure.producers.client import Client
-from perdure.state import checks, reads, requests
+from perdure.state import checks, overview, requests
 from perdure.state.checks import Duration
 
 _PATIENCE_SECONDS = 10.0
@@ -35,7 +35,7 @@ class Clock:
 
     def _until_next_timer(self) -> float | None:
         """Of the queues that have a worker. It is not positive if a timer is about to fire."""
-        served = {queue.name for queue in self._client._run(reads.overview()).queues if queue.workers}
+        served = {queue.name for queue in self._client._run(overview.read()).overview.queues if queue.workers}
         dues = [step.due for run in self._client.pending() for step in run.steps if step.due and step.queue in served]
         return min(dues).timestamp() - self._client._run(requests.skip_time(0)) if dues else None
 
@@ -43,7 +43,10 @@ class Clock:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             before, rest = self._client.pending(), self._until_next_timer()
-            busy = any(q.running or (q.queued and q.workers) for q in self._client._run(reads.overview()).queues)
+            busy = any(
+                q.running or (q.queued and q.workers and not q.paused)
+                for q in self._client._run(overview.read()).overview.queues
+            )
             at_rest = not busy and (rest is None or rest > 0) and before == self._client.pending()
             if at_rest or time.monotonic() > deadline:
                 return rest

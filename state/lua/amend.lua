@@ -2,7 +2,7 @@
 -- Change a session from outside its runs.
 -- In:  session, token, and any of: new (it must not exist yet), idle (it must have no active run),
 --      entries (each with type and data; one of type 'context' is where the next fold starts),
---      model ('' for the agent's own), edits (see lib/documents)
+--      source (a session whose principal it shares), model ('' for the agent's own), edits (see lib/documents)
 -- Out: 'ok' | 'exists' | 'busy' | 'stale' (a document has another revision) | 'held' (a tool is writing it) | 'full'
 --include documents
 local MOST_DOCUMENTS = 64
@@ -21,6 +21,12 @@ redis.call('SET', key.sent .. args.token, 1, 'EX', 600)
 for _, entry in ipairs(args.entries or {}) do
   local id = record(session, {type = entry.type, reason = entry.reason}, keep(args.session, entry.data))
   if entry.type == 'context' then redis.call('HSET', key.about .. args.session, 'checkpoint', id) end
+end
+local source = args.source and redis.call('HGETALL', key.about .. args.source) or {}
+for i = 1, #source, 2 do
+  if source[i] == 'owner' or string.match(source[i], '^used:') then
+    redis.call('HSET', key.about .. args.session, source[i], source[i + 1])
+  end
 end
 if args.model then redis.call('HSET', key.about .. args.session, 'model', ARGV[args.model]) end
 for _, edit in ipairs(args.edits or {}) do write_document(session, nil, edit) end

@@ -8,7 +8,7 @@
 --include deadlines
 -- How long a process has to report a step that passed its deadline, before it counts as hung.
 local HANG_GRACE = 2000
-local DEAD_HOLDERS_PER_CALL = 8
+local DEAD_HOLDERS_PER_CALL, ABANDONED_TICK = 8, 60000
 local LANES = {'suspect', 'alone', 'sole'}
 
 -- If no worker at all was heard when one was expected, Redis may have been out of reach. Nobody could renew
@@ -42,11 +42,13 @@ for _, holder in ipairs(redis.call('ZRANGEBYSCORE', key.holders, '-inf', now, 'L
   release_holder(holder, 'lost', nil, cut)
 end
 
+-- A tick that no running worker fires is of a schedule that has left the app.
+redis.call('ZREMRANGEBYSCORE', key.ticks, '-inf', timer_now - ABANDONED_TICK)
 local more_deadlines = fire_deadlines()
 local depths = {0, 0, 0}
 for _, queue in ipairs(args.queues) do
   fire_timers(queue)
-  for i, lane in ipairs(LANES) do
+  for i, lane in ipairs(is_paused(queue) and {} or LANES) do
     depths[i] = depths[i] + redis.call('LLEN', key.queue .. rq_queue(queue, lane))
   end
 end

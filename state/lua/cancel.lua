@@ -3,6 +3,7 @@
 -- In:  run, token, note (who and why), reason; optional compensate, and unstarted (only if no step has started)
 -- Out: 'ok' | 'missing' | 'nothing' (it has ended, or started)
 --include stopping
+--include actions
 local run = args.unstarted and load_run(args.run) or load_answering_run(args.run)
 if not run then return 'missing' end
 if run.last_token == args.token then return 'ok' end
@@ -12,5 +13,6 @@ if args.unstarted and not (first and first.attempt == 0 and not first.intent) th
 
 pcall(record, run, {type = 'cancelled', compensate = args.compensate}, keep(run.session, args.note))
 run.last_token = args.token
+log_action(args.unstarted and 'withdraw' or 'cancel', run.id)
 stop_run(run, {status = 'cancelled', reason = keep(run.session, args.reason), compensate = args.compensate})
 return 'ok'

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- Check that every lease, uncertain entry and open approval points at a step that is in that place.
+-- Check that every lease, parked or uncertain entry and open approval points at a step that is in that place.
 -- In:  nothing
 -- Out: problems
 --include records
@@ -15,6 +15,8 @@ local function check(index, place, holder)
 end
 
 check(key.uncertain, 'uncertain')
+check(key.parked, 'parked')
+for _, group in ipairs(redis.call('SMEMBERS', key.parked_groups)) do check(key.parked_group .. group, 'parked') end
 check(key.approvals, 'approval')
 for _, holder in ipairs(redis.call('ZRANGE', key.holders, 0, -1)) do check(key.held .. holder, 'running', holder) end
 return problems

@@ -77,7 +77,7 @@ end
 local pops_left = args.limit + 200
 for _, queue in ipairs(args.queues) do
   local origin = rq_queue(queue, args.lane)
-  while #leases < args.limit and pops_left > 0 do
+  while #leases < args.limit and pops_left > 0 and not is_paused(queue) do
     local job = redis.call('LPOP', key.queue .. origin)
     if not job then break end
     pops_left = pops_left - 1

@@ -4,6 +4,7 @@
 -- Out: {'ok'} | {'missing'} | {'decided', the first decision, its note} | {'withdrawn'}
 --include places
 --include decisions
+--include actions
 local run, step = load_run(args.run), load_step(args.run, args.step)
 if not run then return {'missing'} end
 
@@ -23,4 +24,5 @@ record(run, {type = 'decided', step = step.id, attempt = step.attempt, request =
 step.approval.decision = args.decision
 set_payload(step, 'given', note)
 enqueue(step)
+log_action(args.decision == 'approved' and 'approve' or 'deny', run.id)
 return {'ok'}

@@ -4,6 +4,7 @@
 -- In:  run, token, note (who and why), reason
 -- Out: 'ok' | 'missing' | 'nothing' (it is not parked)
 --include stopping
+--include actions
 local run = load_run(args.run)
 if not run then return 'missing' end
 if run.last_token == args.token then return 'ok' end
@@ -14,6 +15,7 @@ if not parked then return 'nothing' end
 
 pcall(record, run, {type = 'discarded'}, keep(run.session, args.note))
 run.last_token = args.token
+log_action('discard', run.id)
 if parked.undoes then
   leave(parked)
   delete_step(parked)

@@ -6,6 +6,7 @@
 --      where a step is {record, error, output, input, live processes on its queue, what else there is to say}.
 --      The steps include some of its descendants' that need a person.
 --include serving
+--include jobs
 local DESCENDANTS_SHOWN = 20
 local served = {}
 
@@ -14,6 +15,7 @@ local function describe_step(step, run)
   local input = args.inputs and get_payload(step, 'input')
   if args.inputs and step.wait == 'approval' then input = get_payload(step, 'given') end
   step.expired = step.wait == 'approval' and step.due and step.due <= timer_now + 1 or nil
+  step.paused = is_paused(step.queue) or nil
   return {cjson.encode(step), whole(run.session, get_payload(step, 'error')),
     whole(run.session, get_payload(step, 'output')), whole(run.session, input), served[step.queue],
     whole(run.session, get_payload(step, step.wait == 'inner' and 'waits' or 'check'))}

@@ -6,7 +6,9 @@
 --include jobs
 local holder = key.holder .. args.holder
 stamp_format()
-redis.call('HSET', holder, 'worker', args.worker, 'lease', args.lease, 'unknown_grace', args.unknown_grace)
+redis.call('HSET', holder, 'worker', args.worker, 'lease', args.lease, 'unknown_grace', args.unknown_grace,
+  'queues', table.concat(args.queues, ','))
+redis.call('HSETNX', holder, 'started', now)
 redis.call('HSETNX', holder, 'serial', 0)
 for _, queue in ipairs(args.queues) do
   redis.call('HSET', holder, 'queue:' .. queue, 1)

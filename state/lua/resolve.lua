@@ -5,6 +5,7 @@
 -- Out: {'ok'} | {'missing'} | {'decided', the first decision, its note} | {'settled'} (by the attempt itself)
 --include runs
 --include decisions
+--include actions
 local run, step = load_run(args.run), load_step(args.run, args.step)
 if not run then return {'missing'} end
 
@@ -16,6 +17,7 @@ end
 
 record(run, {type = 'resolved', step = step.id, attempt = step.attempt, decision = args.decision,
   token = args.token}, keep(run.session, args.note))
+log_action('resolve_' .. args.decision, run.id)
 clear_doubt(step)
 step.failures, step.cause, step.detail = nil, nil, nil
 if args.decision == 'not_done' then

@@ -4,6 +4,7 @@
 -- Out: 'ok' | 'missing' | 'nothing' (it is neither parked nor failed) | 'undone' (it was compensated) |
 --      'child' (it failed, and its parent has been told so)
 --include turns
+--include actions
 local run = load_answering_run(args.run)
 if not run then return 'missing' end
 if run.last_token == args.token then return 'ok' end
@@ -29,7 +30,8 @@ end
 local function resume(failed)
   local steps = steps_in(failed, 'stopped')
   note(failed)
-  failed.status, failed.ended, failed.cause, failed.detail = nil, nil, nil, nil
+  failed.status, failed.ended, failed.last, failed.cause, failed.detail = nil, nil, nil, nil, nil
+  redis.call('ZREM', key.runs_by .. 'status:failed', failed.id)
   -- The agent's own budget may have been raised since.
   if failed.agents_budget then failed.budget, failed.agents_budget = nil, nil end
   if failed.batch then redis.call('HINCRBY', key.batch_counts .. failed.batch, 'failed', -1) end
@@ -53,6 +55,7 @@ if run.status == 'failed' and not args.parked_only then
   run.last_token = args.token
   if args.budget then run.budget, run.budgeted, run.agents_budget = args.budget, true, nil end
   resume(run)
+  log_action('retry', run.id)
   return 'ok'
 end
 
@@ -69,4 +72,5 @@ for _, step in ipairs(parked) do
 end
 run.last_token = args.token
 save_run(run)
+log_action('requeue', run.id)
 return 'ok'

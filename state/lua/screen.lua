@@ -55,7 +55,7 @@ if args.input then
 end
 
 local granted = step.approval and step.approval.decision == 'approved' and step.approval.digest == args.digest
-if run.stop or past_limits(run, step) or not args.chain then
+if run.stop or past_limits(run, step) or not args.chain or is_paused(step.queue) then
   note_wait(step, run)
   enqueue(step)
   wind_down(run)

@@ -21,7 +21,7 @@ local function repair(step, run)
     redis.call('ZADD', key.uncertain, step.since, step_ref(step))
   elseif step.place == 'parked' then
     move(step, 'parked')
-    push(step, PARKED)
+    list_parked(step)
   elseif step.place == 'delayed' or step.place == 'waiting' then
     delay(step, step.due and step.due - 1, step.wait)
   else

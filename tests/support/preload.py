@@ -12,7 +12,8 @@ import pytest  # noqa: F401
 import perdure.consumers.model_step
 import perdure.consumers.worker.supervisor
 import perdure.ops.cli
-import perdure.ops.metrics  # noqa: F401
+import perdure.ops.metrics
+import perdure.ops.server.application  # noqa: F401
 import support.processes  # noqa: F401
 
 gc.freeze()

@@ -28,8 +28,8 @@ def free_port():
 
 
 class RedisServer:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, *settings):
+        self.folder, self.settings = folder, [str(setting) for setting in settings]
         self.folder.mkdir(exist_ok=True)
         # Held, but not listened on, so that nothing else is given the port while the server is down.
         self._reserved = socket.socket()
@@ -53,7 +53,7 @@ class RedisServer:
         assert program, INSTALL_HINT
         settings = f"--port {self.port} --bind 127.0.0.1 --appendonly yes --appendfsync always --logfile redis.log"
         self.process = subprocess.Popen(
-            [program, *settings.split(), "--save", ""], cwd=self.folder, preexec_fn=die_with_parent
+            [program, *settings.split(), "--save", "", *self.settings], cwd=self.folder, preexec_fn=die_with_parent
         )
         eventually(self._answers, "Redis to start")
 

@@ -7,6 +7,7 @@ from perdure import Admin, App, Client, testing
 from perdure.state import requests
 from perdure.state.keys import Keys
 from support import eventually
+from support.api import Api
 from support.processes import Command
 
 TESTS = os.path.dirname(os.path.dirname(__file__))
@@ -38,6 +39,10 @@ class Site:
     def worker(self, *flags, app="tasks", **env):
         """Start `perdure worker` on one of tests/apps."""
         return self.start("worker", f"apps.{app}:app", *flags, **env).wait_for_log("is ready")
+
+    def api(self, *flags, **env):
+        """Start `perdure serve`."""
+        return self.stack.enter_context(Api(self.start("serve", "--port", 0, *flags, **env)))
 
     def serve(self, *, agents=(), tasks=(), lifespan=None, on=None, schedules=(), **options):
         """Run steps in the test's own process, until the test ends or the returned stack is closed."""

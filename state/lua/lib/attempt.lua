@@ -15,8 +15,12 @@ local function note_wait(step, run, waits)
 end
 
 local function note_late(run, evidence)
-  record(run, {type = 'late', step = args.step, attempt = args.attempt, token = args.token, usage = args.usage},
-    keep(run.session, evidence))
+  local entry = record(run, {type = 'late', step = args.step, attempt = args.attempt, token = args.token,
+    usage = args.usage}, keep(run.session, evidence))
+  if run.last then
+    run.last = entry
+    save_run(run)
+  end
   return 'late'
 end
 

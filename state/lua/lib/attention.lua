@@ -18,11 +18,20 @@ local function call_for_attention(step, run)
   end
 end
 
+-- Parked steps are listed by time, and in groups of one cause and handler.
+local function list_parked(step)
+  step.group = (step.cause or 'error') .. ' ' .. step.handler
+  redis.call('ZADD', key.parked, step.since, step_ref(step))
+  redis.call('ZADD', key.parked_group .. step.group, step.since, step_ref(step))
+  redis.call('SADD', key.parked_groups, step.group)
+  push(step, PARKED)
+end
+
 local function park(step, run, cause)
   move(step, 'parked')
   step.cause = cause
   call_for_attention(step, run)
-  push(step, PARKED)
+  list_parked(step)
   -- The journal itself may be what is broken.
   pcall(record, run, {type = 'parked', step = step.id, attempt = step.attempt, cause = cause})
 end

@@ -2,7 +2,7 @@
 -- place in ARGV. Times are the server's, in milliseconds.
 local args = cjson.decode(ARGV[1])
 
-local meta = redis.call('HMGET', key.meta, 'format', 'clock_skip')
+local meta = redis.call('HMGET', key.meta, 'format', 'clock_skip', 'paused')
 if meta[1] and meta[1] ~= FORMAT then return redis.error_reply('PERDURE_FORMAT ' .. meta[1]) end
 
 local clock = redis.call('TIME')

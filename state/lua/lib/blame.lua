@@ -35,7 +35,7 @@ local function interrupt(step, run, cause, detail, zombie)
   wind_down(run)
 end
 
--- Interrupt a holder's steps whose deadline is up to `deadline`. Adds their queues and handlers to `cut`.
+-- Interrupt a holder's steps whose deadline is up to `deadline`. Adds {queue, handler, 1 if it will run again} to `cut`.
 local function interrupt_held(holder, deadline, cause, detail, cut)
   local held = redis.call('ZRANGEBYSCORE', key.held .. holder, '-inf', deadline, 'WITHSCORES')
   for i = 1, #held, 2 do
@@ -47,7 +47,7 @@ local function interrupt_held(holder, deadline, cause, detail, cut)
       local zombie = cause == 'lost'
         and {deadline = tonumber(held[i + 1]), process = redis.call('HGET', key.holder .. holder, 'process')}
       interrupt(step, load_run(step.run), cause, detail, zombie)
-      cut[#cut + 1] = {step.queue, step.handler}
+      cut[#cut + 1] = {step.queue, step.handler, step.place == 'queued' and step.replay == 'safe' and 1 or 0}
     end)
     redis.call('ZREM', key.held .. holder, held[i])
   end

@@ -5,6 +5,11 @@ local function rq_queue(queue, lane)
   return NAMESPACE .. '.' .. queue .. (lane and '.' .. lane or '')
 end
 
+-- The paused queues are one text, each name between commas.
+local function is_paused(queue)
+  return meta[3] and string.find(meta[3], ',' .. queue .. ',', 1, true) ~= nil
+end
+
 local cached_date
 -- RQ wants ISO dates, and the server's Lua has no calendar. Years are counted from 1 March here.
 local function iso_now()

@@ -3,7 +3,7 @@
 --include serving
 --include documents
 --include steering
-local LONGEST_UNKNOWN_DELAY = 10000
+local LONGEST_UNKNOWN_DELAY, PAUSED_DELAY = 10000, 5000
 
 -- Wait out a rolling deploy. The step parks only when no live worker has known its name for a while.
 local function refuse_unknown(step, run, holder)
@@ -41,6 +41,11 @@ local function admit(step, run, holder)
     if not joined then return end
   end
   if reroute(step) then return end
+  if is_paused(step.queue) then
+    -- A stock worker knows of no pause, and would pop a queued job again at once.
+    if args.job then return delay(step, timer_now + PAUSED_DELAY) end
+    return enqueue(step)
+  end
   local policy = policy_of(step, holder)
   if not policy then return refuse_unknown(step, run, holder) end
   step.on_uncertain, step.reconcile, step.undo = policy.on_uncertain, policy.reconcile, policy.undo
@@ -101,6 +106,7 @@ end
 
 -- Begin an attempt, and give its lease to the holder. `token` is journaled if no other entry will have it.
 local function start(step, run, holder, policy, token)
+  local queued_since = step.job and step.since
   begin_attempt(step, run, {replay = policy.replay, worker = holder, token = token},
     step.rewritten and not step.mode and get_payload(step, 'input'))
   if run.steered and step.handler == run.handler then absorb_steering(run) end
@@ -111,7 +117,7 @@ local function start(step, run, holder, policy, token)
   else
     new_job(step, rq_queue(step.queue), 'started')
   end
-  step.holder, step.stock = holder, args.job and true
+  step.holder, step.stock, step.waited = holder, args.job and true, queued_since and now - queued_since
   redis.call('ZADD', key.held .. holder, now + policy.timeout, step_ref(step))
   -- Scored +inf, so that RQ's own clean-up leaves it alone.
   redis.call('ZADD', key.started .. step.origin, '+inf', step.job .. ':' .. step.attempt)

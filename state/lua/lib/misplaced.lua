@@ -19,6 +19,7 @@ local function misplaced(step, run)
   if step.wait == 'approval' and not redis.call('ZSCORE', key.approvals, step_ref(step)) then
     return 'is not listed as awaiting approval'
   end
+  if place == 'parked' and not redis.call('ZSCORE', key.parked, step_ref(step)) then return 'is not listed as parked' end
   if place == 'running' and step.parent then
     local parent = load_step(step.run, step.parent)
     if not parent or parent.place ~= 'running' then return 'runs inside a tool that does not' end

@@ -2,9 +2,9 @@
 --include journal
 local PAGE, PAGE_BYTES = 500, 8 * 1024 * 1024
 
-local function journal_page(session, since, in_full, count)
+local function journal_page(session, since, in_full, count, last)
   local entries, bytes = {}, 0
-  for i, entry in ipairs(redis.call('XRANGE', key.journal .. session, since, '+', 'COUNT', count or PAGE)) do
+  for i, entry in ipairs(redis.call('XRANGE', key.journal .. session, since, last or '+', 'COUNT', count or PAGE)) do
     local fields = {}
     for j = 1, #entry[2], 2 do fields[entry[2][j]] = entry[2][j + 1] end
     local extra = whole(session, fields.extra)
@@ -14,5 +14,5 @@ local function journal_page(session, since, in_full, count)
     -- The first entry may be one that the reader already has, so a page always holds two.
     if bytes > PAGE_BYTES and i > 1 then return 1, entries end
   end
-  return #entries == PAGE and 1 or 0, entries
+  return #entries == (count or PAGE) and 1 or 0, entries
 end

@@ -11,6 +11,20 @@ local function stop_waiting(step)
   step.wait = nil
 end
 
+local function leave_group(group, step)
+  redis.call('ZREM', key.parked_group .. group, step_ref(step))
+  if redis.call('EXISTS', key.parked_group .. group) == 0 then redis.call('SREM', key.parked_groups, group) end
+end
+
+local function unlist_parked(step)
+  if redis.call('ZREM', key.parked, step_ref(step)) == 0 then return end
+  -- A record that became unreadable no longer names its group.
+  for _, group in ipairs(step.group and {step.group} or redis.call('SMEMBERS', key.parked_groups)) do
+    leave_group(group, step)
+  end
+  step.group = nil
+end
+
 local function leave(step)
   local place = step.place
   if place == 'running' and not step.parent then
@@ -22,7 +36,8 @@ local function leave(step)
     if redis.call('LLEN', queue) <= LONG_QUEUE then redis.call('LREM', queue, 1, step.job) end
   elseif place == 'delayed' then
     redis.call('ZREM', key.scheduled .. step.origin, step.job)
-  elseif place == 'parked' or place == 'uncertain' then
+  elseif place == 'parked' or place == 'uncertain' or place == 'unreadable' then
+    unlist_parked(step)
     if step.job then redis.call('LREM', key.queue .. PARKED, 1, step.job) end
     redis.call('ZREM', key.uncertain, step_ref(step))
     if step.root then redis.call('SREM', key.attention .. step.root, step_ref(step)) end
@@ -39,7 +54,7 @@ local function leave(step)
   if step.wait then stop_waiting(step) end
   if step.job then drop_job(step.job, step.stock) end
   step.place, step.job, step.origin, step.holder, step.due, step.missing = nil, nil, nil, nil, nil, nil
-  step.stock, step.streams, step.writes = nil, nil, nil
+  step.stock, step.streams, step.writes, step.waited = nil, nil, nil, nil
 end
 
 local function move(step, place)

@@ -3,7 +3,7 @@
 
 local function steer(run)
   local host = load_run(redis.call('GET', key.session .. run.session) or '')
-  if not host or host.id == run.id or host.handler ~= run.handler then return end
+  if not host or host.id == run.id or host.handler ~= run.handler or host.owner ~= run.owner then return end
   host.steered = host.steered or {}
   table.insert(host.steered, run.id)
   save_run(host)
@@ -14,7 +14,7 @@ local function absorb_steering(host)
     local run = load_run(id)
     local step = run and run.turn == 'inbox' and load_step(id, '1')
     if step and step.attempt == 0 then
-      record(run, {type = 'joined', into = host.id}, (select(2, read_entry(run.session, run.first))))
+      run.last = record(run, {type = 'joined', into = host.id}, (select(2, read_entry(run.session, run.first))))
       delete_step(step)
       redis.call('LREM', key.inbox .. run.session, 1, id)
       redis.call('ZREM', key.active, id)

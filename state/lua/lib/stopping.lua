@@ -9,8 +9,11 @@ local wind_down
 local function end_run(run, status)
   local turn = run.turn
   run.status, run.ended, run.turn, run.stop, run.compensate, run.steered = status, now, nil, nil, nil, nil
+  local recorded, entry = pcall(record, run, {type = 'ended', status = status})
+  run.last = recorded and entry or nil
   save_run(run)
-  pcall(record, run, {type = 'ended', status = status})
+  redis.call('HINCRBY', key.meta, 'ended:' .. status, 1)
+  if status ~= 'done' then redis.call('ZADD', key.runs_by .. 'status:' .. status, run.accepted, run.id) end
   redis.call('ZREM', key.active, run.id)
   if run.deadline then redis.call('ZREM', key.deadlines, run.id) end
   announce(key.changed .. run.id)

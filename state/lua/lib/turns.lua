@@ -38,6 +38,14 @@ local function pass_session_on(session)
   end
 end
 
+-- The lists that a run is in for as long as it is stored.
+local function indexes_of(run)
+  local indexes = {key.runs, key.runs_by .. 'name:' .. string.match(run.handler, '[^:/]*$')}
+  if run.owner then indexes[#indexes + 1] = key.runs_by .. 'owner:' .. run.owner end
+  if run.batch then indexes[#indexes + 1] = key.batch .. run.batch end
+  return indexes
+end
+
 local function list_as_unfinished(run)
   redis.call('ZADD', key.active, run.accepted, run.id)
   if run.deadline and not run.parent then redis.call('ZADD', key.deadlines, run.deadline, run.id) end
@@ -49,9 +57,7 @@ local function accept(run, start)
   run.accepted = now
   run.first = record(run, {type = 'input', handler = run.handler, due = start.due, parent = run.parent}, start.input)
   list_as_unfinished(run)
-  local listed = string.format('%014.0f:%s', now, run.id)
-  redis.call('ZADD', key.runs, 0, listed)
-  if run.batch then redis.call('ZADD', key.batch .. run.batch, 0, listed) end
+  for _, index in ipairs(indexes_of(run)) do redis.call('ZADD', index, now, run.id) end
   local queue = start.queue or redis.call('HGET', key.routes, run.handler)
   local step = new_step(run, '1', run.handler, queue or 'default')
   step.unrouted, step.notice = not queue or nil, start.notice

@@ -1,0 +1,25 @@
+"""What a worker tells whoever keeps its metrics."""
+
+from typing import NamedTuple, Protocol
+
+
+class Attempted(NamedTuple):
+    """One attempt's end. Of one that died with its process, the times are unknown."""
+
+    queue: str
+    handler: str
+    outcome: str
+    will_retry: bool
+    seconds: float | None = None
+    waited: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+
+class Meter(Protocol):
+    def attempted(self, attempt: Attempted) -> None: ...
+
+    def redis_failed(self, times: int) -> None: ...
+
+    def process_died(self) -> None: ...

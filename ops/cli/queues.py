@@ -1,0 +1,60 @@
+"""Commands for queues."""
+
+from collections.abc import Callable, Iterable
+from typing import Annotated
+
+import typer
+
+from perdure.ops.admin import Admin
+from perdure.ops.cli import options, printing
+from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
+from perdure.state.overview import QueueInfo
+
+queues = typer.Typer(help="List, pause and resume queues.", no_args_is_help=True)
+
+
+@queues.command("list")
+def list_queues(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
+    """List the queues, with what waits in each."""
+    found = Admin(options.locate(url, namespace), namespace=namespace).status().queues
+    printing.emit(found) if json else print_queues(found)
+
+
+def print_queues(found: Iterable[QueueInfo]) -> None:
+    printing.table(
+        ("QUEUE", "QUEUED", "DELAYED", "RUNNING", "WORKERS", "OLDEST", "STATE"),
+        (
+            (
+                q.name,
+                q.queued,
+                q.delayed,
+                q.running,
+                q.workers,
+                f"{q.oldest_seconds:.0f}s" if q.queued else "",
+                "paused" if q.paused else "open",
+            )
+            for q in found
+        ),
+        empty="No queue has been used yet.",
+    )
+
+
+def _add_command(command: str, summary: str, change: Callable[..., bool], state: str) -> None:
+    @queues.command(command, help=summary)
+    def act(
+        queue: Annotated[str, typer.Argument()],
+        by: By = None,
+        reason: Reason = None,
+        url: Url = None,
+        namespace: Namespace = None,
+        json: Json = False,
+    ) -> None:
+        admin = Admin(options.locate(url, namespace), namespace=namespace)
+        changed = change(admin, queue, by=options.operator(by), reason=reason)
+        if json:
+            return printing.emit({"queue": queue, "paused": state == "paused", "changed": changed})
+        printing.say(f"Queue {queue} {'is now' if changed else 'was already'} {state}")
+
+
+_add_command("pause", "Start no more steps from a queue. Running ones finish.", Admin.pause, "paused")
+_add_command("resume", "Open a paused queue again.", Admin.resume, "open")

@@ -1,0 +1,65 @@
+"""Commands for the HTTP server. They import it only when they are used."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from perdure.ops import logs
+from perdure.ops.cli import options, printing
+from perdure.ops.cli.options import Json, LogFormat, LogLevel, Namespace, Url
+from perdure.ops.server import tokens as token_files
+from perdure.producers.service import Service
+from perdure.state import checks
+from perdure.state.errors import InvalidInput
+
+tokens = typer.Typer(help="Tokens for the HTTP API.", no_args_is_help=True)
+
+_MAX_BODY = 16 * 1024 * 1024
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on. Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8420,
+    tokens: Annotated[
+        Path | None, typer.Option(envvar="PERDURE_TOKENS_FILE", help="A file from `perdure tokens add`.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(help="A name under which clients reach this server. Repeat it for more.")
+    ] = None,
+    max_body: Annotated[int, typer.Option(help="The largest request body, in bytes.")] = _MAX_BODY,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Serve the HTTP API, the dashboard, /metrics and /healthz."""
+    from perdure.ops.server import application, guard
+
+    logs.start(log_format, log_level)
+    checks.count(max_body, "--max-body", most=4 * _MAX_BODY)
+    if wrong := [name for name in allow_host or () if guard.host_name(name) is None]:
+        raise InvalidInput(f"--allow-host is {checks.brief(wrong[0])}: pass a name alone, such as perdure.example.com.")
+    hosts = list(filter(None, map(guard.host_name, [host, *(allow_host or ())])))
+    known = token_files.Tokens(tokens)
+    with application.listen(host, port, known) as listener:
+        application.run(Service(options.locate(url, namespace), namespace), known, listener, hosts, max_body)
+
+
+@tokens.command()
+def add(
+    name: str,
+    role: Annotated[str, typer.Option(help="read, produce or operate. Each includes those before it.")],
+    principal: Annotated[str | None, typer.Option(help="Confine it to this principal's sessions.")] = None,
+    agent: Annotated[
+        list[str] | None, typer.Option(help="Confine it to this agent or task. Repeat it for more.")
+    ] = None,
+    tokens: Annotated[Path, typer.Option(envvar="PERDURE_TOKENS_FILE", help="The file to add it to.")] = Path(
+        "tokens.toml"
+    ),
+    json: Json = False,
+) -> None:
+    """Make a token, and print its secret. The file keeps only the secret's hash."""
+    secret = token_files.add(tokens, name, role, principal, agent or [])
+    printing.note(f"Added {name} to {tokens}. Its secret is shown only now. Use: perdure serve --tokens {tokens}")
+    printing.emit({"name": name, "secret": secret}) if json else printing.say(secret)

@@ -1,0 +1,1 @@
+"""`perdure serve`: the HTTP API, the dashboard and the fleet's metrics."""

@@ -1,0 +1,125 @@
+"""The bodies that the API takes, and those of its replies that the rest of perdure has no type for."""
+
+import base64
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
+
+from perdure.state import prompts
+from perdure.state.errors import InvalidInput
+from perdure.state.views import RunInfo
+
+
+class _Body(BaseModel):
+    # A misspelt field would otherwise be a wish that is silently dropped.
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class File(_Body):
+    data: str
+    """Base64."""
+    media_type: str
+    name: str | None = None
+
+    def decoded(self) -> prompts.File:
+        try:
+            data = base64.b64decode(self.data, validate=True)
+        except ValueError:
+            raise InvalidInput("A file's data is not base64: encode it, with padding and no line breaks.") from None
+        return prompts.File(data, self.media_type, self.name)
+
+
+class Budget(_Body):
+    tokens: StrictInt | None = None
+    cost: StrictFloat | None = None
+    """In US dollars."""
+    steps: StrictInt | None = None
+
+
+class Submit(_Body):
+    """Give `agent` and `prompt`, or `task` and its `arguments`."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"agent": "support", "prompt": "Refund order 7", "session": "customer-42"}]}
+    )
+
+    agent: str | None = None
+    prompt: str | list[str | File] | None = None
+    task: str | None = None
+    arguments: dict[str, Any] | None = None
+    session: str | None = None
+    principal: str | None = None
+    metadata: dict[str, Any] | None = None
+    queue: str | None = None
+    delay: StrictFloat | None = None
+    """In seconds."""
+    at: AwareDatetime | None = None
+    deadline: StrictFloat | AwareDatetime | None = None
+    """Seconds from now, or a time."""
+    busy: Literal["follow_up", "steer", "reject"] = "follow_up"
+    budget: Budget | None = None
+
+
+class Noted(_Body):
+    by: str | None = None
+    """The person who decided. The token's name is recorded beside it."""
+    reason: str | None = None
+
+
+class Cancel(Noted):
+    compensate: StrictBool = False
+
+
+class Retry(Noted):
+    budget: Budget | None = None
+
+
+class Resolve(Noted):
+    decision: Literal["done", "not_done", "fail"]
+    result: Any = None
+
+
+class Signal(_Body):
+    name: str
+    payload: Any = None
+
+
+class ParkedChoice(Noted):
+    """Choose by `runs` and filters, or say `all`."""
+
+    runs: list[str] = Field(default_factory=list, max_length=1000)
+    all: StrictBool = False
+    group: str | None = None
+    cause: str | None = None
+    name: str | None = None
+    queue: str | None = None
+    session: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Run(RunInfo):
+    """A run, with its answer once its status is done."""
+
+    result: Any
+
+
+@dataclass
+class Changed:
+    """False if it was so already."""
+
+    changed: bool
+
+
+@dataclass
+class ChangedRuns:
+    runs: list[str]
+
+
+@dataclass
+class Document:
+    name: str
+    revision: int
+    version: int
+    value: Any

@@ -1,0 +1,79 @@
+"""The caller of a route: what its token lets it do, and what it can see."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request
+from fastapi.security import HTTPBearer
+
+from perdure.ops.server.replies import Forbidden
+from perdure.ops.server.tokens import Role, Token
+from perdure.producers.service import Service
+from perdure.state import checks, reads, scope
+from perdure.state.actions import Note
+from perdure.state.errors import NotFound
+from perdure.state.paging import Paging
+
+log = logging.getLogger("perdure.action")
+
+SEARCH_SECONDS = 0.1
+
+Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page. It may hold fewer, or none.")]
+Cursor = Annotated[str | None, Query(description="From the page before.")]
+
+# The guard checks tokens. This only describes them in the OpenAPI document.
+_BEARER = HTTPBearer(auto_error=False, scheme_name="token")
+
+
+@dataclass(frozen=True)
+class Caller:
+    service: Service
+    token: Token
+
+    def paging(self, limit: int, cursor: str | None) -> Paging:
+        return Paging(limit, cursor, self.token.scope, SEARCH_SECONDS)
+
+    def note(self, by: str | None, reason: str | None) -> Note:
+        return Note(by, reason, self.token.name)
+
+    def did(self, action: str, subject: str, by: str | None) -> None:
+        fields = {"action": action, "subject": subject, "token": self.token.name, "by": by and by[:200]}
+        log.info(
+            "%s %s, with the token %s, by %s",
+            action,
+            subject,
+            self.token.name,
+            checks.brief(by),
+            extra={"fields": fields},
+        )
+
+    async def check_run(self, run_id: str) -> None:
+        """What is out of a token's reach looks the same as what does not exist."""
+        reads.check_run_id(run_id)
+        if self.token.scope and not await self.service.run(scope.reaches_run(self.token.scope, run_id)):
+            raise reads.no_such_run(run_id)
+
+    async def check_session(self, session_id: str) -> None:
+        if self.token.scope and not await self.service.run(scope.reaches_session(self.token.scope, session_id)):
+            raise NotFound(f"There is no session {checks.brief(session_id)} that this token can reach.")
+
+
+def _needing(role: Role, *, unconfined: bool = False) -> Callable[..., Awaitable[Caller]]:
+    async def caller(request: Request, _: Annotated[Any, Depends(_BEARER)]) -> Caller:
+        token: Token = request.scope["token"]
+        if token.role < role:
+            raise Forbidden(f"The token {token.name} has the role {token.role.name}, and this needs {role.name}.")
+        if unconfined and token.scope:
+            raise Forbidden(f"The token {token.name} is confined, and this is about the whole namespace.")
+        return Caller(request.app.state.service, token)
+
+    return caller
+
+
+Reader = Annotated[Caller, Depends(_needing(Role.read))]
+Producer = Annotated[Caller, Depends(_needing(Role.produce))]
+Operator = Annotated[Caller, Depends(_needing(Role.operate))]
+FleetReader = Annotated[Caller, Depends(_needing(Role.read, unconfined=True))]
+FleetOperator = Annotated[Caller, Depends(_needing(Role.operate, unconfined=True))]

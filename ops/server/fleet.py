@@ -1,0 +1,97 @@
+"""Routes for the namespace as a whole."""
+
+import asyncio
+import logging
+
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from perdure.ops import admin_service as operate
+from perdure.ops.server import bodies, gauges
+from perdure.ops.server.caller import Caller, Cursor, FleetOperator, FleetReader, Limit
+from perdure.ops.server.replies import Json, refusal
+from perdure.producers.service import Service
+from perdure.state import actions, checks, overview
+from perdure.state.actions import Action
+from perdure.state.errors import NotFound, StoreError
+from perdure.state.overview import Fleet, Overview, QueueInfo, WorkerInfo
+from perdure.state.paging import Page, page_of
+
+log = logging.getLogger("perdure.server")
+router = APIRouter(tags=["fleet"])
+
+_LOOK_SECONDS = 2.0  # well within a scrape's or a probe's timeout
+
+
+async def look(service: Service) -> Fleet | None:
+    """None if Redis cannot be read."""
+    try:
+        async with asyncio.timeout(_LOOK_SECONDS):
+            return await service.run(overview.read(memory=True))
+    except (StoreError, TimeoutError) as error:
+        log.debug("Redis cannot be read: %s", error)
+        return None
+
+
+@router.get("/healthz", response_model=dict[str, str])
+async def health(request: Request) -> Response:
+    """200 if Redis answers. It needs no token."""
+    if await look(request.app.state.service) is None:
+        return refusal(503, "store_unavailable", "Redis cannot be read.")
+    return Json({"status": "ok"})
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+async def metrics(caller: FleetReader) -> Response:
+    """The fleet's gauges, for Prometheus."""
+    return Response(gauges.exposition(await look(caller.service)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/v1/status", response_model=Overview)
+async def read_status(caller: FleetReader) -> Response:
+    return Json(await _overview(caller))
+
+
+@router.get("/v1/queues", response_model=Page[QueueInfo])
+async def list_queues(caller: FleetReader, limit: Limit = 200, cursor: Cursor = None) -> Response:
+    return Json(page_of((await _overview(caller)).queues, limit, cursor))
+
+
+@router.get("/v1/queues/{name}", response_model=QueueInfo)
+async def read_queue(caller: FleetReader, name: str) -> Response:
+    """Its `demand` is the number to scale workers on."""
+    if found := [queue for queue in (await _overview(caller)).queues if queue.name == name]:
+        return Json(found[0])
+    raise NotFound(f"There is no queue {checks.brief(name)}. GET /v1/queues lists them.")
+
+
+@router.post("/v1/queues/{name}/pause", response_model=bodies.Changed)
+async def pause(caller: FleetOperator, name: str, body: bodies.Noted | None = None) -> Response:
+    """Start no more steps from it. Running ones finish."""
+    return await _set_paused(caller, name, True, body or bodies.Noted())
+
+
+@router.post("/v1/queues/{name}/resume", response_model=bodies.Changed)
+async def resume(caller: FleetOperator, name: str, body: bodies.Noted | None = None) -> Response:
+    return await _set_paused(caller, name, False, body or bodies.Noted())
+
+
+@router.get("/v1/workers", response_model=Page[WorkerInfo])
+async def list_workers(caller: FleetReader, limit: Limit = 200, cursor: Cursor = None) -> Response:
+    return Json(page_of((await _overview(caller)).workers, limit, cursor))
+
+
+@router.get("/v1/actions", response_model=Page[Action])
+async def list_actions(caller: FleetReader, limit: Limit = 50, cursor: Cursor = None) -> Response:
+    """What people have done to runs and queues, newest first."""
+    return Json(await caller.service.run(actions.page(limit, cursor)))
+
+
+async def _overview(caller: Caller) -> Overview:
+    return (await caller.service.run(overview.read())).overview
+
+
+async def _set_paused(caller: Caller, queue: str, paused: bool, body: bodies.Noted) -> Response:
+    if changed := await operate.set_paused(caller.service, queue, paused, caller.note(body.by, body.reason)):
+        caller.did("pause" if paused else "resume", queue, body.by)
+    return Json(bodies.Changed(changed))

@@ -1,0 +1,113 @@
+"""What every request passes before a route sees it: its host, its origin, its token and its size."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from perdure.ops.server.replies import refusal
+from perdure.ops.server.tokens import Tokens
+from perdure.state import checks
+
+# These hold no data, and a browser or a probe must reach them before it can have a token.
+_OPEN_PATHS = re.compile(r"/|/healthz|/openapi\.json|/assets/[\w.-]+")
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def host_name(host: str) -> str | None:
+    found = _HOST.fullmatch(host.lower())
+    return found and (found[1] or found[2])
+
+
+def is_loopback(name: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(name).is_loopback
+    return name == "localhost"
+
+
+def bearer(headers: Headers) -> str | None:
+    scheme, _, secret = headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else None
+
+
+class Guard:
+    """`public` says that the server listens beyond loopback, and so is rightly called by any of its addresses."""
+
+    def __init__(self, app: ASGIApp, tokens: Tokens, hosts: Iterable[str], public: bool, max_body: int) -> None:
+        self._app, self._tokens, self._public, self._max_body = app, tokens, public, max_body
+        self._hosts = frozenset(hosts)
+        self._too_large = f"The body is larger than {max_body:,} bytes. Store it elsewhere and pass a reference."
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        room, has_more = self._max_body, "content-length" in (headers := Headers(scope=scope))
+        has_more = (has_more and headers["content-length"] != "0") or "transfer-encoding" in headers
+
+        async def receive_within_limit() -> Message:
+            nonlocal room, has_more
+            message = await receive()
+            room, has_more = room - len(message.get("body", b"")), message.get("more_body", False)
+            if room < 0:
+                raise HTTPException(413, self._too_large)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # Keeping the connection would mean reading the rest of a body that was refused.
+                MutableHeaders(scope=message).update(_HEADERS | ({"Connection": "close"} if has_more else {}))
+            await send(message)
+
+        await (self._refusal(scope, headers) or self._app)(scope, receive_within_limit, send_with_headers)
+
+    def _refusal(self, scope: Scope, headers: Headers) -> Response | None:
+        host = headers.get("host", "")
+        if not self._is_ours(host_name(host)):
+            message = (
+                f"This server does not answer to {checks.brief(host)}. If that is its name, pass it to --allow-host."
+            )
+            return refusal(403, "foreign_host", message)
+        if _OPEN_PATHS.fullmatch(scope["path"]) and scope["method"] in ("GET", "HEAD"):
+            return None
+        if self._is_cross_site(headers, host):
+            return refusal(
+                403, "cross_site", "A page of another site may not call this server. Call it from your backend."
+            )
+        if (token := self._tokens.find(bearer(headers))) is None:
+            message = "Send a valid token in the header 'Authorization: Bearer TOKEN'."
+            return refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        scope["token"] = token
+        if int(headers.get("content-length", 0)) > self._max_body:
+            return refusal(413, "too_large", self._too_large)
+        return None
+
+    def _is_ours(self, name: str | None) -> bool:
+        """A page that rebinds its own domain to our address still sends that domain here."""
+        if name is None:
+            return False
+        with suppress(ValueError):
+            if ipaddress.ip_address(name) and self._public:
+                return True
+        return is_loopback(name) or name in self._hosts
+
+    def _is_cross_site(self, headers: Headers, host: str) -> bool:
+        if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            return True
+        if "origin" not in headers:
+            return False
+        # A proxy in front may have replaced the Host that the browser sent.
+        origin = headers["origin"].partition("://")[2]
+        return origin.lower() != host.lower() and not (origin.lower() in self._hosts and not is_loopback(origin))

@@ -1,0 +1,73 @@
+"""Routes for sessions."""
+
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from perdure.ops.server import bodies, streams
+from perdure.ops.server.caller import Cursor, Limit, Producer, Reader
+from perdure.ops.server.replies import Json
+from perdure.ops.server.runs import Key
+from perdure.producers import feeds
+from perdure.producers.session_service import SessionService
+from perdure.state import keys, sessions
+from perdure.state.exchanges import Message
+from perdure.state.paging import Page, page_of
+from perdure.state.usage import Usage
+
+
+class _AnyText(PathConvertor):
+    """A session's id may hold slashes and line breaks."""
+
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("any_text", _AnyText())
+router = APIRouter(prefix="/v1/sessions/{session_id:any_text}", tags=["sessions"])
+
+
+@router.get("/messages", response_model=Page[Message])
+async def read_messages(caller: Reader, session_id: str, limit: Limit = 200, cursor: Cursor = None) -> Response:
+    """The conversation, oldest first, and then the prompts that wait for their turn."""
+    messages = await SessionService(caller.service, session_id).messages()
+    await caller.check_session(session_id)  # after the read, so that it covers all that was read
+    return Json(page_of(messages, limit, cursor))
+
+
+@router.get("/documents", response_model=Page[bodies.Document])
+async def read_documents(
+    caller: Reader,
+    session_id: str,
+    name: Annotated[str | None, Query(description="Only this one.")] = None,
+    limit: Limit = 64,
+    cursor: Cursor = None,
+) -> Response:
+    stored = await caller.service.run(sessions.documents(keys.opaque(session_id)))
+    await caller.check_session(session_id)
+    found = [bodies.Document(n, doc.revision, doc.version, doc.value) for n, doc in stored.items() if name in (None, n)]
+    return Json(page_of(found, limit, cursor))
+
+
+@router.get("/usage", response_model=Usage)
+async def read_usage(caller: Reader, session_id: str) -> Response:
+    await caller.check_session(session_id)
+    return Json(await SessionService(caller.service, session_id).usage())
+
+
+@router.get("/events", **streams.DESCRIPTION)
+async def stream_session(
+    caller: Reader, request: Request, session_id: str, after: streams.After, follow: bool = True
+) -> Response:
+    """Server-sent events of all its runs. Unless `follow` is false, the stream does not end."""
+    await caller.check_session(session_id)
+    feed = feeds.SessionEvents(caller.service, session_id, after, follow, None)
+    return await streams.respond(request, feed, partial(caller.check_session, session_id))
+
+
+@router.post("/signals", response_model=bodies.Changed)
+async def signal_session(caller: Producer, session_id: str, body: bodies.Signal, key: Key = None) -> Response:
+    """Answer a `ctx.wait_for` of the active run, or else of the next."""
+    await caller.check_session(session_id)
+    return Json(bodies.Changed(await caller.service.signal(body.name, body.payload, key, run=None, session=session_id)))

@@ -1,0 +1,53 @@
+"""A run's journal as the dashboard shows it: each entry in words, with long values cut."""
+
+from typing import Any
+
+from perdure.ops.admin_service import journal_entry
+from perdure.state import codec, events, handlers, keys, prompts, wording
+from perdure.state.events import Entry
+from perdure.state.exchanges import Turn
+from perdure.state.usage import from_counters
+
+_SHOWN_CHARS = 20_000
+_SHOWN_CHILDREN = 50
+
+
+def clipped(value: Any) -> Any:
+    text = codec.as_text(value)
+    if len(text) <= _SHOWN_CHARS:
+        return value
+    return f"{text[:_SHOWN_CHARS]}\n[... {len(text) - _SHOWN_CHARS:,} more characters. The HTTP API has them all.]"
+
+
+def moment(entry: Entry) -> dict[str, Any]:
+    plain = journal_entry(entry)
+    shown = {"time": plain.time, "type": plain.type, "step": plain.step, "attempt": plain.attempt, **plain.details}
+    if usage := plain.details.get("usage"):
+        shown["usage"] = from_counters(usage)
+    if handler := plain.details.get("handler"):
+        shown["kind"], _, shown["name"] = handlers.parse(handler)
+    try:
+        return shown | _content(entry)
+    except (KeyError, TypeError, AttributeError):  # a damaged entry must not hide the others
+        return shown | {"data": clipped(entry.data)}
+
+
+def _content(entry: Entry) -> dict[str, Any]:
+    match event := entry.event:
+        case events.Input() if event.handler.startswith("agent:"):
+            files = [f"{file.name or 'file'} ({file.media_type})" for file in prompts.files_of(entry.data)]
+            return {"data": clipped(prompts.text_of(entry.data)), "files": files}
+        case events.Marker() if hasattr(event, "usage"):
+            turn = Turn(entry.data)
+            calls = [{"name": call.name, "arguments": clipped(call.arguments)} for call in turn.calls()]
+            return {"text": clipped(turn.text()), "calls": calls, "rejected": entry.data.get("rejected", {})}
+        case events.Marker():
+            return {"data": clipped(entry.extra or entry.data)}
+        case events.Aborted():
+            return {"why": wording.explain(event.cause, event.detail, entry.data), "output": entry.extra}
+        case events.Spawned():
+            shown = range(min(event.total, _SHOWN_CHILDREN))
+            return {"children": [keys.child_run_id(entry.run, event.step, index) for index in shown]}
+        case events.Checkpoint():
+            return {"data": clipped(entry.data.get("summary"))}
+    return {"data": clipped(entry.data)}

@@ -1,0 +1,5 @@
+#!lua flags=no-writes
+-- All of a session's documents.
+-- In:  session
+-- Out: as from HGETALL (see lib/documents)
+return redis.call('HGETALL', key.docs .. args.session)

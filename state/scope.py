@@ -1,0 +1,29 @@
+"""What a confined caller may reach: one principal's sessions, named agents and tasks, or both."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.state import handlers, keys
+from perdure.state.scripts import Call
+
+
+@dataclass(frozen=True)
+class Scope:
+    principal: str | None = None
+    names: tuple[str, ...] | None = None
+
+    def fields(self) -> dict[str, Any]:
+        owner = None if self.principal is None else keys.opaque(self.principal)
+        return {"owner": owner, "handlers": None if self.names is None else handlers_named(*self.names)}
+
+
+def handlers_named(*names: str) -> dict[str, bool]:
+    return {handler(name): True for name in names for handler in (handlers.for_agent, handlers.for_task)}
+
+
+def reaches_run(scope: Scope, run_id: str) -> Call[bool]:
+    return Call("read_scope", bool, scope=scope.fields(), run=run_id)
+
+
+def reaches_session(scope: Scope, session_id: str) -> Call[bool]:
+    return Call("read_scope", bool, scope=scope.fields(), session=keys.opaque(session_id))

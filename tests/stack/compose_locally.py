@@ -1,0 +1,148 @@
+"""Run compose.yaml's own commands, environments and health checks, and use the result. Grafana is left out.
+
+It runs inside namespaces of its own. Each container is a process with a network namespace, on a bridge with DNS as
+Docker gives it. Only paths are changed: those of volumes, and of /tmp.
+"""
+
+import os
+import re
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx2
+import yaml
+
+from support import eventually, programs
+
+GATEWAY = "10.9.0.1"
+REPLICAS = {"redis": 1, "server": 1, "worker": 3, "prometheus": 1}
+PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
+addresses = {name: [] for name in REPLICAS}
+
+
+def shell(commands):
+    programs.run("sh", "-ec", commands, env={"PATH": PATH})
+
+
+def answer_dns(line):
+    while True:
+        query, asker = line.recvfrom(512)
+        end = query.index(0, 12) + 5
+        name, wants_a = query[13 : 13 + query[12]].decode(), query[end - 4 : end - 2] == b"\0\1"
+        found = addresses.get(name, []) if wants_a else []
+        records = [b"\xc0\x0c" + struct.pack("!HHIH", 1, 1, 0, 4) + socket.inet_aton(address) for address in found]
+        line.sendto(
+            query[:2] + struct.pack("!5H", 0x8180, 1, len(found), 0, 0) + query[12:end] + b"".join(records), asker
+        )
+
+
+def make_network():
+    Path("resolv.conf").write_text(f"nameserver {GATEWAY}\n")
+    shell(
+        f"mount -t tmpfs none /run; mount --bind resolv.conf /etc/resolv.conf; ip link set lo up;"
+        f"ip link add hub type bridge; ip address add {GATEWAY}/24 dev hub; ip link set hub up"
+    )
+    line = socket.socket(type=socket.SOCK_DGRAM)
+    line.bind((GATEWAY, 53))
+    threading.Thread(target=answer_dns, args=(line,), daemon=True).start()
+
+
+class Container:
+    def __init__(self, stack, name, service):
+        number = 2 + sum(map(len, addresses.values()))
+        self.service, self.host, self.address = service, f"{name}{number}", f"10.9.0.{number}"
+        addresses[name].append(self.address)
+        inside = f"ip -n {self.host}"
+        shell(
+            f"ip netns add {self.host}; ip link add v{number} type veth peer name eth0 netns {self.host};"
+            f"ip link set v{number} master hub up; {inside} address add {self.address}/24 dev eth0;"
+            f"{inside} link set eth0 up; {inside} link set lo up"
+        )
+        self.root = Path(name).resolve()
+        self.paths = ["/tmp"]
+        (self.root / "tmp").mkdir(parents=True, exist_ok=True)
+        for volume in service.get("volumes", ()):
+            self._mount(*(volume.split(":")[:2] if isinstance(volume, str) else (volume["source"], volume["target"])))
+        self.env = {name: self._local(value) for name, value in service.get("environment", {}).items()}
+        self.env |= {"PATH": PATH, "HOME": str(self.root), "PYTHONDONTWRITEBYTECODE": "1"}
+        self.log = Path(f"{self.host}.log")
+        self.stack = stack
+        self.start()
+
+    def start(self):
+        command = self._inside([*self.service.get("entrypoint", ()), *self.service["command"]])
+        self.process = programs.start(self.stack, command, self.log, env=self.env, cwd=self.root)
+
+    def is_healthy(self):
+        assert self.process.poll() is None, self.log.read_text()
+        kind, *check = self.service["healthcheck"]["test"]
+        command = self._inside(["sh", "-c", *check] if kind == "CMD-SHELL" else check)
+        return subprocess.run(command, env=self.env, capture_output=True).returncode == 0
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait(int(self.service["stop_grace_period"].removesuffix("s"))) == 0, self.log.read_text()
+
+    def _mount(self, source, target):
+        self.paths.append(target)
+        (folder := self.root / target.lstrip("/")).mkdir(parents=True, exist_ok=True)
+        for file in Path(source).glob("*.*") if source.startswith("/") else ():
+            text = file.read_text()
+            (folder / file.name).write_text(self._local(text) if file.suffix == ".yml" else text)
+
+    def _local(self, text):
+        return re.sub(rf"(?<![\w./])({'|'.join(self.paths)})\b", lambda path: f"{self.root}{path[0]}", text)
+
+    def _inside(self, command):
+        return ["ip", "netns", "exec", self.host, *map(self._local, command)]
+
+
+def main(stack):
+    services = yaml.safe_load(Path(sys.argv[1]).read_text())["services"]
+    make_network()
+    running = {}
+    for name, replicas in REPLICAS.items():
+        running[name] = [Container(stack, name, services[name]) for _ in range(replicas)]
+        if name == "redis":
+            eventually(running[name][0].is_healthy, name)
+    for container in (each for replicas in running.values() for each in replicas):
+        eventually(container.is_healthy, container.host, timeout=90)
+    (redis,), (server,), (prometheus,) = (running[name] for name in ("redis", "server", "prometheus"))
+
+    assert "NOAUTH" in programs.run("redis-cli", "-h", redis.address, "ping")
+    assert httpx2.get(f"http://{server.address}:8420/v1/runs").status_code == 401
+    api = httpx2.Client(
+        base_url="http://server:8420/v1", headers={"Authorization": f"Bearer {server.env['PERDURE_TOKEN']}"}, timeout=70
+    )
+    run = api.post("/runs?wait=60", json={"agent": "support", "prompt": "Please refund order 8"}).json()
+    assert run["result"] == "Refunded 300 cents.", run
+
+    # At the address that Grafana is given.
+    source = yaml.safe_load((programs.ROOT / "ops/monitoring/grafana/datasources/prometheus.yml").read_text())
+    for expression in ('sum(up{job="perdure-worker"}) == 3', "perdure_workers == 3", "sum(perdure_steps_total) > 0"):
+        url = f"{source['datasources'][0]['url']}/api/v1/query"
+        eventually(lambda: httpx2.get(url, params={"query": expression}).json()["data"]["result"], expression)  # noqa: B023
+    assert httpx2.get(f"http://{prometheus.address}:9090/api/v1/rules").json()["data"]["groups"][0]["rules"]
+
+    redis.process.kill()
+    redis.process.wait()
+    assert not server.is_healthy()
+    redis.start()
+    eventually(server.is_healthy)
+    assert api.get(f"/runs/{run['id']}").json()["status"] == "done"
+
+    secrets = [line.partition("=")[2] for line in Path(".env").read_text().split()]
+    for container in (*running["worker"], server, prometheus, redis):
+        container.stop()
+        assert not any(secret in container.log.read_text() for secret in secrets)
+
+
+if __name__ == "__main__":
+    with ExitStack() as stack:
+        main(stack)

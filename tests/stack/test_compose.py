@@ -1,0 +1,72 @@
+"""compose.yaml and the Dockerfile, as far as they can be tested with no Docker engine."""
+
+import os
+import shutil
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from support import programs
+from support.programs import ROOT
+
+COMPOSE = ("docker-compose", "--file", ROOT / "compose.yaml", "--env-file")
+
+
+@pytest.fixture
+def services(tmp_path):
+    programs.run(ROOT / "scripts/compose-env")
+    Path("resolved.yaml").write_text(programs.run(*COMPOSE, tmp_path / ".env", "config"))
+    return yaml.safe_load(Path("resolved.yaml").read_text())["services"]
+
+
+def test_it_refuses_to_start_without_secrets_and_keeps_those_it_has(tmp_path):
+    Path(".env").write_text("MODEL=a:b")
+    refused = subprocess.run([*COMPOSE, tmp_path / ".env", "config"], capture_output=True, text=True)
+    assert (refused.returncode != 0, "run scripts/compose-env" in refused.stderr) == (True, True)
+    Path(".env").unlink()
+    first, second = (programs.run(ROOT / "scripts/compose-env") and Path(".env").read_text() for _ in "12")
+    assert (first, len({line.partition("=")[2] for line in first.split()})) == (second, 4)
+    assert stat.S_IMODE(os.stat(".env").st_mode) == 0o600
+
+
+def test_ports_are_on_loopback_and_every_service_is_checked(services):
+    assert services.keys() == {"redis", "worker", "server", "prometheus", "grafana"}
+    for service in services.values():
+        assert service["healthcheck"]["test"]
+        for port in service.get("ports", ()):
+            assert port.startswith("127.0.0.1:") if isinstance(port, str) else port["host_ip"] == "127.0.0.1"
+    worker = services["worker"]
+    assert not worker.keys() & {"ports", "container_name"}, "either would keep it from scaling"
+    drain = worker["command"][worker["command"].index("--drain") + 1]
+    assert int(worker["stop_grace_period"].removesuffix("s")) >= int(drain) + 5
+
+
+def test_the_files_that_the_image_copies_make_a_whole_package(tmp_path):
+    instructions = [line.split() for line in (ROOT / "Dockerfile").read_text().splitlines() if line]
+    assert [words[1] for words in instructions if words[0] == "USER"] == ["10001"]
+    for _, *sources, target in (words for words in instructions if words[0] == "COPY"):
+        (folder := tmp_path / target.lstrip("/")).mkdir(parents=True, exist_ok=True)
+        for source in sources:
+            assert f"!{source}" in (ROOT / ".dockerignore").read_text().split()
+            copy = (
+                shutil.copy if (ROOT / source).is_file() else lambda *paths: shutil.copytree(*paths, dirs_exist_ok=True)
+            )
+            copy(ROOT / source, folder)
+    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--target", "installed"]
+    programs.run(sys.executable, "-m", "pip", "install", *flags, "./src")
+    for folder in ("state", "producers", "consumers", "ops"):
+        shipped = {
+            path.relative_to(ROOT)
+            for path in (ROOT / folder).rglob("*.*")
+            if not {"monitoring", "__pycache__"} & set(path.parts)
+        }
+        assert {path for path in shipped if not (tmp_path / "installed/perdure" / path).exists()} == set()
+
+
+def test_its_services_work_together_as_local_processes(services):
+    own = ["--user", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    programs.run("unshare", *own, sys.executable, Path(__file__).with_name("compose_locally.py"), "resolved.yaml")
