@@ -187,6 +187,7 @@ def test_a_large_body_is_refused_before_it_has_been_sent(site, start):
         head, _, body = line.makefile("rb").read().partition(b"\r\n\r\n")
     assert (head.split()[1], json.loads(body)["error"]["code"]) == (b"413", "too_large")
     api.submit(task="small")
+    assert api.submit(413, task="sent whole", arguments={"a": "x" * 5_000_000})["error"]["code"] == "too_large"
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,10 @@ def listen(host: str, port: int, tokens: Tokens) -> socket.socket:
                 f"Anyone who can reach {host or 'this host'} could read and change every run, so that address needs "
                 f"a token. Set {SECRET_VARIABLE}, or pass --tokens with a file from `perdure tokens add`."
             )
-        return socket.create_server(address[:2], family=family, backlog=2048)
+        listener = socket.create_server(address[:2], family=family, backlog=2048)
+        # asyncio sets this only on sockets of its own making. Without it, each reply waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         why = os.strerror(number) if number > 0 else "no such address"

@@ -1,5 +1,6 @@
 """What every request passes before a route sees it: its host, its origin, its token and its size."""
 
+import asyncio
 import ipaddress
 import re
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from perdure.state import checks
 # These hold no data, and a browser or a probe must reach them before it can have a token.
 _OPEN_PATHS = re.compile(r"/|/healthz|/openapi\.json|/assets/[\w.-]+")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
+_LINGER_SECONDS = 1.0
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -43,6 +45,14 @@ def bearer(headers: Headers) -> str | None:
     return secret.strip() if scheme.lower() == "bearer" else None
 
 
+async def _linger(receive: Receive) -> None:
+    """Closing on unread bytes resets the connection, and the client may then never see why it was refused."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_LINGER_SECONDS):
+            while (await receive()).get("more_body"):
+                pass
+
+
 class Guard:
     """`public` says that the server listens beyond loopback, and so is rightly called by any of its addresses."""
 
@@ -54,8 +64,8 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        room, has_more = self._max_body, "content-length" in (headers := Headers(scope=scope))
-        has_more = (has_more and headers["content-length"] != "0") or "transfer-encoding" in headers
+        headers, room = Headers(scope=scope), self._max_body
+        has_more = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
 
         async def receive_within_limit() -> Message:
             nonlocal room, has_more
@@ -69,6 +79,10 @@ class Guard:
             if message["type"] == "http.response.start":
                 # Keeping the connection would mean reading the rest of a body that was refused.
                 MutableHeaders(scope=message).update(_HEADERS | ({"Connection": "close"} if has_more else {}))
+            elif has_more and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                await _linger(receive)
+                message = {"type": "http.response.body"}
             await send(message)
 
         await (self._refusal(scope, headers) or self._app)(scope, receive_within_limit, send_with_headers)

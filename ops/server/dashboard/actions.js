@@ -21,7 +21,11 @@ function ask({ title, text, shown, fields, confirm, tone = "primary" }) {
       h("p", text),
       shown,
       fields,
-      h("label", "Reason", h("input", { name: "reason", placeholder: "Optional. It goes into the journal.", autofocus: true })),
+      h(
+        "label",
+        "Reason",
+        h("input", { name: "reason", placeholder: "Optional. It goes into the journal.", autofocus: true }),
+      ),
       h(
         "div.buttons",
         h("button", { type: "button", onclick: () => dialog.close() }, "Back"),
@@ -64,13 +68,16 @@ export function requeue(choice, label = "Requeue", tone = "primary") {
 }
 
 export function discard(choice, label = "Discard") {
-  const act = async (note) => `Discarded ${plural((await post("v1/parked/discard", { ...choice, ...note })).runs.length, "run")}`;
+  const act = async (note) =>
+    `Discarded ${plural((await post("v1/parked/discard", { ...choice, ...note })).runs.length, "run")}`;
   const text = "A discarded run fails, its effects are compensated where its tools say how, and its session goes on.";
   return button(label, act, { question: () => ({ title: "Give this work up?", text, tone: "danger" }) });
 }
 
 export function retry(run) {
-  return button("Retry", async () => (await post(`v1/runs/${run.id}/retry`)) && "Resumed from the failed step", { tone: "primary" });
+  return button("Retry", async () => (await post(`v1/runs/${run.id}/retry`)) && "Resumed from the failed step", {
+    tone: "primary",
+  });
 }
 
 export function cancel(run) {
@@ -123,7 +130,8 @@ export function resolve(step) {
         }),
       },
     );
-  const result = () => h("label", "Result", h("input", { name: "result", placeholder: "What the call returned, as text or JSON" }));
+  const result = () =>
+    h("label", "Result", h("input", { name: "result", placeholder: "What the call returned, as text or JSON" }));
   return [
     choice("fail", "Treat as failed", "It is not made again. The model is told that it failed, or the task fails."),
     choice("not_done", "It did not happen", "The call is made again. If it did take effect, it then happens twice."),

@@ -38,8 +38,12 @@ function reachable() {
 function drawNav() {
   nav.show([current?.path, needing], () =>
     reachable().map(({ path, title }) =>
-      h("a", { href: link(path), "aria-current": path === current?.path && "page" }, title,
-        path === "attention" && needing > 0 && h("span.count", count(needing))),
+      h(
+        "a",
+        { href: link(path), "aria-current": path === current?.path && "page" },
+        title,
+        path === "attention" && needing > 0 && h("span.count", count(needing)),
+      ),
     ),
   );
 }
@@ -65,7 +69,10 @@ async function refresh() {
     opened.stale = false;
     const fleet = readFleet();
     const drawn = opened.refresh(fleet);
-    const failure = await Promise.all([fleet, drawn]).then(() => null, (error) => error);
+    const failure = await Promise.all([fleet, drawn]).then(
+      () => null,
+      (error) => error,
+    );
     if (failure?.status === 401) return askForToken();
     if (opened === current) complain(failure?.message);
     await drawn.catch(() => {});
@@ -83,7 +90,11 @@ function route() {
   const frame = h("div");
   fill(page, frame);
   complain(null);
-  current = { path: chosen.path, frame, refresh: open(frame, Object.fromEntries(new URLSearchParams(search)), encodeURIComponent(id)) };
+  current = {
+    path: chosen.path,
+    frame,
+    refresh: open(frame, Object.fromEntries(new URLSearchParams(search)), encodeURIComponent(id)),
+  };
   drawNav();
   refresh();
 }
@@ -98,7 +109,11 @@ function askForToken() {
     signIn();
   };
   const form = h("form.sign-in", { onsubmit }, h("label", "Token", field), h("button.primary", "Sign in"));
-  fill(page, heading("Sign in", "This server needs a token. It is kept only until this tab is closed."), card(null, form));
+  fill(
+    page,
+    heading("Sign in", "This server needs a token. It is kept only until this tab is closed."),
+    card(null, form),
+  );
   fill(about);
   nav.show(null, () => null);
   complain(refused && "That token is not known here.");
@@ -110,7 +125,11 @@ async function signIn() {
     const { token, role, confined, namespace } = await get("dashboard/viewer");
     Object.assign(viewer, { role, confined });
     const signOut = () => ((viewer.secret = null), askForToken());
-    const name = h("input", { value: viewer.name, placeholder: "For the action log", oninput: () => (viewer.name = name.value) });
+    const name = h("input", {
+      value: viewer.name,
+      placeholder: "For the action log",
+      oninput: () => (viewer.name = name.value),
+    });
     fill(
       about,
       viewer.may("produce") && h("label", "Your name", name),

@@ -52,7 +52,15 @@ function parkedTable(steps) {
     ["Error", (step) => short(step.error)],
     ["Arguments", (step) => h("code", short(step.arguments, 60))],
     ["#Parked", (step) => ago(step.since)],
-    ["#", (step) => h("div.buttons", actions.discard({ runs: [step.run_id] }), actions.requeue({ runs: [step.run_id] }, "Requeue", ""))],
+    [
+      "#",
+      (step) =>
+        h(
+          "div.buttons",
+          actions.discard({ runs: [step.run_id] }),
+          actions.requeue({ runs: [step.run_id] }, "Requeue", ""),
+        ),
+    ],
   ];
   return card(null, table(columns, steps));
 }
@@ -112,10 +120,16 @@ export function attentionPage(page, values) {
 
   const drawTabs = (counts) =>
     [{ title: "All" }, ...all].map(({ tab, title }) =>
-      h("a", { href: link("attention", { tab }), "aria-current": tab === values.tab && "page" }, title, counts[tab] ? h("span.count", count(counts[tab])) : null),
+      h(
+        "a",
+        { href: link("attention", { tab }), "aria-current": tab === values.tab && "page" },
+        title,
+        counts[tab] ? h("span.count", count(counts[tab])) : null,
+      ),
     );
   const drawInbox = (pages) => {
-    if (pages.every(({ items, cursor }) => !items.length && !cursor)) return card(null, empty("Nothing needs a person."));
+    if (pages.every(({ items, cursor }) => !items.length && !cursor))
+      return card(null, empty("Nothing needs a person."));
     return shown.map(({ tab, title, draw }, index) => [
       pages[index].items.length > 0 && draw(pages[index].items),
       pager("attention", { ...values, tab }, pages[index].cursor, `More: ${title.toLowerCase()}`),

@@ -22,13 +22,19 @@ export function chart(title, series, end) {
 
   const grid = [0, top / 2, top].map((value) => [
     h("line.grid", { x1: LEFT, x2: WIDTH, y1: y(value), y2: y(value) }),
-    h("text", { x: LEFT - 8, y: y(value), dy: 4, "text-anchor": "end" }, value.toLocaleString("en-US", { notation: "compact" })),
+    h(
+      "text",
+      { x: LEFT - 8, y: y(value), dy: 4, "text-anchor": "end" },
+      value.toLocaleString("en-US", { notation: "compact" }),
+    ),
   ]);
-  const times = [[start, "start"], [(start + end) / 2, "middle"], [end, "end"]].map(([time, anchor]) =>
-    h("text", { x: x(time), y: HEIGHT - 4, "text-anchor": anchor }, clock(time)),
-  );
-  const lines = series.toReversed().map(({ tone, points }) =>
-    unbroken(points).map((stretch) => {
+  const times = [
+    [start, "start"],
+    [(start + end) / 2, "middle"],
+    [end, "end"],
+  ].map(([time, anchor]) => h("text", { x: x(time), y: HEIGHT - 4, "text-anchor": anchor }, clock(time)));
+  const lines = series.toReversed().map(({ tone, points }, place) =>
+    unbroken(place === series.length - 1 || points.some(([, value]) => value) ? points : []).map((stretch) => {
       const path = stretch.map(([time, value]) => `${x(time)},${y(value)}`).join(" ");
       const floor = `${x(stretch.at(-1)[0])},${y(0)} ${x(stretch[0][0])},${y(0)}`;
       return [h(`path.area.${tone}`, { d: `M${path} ${floor}Z` }), h(`path.line.${tone}`, { d: `M${path}` })];

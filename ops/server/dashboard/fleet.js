@@ -56,7 +56,9 @@ function workerTable(workers) {
 
 function actionTable(entries) {
   const subject = (entry) =>
-    entry.queue ? `queue ${entry.queue}` : [runLink(entry.run_id), entry.count > 1 && ` and ${plural(entry.count - 1, "other")}`];
+    entry.queue
+      ? `queue ${entry.queue}`
+      : [runLink(entry.run_id), entry.count > 1 && ` and ${plural(entry.count - 1, "other")}`];
   const columns = [
     ["When", (entry) => ago(entry.time)],
     ["Action", (entry) => h("strong", VERBS[entry.action] ?? entry.action)],
@@ -73,10 +75,23 @@ function listPage(name, title, hint, draw) {
     const list = region();
     page.append(heading(title, hint), card(null, list));
     return async () =>
-      list.show(await get(`v1/${name}`, { cursor: values.cursor }), ({ items, cursor }) => [draw(items), pager(name, values, cursor, "More")]);
+      list.show(await get(`v1/${name}`, { cursor: values.cursor }), ({ items, cursor }) => [
+        draw(items),
+        pager(name, values, cursor, "More"),
+      ]);
   };
 }
 
-export const queuesPage = listPage("queues", "Queues", "A paused queue takes new steps and starts none. Running ones finish.", queueTable);
+export const queuesPage = listPage(
+  "queues",
+  "Queues",
+  "A paused queue takes new steps and starts none. Running ones finish.",
+  queueTable,
+);
 export const workersPage = listPage("workers", "Workers", "Those whose lease is running.", workerTable);
-export const actionsPage = listPage("actions", "Action log", "What people did, from here, the API, the command line or Python.", actionTable);
+export const actionsPage = listPage(
+  "actions",
+  "Action log",
+  "What people did, from here, the API, the command line or Python.",
+  actionTable,
+);

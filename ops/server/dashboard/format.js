@@ -23,7 +23,11 @@ export function plural(number, noun) {
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 10) return `${seconds.toFixed(1)} s`;
-  const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
+  const [unit, size] = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ].find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
   return `${Math.floor(seconds / size)} ${unit}`;
 }
 
@@ -68,11 +72,16 @@ export function asText(value, indent = 2) {
 }
 
 export function short(value, limit = 120) {
-  const text = asText(value ?? "", 0).slice(0, 4 * limit).replace(/\s+/g, " ");
+  const text = asText(value ?? "", 0)
+    .slice(0, 4 * limit)
+    .replace(/\s+/g, " ");
   return text.length > limit ? `${text.slice(0, limit)}…` : text;
 }
 
 // The server's words end with the command to type. Here there is a button for that.
 export function withoutCommand(text) {
-  return (text ?? "").replace(/( After a fix| Then)?: perdure (parked retry|uncertain resolve|approvals approve|queues resume) .*$/, "");
+  return (text ?? "").replace(
+    /( After a fix| Then)?: perdure (parked retry|uncertain resolve|approvals approve|queues resume) .*$/,
+    "",
+  );
 }

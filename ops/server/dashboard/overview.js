@@ -21,8 +21,13 @@ function finding(tone, title, detail, ...controls) {
 function findings(now, groups) {
   const review = (tab) => h("a.button", { href: link("attention", { tab }) }, "Review");
   const found = groups.map((group) =>
-    finding("bad", `${plural(group.count, "step")} parked: ${groupTitle(group)}`, short(group.latest?.error, 200),
-      review("parked"), actions.requeue({ group: group.id }, group.count > 1 ? `Requeue all ${count(group.count)}` : "Requeue")),
+    finding(
+      "bad",
+      `${plural(group.count, "step")} parked: ${groupTitle(group)}`,
+      short(group.latest?.error, 200),
+      review("parked"),
+      actions.requeue({ group: group.id }, group.count > 1 ? `Requeue all ${count(group.count)}` : "Requeue"),
+    ),
   );
   if (now.uncertain) {
     const detail = "Each may or may not have taken effect, and holds up its session until someone checks.";
@@ -41,12 +46,23 @@ function findings(now, groups) {
     }
   }
   if (now.memory.maxmemory && now.memory.used_memory > FULL_SHARE * now.memory.maxmemory) {
-    found.push(finding("bad", "Redis is running out of memory", "At its limit, new runs are refused. Raise maxmemory."));
+    found.push(
+      finding("bad", "Redis is running out of memory", "At its limit, new runs are refused. Raise maxmemory."),
+    );
   }
   if (now.approvals) {
-    found.push(finding("info", `${plural(now.approvals, "call")} awaiting approval`, "Their runs hold no worker meanwhile.", review("approvals")));
+    found.push(
+      finding(
+        "info",
+        `${plural(now.approvals, "call")} awaiting approval`,
+        "Their runs hold no worker meanwhile.",
+        review("approvals"),
+      ),
+    );
   }
-  return found.length ? found : finding("good", "Nothing is stuck", "No step is parked or uncertain, and every queue with work has a worker.");
+  return found.length
+    ? found
+    : finding("good", "Nothing is stuck", "No step is parked or uncertain, and every queue with work has a worker.");
 }
 
 function tiles(now) {
@@ -54,12 +70,28 @@ function tiles(now) {
   const oldest = Math.max(0, ...now.queues.map((queue) => queue.oldest_seconds));
   const processes = now.workers.reduce((total, worker) => total + worker.processes, 0);
   const { used_memory: used, maxmemory: limit } = now.memory;
-  const tile = (href, name, figure, detail) => h("a.tile", { href }, h("span", name), h("b", figure), h("span.hint", detail));
+  const tile = (href, name, figure, detail) =>
+    h("a.tile", { href }, h("span", name), h("b", figure), h("span.hint", detail));
   return [
-    tile(link("runs", { status: "unfinished" }), "Unfinished runs", count(now.pending), `${plural(sum("delayed"), "step")} delayed`),
-    tile(link("runs", { status: "running" }), "Running steps", count(sum("running")), now.orphaned ? `${count(now.orphaned)} on silent workers` : "all under lease"),
+    tile(
+      link("runs", { status: "unfinished" }),
+      "Unfinished runs",
+      count(now.pending),
+      `${plural(sum("delayed"), "step")} delayed`,
+    ),
+    tile(
+      link("runs", { status: "running" }),
+      "Running steps",
+      count(sum("running")),
+      now.orphaned ? `${count(now.orphaned)} on silent workers` : "all under lease",
+    ),
     tile(link("queues"), "Queued steps", count(sum("queued")), oldest ? `oldest ${duration(oldest)}` : "no wait"),
-    tile(link("workers"), "Workers", count(now.workers.length), `${count(processes)} ${processes === 1 ? "process" : "processes"}`),
+    tile(
+      link("workers"),
+      "Workers",
+      count(now.workers.length),
+      `${count(processes)} ${processes === 1 ? "process" : "processes"}`,
+    ),
     tile(null, "Redis memory", used ? bytes(used) : "unknown", limit ? `of ${bytes(limit)}` : "no limit set"),
   ];
 }
@@ -75,8 +107,16 @@ function charts(samples, end) {
     }),
   });
   return [
-    chart("Runs ended per minute", [rate("done", "good", "done"), rate("failed", "bad", "failed"), rate("cancelled", "quiet", "cancelled")], end),
-    chart("Steps", [level("running", "info", "running"), level("queued", "warn", "queued"), level("parked", "bad", "parked")], end),
+    chart(
+      "Runs ended per minute",
+      [rate("done", "good", "done"), rate("failed", "bad", "failed"), rate("cancelled", "quiet", "cancelled")],
+      end,
+    ),
+    chart(
+      "Steps",
+      [level("running", "info", "running"), level("queued", "warn", "queued"), level("parked", "bad", "parked")],
+      end,
+    ),
   ];
 }
 
@@ -92,7 +132,10 @@ export function overviewPage(page) {
     if (!fleet.now) return;
     samples = [...samples, ...fleet.samples].slice(-KEPT_SAMPLES);
     const found = findings(fleet.now, groups.items);
-    stuck.show([found].flat().map((each) => each.textContent), () => found);
+    stuck.show(
+      [found].flat().map((each) => each.textContent),
+      () => found,
+    );
     figures.show({ ...fleet.now, time: null }, tiles);
     queues.show(fleet.now.queues, queueTable);
     fill(drawn, charts(samples, fleet.now.time));

@@ -21,9 +21,13 @@ function standing(run) {
   if (run.status === "done") return null;
   const title = run.ended ? (run.status === "failed" ? "It failed" : "It was cancelled") : "Waiting for";
   const waits = run.steps.filter((step) => step.status === "uncertain" || step.waits_for.startsWith("approval of"));
-  const row = (tone, name, text, buttons) => h(`div.finding.${tone}`, h("div", h("strong", name), h("div", text)), h("div.buttons", buttons));
+  const row = (tone, name, text, buttons) =>
+    h(`div.finding.${tone}`, h("div", h("strong", name), h("div", text)), h("div.buttons", buttons));
   if (!waits.length) {
-    return row(TONES[run.status] ?? "info", title, [withoutCommand(run.waits_for ?? run.error), run.behind && [" · ", runLink(run.behind)]]);
+    return row(TONES[run.status] ?? "info", title, [
+      withoutCommand(run.waits_for ?? run.error),
+      run.behind && [" · ", runLink(run.behind)],
+    ]);
   }
   return waits.map((step) =>
     step.status === "uncertain"
@@ -64,7 +68,13 @@ function summary(run) {
 
 function documents(found) {
   if (!found.length) return null;
-  return card("Documents", h("div.values", found.map((each) => value(`${short(each.name)}, revision ${each.revision}`, each.value))));
+  return card(
+    "Documents",
+    h(
+      "div.values",
+      found.map((each) => value(`${short(each.name)}, revision ${each.revision}`, each.value)),
+    ),
+  );
 }
 
 export function runPage(page, _, id) {
@@ -87,7 +97,9 @@ export function runPage(page, _, id) {
   async function documentsOf(run) {
     const session = encodeURIComponent(run.parent_id ? run.id : run.session_id.toWellFormed());
     // A confined token may see a run and not all of its session.
-    const page = await get(`v1/sessions/${session}/documents`).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+    const page = await get(`v1/sessions/${session}/documents`).catch((error) =>
+      error.status === 404 ? null : Promise.reject(error),
+    );
     return page?.items ?? [];
   }
 

@@ -21,18 +21,33 @@ function byWhom({ by, token, reason } = {}) {
 // What a moment adds to its step's story, if anything.
 function sentence(moment) {
   switch (moment.type) {
-    case "parked": return "Parked";
-    case "uncertain": return "Nobody knows whether it took effect";
-    case "asked": return "Asked for approval";
-    case "decided": return `${moment.decision[0].toUpperCase()}${moment.decision.slice(1)}${byWhom(moment.data ?? {})}`;
-    case "resolved": return `Resolved as ${moment.decision.replace("_", " ")}${byWhom(moment.data)}`;
-    case "not_done": return `The reconciler found no trace${moment.believed ? "" : ", but it is too early to be sure"}`;
-    case "waiting": return moment.data && `Waits for ${moment.data}`;
-    case "received": return `Received a signal: ${short(moment.data, 300)}`;
-    case "late": return `Attempt ${moment.attempt} reported too late to count: ${short(moment.data, 300)}`;
-    case "document": return `Changed the document ${short(moment.data?.name)}: ${short(moment.data?.patch ?? moment.data, 300)}`;
-    case "spawned": return [`Started ${plural(moment.total, "run")} of ${moment.name}: `, moment.children.map((id) => [runLink(id), " "])];
-    default: return null;
+    case "parked":
+      return "Parked";
+    case "uncertain":
+      return "Nobody knows whether it took effect";
+    case "asked":
+      return "Asked for approval";
+    case "decided":
+      return `${moment.decision[0].toUpperCase()}${moment.decision.slice(1)}${byWhom(moment.data ?? {})}`;
+    case "resolved":
+      return `Resolved as ${moment.decision.replace("_", " ")}${byWhom(moment.data)}`;
+    case "not_done":
+      return `The reconciler found no trace${moment.believed ? "" : ", but it is too early to be sure"}`;
+    case "waiting":
+      return moment.data && `Waits for ${moment.data}`;
+    case "received":
+      return `Received a signal: ${short(moment.data, 300)}`;
+    case "late":
+      return `Attempt ${moment.attempt} reported too late to count: ${short(moment.data, 300)}`;
+    case "document":
+      return `Changed the document ${short(moment.data?.name)}: ${short(moment.data?.patch ?? moment.data, 300)}`;
+    case "spawned":
+      return [
+        `Started ${plural(moment.total, "run")} of ${moment.name}: `,
+        moment.children.map((id) => [runLink(id), " "]),
+      ];
+    default:
+      return null;
   }
 }
 
@@ -59,6 +74,7 @@ function gather(moments, run) {
       if (nested && moment.data) asked.set(step.id, moment.data.args ?? moment.data);
       else if (moment.data) asked.set(step.id, moment.data);
       Object.assign(step, { nested, kind: moment.kind, name: nested ? (moment.data?.name ?? step.name) : moment.name });
+      if (attempt) attempt.end ??= { time: moment.time };
       step.attempts.push(moment);
       step.story.push(moment);
       delete moment.end;
@@ -71,7 +87,11 @@ function gather(moments, run) {
   }
   for (const live of run.steps.filter((each) => each.run_id === run.id)) {
     const step = stepOf(live.step, live.since);
-    Object.assign(step, { live, name: step.name ?? live.name, kind: step.kind ?? (live.kind === "model" ? "agent" : "tool") });
+    Object.assign(step, {
+      live,
+      name: step.name ?? live.name,
+      kind: step.kind ?? (live.kind === "model" ? "agent" : "tool"),
+    });
   }
   for (const step of steps.values()) step.arguments = asked.get(step.id) ?? step.live?.arguments ?? undefined;
   return rows;
@@ -107,9 +127,12 @@ function stepRow(step, span) {
   const tries = step.attempts.at(-1)?.attempt ?? 0;
   const share = (time) => (100 * ((time ? Date.parse(time) : span.end) - span.start)) / (span.end - span.start);
   const bars = step.attempts.map((attempt) =>
-    h(`i.${endOf(attempt)[0]}`, { style: { left: `${share(attempt.time)}%`, width: `${share(attempt.end?.time) - share(attempt.time)}%` } }),
+    h(`i.${endOf(attempt)[0]}`, {
+      style: { left: `${share(attempt.time)}%`, width: `${share(attempt.end?.time) - share(attempt.time)}%` },
+    }),
   );
-  const name = step.kind === "agent" ? "Model request" : `${step.kind === "undo" ? "Undo " : ""}${short(step.name, 60)}`;
+  const name =
+    step.kind === "agent" ? "Model request" : `${step.kind === "undo" ? "Undo " : ""}${short(step.name, 60)}`;
   const gist = marker?.calls ? marker.text || marker.calls.map((call) => call.name).join(", ") : step.arguments;
   return h(
     `details.step.${step.nested ? "nested" : ""}`,
@@ -130,8 +153,15 @@ function stepRow(step, span) {
         "div.values",
         value("Arguments", step.arguments),
         marker?.text && value("Reply", marker.text),
-        marker?.calls?.map((call, index) => value(`Call of ${short(call.name)}${marker.rejected[index + 1] ? `, refused: ${marker.rejected[index + 1]}` : ""}`, call.arguments)),
-        marker && !marker.calls && value(marker.ok ? "Result" : "Error", marker.data, { tone: marker.ok ? "good" : "bad" }),
+        marker?.calls?.map((call, index) =>
+          value(
+            `Call of ${short(call.name)}${marker.rejected[index + 1] ? `, refused: ${marker.rejected[index + 1]}` : ""}`,
+            call.arguments,
+          ),
+        ),
+        marker &&
+          !marker.calls &&
+          value(marker.ok ? "Result" : "Error", marker.data, { tone: marker.ok ? "good" : "bad" }),
         live?.status === "running" && live.output && value("Output so far", live.output),
       ),
       marker?.usage && h("p.hint", `Tokens: ${tokens(marker.usage)}. Cost: ${cost(marker.usage)}.`),
@@ -142,7 +172,8 @@ function stepRow(step, span) {
 function momentRow(moment) {
   const row = (...content) => h("div.moment", h("span.when", clock(moment.time)), h("div", content));
   if (moment.type === "input") {
-    const files = moment.files?.length > 0 && h("p.hint", `${count(moment.files.length)} attached: ${moment.files.join(", ")}`);
+    const files =
+      moment.files?.length > 0 && h("p.hint", `${count(moment.files.length)} attached: ${moment.files.join(", ")}`);
     return row(value(moment.kind === "agent" ? "Prompt" : "Input", moment.data), files);
   }
   if (moment.type === "ended") return row("Ended ", badge(moment.status));
@@ -154,5 +185,8 @@ export function timeline(moments, run) {
   const start = Date.parse(run.accepted);
   const running = run.steps.some((step) => step.status === "running");
   const span = { start, end: Math.max(running ? now() : Date.parse(moments.at(-1)?.time ?? run.accepted), start + 1) };
-  return h("div.timeline", gather(moments, run).map((row) => (row.attempts ? stepRow(row, span) : momentRow(row))));
+  return h(
+    "div.timeline",
+    gather(moments, run).map((row) => (row.attempts ? stepRow(row, span) : momentRow(row))),
+  );
 }

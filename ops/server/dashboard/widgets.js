@@ -39,15 +39,32 @@ export function table(columns, rows, whenEmpty) {
     "div.scroll",
     h(
       "table",
-      h("thead", h("tr", columns.map(([title]) => h(`th${kind(title)}`, { scope: "col" }, title.replace("#", ""))))),
-      h("tbody", rows.map((row) => h("tr", columns.map(([title, cell]) => h(`td${kind(title)}`, [cell(row)]))))),
+      h(
+        "thead",
+        h(
+          "tr",
+          columns.map(([title]) => h(`th${kind(title)}`, { scope: "col" }, title.replace("#", ""))),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((row) =>
+          h(
+            "tr",
+            columns.map(([title, cell]) => h(`td${kind(title)}`, [cell(row)])),
+          ),
+        ),
+      ),
     ),
   );
 }
 
 export function facts(pairs) {
   const known = pairs.filter(([, fact]) => fact !== null && fact !== undefined && fact !== false && fact !== "");
-  return h("dl.facts", known.map(([name, fact]) => h("div", h("dt", name), h("dd", [fact]))));
+  return h(
+    "dl.facts",
+    known.map(([name, fact]) => h("div", h("dt", name), h("dd", [fact]))),
+  );
 }
 
 // `whole` is for what a person decides on, which is never cut.
