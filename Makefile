@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test test-stack screenshot lint format bench test-real-model constraints clean
+.PHONY: setup demo test test-stack test-servers chaos screenshot lint format bench test-real-model constraints clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -33,6 +33,23 @@ test-stack: setup $(VENV)/stack-installed
 	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/stack
 
+SEED ?= 1
+RUNS ?= 10000
+FAULTS ?= 500
+chaos: setup
+	PYTHONPATH=tests $(BIN)/python -m chaos.run --seed $(SEED) --runs $(RUNS) --faults $(FAULTS) --without '$(WITHOUT)'
+
+# The tests take the first redis-server on PATH.
+SERVERS ?= redis-server=8 valkey-server=9
+test-servers: setup
+	@for server in $(SERVERS); do \
+	  program=$${server%=*}; folder=$(CURDIR)/.venv-$$program; \
+	  test -x $$folder/bin/$$program || micromamba create -q -y -p $$folder -c conda-forge $$server || exit 1; \
+	  mkdir -p $$folder/only && ln -sf $$folder/bin/$$program $$folder/only/redis-server; \
+	  $$folder/only/redis-server --version; \
+	  PATH=$$folder/only:$$PATH $(BIN)/pytest -q -n 3 --dist worksteal tests tests/stack/test_failover.py tests/stack/test_many_timers.py || exit 1; \
+	done
+
 screenshot: setup $(VENV)/stack-installed
 	PYTHONPATH=tests $(BIN)/python benchmarks/screenshot.py docs/dashboard.png
 
@@ -47,6 +64,7 @@ format: setup
 	$(BIN)/ruff check --fix .
 
 bench: setup $(VENV)/stack-installed
+	-benchmarks/peers/install
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 # The model server needs over a gigabyte of libraries, so it has an environment of its own.

@@ -3,9 +3,10 @@
 import asyncio
 import time
 
-from bench import fresh_site, percentile, report
+from bench import percentile, report
 
 from perdure import AsyncClient
+from support.site import fresh_site
 
 STREAMS = 20
 

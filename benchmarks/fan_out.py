@@ -2,7 +2,9 @@
 
 import time
 
-from bench import fresh_site, report
+from bench import report
+
+from support.site import fresh_site
 
 
 def main():

@@ -4,7 +4,9 @@ import json
 from itertools import pairwise
 from statistics import median
 
-from bench import fresh_site, report
+from bench import report
+
+from support.site import fresh_site
 
 
 def main():

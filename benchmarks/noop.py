@@ -2,13 +2,26 @@
 
 from perdure import App, Context, tool
 
+STEPS, RESULT = 10, "x" * 1024
+
 
 def plain():
-    return None
+    return RESULT
 
 
 async def step():
+    return RESULT
+
+
+async def nothing():
     return None
+
+
+@tool(replay="safe")
+async def workflow(ctx: Context):
+    for number in range(STEPS):
+        result = await ctx.step(str(number), step)
+    return result
 
 
 @tool(replay="safe")
@@ -18,7 +31,7 @@ async def sleeper(ctx: Context, customer: str):
 
 @tool(replay="safe")
 async def fan_out(ctx: Context, size: int):
-    return sum(item.ok for item in await ctx.map("all", step, [{}] * size, concurrency=100))
+    return sum(item.ok for item in await ctx.map("all", nothing, [{}] * size, concurrency=100))
 
 
-app = App(tasks=[step, plain, sleeper, fan_out])
+app = App(tasks=[step, plain, nothing, workflow, sleeper, fan_out])

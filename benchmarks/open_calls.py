@@ -4,11 +4,12 @@ import asyncio
 import resource
 
 import psutil
-from bench import fresh_site, report
+from bench import report
 
 from perdure import AsyncClient
 from perdure.testing import Reply
 from support import eventually
+from support.site import fresh_site
 
 CALLS, STREAM_SECONDS = 1000, 20
 

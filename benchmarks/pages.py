@@ -5,11 +5,12 @@ import time
 from statistics import median
 from urllib.parse import quote
 
-from bench import fresh_site, report
+from bench import report
 
 from perdure import AsyncClient
 from support import eventually
 from support.browser import browser_page, visit
+from support.site import fresh_site
 
 DONE, DELAYED, PARKED, FEW = 85_000, 10_000, 4_700, 100
 TRIES = 7

@@ -6,9 +6,10 @@ import signal
 import time
 from statistics import median
 
-from bench import fresh_site, report
+from bench import report
 
 from support import eventually, ledger
+from support.site import fresh_site
 
 
 def resumed_after(whole_worker):

@@ -8,7 +8,20 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 
-NAMES = ("throughput", "recovery", "timers", "open_calls", "sleepers", "fan_out", "long_run", "deltas", "pages")
+NAMES = (
+    "side_by_side",
+    "overhead",
+    "capacity",
+    "recovery",
+    "timers",
+    "open_calls",
+    "sleepers",
+    "fan_out",
+    "long_run",
+    "deltas",
+    "pages",
+    "million",
+)
 
 
 def main(names):

@@ -5,9 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-from bench import fresh_site
-
 from support.browser import browser_page, visit
+from support.site import fresh_site
 
 _SECONDS = 64
 

@@ -3,10 +3,11 @@
 import asyncio
 
 import psutil
-from bench import fresh_site, report
+from bench import report
 
 from perdure import AsyncClient
 from support import eventually
+from support.site import fresh_site
 
 RUNS, WARM_UP, BATCH = 100_000, 10_000, 1000
 

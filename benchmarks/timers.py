@@ -3,9 +3,10 @@
 import time
 from datetime import UTC, datetime
 
-from bench import fresh_site, percentile, report
+from bench import percentile, report
 
 from support import eventually, ledger
+from support.site import fresh_site
 
 RATE, SECONDS, AHEAD = 100, 20, 2
 

@@ -7,11 +7,14 @@ import sys
 import traceback
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import replace
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from perdure.consumers import limits
 from perdure.consumers.agent import Agent
 from perdure.consumers.hooks import HOOK_SECONDS, Hooks
+from perdure.consumers.limits import Limits
 from perdure.consumers.notices import EVENTS
 from perdure.consumers.schedule import Schedule
 from perdure.consumers.signature import BadArguments
@@ -38,6 +41,8 @@ class App:
         lifespan: A context manager's factory or a generator function, sync or async. It runs once in each worker
             process, and what it yields is `ctx.deps`.
         on: A task for any of the events 'approval', 'parked', 'uncertain' and 'finished'. It is given a `Notice`.
+        model_limits: Limits on the requests to each model, by its name. '*' stands for each other model.
+        tenant_limits: Limits on all the steps of each tenant. '*' stands for each other tenant.
     """
 
     def __init__(
@@ -48,7 +53,11 @@ class App:
         lifespan: Callable[..., Any] | None = None,
         schedules: Iterable[Schedule] = (),
         on: Mapping[str, Callable[..., Any]] | None = None,
+        model_limits: Mapping[str, Limits] | None = None,
+        tenant_limits: Mapping[str, Limits] | None = None,
     ) -> None:
+        self.model_limits = limits.by_name(model_limits, "model_limits=")
+        self.tenant_limits = limits.by_name(tenant_limits, "tenant_limits=")
         self.agents: dict[str, Agent] = {}
         listed = checks.several(agents, "agents=")
         for agent in listed:
@@ -142,11 +151,15 @@ def schedules(app: App) -> list[Scheduled]:
 
 
 def catalog(app: App) -> list[CatalogEntry]:
-    return [_entry(handler, runnable, app._subscriptions or None) for handler, runnable in app._runnables.items()]
+    entries = [_entry(app, handler, runnable) for handler, runnable in app._runnables.items()]
+    return [replace(entry, tenants=bool(app.tenant_limits)) for entry in entries]
 
 
-def _entry(handler: str, runnable: Agent | Target, subscriptions: dict[str, str] | None) -> CatalogEntry:
+def _entry(app: App, handler: str, runnable: Agent | Target) -> CatalogEntry:
+    subscriptions = app._subscriptions or None
     if isinstance(runnable, Agent):
+        from perdure.consumers import models
+
         if runnable.hooks.on_end:
             subscriptions = (subscriptions or {}) | {"ended": handlers.for_notice("ended", runnable.name)}
         asked = (
@@ -166,6 +179,7 @@ def _entry(handler: str, runnable: Agent | Target, subscriptions: dict[str, str]
             reads=any(map(callable, asked)),
             budget=budget_fields(runnable.budget),
             subscriptions=subscriptions,
+            model=models.first_gate(runnable, app.model_limits),
         )
     kind, tool = runnable.kind, runnable.tool
     if kind == "check":
@@ -185,6 +199,7 @@ def _entry(handler: str, runnable: Agent | Target, subscriptions: dict[str, str]
         reconcile=bool(tool.reconcile),
         undo=handlers.companion("undo", handler) if tool.compensation else None,
         subscriptions=subscriptions if kind == "task" else None,
+        limits=limits.gates(tool.limits, f"the tool {tool.name}"),
     )
 
 

@@ -44,6 +44,8 @@ class Context:
     """For a child run, the session of the top run of its tree."""
     run_id: str
     principal: str | None
+    tenant: str | None
+    """What the run was submitted with, or else its principal."""
     metadata: dict[str, Any]
     deps: Any
     """What the app's lifespan gave. It is never stored."""
@@ -55,6 +57,7 @@ class Context:
         self.run_id = subject.get("run_id", lease.run)
         self.session_id = subject.get("session_id", submitted.get("session", lease.run))
         self.principal = submitted.get("principal")
+        self.tenant = submitted.get("tenant", self.principal)
         self.metadata = submitted.get("metadata", {})
         self.deps = deps
         self._key: str = subject.get("idempotency_key", lease.idempotency_key)

@@ -116,8 +116,10 @@ class Inner:
         outer = self._attempt.tool
         policy: dict[str, Any] = {"timeout": outer.timeout, "retry": outer.retry, "settle": outer.settle}
         if isinstance(function, Tool):
-            if function.approval or function.key or function.compensation or function.docs:
-                raise InvalidInput(f"{function.name} has approval=, key=, compensate= or docs=: run it with ctx.call.")
+            if function.approval or function.key or function.compensation or function.docs or function.limits:
+                raise InvalidInput(
+                    f"{function.name} has approval=, key=, compensate=, docs= or limit=: run it with ctx.call."
+                )
             policy = {option: getattr(function, option) for option in StepOptions.__annotations__}
             function = function.function
         policy.update(options)
@@ -181,6 +183,7 @@ class Inner:
             "principal": context.principal,
             "metadata": context.metadata,
         }
+        inherited |= {"tenant": context.tenant} if context.tenant != context.principal else {}
         inherited |= {"trace": trace} if (trace := traces.current()) else {}
         wanted = Children(handler, [plain_input_for(handler, input) for input in inputs], limit, inherited)
         operation = self._operation(name, [kind, handler, wanted.inputs])
@@ -224,6 +227,9 @@ def _comparable(arg: Any) -> Any:
 
 
 def _lacks_context(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    code = getattr(function, "__code__", None)
+    if code and not hasattr(function, "__wrapped__") and not code.co_argcount + code.co_kwonlyargcount:
+        return False  # spares the usual closure the cost of its signature
     try:
         first = next(iter(inspect.signature(function).parameters.values()), None)
     except ValueError:  # some built-in functions have no signature

@@ -9,7 +9,7 @@ from perdure.consumers.retry import Retry, is_transient, try_later
 from perdure.state.outcomes import Abort, Fail, Park
 from perdure.state.redact import error_text
 
-_PAYMENT_REQUIRED = 402
+_PAYMENT_REQUIRED, _TOO_MANY_REQUESTS = 402, 429
 _WORTH_RETRYING = (408, 409, 425, 429)
 _LONGEST_RETRY_AFTER = 86400.0
 
@@ -30,6 +30,15 @@ def outcome_of(error: BaseException, retry: Retry, failures: int, partial: str) 
     if isinstance(error, retry.on) or _may_pass(error, status, retry):
         return try_later(retry, failures, text, partial, after=_retry_after(error))
     return Fail("failed", f"the model request failed: {text}", partial)
+
+
+def cooling(error: BaseException, retry: Retry) -> float | None:
+    """For how long a 429 asks everyone to hold back."""
+    if getattr(error, "status_code", None) != _TOO_MANY_REQUESTS or isinstance(
+        error, exceptions.ModelQuotaExceededError
+    ):
+        return None
+    return min(retry.delay, 1.0) if (seconds := _retry_after(error)) is None else seconds
 
 
 def _may_pass(error: BaseException, status: int, retry: Retry) -> bool:

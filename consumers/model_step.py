@@ -21,11 +21,11 @@ from perdure.consumers.model_request import Requester
 from perdure.consumers.models import AgentModel
 from perdure.consumers.output import Output
 from perdure.consumers.runtime import Runtime
-from perdure.state import checks
+from perdure.state import checks, leases
 from perdure.state.errors import CorruptData, InvalidInput
 from perdure.state.history import History
 from perdure.state.leases import Lease
-from perdure.state.outcomes import Abort, BackOff, Commit, Compacted, Fail, Outcome, Park
+from perdure.state.outcomes import Abort, BackOff, Commit, Compacted, Fail, HeldBack, Outcome, Park
 
 _WINDOW_SHARE, _UNKNOWN_WINDOW_TOKENS = 0.8, 100_000
 _CHARS_PER_TOKEN = 4
@@ -58,6 +58,8 @@ class ModelAttempt:
         outcome: Commit | Compacted | Abort
         try:
             self._model = await self._choose_model()
+            if not await self._may_request(self._model.gate):
+                return HeldBack(self._model.gate)
             requester = Requester(agent, self._model, self._deadline)
             outcome = await self._respond(history, requester, self._model)
         except CorruptData:
@@ -88,14 +90,21 @@ class ModelAttempt:
 
     async def _choose_model(self) -> AgentModel:
         agent, chosen = self.agent, self.agent.fallbacks[self._stage - 1] if self._stage else self.agent.model
+        limits = self.runtime.model_limits
         if callable(chosen):
             chosen = await self._ask(chosen)
             if not isinstance(chosen, str):
-                return AgentModel(agent, chosen)  # it may hold one customer's credentials, so it is not kept
+                return AgentModel(agent, chosen, limits)  # it may hold one customer's credentials, so it is not kept
         elif not self._stage:
             chosen = self.lease.model() or chosen
         key = (agent.name, chosen if isinstance(chosen, str) else id(chosen))
-        return self.runtime.models.get(key) or self.runtime.models.setdefault(key, AgentModel(agent, chosen))
+        return self.runtime.models.get(key) or self.runtime.models.setdefault(key, AgentModel(agent, chosen, limits))
+
+    async def _may_request(self, gate: dict[str, Any]) -> bool:
+        record = self.lease.record
+        if record.get("model_key") == gate["key"] or not (gate["limits"] or "cooling" in record):
+            return True
+        return await self.runtime.pipeline.run(leases.pass_model(self.lease, gate))
 
     async def _respond(self, history: History, requester: Requester, model: AgentModel) -> Commit | Compacted:
         rules = self.agent.compaction
@@ -126,7 +135,7 @@ class ModelAttempt:
         if hooks.before_model:
             request = copy.deepcopy(request)  # the originals are kept for later requests
             request = await self._ask(hooks.before_model, request) or request
-        response = await requester.request(request, models.parameters(agent, offered), self._tell)
+        response = await requester.request(request, models.parameters(agent, tuple(offered)), self._tell)
         if hooks.after_model:
             response = await self._ask(hooks.after_model, response) or response
         return decide(agent, offered, self.turn, conversation.to_data(response), self.lease.context().get("queue"))
@@ -173,7 +182,9 @@ class ModelAttempt:
         outcome = model_errors.outcome_of(error, agent.retry, spent, self.output.text)
         if self._model is not None:
             outcome = replace(outcome, error=self._model.without_key(outcome.error))
+            if (seconds := model_errors.cooling(error, agent.retry)) is not None:
+                outcome.cool = (self._model.gate["key"], seconds)
         if isinstance(outcome, Park) and self._stage < len(agent.fallbacks):
             why = f"{outcome.error}. The next model takes over"
-            return BackOff("transient", why, outcome.output, counted=agent.retry.attempts - spent)
+            return BackOff("transient", why, outcome.output, counted=agent.retry.attempts - spent, cool=outcome.cool)
         return outcome

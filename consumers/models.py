@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, cast
 
@@ -16,7 +17,10 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from perdure.consumers import limits
 from perdure.consumers.agent import OUTPUT_TOOL, Agent
+from perdure.consumers.limits import ANY_OTHER, Limit
+from perdure.state import keys
 from perdure.state.errors import InvalidInput
 from perdure.state.redact import error_text
 
@@ -27,7 +31,7 @@ _EXTRAS = ("anthropic", "bedrock", "google", "groq", "mistral")
 class AgentModel:
     """One of an agent's models."""
 
-    def __init__(self, agent: Agent, chosen: Any) -> None:
+    def __init__(self, agent: Agent, chosen: Any, model_limits: Mapping[str, list[Limit]]) -> None:
         if not isinstance(chosen, str | Model):
             raise InvalidInput(
                 f"The model of {agent.name} is {type(chosen).__name__}: give a name or a pydantic-ai Model."
@@ -42,11 +46,40 @@ class AgentModel:
         # An SDK's own retries would sleep in the worker, and be lost with it.
         self.settings = cast(ModelSettings, agent.model_settings | {"max_retries": 0})
         self.priced = True
+        self.gate = _gate(chosen, model, model_limits)
 
     def without_key(self, text: str) -> str:
         """A key that was looked up for one customer is in no environment variable, so it is hidden here."""
-        key = getattr(getattr(self.model, "client", None), "api_key", None)
+        key = _api_key(self.model)
         return text.replace(key, "***") if isinstance(key, str) and len(key) >= 8 else text
+
+
+def _api_key(model: Model) -> object:
+    return getattr(getattr(model, "client", None), "api_key", None)
+
+
+def names_of(chosen: Any) -> list[str]:
+    """The names under which `model_limits=` may list a model."""
+    if isinstance(chosen, str):
+        return [chosen, chosen.partition(":")[2]]
+    return [f"{chosen.system}:{chosen.model_name}", chosen.model_name]
+
+
+def _gate(chosen: Any, model: Model, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any]:
+    """Limits go by the model's name. A 429 holds back only those who share its address and credential too."""
+    names = [*names_of(chosen), *names_of(model)]
+    listed = next((name for name in names if name in model_limits), None)
+    own = model_limits.get(ANY_OTHER, []) if listed is None else model_limits[listed]
+    key = keys.opaque(f"{model.system} {model.model_name} {model.base_url} {_api_key(model)}")[:20]
+    return {"key": key, "limits": limits.gates(own, f"the model {listed or names[0]}")}
+
+
+def first_gate(agent: Agent, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any] | None:
+    """None if the model is a function's choice, or cannot be set up, which its steps will report."""
+    with suppress(UserError, InvalidInput):
+        if not callable(agent.model):
+            return AgentModel(agent, agent.model, model_limits).gate | {"attempts": agent.retry.attempts}
+    return None
 
 
 def prepare(agent: Agent) -> str | None:
@@ -54,7 +87,7 @@ def prepare(agent: Agent) -> str | None:
     if callable(agent.model):
         return None
     try:
-        model = AgentModel(agent, agent.model).model
+        model = AgentModel(agent, agent.model, {}).model
     except UserError as error:
         if str(error).startswith("Unknown model"):
             raise InvalidInput(
@@ -82,7 +115,8 @@ def _requiring_finish_reason(model: Model) -> Model:
     return model
 
 
-def parameters(agent: Agent, offered: list[str]) -> ModelRequestParameters:
+@functools.lru_cache(maxsize=256)
+def parameters(agent: Agent, offered: tuple[str, ...]) -> ModelRequestParameters:
     tools = [
         ToolDefinition(
             name=name, description=tool.signature.description, parameters_json_schema=tool.signature.json_schema

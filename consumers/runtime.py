@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from perdure.consumers.limits import Limit
 from perdure.consumers.output import OutputWriter
 from perdure.state import folding
 from perdure.state.history import History
@@ -65,6 +66,7 @@ class Runtime:
     handlers: Container[str]
     nested_threads: asyncio.Semaphore
     """The threads that sync functions in `ctx.step` share."""
+    model_limits: dict[str, list[Limit]]
     models: dict[tuple[str, object], "AgentModel"] = field(default_factory=dict)
     """By agent and model. Built in each process, because an HTTP client belongs to one event loop."""
     draining: bool = False

@@ -5,7 +5,9 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from perdure.consumers import limits
 from perdure.consumers import retry as retries
+from perdure.consumers.limits import Limits
 from perdure.consumers.retry import Retry
 from perdure.consumers.signature import Signature
 from perdure.state import checks
@@ -36,6 +38,8 @@ class ToolOptions(TypedDict, total=False):
     """Each attempt's deadline: 300 seconds by default."""
     queue: str | None
     retry: Retry | None
+    limit: Limits | None
+    """Holds across all workers, and for every agent that has a tool of this name."""
     reconcile: Callable[..., Any] | None
     """Finds out what became of an uncertain call, and answers `Done(result)`, `NotDone()` or `Unknown()`."""
     settle: Duration
@@ -71,6 +75,7 @@ class Tool(Generic[P, R]):
         )
         self.queue = None if options.get("queue") is None else checks.queue(options["queue"])
         self.retry = retries.checked(options.get("retry"))
+        self.limits = limits.checked(options.get("limit"), f"limit= of {self.name}")
         self.is_async = is_async(function)
         for option in ("reconcile", "key", "compensate"):
             if not ((given := options.get(option)) is None or callable(given)):
@@ -96,7 +101,7 @@ class Tool(Generic[P, R]):
         self.compensation: AnyTool | None = (
             undo
             if undo is None or isinstance(undo, Tool)
-            else Tool(undo, name=self.name, timeout=self.timeout, retry=self.retry)
+            else Tool(undo, name=self.name, timeout=self.timeout, retry=self.retry, limit=self.limits)
         )
 
     @functools.cached_property

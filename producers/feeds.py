@@ -65,6 +65,7 @@ class Feed(Generic[T]):
         if self._watch is None:
             channel, self._watch, self._loop = await self._start(), ExitStack(), asyncio.get_running_loop()
             self._watch.enter_context(self._service.listener.watching([channel], self._changed))
+            self._changed.set()  # the first read does not wait for the subscription
 
     async def next_page(self) -> list[T]:
         """Wait for news. Whoever calls this, and does not iterate, must `close` the feed."""

@@ -23,7 +23,7 @@ from perdure.state.errors import (
 )
 from perdure.state.listener import Listener, pause
 from perdure.state.paging import Paging
-from perdure.state.pipeline import Pipeline
+from perdure.state.pipeline import Pipeline, ReplicatedPipeline
 from perdure.state.requests import Submission
 from perdure.state.scripts import Call
 from perdure.state.store import Store
@@ -96,12 +96,12 @@ class Service:
                 if finished:
                     return outcome
                 left = _POLL_SECONDS if deadline is None else deadline - time.monotonic()
-                if left <= 0:
+                if left <= 0 and outcome is not None:
                     raise WaitTimeout(run_id, f"it waits for {outcome}")
                 if answering not in watched:
                     watched.add(answering)
                     stack.enter_context(self.listener.watching([self.store.keys("changed", answering)], changed))
-                await pause(changed, min(left, _POLL_SECONDS))
+                await pause(changed, max(min(left, _POLL_SECONDS), 0))
 
     async def retry(self, run_id: str, budget: Budget | None = None, note: Note | None = None) -> None:
         reads.check_run_id(run_id)
@@ -180,7 +180,8 @@ class Service:
 
     def _open(self) -> None:
         self._pid = os.getpid()
-        self._pipeline = Pipeline(self.store, OUTAGE_PATIENCE)
+        writer = ReplicatedPipeline(self.store, OUTAGE_PATIENCE) if self.store.replicas else None
+        self._pipeline = Pipeline(self.store, OUTAGE_PATIENCE, writer)
         self._listener = Listener(self.store)
 
     async def _look(self, run_id: str, deadline: float | None) -> tuple[bool, Any, str]:
@@ -188,6 +189,11 @@ class Service:
         limit = None if deadline is None else max(deadline - time.monotonic(), _LAST_LOOK_SECONDS)
         try:
             async with asyncio.timeout(limit):
+                # Why a run still goes on matters only once the time is up.
+                if deadline is None or time.monotonic() < deadline:
+                    state, answer = await self.pipeline.run(reads.result(run_id))
+                    if state != "unclear":
+                        return state == "done", answer, run_id
                 info, answer = await self.pipeline.run(reads.run(run_id, result=True))
         except (TimeoutError, StoreUnavailable) as error:
             if isinstance(error, StoreUnavailable) and not self.pipeline.ever_answered:

@@ -34,6 +34,8 @@ class SubmitOptions(TypedDict, total=False):
     """Overrides the agent's."""
     principal: str | None
     """On whose behalf the run acts. Tools see it as `ctx.principal`. A session belongs to its first."""
+    tenant: str | None
+    """Whose turns and limits the run uses. By default its session's principal."""
     metadata: Mapping[str, Any] | None
     """JSON data that tools see as `ctx.metadata`."""
 
@@ -65,6 +67,7 @@ def _submission(handler: str, input: object, options: SubmitOptions) -> Submissi
         session=checks.optional_text(options.get("session"), "The session id"),
         key=checks.optional_text(options.get("key"), "The key"),
         principal=checks.optional_text(options.get("principal"), "The principal"),
+        tenant=checks.optional_text(options.get("tenant"), "The tenant"),
         queue=None if queue is None else checks.queue(queue),
         delay=None if delay is None else checks.seconds(delay, "delay="),
         at=None if at is None else checks.timestamp(at, "at="),

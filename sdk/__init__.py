@@ -11,6 +11,7 @@ _HOMES = {
     "consumers.app": ("App",),
     "consumers.context": ("Context",),
     "consumers.errors": ("SignalTimeout", "ToolError", "Transient"),
+    "consumers.limits": ("Limit",),
     "consumers.notices": ("Notice",),
     "consumers.retry": ("Retry",),
     "consumers.schedule": ("Schedule",),
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from perdure.consumers.errors import Transient as Transient
     from perdure.consumers.hooks import Compaction as Compaction
     from perdure.consumers.hooks import Hooks as Hooks
+    from perdure.consumers.limits import Limit as Limit
     from perdure.consumers.mcp_server import MCPServer as MCPServer
     from perdure.consumers.notices import Notice as Notice
     from perdure.consumers.retry import Retry as Retry

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from perdure.state.errors import StoreError, StoreUnavailable
 from perdure.state.link import Link
+from perdure.state.scripts import NO_CLUSTER
 
 
 @dataclass
@@ -28,7 +29,7 @@ def check_server(link: Link) -> ServerHealth:
     if int(info.get("redis_version", "7").split(".")[0]) < 7:
         health.problems.append(f"Redis {health.version} is too old. Use Redis 7.0, Valkey 7.2 or later.")
     if info.get("cluster_enabled") == "1":
-        health.problems.append("Redis Cluster is not supported. Use a single primary.")
+        health.problems.append(NO_CLUSTER)
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         health.problems.append(
             f"Redis has maxmemory-policy {policy}, so it may drop jobs and journals. Set it to noeviction."
@@ -42,6 +43,17 @@ def check_server(link: Link) -> ServerHealth:
         health.warnings.append(
             "Redis does not sync every write, so a crash of its host can lose the last ones, and repeat "
             "their steps. Set appendfsync always."
+        )
+    replicas, wanted = int(info.get("connected_slaves", 0)), link.store.replicas
+    if info.get("role") == "slave":
+        health.warnings.append("This Redis is a replica, and takes no writes. Use its primary's URL, or Sentinel's.")
+    elif replicas < wanted:
+        health.warnings.append(
+            f"The URL has min_replicas={wanted}, and Redis has {replicas}. Submissions and `never` tools wait for more."
+        )
+    elif link.store.sentinels and not wanted:
+        health.warnings.append(
+            "A failover can lose the last writes, and so start a `never` tool twice. Add min_replicas=1 to the URL."
         )
     return health
 

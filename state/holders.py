@@ -31,6 +31,11 @@ class CatalogEntry:
     budget: dict[str, Any] | None = None
     subscriptions: dict[str, str] | None = None
     """The handler to start for each kind of event in its runs."""
+    limits: list[dict[str, Any]] | None = None
+    model: dict[str, Any] | None = None
+    """The gates of an agent's first model, if that is known before the step runs."""
+    tenants: bool = False
+    """Whether its worker has limits for tenants."""
 
     def fields(self) -> dict[str, Any]:
         policy: dict[str, Any] = {
@@ -41,6 +46,7 @@ class CatalogEntry:
         policy |= {"screen": self.screen or None, "reconcile": self.reconcile or None, "undo": self.undo}
         policy |= {"reads": self.reads or None, "writes": [opaque(name) for name in self.writes] or None}
         policy |= {"converses": self.handler.startswith("agent:") or None, "budget": self.budget}
+        policy |= {"limits": self.limits, "model": self.model, "tenants": self.tenants or None}
         return {"handler": self.handler, "queue": self.queue, "policy": policy, "subscriptions": self.subscriptions}
 
 
@@ -69,6 +75,7 @@ def register(
     unknown_grace: float,
     queues: Sequence[str],
     catalog: Sequence[CatalogEntry],
+    tenant_limits: dict[str, Any] | None = None,
 ) -> Call[None]:
     return Call(
         "register",
@@ -79,6 +86,7 @@ def register(
         unknown_grace=millis(unknown_grace),
         queues=queues,
         catalog=[entry.fields() for entry in catalog],
+        tenant_limits=tenant_limits,
         subscriptions=next(
             (
                 {"parked": e.subscriptions["parked"]}

@@ -19,7 +19,8 @@ _OURS = (
     "children:", "halted:", "attention:", "undo:", "effect:", "effect_waiters:", "signals:", "listeners:",
     "signal_keys:", "sent:", "revoked:", "about:", "docs:", "writers:", "doc_waiters:", "deltas:", "streaming:",
     "runs", "runs_by:", "batch:", "batch_counts:", "batch_ended:", "parked", "parked_groups", "parked_group:",
-    "actions", "ticks",
+    "actions", "ticks", "window:", "line:", "held_back", "gates:", "gate_line:", "gate_rounds:", "gate_queues:",
+    "slots:", "starts:", "cooling:",
 )  # fmt: skip
 _CHANNELS = ("wake:", "changed:", "halt:", "live:")
 _RQ = {

@@ -9,7 +9,7 @@ from perdure.state import codec
 from perdure.state.documents import Stored
 from perdure.state.keys import opaque
 from perdure.state.outcomes import Outcome
-from perdure.state.scripts import Call
+from perdure.state.scripts import Call, ignore
 from perdure.state.usage import to_counters
 from perdure.state.views import idempotency_key
 
@@ -132,7 +132,7 @@ def settle(lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] |
         attempt=lease.attempt,
         fence=lease.record["fence"],
         intent=lease.record["intent"],
-        holder=lease.record.get("holder"),
+        holder=lease.record.get("holder") if chain or outcome.script != "commit" else None,
         token=token,
         chain=chain,
         usage=usage and to_counters(usage),
@@ -155,6 +155,19 @@ def still_held(
         offset=offset,
         deltas=codec.encode_inline(deltas) if deltas else None,
     )
+
+
+def pass_model(lease: Lease, gate: dict[str, Any]) -> Call[bool]:
+    return Call("pass_model", bool, run=lease.run, step=lease.step, fence=lease.record["fence"], model=gate)
+
+
+def held(holder: str) -> Call[set[str]]:
+    """The holder's attempts as far as the store knows, each as `attempt_name` gives it."""
+    return Call("read_held", lambda reply: set(map(bytes.decode, reply)), holder=holder)
+
+
+def disown(holder: str, attempts: set[str]) -> Call[None]:
+    return Call("disown", ignore, holder=holder, attempts=list(attempts))
 
 
 def revoked(holder: str) -> Call[set[str]]:

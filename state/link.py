@@ -47,5 +47,10 @@ class Link:
         self._connection.disconnect()
 
     def _exchange(self, parts: tuple[bytes | str, ...]) -> Any:
+        if sentinels := self.store.sentinels:
+            if sentinels.is_due():
+                sentinels.recheck()
+            if sentinels.has_moved_from(self._connection):
+                self._connection.disconnect()
         self._connection.send_command(*parts)
         return self._connection.read_response()

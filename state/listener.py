@@ -7,6 +7,7 @@ from typing import Any
 
 from redis.exceptions import RedisError, ResponseError
 
+from perdure.state.sentinel import RECHECK_SECONDS
 from perdure.state.store import Store
 
 _RECONNECT_SECONDS = 0.25
@@ -30,18 +31,20 @@ class Listener:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._watchers: dict[bytes, set[asyncio.Event]] = {}
+        self._subscribed: set[bytes] = set()
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     @contextmanager
     def watching(self, channels: list[str], event: asyncio.Event) -> Iterator[None]:
         names = [channel.encode() for channel in channels]
+        if not self._subscribed.isdisjoint(names):
+            event.set()  # no subscription will start, and the news may have just gone by
         for name in names:
             self._watchers.setdefault(name, set()).add(event)
         self._changed.set()
         if self._task is None:
             self._task = asyncio.create_task(self._listen())
-        event.set()  # the channel may be subscribed already, and the news may have just gone by
         try:
             yield
         finally:
@@ -77,15 +80,20 @@ class Listener:
                 await pause(self._changed, _REFUSED_SECONDS)
 
     async def _subscribe(self, connection: Any) -> None:
-        subscribed: set[bytes] = set()
+        self._subscribed = set()
         while True:
             self._changed.clear()
-            wanted = set(self._watchers)
+            wanted, subscribed = set(self._watchers), self._subscribed
+            self._subscribed = wanted
             for command, names in (("SUBSCRIBE", wanted - subscribed), ("UNSUBSCRIBE", subscribed - wanted)):
                 if names:
                     await connection.send_command(command, *names, check_health=False)
-            subscribed = wanted
-            await self._changed.wait()
+            if (sentinels := self._store.sentinels) is None:
+                await self._changed.wait()
+                continue
+            await pause(self._changed, RECHECK_SECONDS)
+            if sentinels.has_moved_from(connection):
+                raise ConnectionError  # a primary whose host has gone never closes the connection
 
     async def _deliver(self, connection: Any) -> None:
         while True:

@@ -78,10 +78,13 @@ class Abort:
     output: str = ""
     cut: bool = False
     usage: Usage | None = field(default=None, kw_only=True)
+    cool: tuple[str, float] | None = field(default=None, kw_only=True)
+    """The key of a model that gave a 429, and for how long nobody is to use it."""
 
     def fields(self) -> dict[str, Any]:
         output = codec.encode(self.output) if self.output else None
-        return {"cause": self.cause, "error": codec.encode(self.error), "output": output, "cut": self.cut}
+        cool = {"cool": self.cool[0], "cool_for": millis(self.cool[1])} if self.cool else {}
+        return {"cause": self.cause, "error": codec.encode(self.error), "output": output, "cut": self.cut, **cool}
 
 
 @dataclass(slots=True)
@@ -188,4 +191,17 @@ class Compacted:
         return {"checkpoint": codec.encode(self.checkpoint)}
 
 
-Outcome = Commit | Abort | Compacted | Suspend | Screened | NoTrace
+@dataclass(slots=True)
+class HeldBack:
+    """The model that the step turned out to use is at a limit."""
+
+    script: ClassVar[str] = "hold_back"
+    label: ClassVar[str] = "waiting"
+
+    model: dict[str, Any]
+
+    def fields(self) -> dict[str, Any]:
+        return {"model": self.model}
+
+
+Outcome = Commit | Abort | Compacted | HeldBack | Suspend | Screened | NoTrace

@@ -14,6 +14,8 @@ class QueueInfo:
     name: str
     queued: int
     """With the interrupted steps that wait to run again."""
+    limited: int
+    """Steps that a limit holds back."""
     delayed: int
     running: int
     """With the steps of workers that have gone silent."""
@@ -21,7 +23,7 @@ class QueueInfo:
     due: int
     """Timers, schedules and deadlines whose time has come."""
     demand: int
-    """What needs a worker now: running, queued and due. Of a paused queue, only what is running."""
+    """What needs a worker now: running, queued, due, and 1 if any are limited. Of a paused queue, only running."""
     oldest_seconds: float
     timer_lag_seconds: float
     paused: bool
@@ -129,15 +131,16 @@ def _workers(alive: list[Process]) -> tuple[WorkerInfo, ...]:
 
 def _queue(name: str, lanes: list[list[Any]], workers: tuple[WorkerInfo, ...], now: int) -> QueueInfo:
     *counts, heads, lags, paused = zip(*lanes, strict=True)
-    queued, delayed, running, due = map(sum, counts)
+    queued, limited, delayed, running, due = map(sum, counts)
     return QueueInfo(
         name,
         queued,
+        limited,
         delayed,
         running,
         workers=sum(name in worker.queues for worker in workers),
         due=due,
-        demand=running if any(paused) else running + queued + due,
+        demand=running if any(paused) else running + queued + due + min(limited, 1),
         oldest_seconds=max(_age(head, now) for head in heads),
         timer_lag_seconds=max(lags) / 1000,
         paused=any(paused),

@@ -12,17 +12,20 @@ from typing import Any, TypeVar
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from perdure.state.errors import StoreError, StoreUnavailable
-from perdure.state.scripts import Call, is_outage, refusal, together
+from perdure.state.scripts import Call, ignore, is_outage, refusal, together, writes
 from perdure.state.store import Store
 
 T = TypeVar("T")
 log = logging.getLogger("perdure.redis")
 
-_BATCH_CALLS = 256
+_BATCH_CALLS = 96
 _GROUP_CALLS = 32
+_GROUPS_UNDER_WAY = 4
+_GROUPED = ("submit", "commit", "inner_step", "output", "read_journal", "read_result")
 _REPLY_SECONDS = 5.0
 _LONGEST_REPLY_SECONDS = 120.0
 _LONGEST_PAUSE = 0.25
+_WAIT_MILLISECONDS = 1000
 # A server that never answered is more likely a wrong URL than a restart.
 _FIRST_CONTACT_SECONDS = 1.0
 
@@ -35,23 +38,31 @@ class _Request:
 
 
 class Pipeline:
-    """The calls made while one batch is under way form the next, and so share one round trip and one fsync.
+    """The calls of one turn of the event loop share a round trip and an fsync, and those of one script share its run.
 
-    During an outage a call waits for `patience` seconds, or for as long as it takes if that is None.
+    A few such groups are under way at once, so that Redis works on one while this process takes in another. During an
+    outage a call waits for `patience` seconds, or for as long as it takes if that is None. Calls that write go to
+    `writer`, if there is one.
     """
 
-    def __init__(self, store: Store, patience: float | None = None) -> None:
+    def __init__(self, store: Store, patience: float | None = None, writer: "Pipeline | None" = None) -> None:
         self.store = store
+        self.ever_answered = False
+        self.connections = 0
         self._patience = patience
+        self._writer = writer
         self._connection: Any = None
         self._waiting: deque[_Request] = deque()
+        self._sent: deque[list[_Request]] = deque()
         self._sender: asyncio.Task[None] | None = None
         self._known_scripts: set[str] = set()
+        self._failures, self._reply_seconds = 0, _REPLY_SECONDS
         # fakeredis cannot give an error inside a list.
-        self._grouped = () if store.is_fake else ("submit", "commit")
-        self.ever_answered = False
+        self._grouped = () if store.is_fake else _GROUPED
 
     def run(self, call: Call[T]) -> asyncio.Future[T]:
+        if self._writer is not None and writes(call):
+            return self._writer.run(call)
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Request(call, future, time.monotonic()))
         if self._sender is None:
@@ -60,72 +71,97 @@ class Pipeline:
         return future
 
     async def close(self) -> None:
+        if self._writer is not None:
+            await self._writer.close()
         if self._sender is not None:
             self._sender.cancel()
             await asyncio.wait([self._sender])
             self._sender = None
-        self._fail_waiting(StoreUnavailable("The client was closed while a request was under way."))
         await self._disconnect()
+        self._fail_waiting(StoreUnavailable("The client was closed while a request was under way."))
 
     async def _send_all(self) -> None:
-        failures, reply_seconds = 0, _REPLY_SECONDS
         try:
-            while self._waiting:
+            while self._waiting or self._sent:
                 try:
-                    async with asyncio.timeout(reply_seconds):
-                        await self._send_batch()
-                    if failures:
-                        log.info("Redis at %s answers again", self.store.location)
-                    failures, reply_seconds = 0, _REPLY_SECONDS
+                    async with asyncio.timeout(self._reply_seconds):
+                        await self._follow_primary()
+                        await self._exchange()
                 except (RedisError, OSError) as error:
                     if isinstance(error, TimeoutError):
                         # A large value on a slow link must get through in the end.
-                        reply_seconds = min(2 * reply_seconds, _LONGEST_REPLY_SECONDS)
-                    failures += 1
-                    await self._recover(error, failures)
+                        self._reply_seconds = min(2 * self._reply_seconds, _LONGEST_REPLY_SECONDS)
+                    self._failures += 1
+                    await self._recover(error, self._failures)
+                    continue
+                if self._failures > 1:
+                    log.info("Redis at %s answers again", self.store.location)
+                self._failures, self._reply_seconds = 0, _REPLY_SECONDS
+                await asyncio.sleep(0)  # those who were just answered make their next calls
         finally:
             self._sender = None
 
-    async def _send_batch(self) -> None:
+    async def _exchange(self) -> None:
+        if self._waiting and len(self._sent) < _GROUPS_UNDER_WAY:
+            await self._send()
+        if self._sent:
+            reply = await self._read_reply()
+            self._answer(self._sent.popleft(), reply)
+
+    async def _follow_primary(self) -> None:
+        if (sentinels := self.store.sentinels) is None:
+            return
+        if sentinels.is_due():
+            asyncio.get_running_loop().run_in_executor(None, sentinels.recheck)
+        if self._connection is not None and sentinels.has_moved_from(self._connection):
+            await self._disconnect()
+
+    async def _send(self, *last: tuple[bytes, ...]) -> None:
         if self._connection is None:
-            self._connection = self.store.async_connection()
-        batch: deque[_Request] = deque()
-        while self._waiting and len(batch) < _BATCH_CALLS:
-            request = self._waiting.popleft()
-            if not request.future.done():
-                batch.append(request)
-        try:
-            groups = self._group(batch)
-            if groups:
-                await self._connection.send_packed_command([self._pack(groups)], check_health=False)
-            for group in groups:
-                reply = await self._read_reply()
-                for each in reply if len(group) > 1 and isinstance(reply, list) else [reply] * len(group):
-                    _answer(batch.popleft(), each)
-        finally:
-            self._waiting.extendleft(reversed(batch))
-
-    def _group(self, batch: deque[_Request]) -> list[list[Call[Any]]]:
-        """Neighbouring calls of the busiest scripts go as one."""
-        groups: list[list[Call[Any]]] = []
-        for request in batch:
-            call, last = request.call, groups[-1] if groups else None
-            if last and last[0].script == call.script and call.script in self._grouped and len(last) < _GROUP_CALLS:
-                last.append(call)
-            else:
-                groups.append([call])
-        return groups
-
-    def _pack(self, groups: list[list[Call[Any]]]) -> bytes:
+            self._connection, self.connections = self.store.async_connection(), self.connections + 1
+        commands = [self._command([request.call for request in group]) for group in self._take_groups()]
         pieces: list[bytes] = []
-        for group in groups:
-            call = together(group) if len(group) > 1 else group[0]
-            # The first use of a script on a connection carries its text, so calls keep their order.
-            command = self.store.scripts.command(call, cached=call.script in self._known_scripts)
-            self._known_scripts.add(call.script)
+        for command in (*commands, *last):
             pieces.append(b"*%d\r\n" % len(command))
             pieces.extend([b"$%d\r\n%b\r\n" % (len(part), part) for part in command])
-        return b"".join(pieces)
+        if pieces:
+            await self._connection.send_packed_command([b"".join(pieces)], check_health=False)
+
+    def _take_groups(self) -> list[list[_Request]]:
+        """Calls of one script keep their order."""
+        groups: list[list[_Request]] = []
+        open_groups: dict[str, list[_Request]] = {}
+        for _ in range(min(len(self._waiting), _BATCH_CALLS)):
+            request = self._waiting.popleft()
+            if request.future.done():
+                continue
+            group = open_groups.get(request.call.script)
+            if group is None or len(group) == _GROUP_CALLS:
+                groups.append(group := [])
+                if request.call.script in self._grouped:
+                    open_groups[request.call.script] = group
+            group.append(request)
+        self._sent.extend(groups)
+        return groups
+
+    def _command(self, calls: list[Call[Any]]) -> tuple[bytes, ...]:
+        call = together(calls) if len(calls) > 1 else calls[0]
+        # The first use of a script on a connection carries its text, so calls keep their order.
+        command = self.store.scripts.command(call, cached=call.script in self._known_scripts)
+        self._known_scripts.add(call.script)
+        return command
+
+    def _answer(self, group: list[_Request], reply: Any) -> None:
+        replies = reply if len(group) > 1 and isinstance(reply, list) else [reply] * len(group)
+        for request, each in zip(group, replies, strict=True):
+            if request.future.done():
+                continue
+            try:
+                if isinstance(each, ResponseError):
+                    raise refusal(each)
+                request.future.set_result(request.call.parse(each))
+            except Exception as error:
+                request.future.set_exception(error)
 
     async def _read_reply(self) -> Any:
         try:
@@ -165,17 +201,23 @@ class Pipeline:
     async def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         self._known_scripts.clear()
+        while self._sent:
+            self._waiting.extendleft(reversed(self._sent.pop()))
         if connection is not None:
             with suppress(RedisError, OSError):
                 await connection.disconnect(nowait=True)
 
 
-def _answer(request: _Request, reply: Any) -> None:
-    if request.future.done():
-        return
-    if isinstance(reply, ResponseError):
-        return request.future.set_exception(refusal(reply))
-    try:
-        request.future.set_result(request.call.parse(reply))
-    except Exception as error:
-        request.future.set_exception(error)
+class ReplicatedPipeline(Pipeline):
+    """It answers a call only once replicas have all that the primary had when it ran. Too few is an outage."""
+
+    async def _exchange(self) -> None:
+        touch = self.store.scripts.command(Call("touch", ignore), cached=False)
+        await self._send(touch, (b"WAIT", b"%d" % self.store.replicas, b"%d" % _WAIT_MILLISECONDS))
+        *replies, touched, confirmed = [await self._read_reply() for _ in range(len(self._sent) + 2)]
+        if refused := next((reply for reply in (touched, confirmed) if isinstance(reply, ResponseError)), None):
+            replies = [refused] * len(replies)
+        elif confirmed < self.store.replicas:
+            raise ConnectionError(f"{confirmed} replicas confirmed a write, and min_replicas is {self.store.replicas}")
+        for reply in replies:
+            self._answer(self._sent.popleft(), reply)

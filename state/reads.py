@@ -41,6 +41,18 @@ def run(run_id: str, *, result: bool = False, inputs: bool = False) -> Call[tupl
     return Call("read_runs", parse, runs=[run_id], result=result, inputs=inputs)
 
 
+def result(run_id: str) -> Call[tuple[str, Any]]:
+    """('done', its answer), ('going', None), or ('unclear', None) if only `run` can tell."""
+
+    def parse(reply: list[bytes]) -> tuple[str, Any]:
+        if len(reply) < 3:
+            return "unclear" if reply else "going", None
+        return "done", _decode_answer(run_id, reply[0].startswith(b"agent:"), reply[1], reply[2])
+
+    check_run_id(run_id)
+    return Call("read_result", parse, run=run_id)
+
+
 def outcomes(ids: list[str]) -> Call[list[tuple[RunInfo, Any]]]:
     """Runs that have ended, each with its answer if it has one."""
 
@@ -137,12 +149,15 @@ async def journal(
 
 
 def _answer(info: RunInfo, reply: list[Any]) -> Any:
-    marker, result = (reply[8] or reply)[5:7]
+    return _decode_answer(info.id, info.kind == "agent", *(reply[8] or reply)[5:7])
+
+
+def _decode_answer(run_id: str, of_agent: bool, marker: bytes, result: bytes) -> Any:
     try:
         value = codec.decode(result, json.loads(marker)["hash"])
-        return value["answer"] if info.kind == "agent" else value
+        return value["answer"] if of_agent else value
     except (ValueError, KeyError, TypeError, CorruptData):
-        raise CorruptData(f"Run {info.id} is done, but its result is corrupt. Run `perdure doctor`.") from None
+        raise CorruptData(f"Run {run_id} is done, but its result is corrupt. Run `perdure doctor`.") from None
 
 
 def _is_of(entry: Entry, run_id: str) -> bool:

@@ -16,7 +16,7 @@ from perdure.state.wording import by_whom
 T = TypeVar("T")
 
 _NOBODY = Note()
-_CONTEXT = ("session", "queue", "principal", "metadata", "batch", "batch_index", "trace")
+_CONTEXT = ("session", "queue", "principal", "tenant", "metadata", "batch", "batch_index", "trace")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Submission:
     budget: dict[str, Any] | None = None
     trace: dict[str, str] | None = None
     scope: Scope | None = None
+    tenant: str | None = None
 
     def fingerprint(self) -> str:
         """What a second use of the key must agree on."""
@@ -57,6 +58,7 @@ class Submission:
             "fingerprint": "" if self.key is None else self.fingerprint(),
             "key": None if self.key is None else keys.opaque(self.key),
             "owner": None if self.principal is None else keys.opaque(self.principal),
+            "tenant": None if self.tenant is None else keys.opaque(self.tenant),
             "scope": self.scope and self.scope.fields(),
             "queue": self.queue,
             "busy": self.busy,

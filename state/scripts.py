@@ -16,6 +16,8 @@ from perdure.state.redact import error_text
 
 T = TypeVar("T")
 
+NO_CLUSTER = "Redis Cluster is not supported yet. Use a single primary, with Sentinel if you need failover."
+
 _INCLUDE = re.compile(r"^--include (\w+)\n", re.MULTILINE)
 _TOGETHER = "*"
 _KEY = re.compile(r"(?<![\w.])key\.(\w+)")
@@ -51,7 +53,7 @@ class Call(Generic[T]):
 
 
 def together(calls: list[Call[Any]]) -> Call[list[Any]]:
-    """Calls of `submit`, or of `commit`, as one. Its reply has each one's reply, or its error."""
+    """Calls of one script as one. Its reply has each one's reply, or its error."""
     joined: Call[list[Any]] = Call(calls[0].script + _TOGETHER, list)
     joined.arguments = [part for call in calls for part in (b"%d" % len(call.arguments), *call.arguments)]
     return joined
@@ -73,6 +75,8 @@ class Scripts:
 
     def source(self, script: str) -> bytes:
         flags, body = _read(script.removesuffix(_TOGETHER)).split("\n", 1)
+        # A script reaches keys of many slots, so a cluster must refuse it before its first write.
+        flags += ",no-cluster" if "=" in flags else " flags=no-cluster"
         start = "--include base\n"
         if script.endswith(_TOGETHER):
             own = list(_INCLUDE.finditer(body))[-1].end()
@@ -104,6 +108,10 @@ def _read(script: str) -> str:
     return (files(__package__) / "lua" / f"{script}.lua").read_text("utf-8")
 
 
+def writes(call: Call[Any]) -> bool:
+    return not _read(call.script).startswith("#!lua flags=no-writes")
+
+
 def is_outage(error: BaseException) -> bool:
     """Whether the same request may succeed if it is sent again later."""
     if isinstance(error, exceptions.AuthenticationError):
@@ -127,6 +135,10 @@ def refusal(error: BaseException) -> StoreError:
             f"This namespace is stored in format {found[1]}, and this perdure reads format {FORMAT}. "
             "Nothing was changed. Upgrade perdure, or use another namespace."
         )
+    if re.search("no-cluster|in cluster mode|CLUSTERDOWN", str(error)) or isinstance(
+        error, exceptions.ClusterDownError
+    ):
+        return StoreError(NO_CLUSTER)
     if isinstance(error, exceptions.AuthenticationError):
         return StoreError("Redis refused the user name or password. Check them in the URL.")
     if isinstance(error, exceptions.NoPermissionError) or re.search("ACL|can't (run|access)|NOPERM", str(error)):

@@ -5,18 +5,19 @@ import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import redis
 import redis.asyncio
 
+from perdure.state import sentinel
 from perdure.state.embedded import DEFAULT_FOLDER, EmbeddedServer
 from perdure.state.errors import InvalidInput, StoreUnavailable
 from perdure.state.keys import Keys
 from perdure.state.redact import error_text
-from perdure.state.scripts import Scripts
+from perdure.state.scripts import NO_CLUSTER, Scripts
 
-_SCHEMES = "redis://HOST:PORT/DB, rediss://..., unix:///PATH, embedded:// or memory://"
+_SCHEMES = "redis://HOST:PORT/DB, rediss://..., redis+sentinel://..., unix:///PATH, embedded:// or memory://"
 # RESP2, because the scripts' replies are read as plain lists.
 _OPTIONS: dict[str, Any] = {"protocol": 2, "socket_connect_timeout": 2.0, "decode_responses": False}
 
@@ -41,6 +42,13 @@ class Store:
         self.in_memory = url.startswith("memory://")
         self.is_fake = self.in_memory or url.startswith("fakeredis://")
         self.url = url.removeprefix("fake") if self.is_fake else url
+        if re.match(r"[a-z+-]*cluster[a-z+-]*://", url):
+            raise InvalidInput(NO_CLUSTER)
+        self._plain_url, self.replicas = _without_own_options(self.url)
+        """How many replicas must have a submission, or a `never` tool's intent, before it counts."""
+        self.sentinels = sentinel.Sentinels(self._plain_url) if url.startswith(sentinel.SCHEMES) else None
+        if self.sentinels is not None:
+            self._plain_url = self.sentinels.primary_url
         self.scripts = Scripts(self.keys, flags=not self.is_fake)
         if not self.in_memory:
             self._check_url()
@@ -61,9 +69,9 @@ class Store:
 
             pool = fakeredis.FakeRedis(server=_memory_server(self.url), protocol=2).connection_pool
         else:
-            pool = redis.ConnectionPool.from_url(self.url)
+            pool = redis.ConnectionPool.from_url(self._plain_url)
             pool.connection_kwargs.update(_OPTIONS, socket_timeout=timeout)
-        return _plain_connection(pool.connection_class, pool.connection_kwargs)
+        return self._plain_connection(pool.connection_class, pool.connection_kwargs)
 
     def async_connection(self) -> Any:
         if self.in_memory:
@@ -71,8 +79,10 @@ class Store:
 
             pool = fakeredis.FakeAsyncRedis(server=_memory_server(self.url), protocol=2).connection_pool
         else:
-            pool = redis.asyncio.ConnectionPool.from_url(self.url)
-        return _plain_connection(pool.connection_class, pool.connection_kwargs | _OPTIONS | {"socket_timeout": None})
+            pool = redis.asyncio.ConnectionPool.from_url(self._plain_url)
+        return self._plain_connection(
+            pool.connection_class, pool.connection_kwargs | _OPTIONS | {"socket_timeout": None}
+        )
 
     def revive(self) -> None:
         """Start the embedded server again, if it is ours to start and has died."""
@@ -85,9 +95,14 @@ class Store:
             "Check that it is running, and that the URL is right."
         )
 
+    def _plain_connection(self, kind: Any, settings: dict[str, Any]) -> Any:
+        """A connection outside any pool, which never resends by itself."""
+        settings = {name: value for name, value in settings.items() if "maint" not in name and name != "retry"}
+        return (self.sentinels.following(kind) if self.sentinels else kind)(**settings)
+
     def _check_url(self) -> None:
         try:
-            parts = urlsplit(self.url)
+            parts = urlsplit(self._plain_url)
             if parts.scheme != "unix" and not re.fullmatch(r"/?\d*", parts.path):
                 raise ValueError("not a database number")
             self.connection(1)
@@ -117,9 +132,16 @@ class _BorrowedStore(Store):
         return getattr(redis.asyncio.connection, self._kind)(**self._settings, socket_timeout=None)
 
 
-def _plain_connection(kind: Any, settings: dict[str, Any]) -> Any:
-    """A connection outside any pool, which never resends by itself."""
-    return kind(**{name: value for name, value in settings.items() if "maint" not in name and name != "retry"})
+def _without_own_options(url: str) -> tuple[str, int]:
+    base, _, query = url.partition("?")
+    options = dict(parse_qsl(query))
+    if "cluster" in options:
+        raise InvalidInput(NO_CLUSTER)
+    if (replicas := options.pop("min_replicas", None)) is None:
+        return url, 0
+    if not re.fullmatch(r"[0-9]{1,2}", replicas):
+        raise InvalidInput("min_replicas in the Redis URL is not a count. Use a small whole number, such as 1.")
+    return f"{base}?{urlencode(options)}", int(replicas)
 
 
 def _running_embedded_url() -> str:

@@ -71,6 +71,7 @@ class RunInfo:
     usage: Usage
     """With failed attempts and descendants."""
     principal: str | None
+    tenant: str | None
     metadata: dict[str, Any]
     accepted: datetime
     ended: datetime | None
@@ -159,6 +160,7 @@ def run_info(reply: list[Any]) -> RunInfo:
         joined_id=record.get("joined"),
         usage=from_counters(dict(zip(_COUNTERS, reply[7], strict=True))),
         principal=context.get("principal"),
+        tenant=context.get("tenant", context.get("principal")),
         metadata=context.get("metadata", {}),
         accepted=from_millis(record["accepted"]),
         ended=from_millis(record["ended"]) if "status" in record else None,

@@ -10,6 +10,7 @@ _CAUSES = {
     "hang": "it passed its deadline and could not be interrupted",
     "lost": "its worker went silent",
     "drain": "its worker was stopped",
+    "forgotten": "Redis lost the record of how it ended, as in a failover",
     "policy": 'an attempt was cut, and the tool is now replay="never"',
     "corrupt": "its stored data is corrupt",
     "cancelled": "its run was cancelled",
@@ -53,6 +54,8 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
             return f"approval of {what}: perdure approvals approve {id}" + (f", by {due}" if due else "")
         case "effect":
             return f"step {record['behind']}, which has the same business key, to be settled"
+        case "limit":
+            return f"its turn under {record['limit']}, before {what}{unserved}"
         case "document":
             return f"another call to finish with a document that {what} writes"
         case "inner":

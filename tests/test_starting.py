@@ -104,7 +104,7 @@ def test_an_install_works_outside_the_checkout(site, tmp_path, source):
     installed = {path.relative_to(target / "perdure") for path in (target / "perdure").rglob("*.*")}
     for folder in ("state", "producers", "consumers", "ops"):
         sources = {path.relative_to(ROOT) for path in (ROOT / folder).rglob("*.*") if path.suffix != ".pyc"}
-        assert sources <= installed
+        assert {path for path in sources if "monitoring" not in path.parts} <= installed
     site.worker()
     env = {"PYTHONPATH": str(target), "PERDURE_URL": site.url}
     assert run(sys.executable, "-c", "import perdure; print(perdure.__file__)", **env).startswith(str(target))

@@ -15,7 +15,9 @@ from perdure.consumers.agent import Agent
 from perdure.consumers.output import OutputWriter
 from perdure.consumers.runtime import Histories, Review, Runtime
 from perdure.consumers.tool_step import run_tool_step
+from perdure.consumers.worker.audit import Audit
 from perdure.consumers.worker.meter import Attempted
+from perdure.consumers.worker.replication import Replication
 from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
 from perdure.state import keys, leases
@@ -38,6 +40,7 @@ _SPARE_THREADS = 16
 _NESTED_THREADS = 32
 _ABANDONED_SECONDS = 10.0
 _SETTLE_TRIES = 3
+_REPLICA_SECONDS = 2.0
 
 
 class Executor:
@@ -63,13 +66,16 @@ class Executor:
             self._perform,
             self._runnables,
             asyncio.Semaphore(_NESTED_THREADS),
+            app.model_limits,
         )
         self._listener = Listener(store)
         self._revocations = Revocations(self._pipeline, self._listener, holder)
+        self._audit = Audit(self._pipeline, holder)
+        self._replication = Replication(store) if store.replicas else None
         self._process = liveness.own_identity()
         self._token_prefix, self._serials = keys.new_token()[:8], itertools.count(1)
         self._steps: set[asyncio.Task[None]] = set()
-        self._abandoned: set[asyncio.Task[None]] = set()
+        self._aftermath: set[asyncio.Task[None]] = set()
         self._stuck_threads = 0
         self._wake = asyncio.Event()
         self._claiming = self._backlog = False
@@ -112,8 +118,8 @@ class Executor:
         return claimed
 
     async def finish(self) -> None:
-        while self._steps or self._abandoned:
-            await asyncio.wait(self._steps | self._abandoned)
+        while self._steps or self._aftermath:
+            await asyncio.wait(self._steps | self._aftermath)
 
     def stop_claiming(self) -> None:
         self._claiming, self._runtime.draining = False, True
@@ -122,11 +128,14 @@ class Executor:
     async def close(self) -> None:
         """Drop whatever still runs. Releasing the holder hands those steps back."""
         self._runtime.stopping = True
-        if unfinished := self._steps | self._abandoned:
+        if unfinished := self._steps | self._aftermath:
             for task in unfinished:
                 task.cancel()
             await asyncio.wait(unfinished, timeout=0.5)
         await self._revocations.close()
+        await self._audit.close()
+        if self._replication is not None:
+            await self._replication.close()
         await self._listener.close()
         await self._pipeline.close()
         self._runtime.outputs.close()
@@ -172,6 +181,7 @@ class Executor:
     ) -> tuple[Outcome, Settled]:
         """`length` is the step's place in its chain. A nested step has none."""
         outer = current.lease.set(lease)
+        self._audit.at_work.add(lease)
         try:
             if self._tracer is None:
                 return await self._attempt_and_settle(lease, asked, attempt, length)
@@ -180,13 +190,18 @@ class Executor:
                 tracing.note_outcome(span, outcome, "late" if settled.late else outcome.label)
                 return outcome, settled
         finally:
+            self._audit.at_work.discard(lease)
             current.lease.reset(outer)
 
     async def _attempt_and_settle(
         self, lease: Lease, asked: float, attempt: Callable[[], Awaitable[Outcome]], length: int
     ) -> tuple[Outcome, Settled]:
         started = time.monotonic()
-        if started - asked < self._settings.lease / 2 or await self._still_held(lease):
+        if self._needs_replicas(lease) and self._replication and not await self._replication.has_intent(lease):
+            outcome: Outcome = BackOff(
+                "unstarted", "too few replicas had its intent", counted=0, delay=_REPLICA_SECONDS
+            )
+        elif time.monotonic() - asked < self._settings.lease / 2 or await self._still_held(lease):
             with self._revocations.watching(lease):
                 outcome = await attempt()
         else:
@@ -215,6 +230,9 @@ class Executor:
             spent = (usage.input_tokens, usage.output_tokens, usage.cost) if usage else (0, 0, 0.0)
             waited = lease.record["waited"] / 1000 if "waited" in lease.record else None
             self.observe(Attempted(lease.queue, lease.handler, label, label == "delayed", seconds, waited, *spent))
+
+    def _needs_replicas(self, lease: Lease) -> bool:
+        return self._replication is not None and lease.record["replay"] == "never"
 
     async def _still_held(self, lease: Lease) -> bool:
         """After a freeze or an outage, a lease may have been taken back between its grant and its use."""
@@ -254,8 +272,17 @@ class Executor:
             else:
                 if settled.late:
                     log.warning("%s step %s: attempt %d ended too late to count", lease.run, lease.step, lease.attempt)
+                if self._replication and self._needs_replicas(lease) and not settled.late:
+                    self._spawn(self._keep(self._replication, lease, outcome, token), self._aftermath)
                 return settled
         return Settled(late=True)
+
+    async def _keep(self, replication: Replication, lease: Lease, outcome: Outcome, token: str) -> None:
+        self._audit.at_work.add(lease)
+        try:
+            await replication.keep(leases.settle(lease, outcome, token=token))
+        finally:
+            self._audit.at_work.discard(lease)
 
     def _abandon(self, lease: Lease, call: asyncio.Future[Outcome], review: Review) -> None:
         def ended(_: object) -> None:
@@ -264,7 +291,7 @@ class Executor:
         if not self._runtime.stopping:
             self._stuck_threads += 1
             call.add_done_callback(ended)
-            self._spawn(self._await_abandoned(lease, call, review), self._abandoned)
+            self._spawn(self._await_abandoned(lease, call, review), self._aftermath)
             if self._stuck_threads >= _SPARE_THREADS:
                 self.on_stuck()
 

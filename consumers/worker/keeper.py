@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from perdure.consumers import app as apps
+from perdure.consumers import limits
 from perdure.consumers.worker.scheduler import Scheduler
 from perdure.consumers.worker.settings import Settings
 from perdure.state import holders
@@ -45,6 +46,7 @@ class Keeper:
     def take_on(self, app: apps.App, *, schedules: bool) -> None:
         self.queues = self._settings.queues or apps.declared_queues(app)
         self.catalog = apps.catalog(app)
+        self._tenant_limits = limits.tenant_gates(app.tenant_limits)
         self.scheduler = Scheduler(self.link, apps.schedules(app)) if schedules else None
         self.next_beat = 0.0
 
@@ -134,6 +136,7 @@ class Keeper:
                 unknown_grace=settings.unknown_grace,
                 queues=self.queues,
                 catalog=self.catalog,
+                tenant_limits=self._tenant_limits,
             )
         )
 

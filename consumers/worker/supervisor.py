@@ -256,6 +256,10 @@ def preload(app: apps.App) -> None:
         asyncio.run(apps.discover(app))
         for warning in filter(None, map(models.prepare, app.agents.values())):
             log.warning("%s", warning)
+        used = [model for agent in app.agents.values() for model in (agent.model, *agent.fallbacks)]
+        if not any(map(callable, used)):
+            for name in app.model_limits.keys() - {"*", *(name for model in used for name in models.names_of(model))}:
+                log.warning("model_limits= names %r, which no agent uses. Check its spelling.", name)
 
 
 def _raise_file_limit() -> None:

@@ -22,11 +22,12 @@ def list_queues(url: Url = None, namespace: Namespace = None, json: Json = False
 
 def print_queues(found: Iterable[QueueInfo]) -> None:
     printing.table(
-        ("QUEUE", "QUEUED", "DELAYED", "RUNNING", "WORKERS", "OLDEST", "STATE"),
+        ("QUEUE", "QUEUED", "LIMITED", "DELAYED", "RUNNING", "WORKERS", "OLDEST", "STATE"),
         (
             (
                 q.name,
                 q.queued,
+                q.limited,
                 q.delayed,
                 q.running,
                 q.workers,

@@ -18,6 +18,7 @@ At = Annotated[str | None, typer.Option(help="Start no sooner than this time, su
 
 Deadline = Annotated[float | None, typer.Option(help="Cancel the run if it has not ended in this many seconds.")]
 Principal = Annotated[str | None, typer.Option(help="On whose behalf the run acts.")]
+Tenant = Annotated[str | None, typer.Option(help="Whose turns and limits the run uses. Default: the principal.")]
 Metadata = Annotated[str | None, typer.Option(metavar="JSON", help="An object that tools and approvals see.")]
 
 
@@ -31,6 +32,7 @@ def submit(
     at: At = None,
     deadline: Deadline = None,
     principal: Principal = None,
+    tenant: Tenant = None,
     metadata: Metadata = None,
     wait: Wait = False,
     timeout: Timeout = None,
@@ -41,7 +43,9 @@ def submit(
     """Give an agent a prompt, and print the run's id."""
     check_timeout(timeout)
     client = Client(options.locate(url, namespace), namespace=namespace)
-    run = client.submit(agent, prompt, **_options(session, key, queue, delay, at, deadline, principal, metadata))
+    run = client.submit(
+        agent, prompt, **_options(session, key, queue, delay, at, deadline, principal, tenant, metadata)
+    )
     _follow(run, wait, timeout, json)
 
 
@@ -55,6 +59,7 @@ def enqueue(
     at: At = None,
     deadline: Deadline = None,
     principal: Principal = None,
+    tenant: Tenant = None,
     metadata: Metadata = None,
     wait: Wait = False,
     timeout: Timeout = None,
@@ -66,7 +71,9 @@ def enqueue(
     check_timeout(timeout)
     parsed = options.parse_json(arguments, "The task's input", """'{"order_id": "7"}'""")
     client = Client(options.locate(url, namespace), namespace=namespace)
-    run = client.enqueue(task, parsed, **_options(session, key, queue, delay, at, deadline, principal, metadata))
+    run = client.enqueue(
+        task, parsed, **_options(session, key, queue, delay, at, deadline, principal, tenant, metadata)
+    )
     _follow(run, wait, timeout, json)
 
 
@@ -128,6 +135,7 @@ def _options(
     at: str | None,
     deadline: float | None,
     principal: str | None,
+    tenant: str | None,
     metadata: str | None,
 ) -> SubmitOptions:
     parsed = None if metadata is None else options.parse_json(metadata, "--metadata", """'{"plan": "pro"}'""")
@@ -139,6 +147,7 @@ def _options(
         at=_time(at),
         deadline=deadline,
         principal=principal,
+        tenant=tenant,
         metadata=parsed,
     )
 

@@ -50,6 +50,7 @@ class Submit(_Body):
     arguments: dict[str, Any] | None = None
     session: str | None = None
     principal: str | None = None
+    tenant: str | None = None
     metadata: dict[str, Any] | None = None
     queue: str | None = None
     delay: StrictFloat | None = None

@@ -11,6 +11,7 @@ from perdure.state.overview import Fleet
 
 _OF_QUEUES = (
     ("queue_depth", "queued", "Steps that wait for a worker."),
+    ("queue_limited", "limited", "Steps that a limit holds back."),
     ("queue_delayed", "delayed", "Steps that wait for a time."),
     ("queue_running", "running", "Steps that a worker holds."),
     ("queue_demand", "demand", "Work that needs a worker now: the signal to scale on."),

@@ -134,15 +134,15 @@ def _submission(caller: Caller, body: bodies.Submit, key: str | None) -> Submiss
             raise Forbidden(f"The token {caller.token.name} may submit only to: {', '.join(scope.names)}.")
         if scope.principal is not None and principal not in (None, scope.principal):
             raise Forbidden(f"The token {caller.token.name} acts for one principal, and may not name another.")
-        if body.queue is not None:
-            raise Forbidden(f"The token {caller.token.name} is confined, so it may not choose a queue.")
+        if body.queue is not None or body.tenant is not None:
+            raise Forbidden(f"The token {caller.token.name} is confined, so it may not choose a queue or a tenant.")
         if scope.principal is not None:
             # Or one principal could take another's keys, or learn of them.
             principal, key = scope.principal, key and codec.as_text(["principal", scope.principal, key])
     options = SubmitOptions(
         session=body.session, key=key, principal=principal, metadata=body.metadata, queue=body.queue
     )
-    options |= SubmitOptions(delay=body.delay, at=body.at, deadline=body.deadline, busy=body.busy)
+    options |= SubmitOptions(delay=body.delay, at=body.at, deadline=body.deadline, busy=body.busy, tenant=body.tenant)
     options["budget"] = _budget(caller, body.budget)
     if body.agent is not None and body.prompt is not None and body.task is None and body.arguments is None:
         parts = (

@@ -19,4 +19,14 @@ check(key.parked, 'parked')
 for _, group in ipairs(redis.call('SMEMBERS', key.parked_groups)) do check(key.parked_group .. group, 'parked') end
 check(key.approvals, 'approval')
 for _, holder in ipairs(redis.call('ZRANGE', key.holders, 0, -1)) do check(key.held .. holder, 'running', holder) end
+for _, counter in ipairs(redis.call('HKEYS', key.held_back)) do
+  local queue, waiting = string.match(counter, '^limited:(.*)$'), 0
+  for _, gate in ipairs(queue and redis.call('ZRANGE', key.gates .. queue, 0, -1) or {}) do
+    check(key.gate_line .. queue .. ':' .. gate, 'limit')
+    waiting = waiting + redis.call('ZCARD', key.gate_line .. queue .. ':' .. gate)
+  end
+  if queue and waiting ~= tonumber(redis.call('HGET', key.held_back, counter)) then
+    problems[#problems + 1] = 'queue ' .. queue .. ' has a wrong count of limited steps'
+  end
+end
 return problems

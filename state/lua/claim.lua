@@ -29,6 +29,26 @@ local function reject_foreign(job, origin)
   redis.call('ZADD', key.failed .. origin, '+inf', job)
 end
 
+-- The step has left its place.
+local function try_to_start(step, run, has_waited)
+  local started, problem = pcall(function()
+    if step.job and damaged(step.job) then error('its job is damaged', 0) end
+    local policy = admit(step, run, holder, has_waited)
+    if policy and has_waited and step.lane then
+      -- It must not run beside healthy steps, and must not lose its turn on the way to its lane.
+      keeping_slots(step, function() move(step, 'queued') end)
+      push(step, rq_queue(step.queue, step.lane))
+    elseif policy then
+      leases[#leases + 1] = start(step, run, holder, policy)
+    end
+  end)
+  if not started then
+    step.detail = tostring(type(problem) == 'table' and problem.err or problem)
+    park(step, run, 'corrupt')
+  end
+  wind_down(run)
+end
+
 local function take(job, origin)
   local run_id, step_id = parse_job(job)
   if not run_id then return reject_foreign(job, origin) end
@@ -49,18 +69,43 @@ local function take(job, origin)
     enqueue(step)
     return enforce_limits(run)
   end
+  leave_window(step)
   step.place = nil
+  try_to_start(step, run)
+end
 
-  local started, problem = pcall(function()
-    if damaged(job) then error('its job is damaged', 0) end
-    local policy = admit(step, run, holder)
-    if policy then leases[#leases + 1] = start(step, run, holder, policy) end
-  end)
-  if not started then
-    step.detail = tostring(type(problem) == 'table' and problem.err or problem)
-    park(step, run, 'corrupt')
+-- Look at the first step in the line of the gate that has been due longest. Returns whether there was one.
+local function take_from_line(queue)
+  local gates = key.gates .. queue
+  local gate = redis.call('ZRANGEBYSCORE', gates, '-inf', timer_now, 'LIMIT', 0, 1)[1]
+  if not gate then return false end
+  local run_id, step_id = split_ref(redis.call('ZRANGE', key.gate_line .. queue .. ':' .. gate, 0, 0)[1] or '-:-')
+  local step, run = load_step(run_id, step_id), load_run(run_id)
+  if not (run and step and step.gate == gate) then
+    leave_line({run = run_id, id = step_id, queue = queue, gate = gate})
+    return true
   end
-  wind_down(run)
+  local policy = policy_of(step, holder)
+  for _, own in ipairs(policy and gates_of(step, policy, holder) or {}) do
+    local look_at = own.id == gate and closed_until(own)
+    if look_at then return redis.call('ZADD', gates, look_at, gate) end
+  end
+  redis.call('ZADD', gates, timer_now, gate)
+  leave(step)
+  if past_limits(run, step) then
+    enqueue(step)
+    enforce_limits(run)
+  else
+    try_to_start(step, run, true)
+  end
+  return true
+end
+
+local function take_from_queue(queue)
+  local origin = rq_queue(queue, args.lane)
+  local job = redis.call('LPOP', key.queue .. origin)
+  if job then pcall(take, job, origin) end
+  return job
 end
 
 if args.job then
@@ -76,13 +121,15 @@ end
 -- Refused and stale jobs count too, so that one call stays short.
 local pops_left = args.limit + 200
 for _, queue in ipairs(args.queues) do
-  local origin = rq_queue(queue, args.lane)
-  while #leases < args.limit and pops_left > 0 and not is_paused(queue) do
-    local job = redis.call('LPOP', key.queue .. origin)
-    if not job then break end
-    pops_left = pops_left - 1
-    pcall(take, job, origin)
+  -- The queue and its gates' lines take turns, and so does which of them comes first.
+  local turn, dry = args.serial + now, 0
+  while #leases < args.limit and pops_left > 0 and dry < 2 and not is_paused(queue) do
+    local found
+    if turn % 2 == 0 then found = take_from_queue(queue) else found = not args.lane and take_from_line(queue) end
+    turn, dry, pops_left = turn + 1, found and 0 or dry + 1, pops_left - (found and 1 or 0)
   end
+  local look_at = not is_paused(queue) and redis.call('ZRANGE', key.gates .. queue, 0, 0, 'WITHSCORES')[2]
+  if look_at then soonest = math.min(soonest or math.huge, math.max(look_at - timer_now, 0)) end
 end
 if #leases == args.limit or pops_left == 0 then soonest = 0 end
 return {'ok', soonest, leases}

@@ -3,7 +3,7 @@
 -- In:  optional memory
 -- Out: {the time; unfinished runs; parked, uncertain and approval, each as {steps, since when}; runs ever ended as
 --      {done, failed, cancelled}; queues; processes; the text of INFO memory}, where a queue or a lane is
---      {name, queued, delayed, running, due, since when its head waits, lag of its timers, 1 if paused}
+--      {name, queued, limited, delayed, running, due, since when its head waits, lag of its timers, 1 if paused}
 --      and a process is {holder, worker, queues, lease, when it started, when its lease ends, running steps}
 --include records
 --include jobs
@@ -28,7 +28,9 @@ local function describe(name)
   local scheduled, until_now = key.scheduled .. origin, string.format('%.3f', timer_now / 1000)
   local _, _, made = parse_job(redis.call('LINDEX', key.queue .. origin, 0) or '')
   local first_timer = redis.call('ZRANGE', scheduled, 0, 0, 'WITHSCORES')[2]
-  return {name, redis.call('LLEN', key.queue .. origin), redis.call('ZCARD', scheduled),
+  local held_back = redis.call('HMGET', key.held_back, 'lined:' .. name, 'limited:' .. name)
+  return {name, redis.call('LLEN', key.queue .. origin) + (held_back[1] or 0), tonumber(held_back[2]) or 0,
+    redis.call('ZCARD', scheduled),
     redis.call('ZCOUNT', key.started .. origin, '+inf', '+inf'),
     redis.call('ZCOUNT', scheduled, '-inf', until_now) + (duties[name] or 0), made and math.floor(made / 1000) or false,
     first_timer and math.max(math.floor(timer_now - first_timer * 1000), 0) or 0, is_paused(name) and 1 or 0}

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Give a process a lease, and note what it can run.
 -- In:  holder, worker, lease, unknown_grace, queues, catalog (each with handler, policy, and optional queue
---      and subscriptions); optional subscriptions (for runs that no worker knows)
+--      and subscriptions); optional subscriptions (for runs that no worker knows) and tenant_limits (by hash, or '*')
 -- Out: nothing
 --include jobs
 local holder = key.holder .. args.holder
@@ -23,5 +23,6 @@ for _, entry in ipairs(args.catalog) do
     redis.call('HDEL', key.subscriptions, entry.handler)
   end
 end
+for tenant, limits in pairs(args.tenant_limits or {}) do redis.call('HSET', holder, 'tenant:' .. tenant, cjson.encode(limits)) end
 if args.subscriptions then redis.call('HSET', key.subscriptions, '*', cjson.encode(args.subscriptions)) end
 redis.call('ZADD', key.holders, now + args.lease, args.holder)

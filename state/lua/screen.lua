@@ -64,7 +64,7 @@ elseif args.effect and args.effect ~= step.effect and not take_effect() then
 elseif args.digest and not granted then
   ask()
 else
-  leave(step)
+  keeping_slots(step, leave)
   step.mode = nil
   return {'ok', {start(step, run, args.holder, policy_of(step, args.holder), args.token)}}
 end

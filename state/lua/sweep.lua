@@ -22,12 +22,29 @@ local function repair(step, run)
   elseif step.place == 'parked' then
     move(step, 'parked')
     list_parked(step)
-  elseif step.place == 'delayed' or step.place == 'waiting' then
+  elseif (step.place == 'delayed' or step.place == 'waiting') and not step.gate then
     delay(step, step.due and step.due - 1, step.wait)
   else
     enqueue(step)
   end
   repaired = repaired + 1
+end
+
+-- A step whose record was damaged cannot give back its slot, or its place in a window. The first in line looks for that.
+local function clear_the_way(step)
+  local window = step.place == 'queued' and window_of(step)
+  if window and redis.call('ZRANK', key.line .. window, step.job) == 0 then
+    for _, job in ipairs(redis.call('HKEYS', key.window .. window)) do
+      local ahead = load_step(parse_job(job))
+      if not ahead or ahead.job ~= job then redis.call('HDEL', key.window .. window, job) end
+    end
+    for _ = redis.call('HLEN', key.window .. window) + 1, WINDOW do let_next_in(step, window) end
+  elseif step.gate and redis.call('ZRANK', key.gate_line .. line_of(step), step_ref(step)) == 0 then
+    for _, ref in ipairs(redis.call('SRANDMEMBER', key.slots .. step.gate, 100)) do
+      local ahead = load_step(split_ref(ref))
+      if not (ahead and ahead.slots) then redis.call('SREM', key.slots .. step.gate, ref) end
+    end
+  end
 end
 
 local function sweep(run)
@@ -43,6 +60,8 @@ local function sweep(run)
       if timer_now - step.missing >= patience then repair(step, run) end
     elseif problem then
       repair(step, run)
+    elseif step then
+      clear_the_way(step)
     end
   end
 end

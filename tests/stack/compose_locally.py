@@ -4,7 +4,6 @@ It runs inside namespaces of its own. Each container is a process with a network
 Docker gives it. Only paths are changed: those of volumes, and of /tmp.
 """
 
-import os
 import re
 import signal
 import socket
@@ -18,16 +17,11 @@ from pathlib import Path
 import httpx2
 import yaml
 
-from support import eventually, programs
+from support import eventually, network, programs
+from support.network import GATEWAY, PATH, Host
 
-GATEWAY = "10.9.0.1"
 REPLICAS = {"redis": 1, "server": 1, "worker": 3, "prometheus": 1}
-PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
 addresses = {name: [] for name in REPLICAS}
-
-
-def shell(commands):
-    programs.run("sh", "-ec", commands, env={"PATH": PATH})
 
 
 def answer_dns(line):
@@ -44,10 +38,8 @@ def answer_dns(line):
 
 def make_network():
     Path("resolv.conf").write_text(f"nameserver {GATEWAY}\n")
-    shell(
-        f"mount -t tmpfs none /run; mount --bind resolv.conf /etc/resolv.conf; ip link set lo up;"
-        f"ip link add hub type bridge; ip address add {GATEWAY}/24 dev hub; ip link set hub up"
-    )
+    network.make_bridge()
+    network.shell("mount --bind resolv.conf /etc/resolv.conf")
     line = socket.socket(type=socket.SOCK_DGRAM)
     line.bind((GATEWAY, 53))
     threading.Thread(target=answer_dns, args=(line,), daemon=True).start()
@@ -55,15 +47,9 @@ def make_network():
 
 class Container:
     def __init__(self, stack, name, service):
-        number = 2 + sum(map(len, addresses.values()))
-        self.service, self.host, self.address = service, f"{name}{number}", f"10.9.0.{number}"
+        self.service, self.host = service, Host(name)
+        self.address = self.host.address
         addresses[name].append(self.address)
-        inside = f"ip -n {self.host}"
-        shell(
-            f"ip netns add {self.host}; ip link add v{number} type veth peer name eth0 netns {self.host};"
-            f"ip link set v{number} master hub up; {inside} address add {self.address}/24 dev eth0;"
-            f"{inside} link set eth0 up; {inside} link set lo up"
-        )
         self.root = Path(name).resolve()
         self.paths = ["/tmp"]
         (self.root / "tmp").mkdir(parents=True, exist_ok=True)
@@ -71,7 +57,7 @@ class Container:
             self._mount(*(volume.split(":")[:2] if isinstance(volume, str) else (volume["source"], volume["target"])))
         self.env = {name: self._local(value) for name, value in service.get("environment", {}).items()}
         self.env |= {"PATH": PATH, "HOME": str(self.root), "PYTHONDONTWRITEBYTECODE": "1"}
-        self.log = Path(f"{self.host}.log")
+        self.log = Path(f"{self.host.name}.log")
         self.stack = stack
         self.start()
 
@@ -100,7 +86,7 @@ class Container:
         return re.sub(rf"(?<![\w./])({'|'.join(self.paths)})\b", lambda path: f"{self.root}{path[0]}", text)
 
     def _inside(self, command):
-        return ["ip", "netns", "exec", self.host, *map(self._local, command)]
+        return self.host.command(*map(self._local, command))
 
 
 def main(stack):
@@ -112,7 +98,7 @@ def main(stack):
         if name == "redis":
             eventually(running[name][0].is_healthy, name)
     for container in (each for replicas in running.values() for each in replicas):
-        eventually(container.is_healthy, container.host, timeout=90)
+        eventually(container.is_healthy, container.host.name, timeout=90)
     (redis,), (server,), (prometheus,) = (running[name] for name in ("redis", "server", "prometheus"))
 
     assert "NOAUTH" in programs.run("redis-cli", "-h", redis.address, "ping")

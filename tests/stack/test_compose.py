@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support import programs
+from support import network, programs
 from support.programs import ROOT
 
 COMPOSE = ("docker-compose", "--file", ROOT / "compose.yaml", "--env-file")
@@ -68,5 +68,4 @@ def test_the_files_that_the_image_copies_make_a_whole_package(tmp_path):
 
 
 def test_its_services_work_together_as_local_processes(services):
-    own = ["--user", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    programs.run("unshare", *own, sys.executable, Path(__file__).with_name("compose_locally.py"), "resolved.yaml")
+    network.run_apart(Path(__file__).with_name("compose_locally.py"), "resolved.yaml")

@@ -20,11 +20,12 @@ return found
 
 
 class Driver:
-    def __init__(self, site, catalog):
+    def __init__(self, site, catalog, tenant_limits=None):
         self.link = Link(Store(site.url))
         site.stack.callback(self.link.close)
         self.run = self.link.run
         self._catalog, self._numbers = catalog, itertools.count(1)
+        self._tenant_limits = tenant_limits
         self._register()
 
     def claim_call(self, limit=10, lane=None):
@@ -63,6 +64,12 @@ class Driver:
         self.holder = f"test/{next(self._numbers)}"
         self.run(
             holders.register(
-                holder=self.holder, worker="test", lease=600, unknown_grace=1, queues=["default"], catalog=self._catalog
+                holder=self.holder,
+                worker="test",
+                lease=600,
+                unknown_grace=1,
+                queues=["default"],
+                catalog=self._catalog,
+                tenant_limits=self._tenant_limits,
             )
         )

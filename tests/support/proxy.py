@@ -22,11 +22,21 @@ class Proxy:
     def __exit__(self, *_):
         _close(self._listener, *self._lines)
 
+    def cut_all(self):
+        lines, self._lines = self._lines, []
+        _close(*lines)
+
     def _accept(self):
         with suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                far, doomed = socket.create_connection(self._target), threading.Event()
+                try:
+                    far, doomed = socket.create_connection(self._target), threading.Event()
+                except OSError:
+                    _close(near)
+                    continue
+                for line in (near, far):
+                    line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._lines += [near, far]
                 for pump in (self._requests, self._replies):
                     threading.Thread(target=pump, args=(near, far, doomed), daemon=True).start()

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import redis
 from redis.backoff import NoBackoff
@@ -15,6 +16,8 @@ from support import eventually
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+# The parent that a child dies with is the thread that started it, and this one lasts.
+_starter = ThreadPoolExecutor(1)
 
 
 def die_with_parent():
@@ -52,9 +55,12 @@ class RedisServer:
         program = find_program()
         assert program, INSTALL_HINT
         settings = f"--port {self.port} --bind 127.0.0.1 --appendonly yes --appendfsync always --logfile redis.log"
-        self.process = subprocess.Popen(
-            [program, *settings.split(), "--save", "", *self.settings], cwd=self.folder, preexec_fn=die_with_parent
-        )
+        self.process = _starter.submit(
+            subprocess.Popen,
+            [program, *settings.split(), "--save", "", *self.settings],
+            cwd=self.folder,
+            preexec_fn=die_with_parent,
+        ).result()
         eventually(self._answers, "Redis to start")
 
     def kill(self):

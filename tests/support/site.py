@@ -1,16 +1,20 @@
 """One store with everything that a test starts on it. Its guarantees are checked when the test ends."""
 
 import os
-from contextlib import ExitStack
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from perdure import Admin, App, Client, testing
 from perdure.state import requests
 from perdure.state.keys import Keys
-from support import eventually
+from support import eventually, ledger
 from support.api import Api
 from support.processes import Command
+from support.server import RedisServer
 
 TESTS = os.path.dirname(os.path.dirname(__file__))
+_APP_OPTIONS = ("lifespan", "on", "schedules", "model_limits", "tenant_limits")
 
 
 class Site:
@@ -44,9 +48,9 @@ class Site:
         """Start `perdure serve`."""
         return self.stack.enter_context(Api(self.start("serve", "--port", 0, *flags, **env)))
 
-    def serve(self, *, agents=(), tasks=(), lifespan=None, on=None, schedules=(), **options):
+    def serve(self, *, agents=(), tasks=(), **options):
         """Run steps in the test's own process, until the test ends or the returned stack is closed."""
-        app = App(agents, tasks, lifespan=lifespan, on=on, schedules=schedules)
+        app = App(agents, tasks, **{name: options.pop(name) for name in _APP_OPTIONS if name in options})
         stack = self.stack.enter_context(ExitStack())
         stack.enter_context(testing.worker(app, self.url, **options))
         return stack
@@ -81,3 +85,21 @@ class Site:
         finally:
             self.client.close()
             self.admin.close()
+
+
+@contextmanager
+def fresh_site():
+    """For programs other than tests: a new server, in a clean environment."""
+    with tempfile.TemporaryDirectory(prefix="perdure-") as folder:
+        path = os.environ["PATH"]
+        os.environ.clear()
+        os.environ.update(
+            PATH=path, HOME=folder, PYTHONPATH=os.pathsep.join([TESTS, str(Path(TESTS).parent / "benchmarks")])
+        )
+        os.environ[ledger.FOLDER_VARIABLE] = folder
+        with RedisServer(Path(folder) / "redis") as server:
+            site = Site(Path(folder), server.url, server)
+            try:
+                yield site
+            finally:
+                site.close()

@@ -34,6 +34,7 @@ export function queueTable(queues) {
     ["#Queued", (queue) => count(queue.queued)],
     ["#Oldest", (queue) => (queue.queued ? duration(queue.oldest_seconds) : "–")],
     ["#Running", (queue) => count(queue.running)],
+    ["#Limited", (queue) => count(queue.limited)],
     ["#Delayed", (queue) => count(queue.delayed)],
     ["#Timer lag", (queue) => (queue.timer_lag_seconds ? duration(queue.timer_lag_seconds) : "–")],
     ["#Workers", (queue) => count(queue.workers)],

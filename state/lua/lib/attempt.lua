@@ -1,6 +1,7 @@
 -- The fence. Every report of an attempt's end comes with `run`, `step`, `attempt`, `fence`, `intent` (its
 -- journal entry) and `token`, perhaps with `usage`, and passes through `own_step` before anything is written.
 --include runs
+--include cooling
 
 -- An attempt that was given up for dead knows best what happened, until the step is settled or called again.
 -- `news` is 'result', or 'no effect' if the attempt is sure of that.
@@ -54,8 +55,10 @@ local function acquit(step)
   if not step.mode then step.deaths, step.host_losses = nil, nil end
 end
 
--- Journal an attempt that ended with no result, from `cause`, `error`, `output` and `cut`.
+-- Journal an attempt that ended with no result, from `cause`, `error`, `output` and `cut`. With `cool` (a model's
+-- key) and `cool_for`, it was refused with a 429.
 local function abort(step, run)
+  if args.cool then cool(args.cool, args.cool_for, step.since) end
   cut_nested(step, run, 'parent')
   local problem, output = keep(run.session, args.error), keep(run.session, args.output)
   record(run, {type = 'aborted', step = step.id, attempt = step.attempt, mode = step.mode, cause = args.cause,

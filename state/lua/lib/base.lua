@@ -2,20 +2,37 @@
 -- place in ARGV. Times are the server's, in milliseconds.
 local args = cjson.decode(ARGV[1])
 
-local meta = redis.call('HMGET', key.meta, 'format', 'clock_skip', 'paused')
+local meta = redis.call('HMGET', key.meta, 'format', 'clock_skip', 'paused', 'cooling_until')
 if meta[1] and meta[1] ~= FORMAT then return redis.error_reply('PERDURE_FORMAT ' .. meta[1]) end
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+-- Redis formats a number anew for each command, and that is slow.
+local now_text = clock[1] .. string.format('%03d', now % 1000)
 -- Tests skip long waits by moving the timers' clock. Leases and deadlines keep the true one.
 local timer_now = now + (tonumber(meta[2]) or 0)
 
+-- What must be forgotten between calls that share one run of a script.
+local between_calls = {}
+
+-- For the hashes that only a worker's registration writes.
+local settings = {}
+local function setting(hash, field)
+  local known = settings[hash] or {}
+  settings[hash] = known
+  if known[field] == nil then known[field] = redis.call('HGET', hash, field) end
+  return known[field]
+end
+
 local function stamp_format()
-  if not meta[1] then redis.call('HSET', key.meta, 'format', FORMAT) end
+  if not meta[1] then meta[1] = redis.call('HSET', key.meta, 'format', FORMAT) end
 end
 
 -- A hint to whoever listens. Listeners also poll, so a user without channel rights loses only speed.
+local announced = {}
 local function announce(channel)
+  if announced[channel] then return end
+  announced[channel] = true
   redis.pcall('PUBLISH', channel, '')
 end
 

@@ -15,7 +15,7 @@ local function start_children(run, operation, memo)
     local child = {id = string.sub(item, 1, RUN_ID_BYTES), handler = memo.handler,
       session = string.sub(item, RUN_ID_BYTES + 1, RUN_ID_BYTES + SESSION_BYTES), parent = run.id,
       operation = operation, root = run.root or run.id, depth = (run.depth or 0) + 1, deadline = run.deadline,
-      budgeted = run.budgeted, owner = run.owner}
+      budgeted = run.budgeted, owner = run.owner, tenant = run.tenant}
     redis.call('SADD', key.children .. run.id, child.id)
     accept(child, {input = store(child.session, string.sub(item, RUN_ID_BYTES + SESSION_BYTES + 1)),
       context = store(child.session, redis.call('HGET', memos, operation .. ':context')),

@@ -28,8 +28,9 @@ local function iso_now()
   return cached_date
 end
 
+local made
 local function new_job(step, origin, status)
-  local made = string.format('%s%06d', clock[1], clock[2])
+  made = made or string.format('%s%06d', clock[1], clock[2])
   step.job = step.run .. '-' .. string.gsub(step.id, '%.', '_') .. '-' .. made
   step.origin = origin
   -- A step has a deadline of its own, and a stock worker should keep nothing of a job that it ran.
@@ -46,7 +47,7 @@ end
 
 -- The run, the step and the time of making. Nothing, if the job is not ours.
 local function parse_job(job)
-  local run_id, step_id, made = string.match(job, '^(run_%x+)%-([%w_]+)%-(%d+)$')
-  if run_id then return run_id, (string.gsub(step_id, '_', '.')), made end
+  local run_id, step_id, made_at = string.match(job, '^(run_%x+)%-([%w_]+)%-(%d+)$')
+  if run_id then return run_id, (string.gsub(step_id, '_', '.')), made_at end
 end
 

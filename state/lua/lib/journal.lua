@@ -1,6 +1,5 @@
 -- A session's journal, and the large values beside it.
 local AT, REFERENCE_BYTES = 64, 65
-local announced
 
 -- A large payload is stored here, and its reference is returned.
 local function store(session, payload)
@@ -30,8 +29,7 @@ end
 -- Every entry has the same fields, so that Redis stores their names once.
 local function record(run, event, data, extra)
   event.v = 1
-  if announced ~= run.session then announce(key.live .. run.session) end
-  announced = run.session
+  announce(key.live .. run.session)
   return redis.call('XADD', key.journal .. run.session, '*',
     'run', run.id, 'event', cjson.encode(event), 'data', data or '', 'extra', extra or '')
 end

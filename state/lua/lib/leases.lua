@@ -3,6 +3,7 @@
 --include serving
 --include documents
 --include steering
+--include gates
 local LONGEST_UNKNOWN_DELAY, PAUSED_DELAY = 10000, 5000
 
 -- Wait out a rolling deploy. The step parks only when no live worker has known its name for a while.
@@ -18,9 +19,11 @@ local function refuse_unknown(step, run, holder)
   delay(step, timer_now + math.min(250 + math.floor(waited / 8), LONGEST_UNKNOWN_DELAY, left))
 end
 
+local policies = {}
 local function policy_of(step, holder)
-  local policy = redis.call('HGET', key.holder .. holder, 'can:' .. step.handler)
-  return policy and cjson.decode(policy)
+  local policy = setting(key.holder .. holder, 'can:' .. step.handler)
+  if policy and not policies[policy] then policies[policy] = cjson.decode(policy) end
+  return policy and policies[policy]
 end
 
 -- An attempt that was cut counted as safe, but the code deployed now may say otherwise.
@@ -32,7 +35,7 @@ local function refuse_replay(step, run, replay)
 end
 
 -- Every claim passes here before any intent. Returns the step's policy, or puts the step where it waits.
-local function admit(step, run, holder)
+local function admit(step, run, holder, has_waited)
   if run.stop and step.mode ~= 'reconcile' and not step.undoes then return stop_step(step) end
   if not run.turn then
     -- A delayed input takes its place in line when it falls due, so that it holds nothing up until then.
@@ -63,6 +66,8 @@ local function admit(step, run, holder)
       return
     end
   end
+
+  if not pass_gates(step, policy, holder, has_waited) then return end
 
   local approval = step.approval
   if approval and not approval.decision then

@@ -3,11 +3,13 @@
 
 -- Queues are first in, first out. So a job older than its long queue's head is gone, and no search is needed.
 local function in_queue(step)
-  local queue = key.queue .. step.origin
+  local queue, window = key.queue .. step.origin, window_of(step)
+  if window and redis.call('ZSCORE', key.line .. window, step.job) then return true end
+  local let_in = window and redis.call('HGET', key.window .. window, step.job)
   if redis.call('LLEN', queue) > LONG_QUEUE then
     local _, _, head_made = parse_job(redis.call('LINDEX', queue, 0))
     local _, _, made = parse_job(step.job)
-    if not head_made or head_made <= made then return true end
+    if not head_made or tonumber(head_made) <= math.max(made, let_in and let_in * 1000 + 999 or 0) then return true end
   end
   return redis.call('LPOS', queue, step.job, 'MAXLEN', LONG_QUEUE) ~= false
 end
@@ -18,6 +20,10 @@ local function misplaced(step, run)
   if place == 'unreadable' then return 'has an unreadable record' end
   if step.wait == 'approval' and not redis.call('ZSCORE', key.approvals, step_ref(step)) then
     return 'is not listed as awaiting approval'
+  end
+  if step.gate and not (redis.call('ZSCORE', key.gate_line .. line_of(step), step_ref(step))
+    and redis.call('ZSCORE', key.gates .. step.queue, step.gate)) then
+    return "is not in its limit's line"
   end
   if place == 'parked' and not redis.call('ZSCORE', key.parked, step_ref(step)) then return 'is not listed as parked' end
   if place == 'running' and step.parent then

@@ -1,13 +1,15 @@
 -- The places of an unfinished step. Each function takes it out of its place, puts it in one, and saves it.
 -- A step with a `parent` is nested in that step's tool. It runs under the parent's lease, and has no job to do so.
 --include records
---include jobs
+--include windows
+--include lines
 local LONG_QUEUE = 10000
 
 local wake
 
 local function stop_waiting(step)
   if step.wait == 'approval' then redis.call('ZREM', key.approvals, step_ref(step)) end
+  if step.gate then leave_line(step) end
   step.wait = nil
 end
 
@@ -31,6 +33,7 @@ local function leave(step)
     redis.call('ZREM', key.held .. step.holder, step_ref(step))
     redis.call('ZREM', key.started .. step.origin, step.job .. ':' .. step.attempt)
   elseif place == 'queued' then
+    leave_window(step)
     -- Searching a long queue would stall Redis. The claim that meets the stale id drops it.
     local queue = key.queue .. step.origin
     if redis.call('LLEN', queue) <= LONG_QUEUE then redis.call('LREM', queue, 1, step.job) end
@@ -42,6 +45,7 @@ local function leave(step)
     redis.call('ZREM', key.uncertain, step_ref(step))
     if step.root then redis.call('SREM', key.attention .. step.root, step_ref(step)) end
   end
+  if step.slots then release_slots(step) end
   if step.streams then
     redis.call('DEL', key.deltas .. step_ref(step))
     redis.call('HDEL', key.streaming .. step.session, step_ref(step))
@@ -72,10 +76,7 @@ end
 local function push(step, origin)
   new_job(step, origin, 'queued')
   save_step(step)
-  if redis.call('RPUSH', key.queue .. origin, step.job) == 1 then
-    redis.call('SADD', key.queues, key.queue .. origin)
-    announce(key.wake .. origin)
-  end
+  queue_job(step)
 end
 
 -- Queue a step if it waits for this kind of thing. One that is running looks again before it waits.
@@ -122,6 +123,7 @@ local function reroute(step)
   if not queue then return false end
   step.unrouted = nil
   if queue == step.queue then return false end
+  leave(step)
   step.queue = queue
   enqueue(step)
   return true

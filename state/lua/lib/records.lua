@@ -2,6 +2,7 @@
 --include journal
 -- One table for each run, so that no part of a script can save a stale copy.
 local loaded_runs = {}
+table.insert(between_calls, function() loaded_runs = {} end)
 
 local function load_run(id)
   if not loaded_runs[id] then

@@ -12,14 +12,14 @@ local function end_run(run, status)
   local recorded, entry = pcall(record, run, {type = 'ended', status = status})
   run.last = recorded and entry or nil
   save_run(run)
-  redis.call('HINCRBY', key.meta, 'ended:' .. status, 1)
+  redis.call('HINCRBY', key.meta, 'ended:' .. status, '1')
   if status ~= 'done' then redis.call('ZADD', key.runs_by .. 'status:' .. status, run.accepted, run.id) end
   redis.call('ZREM', key.active, run.id)
   if run.deadline then redis.call('ZREM', key.deadlines, run.id) end
   announce(key.changed .. run.id)
   local parent = run.parent and load_run(run.parent)
   if parent then child_ended(run, parent) end
-  if redis.call('HEXISTS', key.subscriptions, run.handler) == 1 then
+  if setting(key.subscriptions, run.handler) then
     local result = status == 'done' and select(2, read_entry(run.session, run.result)) or nil
     for _, event in ipairs({'ended', not run.parent and 'finished' or nil}) do
       pcall(notify, run, {event = event, subject = result, reason = redis.call('HGET', key.run .. run.id, 'error')})

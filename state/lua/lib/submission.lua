@@ -1,16 +1,16 @@
 -- Accept the input in the arguments: run, session, handler, fingerprint, context, input, and optional queue,
--- owner, step_input, batch, budget, delay or at, and deadline_in or deadline_at.
+-- owner, tenant, step_input, batch, budget, delay or at, and deadline_in or deadline_at.
 --include turns
 local function accept_submission()
   local due = args.at or (args.delay and timer_now + args.delay)
   if due and due <= timer_now then due = nil end
   local run = {id = args.run, session = args.session, handler = args.handler, fingerprint = args.fingerprint,
     deadline = args.deadline_at or (args.deadline_in and timer_now + args.deadline_in),
-    batch = args.batch, budget = args.budget, budgeted = args.budget and true}
+    tenant = args.tenant, batch = args.batch, budget = args.budget, budgeted = args.budget and true}
   -- A session belongs to its first principal, and its runs are a chain from the latest back.
   local about = redis.call('HMGET', key.about .. run.session, 'owner', 'latest')
   run.owner, run.previous = about[1] or args.owner, about[2] or nil
-  redis.call('HSET', key.about .. run.session, 'latest', run.id, 'used:' .. run.handler, 1)
+  redis.call('HSET', key.about .. run.session, 'latest', run.id, 'used:' .. run.handler, '1')
   if args.owner and not about[1] then redis.call('HSET', key.about .. run.session, 'owner', args.owner) end
   accept(run, {input = keep(run.session, args.input), context = keep(run.session, args.context),
     step_input = args.step_input, queue = args.queue, due = due})

@@ -5,7 +5,8 @@ while at <= #ALL do
   ARGV = {}
   for i = 1, tonumber(ALL[at]) do ARGV[i] = ALL[at + i] end
   at = at + #ARGV + 1
-  args, loaded_runs, ready = cjson.decode(ARGV[1]), {}, enqueue
+  args = cjson.decode(ARGV[1])
+  for _, forget in ipairs(between_calls) do forget() end
   local served, reply = pcall(serve)
   replies[#replies + 1] = served and reply or {err = 'ERR ' .. tostring(type(reply) == 'table' and reply.err or reply)}
 end

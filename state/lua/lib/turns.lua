@@ -3,10 +3,11 @@
 
 -- What to do with a step that may run now. A commit replaces it, to claim a successor in the same call.
 local ready = enqueue
+table.insert(between_calls, function() ready = enqueue end)
 
 local function new_step(run, id, handler, queue)
   return {run = run.id, session = run.session, root = run.root, id = id, handler = handler, queue = queue,
-    attempt = 0}
+    attempt = 0, tenant = run.tenant or run.owner}
 end
 
 -- Make the run its session's active one, or put it and its steps in line. The caller saves the run.
@@ -47,7 +48,7 @@ local function indexes_of(run)
 end
 
 local function list_as_unfinished(run)
-  redis.call('ZADD', key.active, run.accepted, run.id)
+  redis.call('ZADD', key.active, run.accepted == now and now_text or run.accepted, run.id)
   if run.deadline and not run.parent then redis.call('ZADD', key.deadlines, run.deadline, run.id) end
 end
 
@@ -57,16 +58,16 @@ local function accept(run, start)
   run.accepted = now
   run.first = record(run, {type = 'input', handler = run.handler, due = start.due, parent = run.parent}, start.input)
   list_as_unfinished(run)
-  for _, index in ipairs(indexes_of(run)) do redis.call('ZADD', index, now, run.id) end
-  local queue = start.queue or redis.call('HGET', key.routes, run.handler)
+  for _, index in ipairs(indexes_of(run)) do redis.call('ZADD', index, now_text, run.id) end
+  local queue = start.queue or setting(key.routes, run.handler)
   local step = new_step(run, '1', run.handler, queue or 'default')
   step.unrouted, step.notice = not queue or nil, start.notice
-  if start.step_input then set_payload(step, 'input', start.input) end
   if start.due then
     delay(step, start.due)
   elseif join_session(run, {step}) then
     enqueue(step)
   end
-  redis.call('HSET', key.run .. run.id, 'state', cjson.encode(run), 'context', start.context)
+  local input = start.step_input and start.input and {'1:input', start.input} or {}
+  redis.call('HSET', key.run .. run.id, 'state', cjson.encode(run), 'context', start.context, unpack(input))
   return step
 end

@@ -1,0 +1,42 @@
+"""After a failover, Redis may have forgotten how an attempt ended, and would wait for it until its deadline."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from perdure.state import leases
+from perdure.state.errors import StoreError
+from perdure.state.leases import Lease
+from perdure.state.pipeline import Pipeline
+
+log = logging.getLogger("perdure.worker")
+
+_LOOK_SECONDS = 1.0
+
+
+class Audit:
+    """Whenever the process has had to connect again, it hands back what it holds and is not at work on."""
+
+    def __init__(self, pipeline: Pipeline, holder: str) -> None:
+        self.at_work: set[Lease] = set()
+        self._pipeline, self._holder = pipeline, holder
+        self._task = asyncio.create_task(self._watch())
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _watch(self) -> None:
+        audited, suspects = 1, set[str]()
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if (connections := self._pipeline.connections) <= audited and not suspects:
+                continue
+            with suppress(StoreError):
+                held = await self._pipeline.run(leases.held(self._holder))
+                idle = held - set(map(leases.attempt_name, self.at_work))
+                # Twice in a row, since an attempt may be on its way in or out.
+                if forgotten := idle & suspects:
+                    await self._pipeline.run(leases.disown(self._holder, forgotten))
+                    log.warning("Redis has lost the ends of %d attempts, which are handed back", len(forgotten))
+                audited, suspects = connections, idle - forgotten

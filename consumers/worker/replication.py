@@ -1,0 +1,43 @@
+"""With `min_replicas`, keep a failover from forgetting that a `never` tool has started, or how it ended."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from perdure.state import leases
+from perdure.state.errors import StoreError, StoreUnavailable
+from perdure.state.leases import Lease
+from perdure.state.pipeline import ReplicatedPipeline
+from perdure.state.scripts import Call
+from perdure.state.store import Store
+
+_PATIENCE_SECONDS = 5.0
+_FAILOVER_SECONDS = 60.0
+
+
+class Replication:
+    """It has a connection of its own, so that other steps go on while it waits for a replica."""
+
+    def __init__(self, store: Store) -> None:
+        self._pipeline = ReplicatedPipeline(store, _PATIENCE_SECONDS)
+
+    async def has_intent(self, lease: Lease) -> bool:
+        """The lease is checked on the connection that waits, since the primary may have changed since its claim."""
+        with suppress(StoreError):
+            return await self._pipeline.run(leases.still_held(lease))
+        return False
+
+    async def keep(self, report: Call[Any]) -> None:
+        """Send a report again until replicas have it. A primary that has it already changes nothing."""
+        deadline = time.monotonic() + _FAILOVER_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                await self._pipeline.run(report)
+                return
+            except StoreUnavailable:
+                continue
+            except StoreError:
+                return
+
+    async def close(self) -> None:
+        await self._pipeline.close()

@@ -1,0 +1,19 @@
+"""An effect for each order, in a ledger that takes duplicates."""
+
+from apps import tasks
+from perdure import App, Context, Done, NotDone, Retry, tool
+from support import ledger
+
+
+def find_order(ctx: Context):
+    return Done("found") if any(entry["key"] == ctx.idempotency_key for entry in ledger.entries("order")) else NotDone()
+
+
+@tool(reconcile=find_order, timeout=8, settle=1, retry=Retry(delay=0.01))
+async def order(ctx: Context, number: int, gate: str | None = None):
+    ledger.write("order", number=number, key=ctx.idempotency_key)
+    await ledger.await_gate(gate)
+    return "placed"
+
+
+app = App(tasks=[order, tasks.note, tasks.pay])

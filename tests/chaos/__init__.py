@@ -1,0 +1,1 @@
+"""`make chaos`: real processes under seeded faults, checked against a ledger outside them."""
