@@ -52,7 +52,7 @@ class ModelAttempt:
                 "failed",
                 f"{agent.name} gave no answer within max_turns={agent.max_turns}. Raise it, and retry the run.",
             )
-        history = self._checked(await self.runtime.histories.load(self.lease.session, self.lease.checkpoint()))
+        history = self._checked(await self.runtime.histories.load(self.lease))
         probe.at("call", self.lease)
         requester = None
         outcome: Commit | Compacted | Abort

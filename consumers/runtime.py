@@ -32,11 +32,19 @@ class Histories:
         self._cached: OrderedDict[str, History] = OrderedDict()
         self._bytes = 0
 
-    async def load(self, session: str, checkpoint: str | None) -> History:
+    def head(self, session: str) -> str | None:
+        return history.head if (history := self._cached.get(session)) else None
+
+    async def load(self, lease: Lease) -> History:
+        session, checkpoint = lease.session, lease.checkpoint()
         # Taken out while it is extended, so that two attempts never fold into one object.
         history = self._take(session)
         usable = history is not None and history.checkpoint == checkpoint
-        if history is None or not usable or not await folding.catch_up(self._pipeline, session, history):
+        if (
+            history is None
+            or not usable
+            or not await folding.catch_up(self._pipeline, session, history, tail=lease.tail())
+        ):
             history = await folding.fold(self._pipeline, session, checkpoint)
         self._take(session)
         if not history.damage:

@@ -2,7 +2,7 @@
 
 from perdure.state import reads
 from perdure.state.errors import CorruptData
-from perdure.state.events import Checkpoint, Input
+from perdure.state.events import Checkpoint, Input, parse_entry
 from perdure.state.exchanges import prompt_chars
 from perdure.state.history import History
 from perdure.state.pipeline import Pipeline
@@ -19,8 +19,25 @@ async def fold(pipeline: Pipeline, session: str, checkpoint: str | None, *, unti
     return history
 
 
-async def catch_up(pipeline: Pipeline, session: str, history: History, *, until: str | None = None) -> bool:
+async def catch_up(
+    pipeline: Pipeline,
+    session: str,
+    history: History,
+    *,
+    until: str | None = None,
+    tail: list[list[bytes]] | None = None,
+) -> bool:
     """False if the journal no longer has the last entry that was folded, as after a restore."""
+    if tail and tail[0][0].decode() == history.head:
+        for fields in tail[1:]:
+            history.apply(parse_entry(fields, whole=False))
+    elif not await _read_on(pipeline, session, history, until):
+        return False
+    await _fetch_prompts(pipeline, history)
+    return True
+
+
+async def _read_on(pipeline: Pipeline, session: str, history: History, until: str | None) -> bool:
     known = history.head
     async for entry in reads.journal(pipeline, session, since=known):
         if known is None:
@@ -31,6 +48,10 @@ async def catch_up(pipeline: Pipeline, session: str, history: History, *, until:
             return False
         if entry.id == until:
             break
+    return known is None
+
+
+async def _fetch_prompts(pipeline: Pipeline, history: History) -> None:
     while history.unprompted:
         exchange = history.unprompted.pop()
         span = await pipeline.run(reads.journal_of(exchange.run))
@@ -40,4 +61,3 @@ async def catch_up(pipeline: Pipeline, session: str, history: History, *, until:
             history.chars += prompt_chars(first.data)
         else:
             history.damage.setdefault(exchange.run, "its input cannot be read")
-    return known is None

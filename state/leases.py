@@ -76,6 +76,10 @@ class Lease:
         """For a model request: the entry at which the session's context starts."""
         return (self._payloads[4][0] and self._payloads[4][0].decode()) or None
 
+    def tail(self) -> list[list[bytes]] | None:
+        """For a model request that a commit handed over: the journal, from the entry that the commit named."""
+        return self._payloads[4][2] if len(self._payloads[4]) > 2 else None
+
     def model(self) -> str | None:
         """For a model request: the model that the session was given."""
         return (self._payloads[4] and codec.decode(self._payloads[4][1])) or None
@@ -121,7 +125,9 @@ def claim(
     )
 
 
-def settle(lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] | None = None) -> Call[Settled]:
+def settle(
+    lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] | None = None, folded: str | None = None
+) -> Call[Settled]:
     """Report an outcome. With `chain`, a commit claims a successor from those queues, and a screened call starts."""
     usage = getattr(outcome, "usage", None)
     return Call(
@@ -135,6 +141,7 @@ def settle(lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] |
         holder=lease.record.get("holder") if chain or outcome.script != "commit" else None,
         token=token,
         chain=chain,
+        folded=folded,
         usage=usage and to_counters(usage),
         **outcome.fields(),
     )

@@ -104,8 +104,11 @@ class Pipeline:
     async def _exchange(self) -> None:
         if self._waiting and len(self._sent) < _GROUPS_UNDER_WAY:
             await self._send()
-        if self._sent:
+        answered = 0
+        # A busy event loop is slow to come round again, so small groups are taken in together.
+        while self._sent and answered < _GROUP_CALLS // 2:
             reply = await self._read_reply()
+            answered += len(self._sent[0])
             self._answer(self._sent.popleft(), reply)
 
     async def _follow_primary(self) -> None:

@@ -262,7 +262,8 @@ class Executor:
         if isinstance(outcome, Abort):
             log.warning("%s step %s (%s) is %s: %r", lease.run, lease.step, lease.handler, outcome.label, outcome.error)
         token = f"{self._token_prefix}{next(self._serials)}"
-        call = leases.settle(lease, outcome, token=token, chain=self._queues if chain else None)
+        folded = self._runtime.histories.head(lease.session) if chain else None
+        call = leases.settle(lease, outcome, token=token, chain=self._queues if chain else None, folded=folded)
         for _ in range(_SETTLE_TRIES):
             try:
                 settled = await self._pipeline.run(call)

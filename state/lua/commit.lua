@@ -1,10 +1,13 @@
 #!lua flags=allow-oom
 -- Finish a step: write its marker, release its lease, start its successors, and claim one of them.
 -- In:  the attempt (see lib/attempt), result, hash, ok; optional excerpt, edits (see lib/documents), spawn (steps to start now),
---      next (the step to start after those), holder, and chain (its queues, if it wants a successor)
+--      next (the step to start after those), holder, chain (its queues, if it wants a successor), and
+--      folded (the last entry of the session that it has read)
 -- Out: {'ok' | 'repeat' | 'late', leases}
 --include attempt
 --include leases
+--include pages
+local TAIL = 50
 local step, run, verdict = own_step('result', args.result)
 if not step then return {verdict, verdict == 'repeat' and args.holder and leases_taken(args.holder) or {}} end
 
@@ -61,4 +64,9 @@ if args.chain and step.place == 'running' and step.holder == args.holder then
 end
 for _, edit in ipairs(args.edits or {}) do write_document(run, step.id, edit) end
 complete_as_told(step, run)
+-- A model request needs the journal's tail, and would otherwise spend a round trip on it.
+if args.folded and leases[1] and #leases[1][5] > 0 then
+  local more, entries = journal_page(run.session, args.folded, false, TAIL)
+  if more == 0 then leases[1][5][3] = entries end
+end
 return {'ok', leases}
