@@ -6,7 +6,7 @@ COPY state /src/state
 COPY producers /src/producers
 COPY consumers /src/consumers
 COPY ops /src/ops
-RUN pip install --no-cache-dir -c /src/constraints.txt '/src[anthropic,mcp,otel]'
+RUN pip install --no-cache-dir -c /src/constraints.txt '/src[anthropic,encryption,mcp,otel,postgres]'
 RUN useradd --create-home --uid 10001 perdure
 
 USER 10001

@@ -30,7 +30,7 @@ $(VENV)/stack-installed: $(VENV)/installed
 	@touch $@
 
 test-stack: setup $(VENV)/stack-installed
-	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget
+	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget pg_createcluster:postgresql
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/stack
 
 SEED ?= 1
@@ -47,7 +47,7 @@ test-servers: setup
 	  test -x $$folder/bin/$$program || micromamba create -q -y -p $$folder -c conda-forge $$server || exit 1; \
 	  mkdir -p $$folder/only && ln -sf $$folder/bin/$$program $$folder/only/redis-server; \
 	  $$folder/only/redis-server --version; \
-	  PATH=$$folder/only:$$PATH $(BIN)/pytest -q -n 3 --dist worksteal tests tests/stack/test_failover.py tests/stack/test_many_timers.py || exit 1; \
+	  PATH=$$folder/only:$$PATH $(BIN)/pytest -q -n 3 --dist worksteal tests $(addprefix tests/stack/test_,failover.py many_timers.py state_machine.py) || exit 1; \
 	done
 
 screenshot: setup $(VENV)/stack-installed

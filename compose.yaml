@@ -11,6 +11,8 @@ x-perdure: &perdure
 x-environment: &environment
   PERDURE_URL: redis://:${REDIS_PASSWORD:?run scripts/compose-env first}@redis:6379/0
   PERDURE_LOG_FORMAT: json
+  PERDURE_ARCHIVE_URL: ${PERDURE_ARCHIVE_URL:-}
+  PERDURE_ENCRYPTION_KEYS: ${PERDURE_ENCRYPTION_KEYS:-}
 
 x-checks: &checks
   interval: 10s

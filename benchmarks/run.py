@@ -20,6 +20,7 @@ NAMES = (
     "long_run",
     "deltas",
     "pages",
+    "archiving",
     "million",
 )
 

@@ -63,6 +63,7 @@ class Output:
         "_batches",
         "_closed",
         "_deltas",
+        "_evidence_timer",
         "_lease",
         "_room",
         "_sending",
@@ -79,6 +80,7 @@ class Output:
         self._deltas: deque[tuple[str, str]] = deque()
         self._batches, self._room = 0, _MOST_DELTA_CHARS
         self._stored_at = 0.0
+        self._evidence_timer: asyncio.TimerHandle | None = None
         self.text = self._stored = ""
 
     def write(self, text: str, *, kind: str | None) -> None:
@@ -92,13 +94,25 @@ class Output:
         if kind and text and self._room > 0:
             self._deltas.append((kind, text[: self._room]))
             self._room -= len(text)
-        if not self._sending:
+        if kind is None and not self._sending:
+            # Only a model's stream writes these, on the loop. Most end before their evidence is worth a write.
+            self._evidence_timer = self._evidence_timer or self._writer.loop.call_later(
+                _EVIDENCE_SECONDS, self._send_evidence
+            )
+        elif not self._sending:
             self._sending = True
             with suppress(RuntimeError):  # the worker has stopped, and only this thread is left
                 self._writer.loop.call_soon_threadsafe(self._send)
 
+    def _send_evidence(self) -> None:
+        self._evidence_timer = None
+        if not self._sending:
+            self._send()
+
     def close(self) -> None:
         self._closed = True
+        if self._evidence_timer is not None:
+            self._evidence_timer.cancel()
 
     def _send(self) -> None:
         """The first delta goes at once. Later ones gather while a write is under way, and a moment more."""

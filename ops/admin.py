@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from perdure.ops import admin_service as operate
 from perdure.ops.admin_service import JournalEntry, ParkedFilter
+from perdure.ops.data_admin import DataAdmin
 from perdure.ops.verify import EffectCheck, verify
 from perdure.producers.background import wait
-from perdure.producers.client import Blocking
 from perdure.state import actions, attention, checks, health, invariants, overview
 from perdure.state.actions import Action, Note
 from perdure.state.attention import ParkedGroup
@@ -18,6 +18,10 @@ from perdure.state.link import Link
 from perdure.state.overview import Overview
 from perdure.state.paging import Paging
 from perdure.state.views import StepInfo
+
+if TYPE_CHECKING:
+    from perdure.consumers.app import App
+    from perdure.ops.rehearsal import Hazard
 
 _SECOND_LOOK_SECONDS = 0.3
 
@@ -31,9 +35,11 @@ class Diagnosis:
     runs: int
     problems: list[str]
     warnings: list[str]
+    hazards: list["Hazard"]
+    """What the app that was given would do to stored runs and documents."""
 
 
-class Admin(Blocking):
+class Admin(DataAdmin):
     """Inspect a namespace, and act on what needs a person. `by` and `reason` go into the journal and the log."""
 
     def status(self) -> Overview:
@@ -109,8 +115,8 @@ class Admin(Blocking):
         seconds = checks.seconds(timeout, "timeout=")
         return wait(verify(self._service, run_id, seconds, None if queue is None else checks.queue(queue)))
 
-    def doctor(self) -> Diagnosis:
-        """Check the server's settings, and everything stored against the guarantees. It writes nothing."""
+    def doctor(self, app: "App | None" = None) -> Diagnosis:
+        """Check the server's settings, and all that is stored against the guarantees and an app. It writes nothing."""
         link = Link(self._service.store)
         try:
             server = health.check_server(link)
@@ -124,13 +130,20 @@ class Admin(Blocking):
             if not queue.workers and (queue.queued or queue.delayed)
         ]
         paused = [f"Queue {queue.name!r} is paused." for queue in queues if queue.paused]
+        unchecked = [f"{count:,} sessions were not checked. {why}" for why, count in findings.unchecked.items()]
         return Diagnosis(
             server.version,
             findings.sessions,
             findings.runs,
             server.problems + findings.violations,
-            server.warnings + unserved + paused,
+            server.warnings + unserved + paused + unchecked,
+            [] if app is None else wait(self._rehearse(app)),
         )
+
+    async def _rehearse(self, app: "App") -> list["Hazard"]:
+        from perdure.ops.rehearsal import rehearse
+
+        return await rehearse(self._service.pipeline, app)
 
     async def _check_store(self) -> invariants.Findings:
         findings = await invariants.check_store(self._service.pipeline)

@@ -72,6 +72,7 @@ async def _ask(service: Service, run: RunInfo, effect: _Effect, timeout: float, 
             queue=queue,
             principal=run.principal,
             metadata=run.metadata,
+            part_of=(await service.run(reads.journal_of(run.id))).session,
             deadline_in=timeout + 1,  # so that a check which nobody waits for does not linger
         )
     )

@@ -29,9 +29,9 @@ T = TypeVar("T")
 class Connected:
     """Holds a connection, which opens on first use and closes when its holder is gone."""
 
-    def __init__(self, url: str | None = None, *, namespace: str | None = None) -> None:
+    def __init__(self, url: str | None = None, *, namespace: str | None = None, archive: str | None = None) -> None:
         """Use the Redis at `url` or PERDURE_URL, or else the embedded server that runs in this folder."""
-        self._service = Service(url, namespace)
+        self._service = Service(url, namespace, archive)
         weakref.finalize(self, _close_soon, self._service).atexit = False
 
 

@@ -173,7 +173,7 @@ class BatchResults(Feed[ItemResult]):
 
     async def _read(self) -> list[ItemResult]:
         counts, ids = await self._service.run(listing.batch(keys.opaque(self._name), self._offset))
-        ended = await self._service.run(reads.outcomes(ids)) if ids else []
+        ended = await self._service.run(reads.outcomes(ids, may_be_gone=True)) if ids else []
         self._offset += len(ids)
         self.ended = not ids and not counts.unfinished
         if ids:

@@ -10,6 +10,7 @@ from perdure.state import attention, checks, codec, keys, reads, requests
 from perdure.state.actions import Note
 from perdure.state.checks import Duration
 from perdure.state.errors import (
+    ArchiveUnavailable,
     Conflict,
     ForeignSession,
     NeedsAttention,
@@ -42,8 +43,8 @@ _inherited: list[object] = []
 
 
 class Service:
-    def __init__(self, url: str | None, namespace: str | None) -> None:
-        self.store = Store(url, namespace)
+    def __init__(self, url: str | None, namespace: str | None, archive: str | None = None) -> None:
+        self.store = Store(url, namespace, archive)
         self.closed = False
         self._open()
 
@@ -198,6 +199,8 @@ class Service:
         except (TimeoutError, StoreUnavailable) as error:
             if isinstance(error, StoreUnavailable) and not self.pipeline.ever_answered:
                 raise
+            if isinstance(error, ArchiveUnavailable):
+                return False, f"its session to come back from the archive. {error}", run_id
             return False, f"Redis at {self.store.location}, which does not answer", run_id
         if info.status is Status.FAILED:
             raise RunFailed(run_id, info.error or "no reason was stored")

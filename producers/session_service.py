@@ -90,7 +90,7 @@ class SessionService:
             if entry.id == until:
                 break
         entries = [
-            sessions.entry("forked", {"session": self._id, "entry": until}),
+            sessions.entry("forked", {"session": self._id, "entry": until, "fork": new_id}),
             sessions.entry("appended", [exchange.to_plain() for exchange in said.exchanges()]),
         ]
         if checkpoint is not None:
@@ -103,7 +103,9 @@ class SessionService:
         call = sessions.amend(
             keys.opaque(new_id), new=True, source=self._session, entries=entries, model=model, edits=edits
         )
-        if await self._service.run(call) == "exists":
+        if (verdict := await self._service.run(call)) == "erased":
+            raise NotFound("The session was erased while it was being forked.")
+        if verdict == "exists":
             raise Conflict(f"The session {checks.brief(new_id)} exists. Give the fork a new id.")
         return new_id
 

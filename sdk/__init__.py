@@ -21,9 +21,9 @@ _HOMES = {
     "producers.async_client": ("AsyncBatch", "AsyncClient", "AsyncRun", "AsyncSession"),
     "producers.client": ("Batch", "Client", "Run", "Session"),
     "state.errors": (
-        "Conflict", "CorruptData", "ForeignSession", "IncompatibleStore", "InvalidInput", "NeedsAttention", "NotFound",
-        "PerdureError", "RunCancelled", "RunError", "RunFailed", "SessionBusy",
-        "StoreError", "StoreFull", "StoreUnavailable", "WaitTimeout",
+        "ArchiveUnavailable", "Conflict", "CorruptData", "ForeignSession", "IncompatibleStore", "InvalidInput",
+        "NeedsAttention", "NotFound", "PerdureError", "RunCancelled", "RunError", "RunFailed", "SessionBusy",
+        "StoreError", "StoreFull", "StoreUnavailable", "WaitTimeout", "WrongKey",
     ),
     "state.exchanges": ("Message", "ToolCall"),
     "consumers.hooks": ("Compaction", "Hooks"),
@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from perdure.producers.client import Run as Run
     from perdure.producers.client import Session as Session
     from perdure.state.documents import Document as Document
+    from perdure.state.errors import ArchiveUnavailable as ArchiveUnavailable
     from perdure.state.errors import Conflict as Conflict
     from perdure.state.errors import CorruptData as CorruptData
     from perdure.state.errors import ForeignSession as ForeignSession
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from perdure.state.errors import StoreFull as StoreFull
     from perdure.state.errors import StoreUnavailable as StoreUnavailable
     from perdure.state.errors import WaitTimeout as WaitTimeout
+    from perdure.state.errors import WrongKey as WrongKey
     from perdure.state.exchanges import Message as Message
     from perdure.state.exchanges import ToolCall as ToolCall
     from perdure.state.prompts import File as File

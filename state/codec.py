@@ -1,7 +1,7 @@
 """The one way in and out of the store for users' content.
 
-A payload is UTF-8 JSON. Past `INLINE_BYTES` it is sent as `@<sha256><json>`, and the scripts keep the JSON
-beside the journal and `@<sha256>` in its place. Lua never looks further into a payload.
+A payload is UTF-8 JSON, encrypted if there is a key. Past `INLINE_BYTES` it is sent after `@<sha256>`, and the
+scripts keep it beside the journal and `@<sha256>` in its place. Lua never looks further into a payload.
 """
 
 import base64
@@ -16,8 +16,10 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from perdure.state import encryption
 from perdure.state.errors import CorruptData, InvalidInput
 
+REFERENCE_BYTES = 65
 INLINE_BYTES = 32 * 1024
 MAX_INPUT_BYTES = 16 * 1024 * 1024
 MAX_RESULT_BYTES = 64 * 1024 * 1024
@@ -43,7 +45,13 @@ def fingerprint(value: Any) -> str:
     return digest(_dump_sorted(value).encode("utf-8", "surrogatepass"))
 
 
+def marker_hash(data: bytes) -> str:
+    """Encryption notices damage by itself, and a hash would let a short result be guessed."""
+    return "" if encryption.ring.encrypts else digest(data)
+
+
 def seal(data: bytes) -> bytes:
+    data = encryption.ring.encrypt(data)
     return data if len(data) <= INLINE_BYTES else b"@" + digest(data).encode() + data
 
 
@@ -54,13 +62,14 @@ def encode(value: Any) -> bytes:
 
 def encode_inline(value: Any) -> bytes:
     """The payload of a value that is replaced or trimmed, and so must not be left lying beside the journal."""
-    return to_json(value)
+    return encryption.ring.encrypt(to_json(value))
 
 
 def decode(payload: bytes | None, expected_hash: str | None = None) -> Any:
     if not payload:
         return None
-    if expected_hash is not None and digest(payload) != expected_hash:
+    payload = encryption.ring.decrypt(payload)
+    if expected_hash and digest(payload) != expected_hash:
         raise CorruptData("a stored result does not match its hash")
     try:
         return json.loads(payload.decode("utf-8", "surrogatepass"))

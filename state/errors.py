@@ -33,12 +33,20 @@ class StoreUnavailable(StoreError, ConnectionError):
     """Redis cannot be reached. A write that was under way may or may not have been stored."""
 
 
+class ArchiveUnavailable(StoreUnavailable):
+    """A session is in the archive, which cannot be used from here now. Other sessions are not affected."""
+
+
 class StoreFull(StoreError):
     """Redis is at its memory limit. The submission was not stored."""
 
 
 class IncompatibleStore(StoreError):
     """A newer perdure wrote this namespace, and it was left untouched."""
+
+
+class WrongKey(IncompatibleStore):
+    """This process lacks the namespace's encryption key, or has another. Nothing was changed."""
 
 
 class CorruptData(StoreError):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from perdure.state.errors import StoreError, StoreUnavailable
 from perdure.state.link import Link
-from perdure.state.scripts import NO_CLUSTER
+from perdure.state.refusals import NO_CLUSTER
 
 
 @dataclass

@@ -1,12 +1,13 @@
 """Check a live store against the guarantees. It only reads, and workers may go on meanwhile."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from perdure.state import keys, reads
-from perdure.state.errors import StoreError, StoreUnavailable
+from perdure.state import keys, reads, snapshots
+from perdure.state.errors import ArchiveUnavailable, StoreError, StoreUnavailable
 from perdure.state.events import (
     Aborted,
     Appended,
@@ -26,6 +27,7 @@ from perdure.state.events import (
 )
 from perdure.state.outcomes import DEFINITE_CAUSES
 from perdure.state.pipeline import Pipeline
+from perdure.state.refusals import NewerSession
 from perdure.state.scripts import Call
 
 _SESSIONS_AT_ONCE = 100
@@ -37,6 +39,8 @@ class Findings:
     sessions: int = 0
     runs: int = 0
     violations: list[str] = field(default_factory=list)
+    unchecked: Counter[str] = field(default_factory=Counter)
+    """How many sessions could not be read, by the reason."""
 
 
 @dataclass
@@ -54,10 +58,12 @@ async def check_store(pipeline: Pipeline) -> Findings:
     findings = Findings()
     # Read before the records, so a step that has a marker here can have no record there.
     trails: dict[str, dict[str, _StepTrail]] = {run: {} for run in await reads.index(pipeline, "active")}
-    sessions = await reads.index(pipeline, "journals")
+    sessions = await reads.index(pipeline, "sessions")
     for start in range(0, len(sessions), _SESSIONS_AT_ONCE):
         group = sessions[start : start + _SESSIONS_AT_ONCE]
-        await asyncio.gather(*(_check_journal(pipeline, session, trails, findings) for session in group))
+        _, heads = await snapshots.heads(pipeline, group)
+        journals = [(s, _entries(pipeline, s, head.version is not None)) for s, head in zip(group, heads, strict=True)]
+        await asyncio.gather(*(_check_journal(session, entries, trails, findings) for session, entries in journals))
 
     run_ids = list(trails)
     for start in range(0, len(run_ids), _RUNS_PER_CALL):
@@ -74,17 +80,36 @@ async def check_store(pipeline: Pipeline) -> Findings:
     return findings
 
 
+def check_entries(entries: Iterable[Entry]) -> tuple[int, str] | None:
+    """The place of the first entry that breaks a guarantee, and how."""
+    accepted: set[str] = set()
+    trails: dict[str, dict[str, _StepTrail]] = defaultdict(lambda: defaultdict(_StepTrail))
+    problems = ((place, _check_entry(entry, accepted, trails[entry.run])) for place, entry in enumerate(entries))
+    return next(((place, problem) for place, problem in problems if problem), None)
+
+
+async def _entries(pipeline: Pipeline, session: str, archived: bool) -> AsyncIterator[Entry]:
+    if archived:
+        for entry in (await snapshots.read(pipeline, session)).journal():
+            yield entry
+    else:
+        async for entry in reads.journal(pipeline, session, whole=True):
+            yield entry
+
+
 async def _check_journal(
-    pipeline: Pipeline, session: str, trails: dict[str, dict[str, _StepTrail]], findings: Findings
+    session: str, entries: AsyncIterator[Entry], trails: dict[str, dict[str, _StepTrail]], findings: Findings
 ) -> None:
     accepted: set[str] = set()
     try:
-        async for entry in reads.journal(pipeline, session, whole=True):
+        async for entry in entries:
             if keys.is_run_id(entry.run) and not trails.get(entry.run):
                 trails[entry.run] = defaultdict(_StepTrail)
             if problem := _check_entry(entry, accepted, trails.get(entry.run, {})):
                 owner = entry.run if keys.is_run_id(entry.run) else f"session {session}"
                 findings.violations.append(f"{owner} journal entry {entry.id} {problem}")
+    except (ArchiveUnavailable, NewerSession) as error:
+        findings.unchecked[str(error)] += 1
     except StoreUnavailable:
         raise
     except StoreError as error:

@@ -12,7 +12,7 @@ FORMAT = 1
 DEFAULT_NAMESPACE = "perdure"
 JOB_FUNCTION = "perdure.consumers.stock.run"
 
-# A name that ends in ":" is completed by an id. docs/architecture.md says what each key holds.
+# A name that ends in ":" is completed by an id. docs/format.md says what each key holds.
 _OURS = (
     "meta", "routes", "active", "uncertain", "holders", "holder:", "held:", "key:", "run:", "steps:",
     "session:", "inbox:", "journal:", "values:", "approvals", "deadlines", "schedules", "subscriptions", "inner:",
@@ -20,7 +20,8 @@ _OURS = (
     "signal_keys:", "sent:", "revoked:", "about:", "docs:", "writers:", "doc_waiters:", "deltas:", "streaming:",
     "runs", "runs_by:", "batch:", "batch_counts:", "batch_ended:", "parked", "parked_groups", "parked_group:",
     "actions", "ticks", "window:", "line:", "held_back", "gates:", "gate_line:", "gate_rounds:", "gate_queues:",
-    "slots:", "starts:", "cooling:",
+    "slots:", "starts:", "cooling:", "archived_runs", "wanted", "wanted_by:", "moves", "staged:", "forks:", "derived:",
+    "retention",
 )  # fmt: skip
 _CHANNELS = ("wake:", "changed:", "halt:", "live:")
 _RQ = {

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 from redis.exceptions import NoScriptError, RedisError
 
-from perdure.state.scripts import Call, is_outage, refusal
+from perdure.state.refusals import is_outage, refusal
+from perdure.state.scripts import Call
 from perdure.state.store import Store
 
 T = TypeVar("T")

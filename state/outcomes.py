@@ -11,6 +11,7 @@ EXCERPT_CHARS = 20_000
 OUTPUT_CHARS = 4_000
 # The causes with which an attempt itself says that it had no effect.
 DEFINITE_CAUSES = ("transient", "exhausted", "failed", "unstarted", "corrupt")
+_ERASED = codec.to_json("A call with this business key was made before, and is not repeated. Its record was erased.")
 
 
 @dataclass(slots=True)
@@ -57,7 +58,7 @@ class Commit:
     def fields(self) -> dict[str, Any]:
         return {
             "result": codec.seal(self.result),
-            "hash": codec.digest(self.result),
+            "hash": codec.marker_hash(self.result),
             "ok": self.ok,
             "excerpt": self.excerpt and codec.encode(self.excerpt),
             "spawn": [step.fields() for step in self.spawn] or None,
@@ -154,6 +155,8 @@ class Screened:
         asks = self.arguments is not None
         return {
             "effect": None if self.effect is None else keys.opaque(self.effect),
+            "erased": None if self.effect is None else codec.seal(_ERASED),
+            "erased_hash": None if self.effect is None else codec.marker_hash(_ERASED),
             "input": None if self.input is None else codec.encode(self.input),
             "arguments": codec.encode(self.arguments) if asks else None,
             "digest": codec.fingerprint(self.arguments) if asks else None,

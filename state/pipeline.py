@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from perdure.state.errors import StoreError, StoreUnavailable
-from perdure.state.scripts import Call, ignore, is_outage, refusal, together, writes
+from perdure.state.refusals import Archived, is_outage, refusal
+from perdure.state.scripts import Call, ignore, together, writes
 from perdure.state.store import Store
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ log = logging.getLogger("perdure.redis")
 _BATCH_CALLS = 96
 _GROUP_CALLS = 32
 _GROUPS_UNDER_WAY = 4
-_GROUPED = ("submit", "commit", "inner_step", "output", "read_journal", "read_result")
+_GROUPED = ("submit", "commit", "inner_step", "output", "read_journal", "read_result", "read_snapshot")
 _REPLY_SECONDS = 5.0
 _LONGEST_REPLY_SECONDS = 120.0
 _LONGEST_PAUSE = 0.25
@@ -55,6 +56,7 @@ class Pipeline:
         self._waiting: deque[_Request] = deque()
         self._sent: deque[list[_Request]] = deque()
         self._sender: asyncio.Task[None] | None = None
+        self._wakes: set[asyncio.Task[None]] = set()
         self._known_scripts: set[str] = set()
         self._failures, self._reply_seconds = 0, _REPLY_SECONDS
         # fakeredis cannot give an error inside a list.
@@ -71,6 +73,8 @@ class Pipeline:
         return future
 
     async def close(self) -> None:
+        for task in self._wakes:
+            task.cancel()
         if self._writer is not None:
             await self._writer.close()
         if self._sender is not None:
@@ -78,7 +82,7 @@ class Pipeline:
             await asyncio.wait([self._sender])
             self._sender = None
         await self._disconnect()
-        self._fail_waiting(StoreUnavailable("The client was closed while a request was under way."))
+        self._fail_waiting(_closed())
 
     async def _send_all(self) -> None:
         try:
@@ -163,8 +167,24 @@ class Pipeline:
                 if isinstance(each, ResponseError):
                     raise refusal(each)
                 request.future.set_result(request.call.parse(each))
+            except Archived as archived:
+                self._wakes.add(task := asyncio.create_task(self._wake_and_resend(request, archived.sessions)))
+                task.add_done_callback(self._wakes.discard)
             except Exception as error:
                 request.future.set_exception(error)
+
+    async def _wake_and_resend(self, request: _Request, sessions: list[str]) -> None:
+        from perdure.state.waking import wake  # which itself makes calls through a pipeline
+
+        try:
+            await wake(self, sessions)
+            answer = await self.run(request.call)
+        except BaseException as error:
+            if not request.future.done():
+                request.future.set_exception(error if isinstance(error, Exception) else _closed())
+        else:
+            if not request.future.done():
+                request.future.set_result(answer)
 
     async def _read_reply(self) -> Any:
         try:
@@ -172,7 +192,8 @@ class Pipeline:
         except ResponseError as error:
             if isinstance(error, NoScriptError) or is_outage(error):
                 raise
-            self.store.on_error()
+            if "PERDURE_ARCHIVED" not in str(error):
+                self.store.on_error()
             reply = error
         self.ever_answered = True
         return reply
@@ -209,6 +230,10 @@ class Pipeline:
         if connection is not None:
             with suppress(RedisError, OSError):
                 await connection.disconnect(nowait=True)
+
+
+def _closed() -> StoreUnavailable:
+    return StoreUnavailable("The client was closed while a request was under way.")
 
 
 class ReplicatedPipeline(Pipeline):

@@ -53,12 +53,13 @@ def result(run_id: str) -> Call[tuple[str, Any]]:
     return Call("read_result", parse, run=run_id)
 
 
-def outcomes(ids: list[str]) -> Call[list[tuple[RunInfo, Any]]]:
+def outcomes(ids: list[str], *, may_be_gone: bool = False) -> Call[list[tuple[RunInfo, Any]]]:
     """Runs that have ended, each with its answer if it has one."""
 
     def parse(reply: list[Any]) -> list[tuple[RunInfo, Any]]:
-        if not all(reply):
+        if not all(reply) and not may_be_gone:
             raise CorruptData("a child run is missing")
+        reply = list(filter(None, reply))
         infos = [views.run_info(run) for run in reply]
         return [(i, _answer(i, run) if i.status == "done" else None) for i, run in zip(infos, reply, strict=True)]
 

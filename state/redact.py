@@ -3,7 +3,7 @@
 import os
 import re
 
-_SECRET_NAME = re.compile(r"KEY$|TOKEN$|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"KEYS?$|TOKEN$|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
 _SECRET_SHAPE = re.compile(
     r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}(?=@)"
     r"|(\bBearer\s)[\w.~+/=-]{8,}"

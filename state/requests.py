@@ -42,6 +42,8 @@ class Submission:
     trace: dict[str, str] | None = None
     scope: Scope | None = None
     tenant: str | None = None
+    part_of: str | None = None
+    """The opaque session whose data it holds, and with which it is erased."""
 
     def fingerprint(self) -> str:
         """What a second use of the key must agree on."""
@@ -59,6 +61,7 @@ class Submission:
             "key": None if self.key is None else keys.opaque(self.key),
             "owner": None if self.principal is None else keys.opaque(self.principal),
             "tenant": None if self.tenant is None else keys.opaque(self.tenant),
+            "part_of": self.part_of,
             "scope": self.scope and self.scope.fields(),
             "queue": self.queue,
             "busy": self.busy,
@@ -107,8 +110,8 @@ def expect_tick(schedule: str, handler: str, at: float) -> Call[None]:
 
 
 def find_submission(submission: Submission) -> Call[tuple[str, ...]]:
-    key = None if submission.key is None else keys.opaque(submission.key)
-    return Call("find_submission", _submitted, run=submission.run, key=key)
+    fields = submission.fields()
+    return Call("find_submission", _submitted, **{name: fields[name] for name in ("run", "session", "key", "owner")})
 
 
 def retry(

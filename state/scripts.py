@@ -8,15 +8,10 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, Generic, TypeVar
 
-from redis import exceptions
-
-from perdure.state.errors import IncompatibleStore, StoreError, StoreFull
+from perdure.state import encryption
 from perdure.state.keys import FORMAT, JOB_FUNCTION, Keys
-from perdure.state.redact import error_text
 
 T = TypeVar("T")
-
-NO_CLUSTER = "Redis Cluster is not supported yet. Use a single primary, with Sentinel if you need failover."
 
 _INCLUDE = re.compile(r"^--include (\w+)\n", re.MULTILINE)
 _TOGETHER = "*"
@@ -69,7 +64,8 @@ class Scripts:
     def __init__(self, keys: Keys, *, flags: bool) -> None:
         job_data = _dump([JOB_FUNCTION, None, [keys.namespace], {}])
         self._constants = f"local FORMAT, NAMESPACE, JOB_DATA = '{FORMAT}', '{keys.namespace}', '{job_data}'\n"
-        self._keys = keys
+        self._constants += f"local PREFIX = '{keys('meta').removesuffix('meta')}'\n"
+        self._keys, self._ring = keys, encryption.ring
         self._flags = flags
         self._hashes: dict[str, bytes] = {}
 
@@ -92,11 +88,15 @@ class Scripts:
 
         body = _INCLUDE.sub(include, start + body)
         body = _KEY.sub(lambda match: f"'{self._keys(match[1])}'", body)
-        return ((flags + "\n" if self._flags else "") + self._constants + body).encode()
+        ring, writing = encryption.ring, str("no-writes" not in flags).lower()
+        keyring = f"local WRITES, WRITE_KEY, HELD_KEYS = {writing}, '{ring.write_id}', '{ring.held}'\n"
+        return ((flags + "\n" if self._flags else "") + self._constants + keyring + body).encode()
 
     def command(self, call: Call[Any], *, cached: bool = True) -> tuple[bytes, ...]:
         if not cached:
             return (b"EVAL", self.source(call.script), b"0", *call.arguments)
+        if self._ring is not encryption.ring:
+            self._ring, self._hashes = encryption.ring, {}
         if call.script not in self._hashes:
             sha = hashlib.sha1(self.source(call.script), usedforsecurity=False)
             self._hashes[call.script] = sha.hexdigest().encode()
@@ -110,40 +110,3 @@ def _read(script: str) -> str:
 
 def writes(call: Call[Any]) -> bool:
     return not _read(call.script).startswith("#!lua flags=no-writes")
-
-
-def is_outage(error: BaseException) -> bool:
-    """Whether the same request may succeed if it is sent again later."""
-    if isinstance(error, exceptions.AuthenticationError):
-        return False
-    if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError | OSError):
-        return True
-    if isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError):
-        return True
-    return str(error).startswith(("BUSY ", "MISCONF ", "NOREPLICAS ", "Can not run script with write flag"))
-
-
-def refusal(error: BaseException) -> StoreError:
-    """Say what a server's error means, and what to do."""
-    if isinstance(error, exceptions.OutOfMemoryError):
-        return StoreFull(
-            "Redis is at its memory limit, so the request was refused and not stored. "
-            "Running work goes on. Raise maxmemory or free some memory, then send it again."
-        )
-    if found := re.search(r"PERDURE_FORMAT (\S+)", str(error)):
-        return IncompatibleStore(
-            f"This namespace is stored in format {found[1]}, and this perdure reads format {FORMAT}. "
-            "Nothing was changed. Upgrade perdure, or use another namespace."
-        )
-    if re.search("no-cluster|in cluster mode|CLUSTERDOWN", str(error)) or isinstance(
-        error, exceptions.ClusterDownError
-    ):
-        return StoreError(NO_CLUSTER)
-    if isinstance(error, exceptions.AuthenticationError):
-        return StoreError("Redis refused the user name or password. Check them in the URL.")
-    if isinstance(error, exceptions.NoPermissionError) or re.search("ACL|can't (run|access)|NOPERM", str(error)):
-        return StoreError(
-            f"Redis's ACL does not let this user do what perdure needs ({error_text(error, named=False)[:200]}). "
-            "docs/deployment.md has the rules to give it."
-        )
-    return StoreError(f"Redis refused the request: {error_text(error, named=False)}")

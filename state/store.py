@@ -10,12 +10,14 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 import redis
 import redis.asyncio
 
-from perdure.state import sentinel
+from perdure.state import encryption, sentinel
+from perdure.state.archive import ARCHIVE_VARIABLE, Archive
 from perdure.state.embedded import DEFAULT_FOLDER, EmbeddedServer
 from perdure.state.errors import InvalidInput, StoreUnavailable
 from perdure.state.keys import Keys
 from perdure.state.redact import error_text
-from perdure.state.scripts import NO_CLUSTER, Scripts
+from perdure.state.refusals import NO_CLUSTER
+from perdure.state.scripts import Scripts
 
 _SCHEMES = "redis://HOST:PORT/DB, rediss://..., redis+sentinel://..., unix:///PATH, embedded:// or memory://"
 # RESP2, because the scripts' replies are read as plain lists.
@@ -25,7 +27,10 @@ _OPTIONS: dict[str, Any] = {"protocol": 2, "socket_connect_timeout": 2.0, "decod
 class Store:
     """One namespace on one server. It opens no connection until asked."""
 
-    def __init__(self, url: str | None = None, namespace: str | None = None) -> None:
+    def __init__(self, url: str | None = None, namespace: str | None = None, archive: str | None = None) -> None:
+        encryption.load()
+        archive = os.environ.get(ARCHIVE_VARIABLE) if archive is None else archive
+        self.archive = Archive(archive) if archive else None
         self.keys = Keys(namespace)
         self.embedded: EmbeddedServer | None = None
         self.started_embedded = False

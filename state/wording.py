@@ -11,6 +11,8 @@ _CAUSES = {
     "lost": "its worker went silent",
     "drain": "its worker was stopped",
     "forgotten": "Redis lost the record of how it ended, as in a failover",
+    "imported": "it was under way when its session was exported",
+    "erased": "its session is being erased",
     "policy": 'an attempt was cut, and the tool is now replay="never"',
     "corrupt": "its stored data is corrupt",
     "cancelled": "its run was cancelled",
@@ -54,6 +56,8 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
             return f"approval of {what}: perdure approvals approve {id}" + (f", by {due}" if due else "")
         case "effect":
             return f"step {record['behind']}, which has the same business key, to be settled"
+        case "archive":
+            return "a worker that has PERDURE_ARCHIVE_URL to bring a session back from the archive"
         case "limit":
             return f"its turn under {record['limit']}, before {what}{unserved}"
         case "document":
@@ -77,6 +81,8 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
             return f"its reconciler to find out whether {what} took effect, because {error}.{checked}{when}{unserved}"
         case "running":
             return f"{what} to finish (attempt {record['attempt']})"
+        case "delayed" if "needs" in record:
+            return f"a worker whose perdure reads format {record['needs']}"
         case "delayed" if record.get("cause") in ("unknown", "elsewhere"):
             return f"a worker that can run it: {error}"
         case _ if due:

@@ -3,9 +3,11 @@ import secrets
 
 import pytest
 
+from perdure.state import encryption
 from support import ledger
 from support.server import RedisServer
 from support.site import TESTS, Site
+from support.stores import SqliteArchive
 
 _OUTER_ENV = dict(os.environ)
 _KEPT = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTEST_CURRENT_TEST")
@@ -18,6 +20,7 @@ def clean_environment(tmp_path, monkeypatch):
     os.environ.clear()
     os.environ.update(kept, HOME=str(tmp_path), PYTHONPATH=TESTS, **{ledger.FOLDER_VARIABLE: str(tmp_path)})
     os.environ.update(PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
+    encryption.load()
     monkeypatch.chdir(tmp_path)
     yield
     current = os.environ["PYTEST_CURRENT_TEST"]
@@ -33,13 +36,31 @@ def outer_env():
 
 @pytest.fixture
 def site(tmp_path):
-    """A real Redis."""
-    with RedisServer(tmp_path / "redis") as server:
-        site = Site(tmp_path, server.url, server)
+    """A real Redis. Name the fixtures that set variables before this one."""
+    yield from _real_site(tmp_path, "redis")
+
+
+@pytest.fixture
+def elsewhere(tmp_path):
+    """A second server."""
+    yield from _real_site(tmp_path, "other-redis")
+
+
+def _real_site(folder, name):
+    with RedisServer(folder / name) as server:
+        site = Site(folder, server.url, server)
         yield site
         for command in site.commands:
             print(f"--- perdure {command.arguments[:3]}\n{command.err[-5000:]}")
         site.close()
+
+
+@pytest.fixture
+def archive(tmp_path):
+    """SQLite. Under `make test-stack`, the archive's tests run again on PostgreSQL."""
+    with SqliteArchive(tmp_path) as archive:
+        os.environ["PERDURE_ARCHIVE_URL"] = archive.url
+        yield archive
 
 
 @pytest.fixture

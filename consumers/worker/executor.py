@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from perdure.consumers.output import OutputWriter
 from perdure.consumers.runtime import Histories, Review, Runtime
 from perdure.consumers.tool_step import run_tool_step
 from perdure.consumers.worker.audit import Audit
+from perdure.consumers.worker.housekeeper import Housekeeper
 from perdure.consumers.worker.meter import Attempted
 from perdure.consumers.worker.replication import Replication
 from perdure.consumers.worker.revocations import Revocations
@@ -85,12 +87,14 @@ class Executor:
         store = self._pipeline.store
         channels = [store.keys("wake", f"{store.keys.namespace}.{queue}") for queue in self._queues]
         self._claiming = not self._runtime.draining
-        with self._listener.watching(channels, self._wake):
-            rest = 0.0
-            while self._claiming:
-                if rest:
-                    await pause(self._wake, rest)
-                rest = await self._fill() if self._claiming else 0
+        housekeeper = Housekeeper(store, self._listener, self._settings.archive_after)
+        async with aclosing(housekeeper):
+            with self._listener.watching(channels, self._wake):
+                rest = 0.0
+                while self._claiming:
+                    if rest:
+                        await pause(self._wake, rest)
+                    rest = await self._fill() if self._claiming else 0
         await self.finish()
 
     async def run_claimed(self, *, limit: int, lane: str | None = None, job: str | None = None) -> None:

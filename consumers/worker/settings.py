@@ -23,6 +23,7 @@ class Settings:
     name: str | None = None
     burst: bool = False
     max_time: float | None = None
+    archive_after: float = 86400.0
 
     def __post_init__(self) -> None:
         checks.count(self.processes, "--processes", most=256)
@@ -31,6 +32,7 @@ class Settings:
             raise InvalidInput(f"--lease is {self.lease:g}: pass {SHORTEST_LEASE} seconds or more.")
         checks.seconds(self.drain, "--drain")
         checks.seconds(self.unknown_grace, "--unknown-grace")
+        checks.seconds(self.archive_after, "--archive-after", positive=True)
         if self.max_time is not None:
             checks.seconds(self.max_time, "--max-time", positive=True)
         for queue in self.queues:

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from perdure.ops import logs
-from perdure.ops.cli import attention, look, prove, queues, serve, steer, submit, work
+from perdure.ops.cli import attention, data, look, prove, queues, serve, steer, submit, work
 from perdure.ops.cli.printing import complain
 from perdure.state.errors import PerdureError
 
@@ -21,6 +21,7 @@ for command in (
     work.demo, work.run, work.worker, submit.submit, submit.enqueue, submit.retry,
     steer.cancel, steer.signal, look.status, look.pending, look.show, look.tail,
     look.actions, serve.serve, prove.verify, prove.drill, look.doctor,
+    data.archive, data.export, data.erase, data.migrate,
 ):  # fmt: skip
     cli.command()(command)
 cli.add_typer(attention.parked, name="parked")
@@ -28,6 +29,9 @@ cli.add_typer(attention.uncertain, name="uncertain")
 cli.add_typer(steer.approvals, name="approvals")
 cli.add_typer(queues.queues, name="queues")
 cli.add_typer(serve.tokens, name="tokens")
+cli.command("import")(data.import_)
+cli.add_typer(data.retention, name="retention")
+cli.add_typer(data.encryption, name="encryption")
 cli.add_typer(work.embedded, name="embedded")
 
 

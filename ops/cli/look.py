@@ -131,9 +131,18 @@ def actions(
     )
 
 
-def doctor(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
+def doctor(
+    app: Annotated[
+        str | None, typer.Argument(metavar="[MODULE:app]", help="Also list what deploying this code would park.")
+    ] = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
     """Check the server's settings, and what is stored against the guarantees. It changes nothing."""
-    found = Admin(options.locate(url, namespace), namespace=namespace).doctor()
+    from perdure.consumers.app import load
+
+    found = Admin(options.locate(url, namespace), namespace=namespace).doctor(None if app is None else load(app))
     if json:
         printing.emit(found)
     else:
@@ -141,11 +150,16 @@ def doctor(url: Url = None, namespace: Namespace = None, json: Json = False) -> 
             printing.say(f"Warning: {warning}", "yellow")
         for problem in found.problems:
             printing.say(f"Problem: {problem}", "red")
+        printing.table(
+            ("RUN", "SESSION", "STEP", "WOULD", "WHY"),
+            ((h.run_id, short(h.session_id), h.step, h.outcome, short(h.reason, 500)) for h in found.hazards),
+            empty="" if app is None else f"Deploying {app} would park nothing.",
+        )
         printing.say(
             f"Checked server {found.server}. "
             f"Sessions: {found.sessions}, runs: {found.runs}, problems: {len(found.problems)}."
         )
-    if found.problems:
+    if found.problems or any(hazard.outcome != "wait" for hazard in found.hazards):
         raise typer.Exit(1)
 
 

@@ -1,5 +1,7 @@
 """Commands that add work."""
 
+import os
+import sys
 from datetime import datetime
 from typing import Annotated
 
@@ -7,6 +9,9 @@ import typer
 
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, Key, Namespace, Queue, Session, Timeout, Url
+from perdure.ops.data_admin import seekable
+from perdure.ops.input_file import InputFile
+from perdure.producers import background
 from perdure.producers.client import Client, Run
 from perdure.producers.submissions import SubmitOptions
 from perdure.state import checks, codec
@@ -19,12 +24,14 @@ At = Annotated[str | None, typer.Option(help="Start no sooner than this time, su
 Deadline = Annotated[float | None, typer.Option(help="Cancel the run if it has not ended in this many seconds.")]
 Principal = Annotated[str | None, typer.Option(help="On whose behalf the run acts.")]
 Tenant = Annotated[str | None, typer.Option(help="Whose turns and limits the run uses. Default: the principal.")]
+File = Annotated[str | None, typer.Option(help="JSON Lines with one input each, or - for standard input.")]
+Batch = Annotated[str | None, typer.Option(help="The batch that --file makes. Default: the file's name.")]
 Metadata = Annotated[str | None, typer.Option(metavar="JSON", help="An object that tools and approvals see.")]
 
 
 def submit(
     agent: str,
-    prompt: str,
+    prompt: Annotated[str | None, typer.Argument()] = None,
     session: Session = None,
     key: Key = None,
     queue: Queue = None,
@@ -34,6 +41,8 @@ def submit(
     principal: Principal = None,
     tenant: Tenant = None,
     metadata: Metadata = None,
+    file: File = None,
+    batch: Batch = None,
     wait: Wait = False,
     timeout: Timeout = None,
     url: Url = None,
@@ -42,16 +51,19 @@ def submit(
 ) -> None:
     """Give an agent a prompt, and print the run's id."""
     check_timeout(timeout)
+    _check_source(prompt, file, batch, key)
+    if prompt is None and file is None:
+        raise InvalidInput("Give a prompt, or --file with one on each line.")
+    chosen = _options(session, key, queue, delay, at, deadline, principal, tenant, metadata)
     client = Client(options.locate(url, namespace), namespace=namespace)
-    run = client.submit(
-        agent, prompt, **_options(session, key, queue, delay, at, deadline, principal, tenant, metadata)
-    )
-    _follow(run, wait, timeout, json)
+    if file is not None:
+        return _submit_file(client, file, agent, "prompt", batch, chosen, wait, timeout, json)
+    _follow(client.submit(agent, prompt or "", **chosen), wait, timeout, json)
 
 
 def enqueue(
     task: str,
-    arguments: Annotated[str, typer.Argument(metavar="JSON", help="The task's arguments, as an object.")] = "{}",
+    arguments: Annotated[str | None, typer.Argument(metavar="JSON", help="The task's arguments, as an object.")] = None,
     session: Session = None,
     key: Key = None,
     queue: Queue = None,
@@ -61,6 +73,8 @@ def enqueue(
     principal: Principal = None,
     tenant: Tenant = None,
     metadata: Metadata = None,
+    file: File = None,
+    batch: Batch = None,
     wait: Wait = False,
     timeout: Timeout = None,
     url: Url = None,
@@ -69,12 +83,13 @@ def enqueue(
 ) -> None:
     """Enqueue a task, and print the run's id."""
     check_timeout(timeout)
-    parsed = options.parse_json(arguments, "The task's input", """'{"order_id": "7"}'""")
+    _check_source(arguments, file, batch, key)
+    parsed = None if arguments is None else options.parse_json(arguments, "The task's input", """'{"order_id": "7"}'""")
+    chosen = _options(session, key, queue, delay, at, deadline, principal, tenant, metadata)
     client = Client(options.locate(url, namespace), namespace=namespace)
-    run = client.enqueue(
-        task, parsed, **_options(session, key, queue, delay, at, deadline, principal, tenant, metadata)
-    )
-    _follow(run, wait, timeout, json)
+    if file is not None:
+        return _submit_file(client, file, task, "arguments", batch, chosen, wait, timeout, json)
+    _follow(client.enqueue(task, parsed, **chosen), wait, timeout, json)
 
 
 def retry(runs: list[str], url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
@@ -115,6 +130,44 @@ def print_result(run: Run, timeout: float | None, json: bool) -> None:
 def check_timeout(timeout: float | None) -> None:
     if timeout is not None:
         checks.seconds(timeout, "--timeout")
+
+
+def _check_source(input: str | None, file: str | None, batch: str | None, key: str | None) -> None:
+    if file is not None and (input is not None or key is not None):
+        raise InvalidInput("With --file, the inputs and their keys come from its lines. Leave the others out.")
+    if (file is None and batch is not None) or (file == "-" and batch is None):
+        raise InvalidInput("--batch names the inputs of --file, and is needed when that is standard input.")
+
+
+def _submit_file(
+    client: Client,
+    file: str,
+    target: str,
+    field: str,
+    batch: str | None,
+    chosen: SubmitOptions,
+    wait: bool,
+    timeout: float | None,
+    json: bool,
+) -> None:
+    batch = os.path.basename(file) if batch is None else batch
+    with seekable(sys.stdin.buffer if file == "-" else file) as opened, printing.progress("Submitting") as progress:
+        done = background.wait(InputFile(opened, target, field, batch, chosen).submit(client._service, progress))
+    summary = f"Batch {batch}: {done.new:,} new, {done.known:,} submitted before."
+    if not wait and timeout is None:
+        return printing.emit(done) if json else printing.say(summary)
+    printing.note(summary)
+    ended = sorted(client.batch(batch).results(timeout=timeout), key=lambda item: item.index)
+    if json:
+        printing.emit(ended)
+    else:
+        rows = (
+            (item.run_id, "done" if item.ok else "failed", printing.short(item.value if item.ok else item.error))
+            for item in ended
+        )
+        printing.table(("RUN", "STATUS", "RESULT"), rows)
+    if not all(item.ok for item in ended):
+        raise typer.Exit(1)
 
 
 def _follow(run: Run, wait: bool, timeout: float | None, json: bool) -> None:

@@ -37,6 +37,9 @@ def worker(
     ] = _DEFAULTS.unknown_grace,
     name: Annotated[str | None, typer.Option(help="A name for logs and lists. Default: the host's.")] = None,
     burst: Annotated[bool, typer.Option("--burst", help="Stop when nothing is queued, due or running.")] = False,
+    archive_after: Annotated[
+        float, typer.Option(help="With PERDURE_ARCHIVE_URL: seconds that a session rests before it is archived.")
+    ] = _DEFAULTS.archive_after,
     max_time: Annotated[float | None, typer.Option(help="Start to drain after this many seconds.")] = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
@@ -50,7 +53,9 @@ def worker(
     from perdure.ops.metrics import WorkerMetrics
 
     served = () if queues is None else tuple(dict.fromkeys(queue.strip() for queue in queues.split(",")))
-    settings = Settings(processes, concurrency, served, lease, drain, unknown_grace, name, burst, max_time)
+    settings = Settings(
+        processes, concurrency, served, lease, drain, unknown_grace, name, burst, max_time, archive_after
+    )
     logs.start(log_format, log_level)
     metrics = None if metrics_port is None else WorkerMetrics(metrics_host, metrics_port)
     supervisor = Supervisor(Store(options.locate(url, namespace), namespace), settings, metrics)
@@ -79,7 +84,7 @@ def run(
     if agent not in (agents := supervisor.prepare(app, schedules=False).agents):
         raise InvalidInput(f"{app} has no agent {agent!r}. Its agents are: {', '.join(agents) or 'none'}.")
     handle = Client(url, namespace=namespace).submit(agent, prompt, session=session, key=key)
-    printing.note(handle.id)
+    printing.note(handle.info().id)  # which also wakes an earlier run of this key
 
     told: set[str | None] = set()
 

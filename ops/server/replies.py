@@ -53,6 +53,7 @@ _KINDS = (
     (errors.SessionBusy, 409, "session_busy"),
     (errors.Conflict, 409, "conflict"),
     (errors.StoreFull, 507, "store_full"),
+    (errors.ArchiveUnavailable, 503, "archive_unavailable"),
     (errors.StoreUnavailable, 503, "store_unavailable"),
     (errors.CorruptData, 502, "corrupt_data"),
     (errors.PerdureError, 502, "store_error"),

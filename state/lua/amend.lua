@@ -3,11 +3,15 @@
 -- In:  session, token, and any of: new (it must not exist yet), idle (it must have no active run),
 --      entries (each with type and data; one of type 'context' is where the next fold starts),
 --      source (a session whose principal it shares), model ('' for the agent's own), edits (see lib/documents)
--- Out: 'ok' | 'exists' | 'busy' | 'stale' (a document has another revision) | 'held' (a tool is writing it) | 'full'
+-- Out: 'ok' | 'exists' | 'busy' | 'stale' (a document has another revision) | 'held' (a tool is writing it) | 'full' |
+--      'erased' (the source is gone)
 --include documents
+--include forks
 local MOST_DOCUMENTS = 64
 local session = {id = '', session = args.session}
 if redis.call('EXISTS', key.sent .. args.token) == 1 then return 'ok' end
+need(args.session)
+if args.source and head_of(args.source) == '' then return 'erased' end
 if args.new and redis.call('EXISTS', key.journal .. args.session) == 1 then return 'exists' end
 if args.idle and redis.call('EXISTS', key.session .. args.session) == 1 then return 'busy' end
 for _, edit in ipairs(args.edits or {}) do
@@ -28,6 +32,12 @@ for i = 1, #source, 2 do
     redis.call('HSET', key.about .. args.session, source[i], source[i + 1])
   end
 end
+if args.source then
+  redis.call('HSET', key.about .. args.session, 'source', args.source)
+  list_fork(args.session)
+end
+-- Retention finds sessions by this key.
+redis.call('HSETNX', key.about .. args.session, 'latest', '')
 if args.model then redis.call('HSET', key.about .. args.session, 'model', ARGV[args.model]) end
 for _, edit in ipairs(args.edits or {}) do write_document(session, nil, edit) end
 return 'ok'

@@ -4,10 +4,11 @@
 -- Out: 'ok' | 'missing' | 'nothing' (it has ended, or started)
 --include stopping
 --include actions
-local run = args.unstarted and load_run(args.run) or load_answering_run(args.run)
+local run = args.unstarted and load_own_run(args.run) or load_answering_run(args.run)
 if not run then return 'missing' end
 if run.last_token == args.token then return 'ok' end
 if run.status then return 'nothing' end
+if args.compensate then need(run.session) end
 local first = args.unstarted and load_step(run.id, '1')
 if args.unstarted and not (first and first.attempt == 0 and not first.intent) then return 'nothing' end
 

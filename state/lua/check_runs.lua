@@ -20,6 +20,7 @@ local function check_wait(step, run, report)
   if step.effect and redis.call('HGET', key.effect .. step.effect, 'owner') ~= step_ref(step) then
     report('acts under a business key that it does not own')
   end
+  if step.wait == 'archive' and redis.call('EXISTS', key.wanted) == 0 then report('waits for a session that nobody will wake') end
   if step.wait == 'document' and redis.call('EXISTS', key.writers .. step.session) == 0 then
     report('waits for a document that nobody is writing')
   end
@@ -43,8 +44,9 @@ local function check_step(step, run, problems)
 end
 
 local function check(id, problems, unfinished)
-  local run = load_run(id)
-  if not run then return 'has no readable record' end
+  local run = peek_run(id)
+  if not run then return not archived_run(id) and 'has no readable record' or nil end
+  if select(2, residence(run.session)) then return end
   local steps = load_steps(run)
   for i, step in ipairs(steps) do
     unfinished[i] = step.id

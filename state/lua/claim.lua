@@ -65,7 +65,9 @@ local function take(job, origin)
     redis.call('ZREM', key.scheduled .. step.origin, job)
     stop_waiting(step)
   end
-  if past_limits(run, step) then
+  -- Stopping a run may read its journal, so one that is away is first sent for.
+  local archived, newer = residence(run.session)
+  if not (archived or newer) and past_limits(run, step) then
     enqueue(step)
     return enforce_limits(run)
   end

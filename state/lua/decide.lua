@@ -5,7 +5,7 @@
 --include places
 --include decisions
 --include actions
-local run, step = load_run(args.run), load_step(args.run, args.step)
+local run, step = load_own_run(args.run), load_step(args.run, args.step)
 if not run then return {'missing'} end
 
 if not (step and step.wait == 'approval' and step.requests == args.request) then

@@ -5,7 +5,7 @@
 -- Out: 'ok' | 'missing' | 'nothing' (it is not parked)
 --include stopping
 --include actions
-local run = load_run(args.run)
+local run = load_own_run(args.run)
 if not run then return 'missing' end
 if run.last_token == args.token then return 'ok' end
 

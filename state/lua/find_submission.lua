@@ -1,7 +1,7 @@
 #!lua flags=no-writes
 -- Look an input up without storing it, for when Redis is too full to run `submit`.
--- In:  run; optional key
+-- In:  run, session; optional key and owner
 -- Out: as `submit`, or nothing
---include records
-local earlier = load_run(args.key and redis.call('GET', key.key .. args.key) or args.run)
-return earlier and {earlier.id, earlier.fingerprint} or {}
+--include submission
+local owner = args.owner and redis.call('HGET', key.about .. args.session, 'owner')
+return earlier_submission() or owner and owner ~= args.owner and {'foreign'} or {}

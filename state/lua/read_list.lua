@@ -12,7 +12,7 @@ local function of_session()
   local positions, id = {}, redis.call('HGET', key.about .. args.session, 'latest')
   local resumed = args.before and load_run(member_at(args.before))
   if resumed and resumed.session == args.session then id = resumed.previous end
-  while id and #positions < STRETCH and load_run(id) do
+  while id and id ~= '' and #positions < STRETCH and load_run(id) do
     local run = load_run(id)
     positions[#positions + 1], id = position(run.accepted, id), run.previous
   end
@@ -72,12 +72,26 @@ local function matches(run)
     and (not args.owner or run.owner == args.owner) and run_in_scope(run) and has_place(run)
 end
 
+-- Its lists tell enough of an archived run, so that a search wakes only what it finds.
+local function archived_matches(id)
+  local function listed(index) return redis.call('ZSCORE', index, id) ~= false end
+  local scope = args.scope or {}
+  return (not args.status or args.status == (listed(key.runs_by .. 'status:cancelled') and 'cancelled' or 'done'))
+    and (not args.name or listed(key.runs_by .. 'name:' .. args.name))
+    and (not args.batch or listed(key.batch .. args.batch))
+    and (not args.owner or listed(key.runs_by .. 'owner:' .. args.owner))
+    and (not scope.owner or listed(key.runs_by .. 'owner:' .. scope.owner))
+    and (not scope.handlers or run_in_scope(load_run(id)))
+end
+
 local found = {}
 local positions = args.session and of_session() or args.places and of_place() or of_shortest_index()
 for _, at in ipairs(positions) do
-  local run = load_run(member_at(at))
-  if run and args.since and run.accepted < args.since then return {'', found} end
-  if run and not (args.till and run.accepted >= args.till) and matches(run) then found[#found + 1] = at end
+  local id, accepted = member_at(at), time_of(at)
+  if args.since and accepted < args.since then return {'', found} end
+  local run = peek_run(id)
+  if not (args.till and accepted >= args.till)
+    and (run and matches(run) or not run and archived_run(id) and archived_matches(id)) then found[#found + 1] = at end
   if #found == args.limit then return {at, found} end
 end
 return {#positions >= STRETCH and positions[#positions] or '', found}

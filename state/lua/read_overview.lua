@@ -11,7 +11,7 @@ local function waiting(index)
   return {redis.call('ZCARD', index), redis.call('ZRANGE', index, 0, 0, 'WITHSCORES')[2] or false}
 end
 
--- Schedules and deadlines also need a worker, if only to fire them.
+-- Schedules, deadlines and sessions that are wanted from the archive need a worker too.
 local duties = {}
 for _, tick in ipairs(redis.call('ZRANGEBYSCORE', key.ticks, '-inf', timer_now)) do
   local queue = redis.call('HGET', key.routes, string.match(tick, '^%S+')) or 'default'
@@ -20,6 +20,13 @@ end
 for _, id in ipairs(redis.call('ZRANGEBYSCORE', key.deadlines, '-inf', timer_now, 'LIMIT', 0, 100)) do
   local run = load_run(id)
   local queue = run and redis.call('HGET', key.routes, run.handler) or 'default'
+  duties[queue] = (duties[queue] or 0) + 1
+end
+
+for _, session in ipairs(redis.call('ZRANGE', key.wanted, 0, 99)) do
+  local ref = redis.call('SRANDMEMBER', key.wanted_by .. session)
+  local step = ref and load_step(split_ref(ref))
+  local queue = step and step.queue or 'default'
   duties[queue] = (duties[queue] or 0) + 1
 end
 

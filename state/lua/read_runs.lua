@@ -41,6 +41,13 @@ local function describe(id)
     {unpack(fields, 4)}, run.joined and describe(run.joined) or {}}
 end
 
+-- All that are needed are named at once, so that they are woken together.
+local archived = {}
+for _, id in ipairs(meta[7] and args.runs or {}) do
+  archived[#archived + 1] = redis.call('EXISTS', key.run .. id) == 0 and archived_run(id) or nil
+end
+if #archived > 0 then error('PERDURE_ARCHIVED ' .. table.concat(archived, ','), 0) end
+
 local runs = {}
 for i, id in ipairs(args.runs) do runs[i] = describe(id) end
 return runs

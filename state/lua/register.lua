@@ -7,7 +7,7 @@
 local holder = key.holder .. args.holder
 stamp_format()
 redis.call('HSET', holder, 'worker', args.worker, 'lease', args.lease, 'unknown_grace', args.unknown_grace,
-  'queues', table.concat(args.queues, ','))
+  'queues', table.concat(args.queues, ','), 'write_key', WRITE_KEY, 'held_keys', HELD_KEYS)
 redis.call('HSETNX', holder, 'started', now)
 redis.call('HSETNX', holder, 'serial', 0)
 for _, queue in ipairs(args.queues) do

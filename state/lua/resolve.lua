@@ -6,7 +6,7 @@
 --include runs
 --include decisions
 --include actions
-local run, step = load_run(args.run), load_step(args.run, args.step)
+local run, step = load_own_run(args.run), load_step(args.run, args.step)
 if not run then return {'missing'} end
 
 if not (step and step.place == 'uncertain' and step.attempt == args.attempt) then

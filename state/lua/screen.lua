@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
 -- A call has been looked at by its tool's `key` and `approval` functions. Give it an earlier call's result, make it
 -- wait for one or for a person, or start it under the same holder, whose code has just judged it.
--- In:  the attempt (see lib/attempt), holder; optional chain (the holder may start it), effect (its business key),
+-- In:  the attempt (see lib/attempt), holder; optional chain (the holder may start it), effect (its business key)
+--      with erased and erased_hash (the result to give if the first call's is gone),
 --      input (a hook's) and, if it needs approval, arguments, digest (their hash) and an optional expires_in
 -- Out: {'ok' | 'repeat' | 'late', leases}
 --include attempt
@@ -13,12 +14,18 @@ if not step then return {verdict, verdict == 'repeat' and leases_taken(args.hold
 local function take_effect()
   settle_effect(step)
   local effect = key.effect .. args.effect
-  local owner, session, entry, cut_as = unpack(redis.call('HMGET', effect, 'owner', 'session', 'entry', 'cut_as'))
+  local owner, session, entry, cut_as, erased =
+    unpack(redis.call('HMGET', effect, 'owner', 'session', 'entry', 'cut_as', 'erased'))
   if owner then
     note_wait(step, run)
     step.behind = owner
     redis.call('SADD', key.effect_waiters .. args.effect, step_ref(step))
     delay(step, nil, 'effect')
+  elseif erased then
+    complete(step, run, {hash = args.erased_hash, ok = true, reused = 'erased'}, ARGV[args.erased])
+  elseif entry and residence(session) then
+    note_wait(step, run)
+    wait_for_archive(step, session)
   elseif entry then
     local event, result, excerpt, source = read_entry(session, entry)
     if not event then

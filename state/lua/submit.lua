@@ -7,12 +7,13 @@
 --include shrink
 --include steering
 --include scope
-local earlier = load_run(args.key and redis.call('GET', key.key .. args.key) or args.run)
-if earlier then return {earlier.id, earlier.fingerprint} end
+local earlier = earlier_submission()
+if earlier then return earlier end
+need_known_format(args.session)
 if args.owner and (redis.call('HGET', key.about .. args.session, 'owner') or args.owner) ~= args.owner then
   return {'foreign'}
 end
-if args.scope and redis.call('EXISTS', key.journal .. args.session, key.signals .. args.session) > 0
+if args.scope and redis.call('EXISTS', key.about .. args.session, key.journal .. args.session, key.signals .. args.session) > 0
   and not session_in_scope(args.session) then return {'foreign'} end
 if args.busy == 'reject' and redis.call('EXISTS', key.session .. args.session) == 1 then return {'busy'} end
 

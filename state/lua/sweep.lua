@@ -48,6 +48,7 @@ local function clear_the_way(step)
 end
 
 local function sweep(run)
+  need_known_format(run.session)
   for _, id in ipairs(redis.call('HKEYS', key.steps .. run.id)) do
     local step = load_step(run.id, id)
     local problem = step and not (step.place == 'queued' and reroute(step)) and misplaced(step, run)

@@ -10,9 +10,8 @@ from contextlib import suppress
 
 import psutil
 
-from support import eventually
+from support import crashing, eventually
 
-_LONGEST_LIFE_SECONDS = 600
 _numbers = itertools.count(1)
 _forker = multiprocessing.get_context("forkserver")
 _forker.set_forkserver_preload(["support.preload"])
@@ -22,13 +21,15 @@ def _main(arguments, env, folder, output):
     from perdure.ops.cli import main
 
     os.setsid()
-    signal.alarm(_LONGEST_LIFE_SECONDS)  # in case the test's process is killed first
+    signal.alarm(int(env.get("LONGEST_LIFE_SECONDS", 600)))  # in case the test's process is killed first
     os.environ.clear()
     os.environ.update(env)
     os.chdir(folder)
     sys.path[:0] = env["PYTHONPATH"].split(os.pathsep)
     for descriptor, suffix in ((1, "out"), (2, "err")):
         os.dup2(os.open(f"{output}.{suffix}", os.O_WRONLY | os.O_APPEND), descriptor)
+    if "DIE_AT" in env:
+        crashing.die_at(int(env["DIE_AT"]))
     sys.argv = ["perdure", *arguments]
     main()
 

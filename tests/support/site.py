@@ -1,6 +1,8 @@
 """One store with everything that a test starts on it. Its guarantees are checked when the test ends."""
 
+import itertools
 import os
+import signal
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -40,6 +42,16 @@ class Site:
         assert "Traceback" not in command.err
         return command
 
+    def killed_at_every_point(self, *arguments):
+        """Run a command again and again, killed one point later each time, until it gets to its end."""
+        for point in itertools.count():
+            command = self.start(*arguments, DIE_AT=str(point)).wait()
+            assert command.code in (0, -signal.SIGKILL), command.err
+            self.commands.remove(command)
+            yield point
+            if command.code == 0:
+                return
+
     def worker(self, *flags, app="tasks", **env):
         """Start `perdure worker` on one of tests/apps."""
         return self.start("worker", f"apps.{app}:app", *flags, **env).wait_for_log("is ready")
@@ -51,6 +63,9 @@ class Site:
     def serve(self, *, agents=(), tasks=(), **options):
         """Run steps in the test's own process, until the test ends or the returned stack is closed."""
         app = App(agents, tasks, **{name: options.pop(name) for name in _APP_OPTIONS if name in options})
+        return self.run_app(app, **options)
+
+    def run_app(self, app, **options):
         stack = self.stack.enter_context(ExitStack())
         stack.enter_context(testing.worker(app, self.url, **options))
         return stack
@@ -96,7 +111,7 @@ def fresh_site():
         os.environ.update(
             PATH=path, HOME=folder, PYTHONPATH=os.pathsep.join([TESTS, str(Path(TESTS).parent / "benchmarks")])
         )
-        os.environ[ledger.FOLDER_VARIABLE] = folder
+        os.environ.update({ledger.FOLDER_VARIABLE: folder, "LONGEST_LIFE_SECONDS": "3600"})
         with RedisServer(Path(folder) / "redis") as server:
             site = Site(Path(folder), server.url, server)
             try:

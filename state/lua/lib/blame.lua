@@ -5,7 +5,7 @@ local DEATHS_TO_PARK, HOST_LOSSES_TO_PARK = 3, 3
 -- One bad step takes its neighbours with it, so only an end that nothing else can explain is counted.
 -- Returns whether the step has used up its chances.
 local function blame(step, cause)
-  if cause == 'drain' or cause == 'forgotten' then return false end
+  if cause == 'drain' or cause == 'forgotten' or cause == 'imported' then return false end
   if not step.lane then
     step.lane = 'suspect'
   elseif step.lane == 'suspect' then

@@ -1,4 +1,5 @@
 -- A session's journal, and the large values beside it.
+--include residence
 local AT, REFERENCE_BYTES = 64, 65
 
 -- A large payload is stored here, and its reference is returned.
@@ -17,7 +18,7 @@ end
 local function whole(session, payload)
   if not payload then return '' end
   if string.byte(payload) ~= AT then return payload end
-  return redis.call('HGET', key.values .. session, payload) or payload
+  return redis.call('HGET', key.values .. session, payload) or need(session) or payload
 end
 
 -- A large value belongs to one session, so another gets a copy.
@@ -30,12 +31,13 @@ end
 local function record(run, event, data, extra)
   event.v = 1
   announce(key.live .. run.session)
-  return redis.call('XADD', key.journal .. run.session, '*',
+  return redis.call('XADD', key.journal .. run.session, next_entry_id(run.session),
     'run', run.id, 'event', cjson.encode(event), 'data', data or '', 'extra', extra or '')
 end
 
 -- An entry's event (as JSON), data, extra and run.
 local function read_entry(session, id)
+  need(session)
   local entry = redis.call('XRANGE', key.journal .. session, id, id)[1]
   if entry then return entry[2][4], entry[2][6], entry[2][8], entry[2][2] end
 end
@@ -47,6 +49,7 @@ end
 
 -- The run's first event from the entry `since` on that `matches`, and its payload.
 local function find_event(run, since, matches)
+  need(run.session)
   while true do
     local entries = redis.call('XRANGE', key.journal .. run.session, since, '+', 'COUNT', 200)
     for _, entry in ipairs(entries) do

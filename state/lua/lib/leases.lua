@@ -4,7 +4,7 @@
 --include documents
 --include steering
 --include gates
-local LONGEST_UNKNOWN_DELAY, PAUSED_DELAY = 10000, 5000
+local LONGEST_UNKNOWN_DELAY, PAUSED_DELAY, NEWER_DELAY = 10000, 5000, 2000
 
 -- Wait out a rolling deploy. The step parks only when no live worker has known its name for a while.
 local function refuse_unknown(step, run, holder)
@@ -36,7 +36,13 @@ end
 
 -- Every claim passes here before any intent. Returns the step's policy, or puts the step where it waits.
 local function admit(step, run, holder, has_waited)
+  local archived, newer = residence(step.session)
+  if newer then
+    step.needs = newer
+    return delay(step, timer_now + NEWER_DELAY)
+  end
   if run.stop and step.mode ~= 'reconcile' and not step.undoes then return stop_step(step) end
+  if archived then return wait_for_archive(step, step.session) end
   if not run.turn then
     -- A delayed input takes its place in line when it falls due, so that it holds nothing up until then.
     local joined = join_session(run, {step})

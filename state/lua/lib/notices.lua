@@ -12,10 +12,13 @@ local function notify(run, about)
   -- Scripts have no randomness. The clock keeps ids apart even if a restore sets the counter back.
   local serial = string.format('%012x%08x', now, redis.call('HINCRBY', key.meta, 'notices', 1) % 2 ^ 31)
   local step = about.step or {}
-  local first = accept({id = 'run_' .. serial, session = serial, handler = handler, owner = run.owner}, {
-    input = copy(run.session, serial, about.subject), step_input = true,
-    context = copy(run.session, serial, redis.call('HGET', key.run .. run.id, 'context')),
+  -- As long as any other session's id.
+  local session = serial .. string.sub(run.session, 1, 12)
+  derive(session, handler, run.session)
+  local first = accept({id = 'run_' .. serial, session = session, handler = handler, owner = run.owner}, {
+    input = copy(run.session, session, about.subject), step_input = true,
+    context = copy(run.session, session, redis.call('HGET', key.run .. run.id, 'context')),
     notice = {event = about.event, id = about.id, run = run.id, handler = run.handler, status = run.status,
       step_handler = step.handler, queue = step.queue, cause = step.cause or run.cause, detail = step.detail or run.detail}})
-  set_payload(first, 'given', copy(run.session, serial, about.reason))
+  set_payload(first, 'given', copy(run.session, session, about.reason))
 end

@@ -3,6 +3,7 @@
 local PAGE, PAGE_BYTES = 500, 8 * 1024 * 1024
 
 local function journal_page(session, since, in_full, count, last)
+  need(session)
   local entries, bytes = {}, 0
   for i, entry in ipairs(redis.call('XRANGE', key.journal .. session, since, last or '+', 'COUNT', count or PAGE)) do
     local fields = {}

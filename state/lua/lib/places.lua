@@ -117,6 +117,23 @@ local function delay(step, due, kind)
   if redis.call('ZRANK', scheduled, step.job) == 0 then announce(key.wake .. step.origin) end
 end
 
+-- Ask the workers to wake a session, and have the step wait until it is back.
+local function wait_for_archive(step, session)
+  delay(step, nil, 'archive')
+  redis.call('SADD', key.wanted_by .. session, step_ref(step))
+  redis.call('ZADD', key.wanted, 'NX', now, session)
+  announce(key.wake)
+end
+
+local function wake_those_who_wanted(session)
+  for _, ref in ipairs(redis.call('SMEMBERS', key.wanted_by .. session)) do
+    local run_id, step_id = split_ref(ref)
+    wake(run_id, step_id, 'archive')
+  end
+  redis.call('DEL', key.wanted_by .. session)
+  redis.call('ZREM', key.wanted, session)
+end
+
 -- A run submitted before any worker declared its target's queue moves there once one has.
 local function reroute(step)
   local queue = step.unrouted and redis.call('HGET', key.routes, step.handler)

@@ -4,7 +4,8 @@
 local loaded_runs = {}
 table.insert(between_calls, function() loaded_runs = {} end)
 
-local function load_run(id)
+-- Nothing, if the run is archived.
+local function peek_run(id)
   if not loaded_runs[id] then
     local state = redis.call('HGET', key.run .. id, 'state')
     loaded_runs[id] = state and decode_record(state) or nil
@@ -12,9 +13,23 @@ local function load_run(id)
   return loaded_runs[id]
 end
 
+local function load_run(id)
+  local run = peek_run(id)
+  local archived_in = not run and archived_run(id)
+  if archived_in then need(archived_in) end
+  return run
+end
+
+-- For a change that a client asks for.
+local function load_own_run(id)
+  local run = load_run(id)
+  if run then need_known_format(run.session) end
+  return run
+end
+
 -- An input that joined another run is answered by that run.
 local function load_answering_run(id)
-  local run = load_run(id)
+  local run = load_own_run(id)
   return run and run.joined and load_run(run.joined) or run
 end
 

@@ -56,7 +56,7 @@ end
 local function complete(step, run, marker, result, excerpt)
   marker.type, marker.step, marker.attempt, marker.token = 'marker', step.id, step.attempt, args.token
   marker.mode, marker.undoes, marker.acts_as = step.mode, step.undoes, step.acts_as
-  marker.usage = args.usage
+  marker.usage, marker.effect = args.usage, step.effect
   local entry = record(run, marker, result, excerpt)
   if step.parent then return end_nested(step, run, {entry = entry}) end
 

@@ -47,6 +47,12 @@ local function indexes_of(run)
   return indexes
 end
 
+-- A notice's session, or a check's, holds data of another. They are exported and erased together.
+local function derive(session, handler, source)
+  redis.call('HSET', key.about .. session, 'part_of', source, 'used:' .. handler, '1')
+  redis.call('SADD', key.derived .. source, session)
+end
+
 local function list_as_unfinished(run)
   redis.call('ZADD', key.active, run.accepted == now and now_text or run.accepted, run.id)
   if run.deadline and not run.parent then redis.call('ZADD', key.deadlines, run.deadline, run.id) end

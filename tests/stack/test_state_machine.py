@@ -6,6 +6,7 @@ Every request is sent twice, and the guarantees are checked after each move. The
 import os
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
@@ -19,11 +20,14 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from perdure import Limit
+from perdure.consumers import limits
 from perdure.producers.background import wait
-from perdure.state import holders, inner, invariants, keys, requests
+from perdure.state import holders, inner, invariants, keys, moving, requests, waking
 from perdure.state.holders import LANES, CatalogEntry
 from perdure.state.inner import Children, Operation
 from perdure.state.outcomes import BackOff, Commit, Doubt, Fail, NewStep, NoTrace, Park, Screened, Suspend
+from perdure.state.refusals import Archived
 from perdure.state.requests import Submission
 from support.driver import Driver
 
@@ -51,6 +55,7 @@ def pick(items, number):
 
 
 class Fleet(RuleBasedStateMachine):
+    catalog, tenant_limits, tenants = CATALOG, None, (None,)
     site = None
     seen = None
     """How often each script gave each reply, over all examples."""
@@ -58,7 +63,7 @@ class Fleet(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.site.raw.flushall()
-        self.driver = Driver(self.site, CATALOG)
+        self.driver = Driver(self.site, self.catalog, self.tenant_limits)
         self.runs, self.live, self.zombies, self.waits, self.granted = [], [], [], {}, set()
 
     def send(self, call):
@@ -127,7 +132,13 @@ class Fleet(RuleBasedStateMachine):
     )
     def submit(self, task, session, delay, deadline):
         submission = Submission(
-            f"run_{len(self.runs):020}", task, {}, session=session, delay=delay, deadline_in=deadline
+            f"run_{len(self.runs):020}",
+            task,
+            {},
+            session=session,
+            delay=delay,
+            deadline_in=deadline,
+            tenant=pick(self.tenants, len(self.runs)),
         )
         self.runs.append(self.send(requests.submit(submission))[0])
 
@@ -242,6 +253,9 @@ class Fleet(RuleBasedStateMachine):
         finally:
             self.driver.link.close()
 
+    def clear_the_way(self):
+        pass
+
     def converge(self):
         for _ in range(60):
             while self.live:
@@ -249,6 +263,7 @@ class Fleet(RuleBasedStateMachine):
                 self.report(lease, self.outcomes(lease, 0)[0])
             if not self.site.client.pending():
                 break
+            self.clear_the_way()
             self.answer("done", approve=True)
             self.site.admin.retry_parked(all=True)
             self.driver.run(requests.skip_time(50))
@@ -260,14 +275,53 @@ class Fleet(RuleBasedStateMachine):
             "rq:job:*",
             "rq:wip:*",
             *(self.site.key(name, "*") for name in ("session", "inbox", "children", "attention", "held", "undo")),
+            *(self.site.key(name, "*") for name in ("slots", "window", "line", "gates", "gate_line", "gate_queues")),
         ):
             assert self.site.raw.keys(leftover) == []
 
 
-@pytest.mark.parametrize("number", [1, 2])
-def test_any_order_of_transitions_keeps_the_guarantees_and_converges(site, number):
+class HeldBackFleet(Fleet):
+    """The same, under limits, tenants' lines and pauses, with sessions that keep going to the archive."""
+
+    catalog = tuple(
+        replace(entry, tenants=True, limits=limits.gates([Limit(concurrency=2), Limit(rate=4, per=40)], entry.handler))
+        for entry in CATALOG
+    )
+    tenant_limits = limits.tenant_gates({"*": [Limit(concurrency=3)]})
+    tenants = ("a", "a", "b", None)
+
+    def send(self, call):
+        before = self.driver.snapshot()
+        try:
+            return super().send(call)
+        except Archived as archived:
+            assert self.driver.snapshot() == before, f"{call.script} wrote before it found a session archived"
+            self.seen["woken"] += 1
+            wait(waking.wake(self.site.client._service.pipeline, archived.sessions))
+            return self.send(call)
+
+    @rule()
+    def archive(self):
+        self.seen["archived"] += self.site.admin.archive(idle=0)
+
+    @rule()
+    def wake_the_wanted(self):
+        pipeline = self.site.client._service.pipeline
+        wait(waking.wake(pipeline, wait(moving.duties(pipeline))[0]))
+
+    @rule(paused=st.sampled_from([True, False, False]))
+    def pause(self, paused):
+        self.send(requests.pause(queue="default", paused=paused))
+
+    def clear_the_way(self):
+        self.pause(False)
+        self.wake_the_wanted()
+
+
+@pytest.mark.parametrize("kind", [Fleet, HeldBackFleet])
+def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, site, kind):
     site.raw.config_set("appendonly", "no")
-    machine = seed(number)(type("Fleet", (Fleet,), {"site": site, "seen": Counter()}))
+    machine = seed(1)(type("Fleet", (kind,), {"site": site, "seen": Counter()}))
     options = settings(
         max_examples=int(EXAMPLES),
         stateful_step_count=30,
@@ -278,6 +332,9 @@ def test_any_order_of_transitions_keeps_the_guarantees_and_converges(site, numbe
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(machine, settings=options)
+    if kind is HeldBackFleet:
+        assert min(machine.seen[each] for each in ("archived", "woken", "pause", "commit", "screen")) > 0
+        return
     assert set(machine.seen) >= {
         "submit", "claim", "commit", "back_off", "park", "doubt", "fail", "not_done", "screen", "suspend", "inner_step",
         "inner_wait", "inner_children", "decide", "resolve", "cancel", "signal", "retry", "discard", "beat", "sweep",

@@ -1,0 +1,5 @@
+#!lua flags=no-writes
+-- In:  see lib/importing
+-- Out: 'ok', or the obstacle
+--include importing
+return obstacle()

@@ -1,0 +1,34 @@
+"""Kill a command at its nth point: after a reply of Redis or the archive, or before the archive commits."""
+
+import itertools
+import os
+import signal
+
+from perdure.state.archive import Archive
+from perdure.state.pipeline import Pipeline
+
+
+def die_at(point):
+    passed = itertools.count()
+
+    def pass_point(*_):
+        if next(passed) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    run, transact = Pipeline.run, Archive._run
+
+    def to_redis(pipeline, call):
+        (future := run(pipeline, call)).add_done_callback(pass_point)
+        return future
+
+    async def to_archive(archive, binding, writes, work):
+        def before_commit(line):
+            answer = work(line)
+            pass_point()
+            return answer
+
+        answer = await transact(archive, binding, writes, before_commit if writes else work)
+        pass_point()
+        return answer
+
+    Pipeline.run, Archive._run = to_redis, to_archive
