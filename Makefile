@@ -47,7 +47,9 @@ test-servers: setup
 	  test -x $$folder/bin/$$program || micromamba create -q -y -p $$folder -c conda-forge $$server || exit 1; \
 	  mkdir -p $$folder/only && ln -sf $$folder/bin/$$program $$folder/only/redis-server; \
 	  $$folder/only/redis-server --version; \
-	  PATH=$$folder/only:$$PATH $(BIN)/pytest -q -n 3 --dist worksteal tests $(addprefix tests/stack/test_,failover.py many_timers.py state_machine.py) || exit 1; \
+	  for tests in tests "$(addprefix tests/stack/test_,failover.py many_timers.py state_machine.py)"; do \
+	    PATH=$$folder/only:$$PATH $(BIN)/pytest -q -n 3 --dist worksteal $$tests || exit 1; \
+	  done; \
 	done
 
 screenshot: setup $(VENV)/stack-installed

@@ -245,7 +245,7 @@ def trees(file: IO[bytes]) -> Iterator[tuple[str, list[Parsed]]]:
 def _checked(number: int, line: Any, *, first: bool) -> str:
     if first and not (isinstance(line, dict) and line.get("type") == "perdure-export"):
         raise BadLine(number, "this is not the start of a `perdure export`. For prompts, use `perdure submit --file`")
-    if first and line.get("format") != keys.FORMAT:
+    if first and isinstance(line.get("format"), int) and line["format"] != keys.FORMAT:
         raise BadLine(
             number, f"its format is {line.get('format')!r}, and this perdure reads {keys.FORMAT}. Upgrade perdure"
         )

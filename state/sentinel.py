@@ -71,6 +71,7 @@ class Sentinels:
         """An old primary can go on taking writes, which are then lost. While no sentinel answers, it is kept."""
         with suppress(redis.ConnectionError):
             self.find()
+        self._asked = time.monotonic()  # or silent sentinels would be waited for before every heartbeat's command
 
     def has_moved_from(self, connection: Any) -> bool:
         return bool(connection.is_connected) and (connection.host, connection.port) != self.primary

@@ -70,10 +70,10 @@ def test_retry_after_is_waited_out_in_redis(site, name, seconds):
     assert "lane" not in json.loads(site.raw.hget(site.key("steps", run.id), "1"))
 
     site.skip_time(15)
-    assert site.client.submit("a", "another").result(30) == "ok"
-    assert [request.prompt for request in model.requests] == ["hi", "another"]
+    site.reaches(another := site.client.submit("a", "another"), "waiting")
+    assert len(model.requests) == 1
     site.skip_time(17)
-    assert run.result(30) == "ok"
+    assert (run.result(30), another.result(30)) == ("ok", "ok")
 
 
 @each_format

@@ -2,6 +2,9 @@
 
 import io
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -212,3 +215,13 @@ def test_a_file_of_inputs_can_be_edited_and_submitted_again(site):
         Path("bad.jsonl").write_text(f'"fine"\n\n{bad}')
         assert f"Line 3: {message}" in site.cli("submit", "scribe", "--file", "bad.jsonl", code=1).err
     assert len(site.client.runs().runs) == 6
+
+
+def test_a_terminal_gets_a_progress_bar_and_a_pipe_can_be_imported(site, elsewhere):
+    site.client.enqueue("t")
+    program, (screen, terminal) = Path(sys.executable).with_name("perdure"), os.openpty()
+    command = [program, "import", "-", "--url", elsewhere.url]
+    subprocess.run(command, input=exported(site), stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
+    shown = os.read(screen, 1 << 16).decode()
+    os.close(screen), os.close(terminal)
+    assert ("Importing" in shown, "100%" in shown, len(elsewhere.client.pending())) == (True, True, 1)

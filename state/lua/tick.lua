@@ -6,6 +6,8 @@
 --include submission
 local stored = redis.call('HGET', key.schedules, args.schedule)
 local state, verdict = stored and decode_record(stored) or {tick = timer_now}, 'none'
+-- A worker that reads the session's format fires it.
+if args.session and select(2, residence(args.session)) then return {state.tick, 'none'} end
 local due = args.tick and args.tick > state.tick and args.tick <= timer_now
 if due and args.run then
   verdict = args.alone and state.run and redis.call('ZSCORE', key.active, state.run) and 'overlap' or 'fired'

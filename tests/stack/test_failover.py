@@ -192,9 +192,11 @@ def test_a_cluster_is_refused_untouched(tmp_path):
         site = Site(tmp_path, node.url)
         with site.stack:
             assert "Cluster is not supported" in site.cli("worker", "apps.tasks:app", code=1).err
-        for url in (node.url, node.url.removesuffix("0") + "3"):
-            with pytest.raises(StoreError, match="Cluster is not supported"), Client(url) as client:
-                client.enqueue("note")
+        with pytest.raises(StoreError, match="Cluster is not supported"):
+            site.client.enqueue("note")
+        # Valkey's clusters can have databases, so it says only that this one is not among them.
+        with pytest.raises(StoreError, match=r"Cluster is not|DB index"), Client(f"{node.url[:-1]}3") as client:
+            client.enqueue("note")
         assert node.raw.dbsize() == 0
 
 
