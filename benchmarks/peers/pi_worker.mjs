@@ -45,6 +45,7 @@ async function run() {
     .reduce((total, block) => total + (block.text?.length ?? 0), 0);
 }
 
-createServer(async (_request, response) => {
+// Its event loop is busy for seconds at a time, and an idle timeout would then cut requests that have just come.
+createServer({ keepAliveTimeout: 0 }, async (_request, response) => {
   response.setHeader("content-type", "application/json").end(JSON.stringify(await run()));
 }).listen(Number(port), host);

@@ -27,8 +27,9 @@ from perdure.state.store import Store
 log = logging.getLogger("perdure.worker")
 
 _PR_SET_PDEATHSIG = 1
-# At the default of 700, hundreds of steps at once have their live objects scanned again and again.
-_YOUNG_OBJECTS = 20_000
+# At the default of 700, the live objects of hundreds of steps are scanned again and again. The older generations come
+# round sooner in return, or the cycles that sleeping tools leave would pile up.
+_GC_THRESHOLDS = (10_000, 1, 1)
 _REPORT_SECONDS = 0.05
 
 
@@ -62,7 +63,7 @@ class Child:
             faulthandler.enable()
         # What was imported before the fork is then never scanned, and its pages stay shared.
         gc.freeze()
-        gc.set_threshold(_YOUNG_OBJECTS)
+        gc.set_threshold(*_GC_THRESHOLDS)
         try:
             # Not asyncio.run, which would wait for tasks and threads that refuse to end.
             asyncio.new_event_loop().run_until_complete(self._run())
