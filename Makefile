@@ -23,6 +23,7 @@ demo: setup
 	$(BIN)/perdure demo
 
 test: setup
+	@scripts/ensure-programs bwrap:bubblewrap
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 $(VENV)/stack-installed: $(VENV)/installed

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import BaseModel, TypeAdapter
 
-from perdure.consumers import retry as retries
+from perdure.consumers.base_agent import BaseAgent, Tools
 from perdure.consumers.context import Context
 from perdure.consumers.hooks import Compaction, Hooks
-from perdure.consumers.mcp_server import MCPServer
 from perdure.consumers.retry import Retry
-from perdure.consumers.tool import AnyTool, Tool, by_name
+from perdure.consumers.workspaces.base import Workspace
+from perdure.consumers.workspaces.builtins import Builtins
 from perdure.state import checks
 from perdure.state.checks import Duration
 from perdure.state.errors import InvalidInput
-from perdure.state.usage import Budget, budget_fields
+from perdure.state.usage import Budget
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 OUTPUT_TOOL = "final_result"
 
 
-class Agent:
+class Agent(BaseAgent):
     """A model with instructions and tools. It answers with text, or with an `output_type`'s JSON data.
 
     Args:
@@ -34,6 +34,8 @@ class Agent:
         fallbacks: Models that take over in turn when a step's retries, or the quota, are spent.
         prices: Dollars for a million input and output tokens, by the model's name without its provider.
         tools: Tools, plain functions, MCP servers, or other agents, each call of which is a child run.
+        builtins: Give it read, write, edit, list, search and bash in its `workspace`. A mapping gives some of them
+            `@tool`'s options, or leaves them out with False.
         description: What this agent is for, as told to an agent that has it as a tool.
         max_turns: A run fails rather than make more model requests than this.
         retry: For model requests. Each tool has its own.
@@ -50,7 +52,9 @@ class Agent:
         model: "ModelChoice",
         *,
         instructions: str | Callable[[Context], Any] | None = None,
-        tools: Iterable["Callable[..., Any] | Agent | MCPServer"] = (),
+        tools: Tools = (),
+        workspace: Workspace | None = None,
+        builtins: Builtins = False,
         choose_tools: Callable[[Context], Any] | None = None,
         description: str | None = None,
         output_type: type[BaseModel] | None = None,
@@ -67,7 +71,20 @@ class Agent:
         compaction: Compaction | bool = True,
         hooks: Hooks | None = None,
     ) -> None:
-        self.name = checks.name(name, "The agent's name")
+        super().__init__(
+            name,
+            tools=tools,
+            workspace=workspace,
+            builtins=builtins,
+            description=description,
+            max_turns=max_turns,
+            queue=queue,
+            retry=retry,
+            timeout=timeout,
+            budget=budget,
+            prices=prices,
+            hooks=hooks,
+        )
         self.model = _checked_model(model, f"model= of {name}")
         self.fallbacks = [
             _checked_model(each, f"A fallback of {name}") for each in checks.several(fallbacks, "fallbacks=")
@@ -75,40 +92,17 @@ class Agent:
         self.instructions = (
             instructions if callable(instructions) else checks.optional_text(instructions, f"instructions= of {name}")
         )
-        self.description = checks.optional_text(description, f"description= of {name}")
-        if callable(tools):
-            raise InvalidInput(f"tools= of {name} is a function: pass a list, and a function as choose_tools=.")
-        listed = checks.several(tools, f"tools= of {name}")
-        self.servers = [tool for tool in listed if isinstance(tool, MCPServer)]
-        listed = [tool for tool in listed if not isinstance(tool, MCPServer)]
-        self.helpers = [tool for tool in listed if isinstance(tool, Agent)]
-        self.tools = by_name([_as_tool(t) if isinstance(t, Agent) else t for t in listed], f"tools= of {name}")
         self.output_type = output_type
         self.output_adapter = None if output_type is None else self._check_output_type(output_type)
-        self.max_turns = checks.count(max_turns, f"max_turns= of {name}")
-        self.queue = checks.DEFAULT_QUEUE if queue is None else checks.queue(queue)
-        self.retry = retries.checked(retry)
-        self.timeout = checks.seconds(timeout, f"timeout= of {name}", positive=True)
         self.stall_timeout = checks.seconds(stall_timeout, f"stall_timeout= of {name}", positive=True)
         if not isinstance(model_settings, Mapping | None):
             raise InvalidInput(f"model_settings= of {name} is {type(model_settings).__name__}: pass a mapping.")
         self.model_settings = dict(model_settings or {})
         self.require_finish_reason = require_finish_reason
         self.choose_tools = choose_tools
-        self.budget = budget
-        budget_fields(budget)
-        self.prices = _checked_prices(prices or {}, name)
         self.compaction = Compaction() if compaction is True else compaction or None
-        self.hooks = hooks or Hooks()
-        for option, value, kind in (
-            ("compaction", self.compaction or Compaction(), Compaction),
-            ("hooks", self.hooks, Hooks),
-        ):
-            if not isinstance(value, kind):
-                raise InvalidInput(f"{option}= of {name} is {checks.brief(value)}: pass perdure.{kind.__name__}(...).")
-
-    def __repr__(self) -> str:
-        return f"<Agent {self.name}>"
+        if not isinstance(self.compaction, Compaction | None):
+            raise InvalidInput(f"compaction= of {name} is {checks.brief(compaction)}: pass perdure.Compaction(...).")
 
     def _check_output_type(self, output_type: Any) -> TypeAdapter[Any]:
         is_model = isinstance(output_type, type) and issubclass(output_type, BaseModel)
@@ -127,18 +121,3 @@ def _checked_model(model: Any, what: str) -> "ModelChoice":
             f"{what} is {checks.brief(model)}: pass 'PROVIDER:MODEL', a pydantic-ai Model, or a function."
         )
     return cast("ModelChoice", model)
-
-
-def _checked_prices(prices: Any, name: str) -> dict[str, tuple[float, float]]:
-    try:
-        return {model: (abs(float(input)), abs(float(output))) for model, (input, output) in prices.items()}
-    except (AttributeError, TypeError, ValueError):
-        raise InvalidInput(f"prices= of {name} is {checks.brief(prices)}: pass {{'model': (input, output)}}.") from None
-
-
-def _as_tool(agent: Agent) -> AnyTool:
-    async def ask(ctx: Context, prompt: str) -> Any:
-        return await ctx.call("ask", agent, prompt)
-
-    ask.__doc__ = agent.description or f"Ask the agent {agent.name}. It sees only the prompt that you give it."
-    return Tool(ask, name=agent.name, replay="safe")

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import os
 import sys
+import threading
 import traceback
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 from perdure.consumers import limits
 from perdure.consumers.agent import Agent
+from perdure.consumers.base_agent import BaseAgent
 from perdure.consumers.hooks import HOOK_SECONDS, Hooks
 from perdure.consumers.limits import Limits
 from perdure.consumers.notices import EVENTS
@@ -20,6 +22,7 @@ from perdure.consumers.schedule import Schedule
 from perdure.consumers.signature import BadArguments
 from perdure.consumers.target import Target
 from perdure.consumers.tool import AnyTool, Tool, by_name
+from perdure.consumers.workspaces import scratch
 from perdure.state import checks, handlers, prompts
 from perdure.state.errors import InvalidInput
 from perdure.state.holders import CatalogEntry
@@ -47,7 +50,7 @@ class App:
 
     def __init__(
         self,
-        agents: Iterable[Agent] = (),
+        agents: Iterable[BaseAgent] = (),
         tasks: Iterable[Callable[..., Any]] = (),
         *,
         lifespan: Callable[..., Any] | None = None,
@@ -58,11 +61,11 @@ class App:
     ) -> None:
         self.model_limits = limits.by_name(model_limits, "model_limits=")
         self.tenant_limits = limits.by_name(tenant_limits, "tenant_limits=")
-        self.agents: dict[str, Agent] = {}
+        self.agents: dict[str, BaseAgent] = {}
         listed = checks.several(agents, "agents=")
         for agent in listed:
-            if not isinstance(agent, Agent):
-                raise InvalidInput(f"agents= holds {checks.brief(agent)}: pass perdure.Agent objects.")
+            if not isinstance(agent, BaseAgent):
+                raise InvalidInput(f"agents= holds {checks.brief(agent)}: pass perdure.Agent objects, or harnesses.")
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise InvalidInput(f"There are two agents named {agent.name}: rename one.")
             listed += [helper for helper in agent.helpers if helper not in listed]
@@ -70,13 +73,13 @@ class App:
         if lifespan is not None and not callable(lifespan):
             raise InvalidInput(f"lifespan= is {checks.brief(lifespan)}: pass the function, without calling it.")
         self.lifespan = lifespan
-        self._runnables: dict[str, Agent | Target] = {}
+        self._runnables: dict[str, BaseAgent | Target] = {}
         for name, task in self.tasks.items():
             self._add_tool(handlers.for_task(name), task)
         for agent in self.agents.values():
             self._runnables[handlers.for_agent(agent.name)] = agent
             for name, tool in agent.tools.items():
-                self._add_tool(handlers.for_tool(agent.name, name), tool, agent.hooks)
+                self._add_tool(handlers.for_tool(agent.name, name), tool, agent)
             if hook := agent.hooks.on_end:
                 task = hook if isinstance(hook, Tool) else Tool(hook, name=agent.name)
                 self._runnables[handlers.for_notice("ended", agent.name)] = Target("notice", task)
@@ -85,11 +88,14 @@ class App:
         if len({scheduled.schedule.name for scheduled in self._schedules}) < len(self._schedules):
             raise InvalidInput("schedules= has two schedules of one name: rename one.")
 
-    def _add_tool(self, handler: str, tool: AnyTool, hooks: Hooks | None = None) -> None:
-        self._runnables[handler] = Target(handlers.parse(handler).kind, tool, hooks=hooks)
+    def _add_tool(self, handler: str, tool: AnyTool, agent: BaseAgent | None = None) -> None:
+        hooks, workspace = (agent.hooks, agent.workspace) if agent else (None, None)
+        self._runnables[handler] = Target(handlers.parse(handler).kind, tool, hooks=hooks, workspace=workspace)
         self._runnables[handlers.companion("check", handler)] = Target("check", tool)
         if tool.compensation is not None:
-            self._runnables[handlers.companion("undo", handler)] = Target("undo", tool.compensation, tool)
+            self._runnables[handlers.companion("undo", handler)] = Target(
+                "undo", tool.compensation, tool, workspace=workspace
+            )
 
     def _subscribe(self, on: object) -> dict[str, str]:
         if not isinstance(on, Mapping):
@@ -124,11 +130,20 @@ def handler_of(target: object, known: Container[str], input: object) -> str:
     """The handler of an agent or a task, or of a name. Where a name leaves it open, text is for an agent."""
     if not isinstance(target, str):
         name = getattr(target, "name", None) or getattr(target, "__name__", "")
-        return handlers.for_agent(name) if isinstance(target, Agent) else handlers.for_task(name)
+        return handlers.for_agent(name) if isinstance(target, BaseAgent) else handlers.for_task(name)
     as_agent, as_task = handlers.for_agent(checks.name(target, "The name")), handlers.for_task(target)
     if (as_agent in known) != (as_task in known):
         return as_agent if as_agent in known else as_task
     return as_agent if prompts.is_prompt(input) else as_task
+
+
+def check_machine(app: App) -> None:
+    """Refuse to start a worker that lacks what an agent needs, such as bubblewrap."""
+    for agent in app.agents.values():
+        try:
+            agent._check()
+        except InvalidInput as error:
+            raise InvalidInput(f"{agent.name}: {error}") from None
 
 
 async def discover(app: App) -> None:
@@ -138,10 +153,10 @@ async def discover(app: App) -> None:
             for tool in await server._discover():
                 if agent.tools.setdefault(tool.name, tool) is not tool:
                     raise InvalidInput(f"{agent.name} has two tools named {tool.name}: rename one.")
-                app._add_tool(handlers.for_tool(agent.name, tool.name), tool, agent.hooks)
+                app._add_tool(handlers.for_tool(agent.name, tool.name), tool, agent)
 
 
-def runnables(app: App) -> dict[str, Agent | Target]:
+def runnables(app: App) -> dict[str, BaseAgent | Target]:
     """What runs each handler. Nothing else is ever run, whatever a job says."""
     return app._runnables
 
@@ -155,7 +170,7 @@ def catalog(app: App) -> list[CatalogEntry]:
     return [replace(entry, tenants=bool(app.tenant_limits)) for entry in entries]
 
 
-def _entry(app: App, handler: str, runnable: Agent | Target) -> CatalogEntry:
+def _entry(app: App, handler: str, runnable: BaseAgent | Target) -> CatalogEntry:
     subscriptions = app._subscriptions or None
     if isinstance(runnable, Agent):
         from perdure.consumers import models
@@ -196,6 +211,7 @@ def _entry(app: App, handler: str, runnable: Agent | Target) -> CatalogEntry:
         or bool(tool.docs or tool.approval or tool.key or tool.reconcile)
         or runnable.hooks != Hooks(),
         writes=list(tool.docs),
+        workspace=tool.workspace,
         reconcile=bool(tool.reconcile),
         undo=handlers.companion("undo", handler) if tool.compensation else None,
         subscriptions=subscriptions if kind == "task" else None,
@@ -204,12 +220,14 @@ def _entry(app: App, handler: str, runnable: Agent | Target) -> CatalogEntry:
 
 
 def declared_queues(app: App) -> tuple[str, ...]:
-    named = [(each if isinstance(each, Agent) else each.tool).queue for each in app._runnables.values()]
+    named = [(each if isinstance(each, BaseAgent) else each.tool).queue for each in app._runnables.values()]
     return tuple(dict.fromkeys([checks.DEFAULT_QUEUE, *filter(None, named)]))
 
 
 @asynccontextmanager
 async def lifespan(app: App) -> AsyncIterator[Any]:
+    if any(agent.workspace for agent in app.agents.values()):
+        threading.Thread(target=scratch.sweep, daemon=True).start()
     async with _users_lifespan(app) as deps:
         try:
             yield deps

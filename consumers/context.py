@@ -15,10 +15,11 @@ from perdure.state.leases import Lease
 from perdure.state.views import ItemResult
 
 if TYPE_CHECKING:
-    from perdure.consumers.agent import Agent
+    from perdure.consumers.base_agent import BaseAgent
     from perdure.consumers.inner import Inner
+    from perdure.consumers.workspaces.base import Files
 
-    Callee = Agent | Callable[..., Any] | str
+    Callee = BaseAgent | Callable[..., Any] | str
 
 nested_context: ContextVar["Context | None"] = ContextVar("perdure_nested_context", default=None)
 
@@ -65,6 +66,7 @@ class Context:
         self._output = output
         self._drafts = drafts
         self._inner: Inner | None = None
+        self._files: Files | None = None
 
     @property
     def idempotency_key(self) -> str:
@@ -90,6 +92,13 @@ class Context:
         if self._drafts is None:
             self._drafts = Drafts(self._lease.parent or self._lease, {})
         return self._drafts.get(document)
+
+    @property
+    def workspace(self) -> "Files":
+        """The agent's workspace, in a tool that declares it."""
+        if self._files is None:
+            raise InvalidInput("ctx.workspace works only in a tool that is declared with @tool(workspace=True).")
+        return self._files
 
     @property
     def model(self) -> str | None:
@@ -128,6 +137,11 @@ class Context:
     def _durable(self, method: str) -> "Inner":
         if self._lease.parent is not None or self._innermost() is not self:
             raise InvalidInput(f"ctx.{method} was called inside a ctx.step. Call it from the tool itself.")
+        if self._files is not None:
+            raise InvalidInput(
+                f"ctx.{method} does not work in a tool with workspace=True, whose files commit only at its end. "
+                "Make it two tools."
+            )
         if self._inner is None or not self._inner.branches.driving:
             raise InvalidInput(
                 f'ctx.{method} works only in an async tool with replay="safe", because the tool is entered again '

@@ -116,9 +116,17 @@ class Inner:
         outer = self._attempt.tool
         policy: dict[str, Any] = {"timeout": outer.timeout, "retry": outer.retry, "settle": outer.settle}
         if isinstance(function, Tool):
-            if function.approval or function.key or function.compensation or function.docs or function.limits:
+            if (
+                function.approval
+                or function.key
+                or function.compensation
+                or function.docs
+                or function.limits
+                or function.workspace
+            ):
                 raise InvalidInput(
-                    f"{function.name} has approval=, key=, compensate=, docs= or limit=: run it with ctx.call."
+                    f"{function.name} has approval=, key=, compensate=, docs=, limit= or workspace=: "
+                    "run it with ctx.call."
                 )
             policy = {option: getattr(function, option) for option in StepOptions.__annotations__}
             function = function.function

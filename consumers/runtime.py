@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from perdure.consumers.limits import Limit
 from perdure.consumers.output import OutputWriter
+from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state import folding
 from perdure.state.history import History
 from perdure.state.leases import Lease, Settled
 from perdure.state.outcomes import Outcome
 from perdure.state.pipeline import Pipeline
+from perdure.state.volumes import Volumes
 
 if TYPE_CHECKING:
     from perdure.consumers.models import AgentModel
@@ -75,6 +77,8 @@ class Runtime:
     nested_threads: asyncio.Semaphore
     """The threads that sync functions in `ctx.step` share."""
     model_limits: dict[str, list[Limit]]
+    volumes: Volumes
+    scratch: Scratch = field(default_factory=Scratch)
     models: dict[tuple[str, object], "AgentModel"] = field(default_factory=dict)
     """By agent and model. Built in each process, because an HTTP client belongs to one event loop."""
     draining: bool = False

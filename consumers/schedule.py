@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from perdure.consumers.agent import Agent
+from perdure.consumers.base_agent import BaseAgent
 from perdure.state import checks
 from perdure.state.errors import InvalidInput
 
@@ -29,7 +29,7 @@ class Schedule:
         self,
         name: str,
         cron: str,
-        target: Agent | Callable[..., Any] | str,
+        target: BaseAgent | Callable[..., Any] | str,
         input: object = None,
         *,
         timezone: str = "UTC",

@@ -9,6 +9,7 @@ from perdure.consumers.context import Context
 from perdure.consumers.hooks import Hooks
 from perdure.consumers.notices import Notice, read_notice
 from perdure.consumers.tool import AnyTool
+from perdure.consumers.workspaces.base import Workspace
 from perdure.state.errors import InvalidInput
 from perdure.state.leases import Lease
 
@@ -18,7 +19,19 @@ _NOTICE_VALUES = ("notice", *(field.name for field in dataclasses.fields(Notice)
 class Target:
     """`kind` is its handler's. For a compensation, `original` is the tool whose calls it takes back."""
 
-    def __init__(self, kind: str, tool: AnyTool, original: AnyTool | None = None, hooks: Hooks | None = None) -> None:
+    def __init__(
+        self,
+        kind: str,
+        tool: AnyTool,
+        original: AnyTool | None = None,
+        hooks: Hooks | None = None,
+        workspace: Workspace | None = None,
+    ) -> None:
+        if tool.workspace and workspace is None and kind != "check":
+            raise InvalidInput(
+                f"{tool.name} has workspace=True, so it can only be a tool of an agent with a workspace=."
+            )
+        self.workspace = workspace if tool.workspace else None
         self.hooks = hooks or Hooks()
         self.kind = kind
         self.tool = tool

@@ -54,6 +54,8 @@ class ToolOptions(TypedDict, total=False):
     """Undoes a finished call if its run fails. Make it a `@tool` to give it a policy."""
     docs: Iterable[Document | str]
     """The documents that it writes. Calls that share one run in turn."""
+    workspace: bool
+    """Whether it uses `ctx.workspace`. Its changes commit with the step, and such calls run in turn."""
 
 
 class Tool(Generic[P, R]):
@@ -97,6 +99,7 @@ class Tool(Generic[P, R]):
         self.docs = {
             name_of(doc): doc for doc in checks.several(options.get("docs", ()), f"docs= of {self.name}", most=64)
         }
+        self.workspace = bool(options.get("workspace"))
         undo = options.get("compensate")
         self.compensation: AnyTool | None = (
             undo

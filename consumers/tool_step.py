@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from perdure.consumers.runtime import Runtime
 from perdure.consumers.screen_step import ScreenAttempt
 from perdure.consumers.signature import BadArguments
 from perdure.consumers.target import Target
+from perdure.consumers.workspaces.base import Files
 from perdure.state import codec, wording
 from perdure.state.leases import Lease
 from perdure.state.outcomes import Commit, Fail, Outcome
@@ -40,9 +41,14 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
         return attempt.raised(error)
     if hook := target.hooks.after_tool:
         attempt.review = partial(_review, hook, attempt)
+    files = None
+    if target.workspace is not None and not isinstance(attempt, ScreenAttempt):
+        files = await target.workspace._open(runtime, lease.session)
+        attempt.review = partial(_with_files, files, attempt.review)
     if isinstance(attempt, ToolAttempt):
-        return await attempt.run(target, values)
+        return await attempt.run(target, values, files)
     context = Context(lease, runtime.deps, attempt.output, attempt.drafts)
+    context._files = files
     if isinstance(attempt, ScreenAttempt):
         return await attempt.run(target, values, context)
     if target.reconcile is not None:
@@ -50,6 +56,11 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
     if isinstance(attempt, VerifyAttempt):
         return Commit.of({"verdict": "unchecked", "detail": "its tool has no reconciler"})
     return attempt.failed("the tool no longer has one")
+
+
+async def _with_files(files: Files, review: Callable[[Commit], Awaitable[Commit]] | None, commit: Commit) -> Commit:
+    commit, edit = await review(commit) if review else commit, await asyncio.to_thread(files._edit)
+    return replace(commit, files=[edit]) if edit else commit
 
 
 async def _review(hook: Callable[..., Any], attempt: Attempt, commit: Commit) -> Commit:
@@ -72,10 +83,11 @@ class ToolAttempt(Attempt):
 
     __slots__ = ("_inner",)
 
-    async def run(self, target: Target, values: dict[str, Any]) -> Outcome:
+    async def run(self, target: Target, values: dict[str, Any], files: Files | None) -> Outcome:
         self._inner = context = None
         if target.takes_context:
             context = Context(self.lease, self.runtime.deps, self.output, self.drafts)
+            context._files = files
             if self.tool.replay == "safe":
                 self._inner = context._inner = Inner(self, context)
         return await self.call(self.tool.function, *target.arrange(values, context))

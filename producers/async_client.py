@@ -86,6 +86,12 @@ class AsyncSession(Handle):
     def watch_doc(self, document: Document | str, *, timeout: Duration | None = None) -> AsyncIterator[DocumentChanged]:
         return aiter(feeds.DocumentChanges(self._service, self.id, document, timeout))
 
+    async def files(self) -> dict[str, bytes]:
+        return await await_(SessionService(self._service, self.id).files())
+
+    async def write_files(self, files: Mapping[str, str | bytes | None]) -> None:
+        await await_(SessionService(self._service, self.id).write_files(files))
+
     async def append(
         self, messages: str | Message | Iterable[Message | Mapping[str, str]], *, role: str = "assistant"
     ) -> None:

@@ -156,6 +156,14 @@ class Session(Handle):
         """JSON Patches: first one that gives the whole document, and then one for each change."""
         return iter(feeds.DocumentChanges(self._service, self.id, document, timeout))
 
+    def files(self) -> dict[str, bytes]:
+        """The files of its `Virtual` or `Sandbox` workspace, by path. Links and empty folders are left out."""
+        return wait(SessionService(self._service, self.id).files())
+
+    def write_files(self, files: Mapping[str, str | bytes | None]) -> None:
+        """Write to that workspace, all at once, while no run is active. None removes a file or a folder."""
+        wait(SessionService(self._service, self.id).write_files(files))
+
     def append(
         self, messages: str | Message | Iterable[Message | Mapping[str, str]], *, role: str = "assistant"
     ) -> None:
@@ -163,7 +171,7 @@ class Session(Handle):
         wait(SessionService(self._service, self.id).append(messages, role))
 
     def reset(self) -> None:
-        """Start the model's context afresh. The journal and the documents stay."""
+        """Start the model's context afresh. The journal, the documents and the workspace stay."""
         wait(SessionService(self._service, self.id).reset())
 
     def set_model(self, model: str | None) -> None:
@@ -171,7 +179,7 @@ class Session(Handle):
         wait(SessionService(self._service, self.id).set_model(model))
 
     def fork(self, id: str | None = None, *, at: str | None = None) -> "Session":
-        """Copy the conversation and the documents as they are, or were `at` a run, a RUN:STEP or a cursor."""
+        """Copy the conversation, documents and files as they are, or were `at` a run, a RUN:STEP or a cursor."""
         return Session(self._owner, wait(SessionService(self._service, self.id).fork(id, at)))
 
 

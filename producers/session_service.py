@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure.producers.service import Service
-from perdure.state import checks, codec, documents, events, folding, keys, prompts, reads, sessions
+from perdure.state import checks, codec, documents, events, folding, keys, prompts, reads, sessions, trees, volumes
 from perdure.state.documents import Document, Stored
 from perdure.state.errors import Conflict, InvalidInput, NotFound, SessionBusy
 from perdure.state.exchanges import CallResult, Exchange, Message, Turn
 from perdure.state.history import History
 from perdure.state.live import Position
 from perdure.state.usage import Usage
+from perdure.state.volumes import HARNESS, WORKSPACE, Volume
 
 _HELD_SECONDS, _HELD_POLL_SECONDS = 10.0, 0.05
 
@@ -58,6 +59,19 @@ class SessionService:
             raise Conflict("A session holds at most 64 documents. Keep related state in one.")
         return revision + 1
 
+    async def files(self) -> dict[str, bytes]:
+        return trees.files_of((await self._volume(WORKSPACE)).tree)
+
+    async def write_files(self, files: object) -> None:
+        verdict = "stale"
+        while verdict == "stale":
+            volume = await self._volume(WORKSPACE)
+            trees.put_all(tree := dict(volume.tree), files, "the files")
+            edit = await asyncio.to_thread(volume.edit, tree)
+            verdict = await self._amend(idle=True, files=[edit]) if edit else "ok"
+        if verdict == "busy":
+            raise SessionBusy("The session has an active run, which may be using its files. Wait for it to end.")
+
     async def append(self, messages: object, role: str) -> None:
         listed = [{"role": role, "content": messages}] if isinstance(messages, str) else messages
         listed = [listed] if isinstance(listed, Message | Mapping) else checks.several(listed, "The messages")
@@ -78,6 +92,7 @@ class SessionService:
         new_id = f"fork_{secrets.token_hex(10)}" if new_id is None else checks.text(new_id, "The fork's id")
         pipeline, until = self._service.pipeline, await self._entry_at(at)
         said, docs, checkpoint, model = History(), dict[str, Stored](), None, None
+        heads: dict[str, str] = {}
         async for entry in reads.journal(pipeline, self._session):
             said.apply(entry)
             if isinstance(entry.event, events.DocumentEdit):
@@ -85,6 +100,10 @@ class SessionService:
                 docs[entry.data["name"]] = Stored(
                     documents.patched(before, entry.data["patch"]), entry.data["version"], 0
                 )
+            elif isinstance(entry.event, events.FilesEdit):
+                heads[entry.event.volume] = entry.id
+            elif isinstance(entry.event, events.Checkpoint) and entry.event.reason == "reset":
+                heads.pop(HARNESS, None)
             checkpoint = entry.id if isinstance(entry.event, events.Checkpoint) else checkpoint
             model = entry.data if entry.event.type == "model" else model
             if entry.id == until:
@@ -100,14 +119,22 @@ class SessionService:
         if max(len(entry["data"]) for entry in entries) > codec.MAX_RESULT_BYTES:
             raise InvalidInput("The session holds over 64 MiB of conversation, which is too much to fork.")
         edits = [documents.edit(name, Stored({}, doc.version, 0), doc.value) for name, doc in docs.items()]
+        files = [edit for name, head in heads.items() if (edit := await self._copy_of_volume(name, head))]
         call = sessions.amend(
-            keys.opaque(new_id), new=True, source=self._session, entries=entries, model=model, edits=edits
+            keys.opaque(new_id), new=True, source=self._session, entries=entries, model=model, edits=edits, files=files
         )
         if (verdict := await self._service.run(call)) == "erased":
             raise NotFound("The session was erased while it was being forked.")
         if verdict == "exists":
             raise Conflict(f"The session {checks.brief(new_id)} exists. Give the fork a new id.")
         return new_id
+
+    async def _volume(self, name: str, at: str | None = None) -> Volume:
+        return await volumes.load(self._service.pipeline, self._session, Volume(name), at=at)
+
+    async def _copy_of_volume(self, name: str, at: str) -> dict[str, Any] | None:
+        source = await self._volume(name, at)
+        return await asyncio.to_thread(Volume(name).edit, source.tree, seeded=source.seeded)
 
     async def _entry_at(self, at: str | None) -> str:
         found = None

@@ -143,6 +143,15 @@ class DocumentEdit(_Event):
     revision: int
 
 
+class FilesEdit(_Event):
+    """A volume changed. It is stored since the entry `previous`, or whole. As an `Entry`, its `data` names paths."""
+
+    type: Literal["files"]
+    volume: Literal["workspace", "harness"]
+    step: str | None = None
+    previous: str | None = None
+
+
 class Appended(_Event):
     """Messages were added with no model request. `data` is their exchanges."""
 
@@ -196,6 +205,7 @@ class Unreadable(BaseModel):
 Event = (
     Input | Intent | Marker | Aborted | Uncertain | Resolved | NotDone | Asked | Decided | Waiting | Received | Spawned
     | Signalled | Parked | Late | Operated | Ended | Joined | DocumentEdit | Appended | Checkpoint | SessionNote
+    | FilesEdit
 )  # fmt: skip
 _EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
 
@@ -230,6 +240,8 @@ def parse_entry(fields: list[bytes], *, whole: bool) -> Entry:
                 raise CorruptData("a marker has no result")
             if extra and not whole:
                 data = b""
+        elif isinstance(event, FilesEdit):
+            data, extra = extra, b""  # only `volumes` reads the change itself
         size = len(data) + len(extra) + len(fields[2])
         return Entry(entry_id, run, event, codec.decode(data, expected_hash), codec.decode(extra), size)
     except ValidationError:

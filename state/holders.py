@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from perdure.state.checks import millis
 from perdure.state.keys import opaque
 from perdure.state.scripts import Call, ignore
+from perdure.state.volumes import WORKSPACE
 
 LANES = ("suspect", "alone", "sole")
 
@@ -28,6 +29,8 @@ class CatalogEntry:
     reads: bool = False
     """Whether its leases carry the session's documents."""
     writes: Sequence[str] = ()
+    workspace: bool = False
+    """Whether it takes its turn at the session's workspace."""
     budget: dict[str, Any] | None = None
     subscriptions: dict[str, str] | None = None
     """The handler to start for each kind of event in its runs."""
@@ -44,7 +47,8 @@ class CatalogEntry:
             "timeout": millis(self.timeout),
         }
         policy |= {"screen": self.screen or None, "reconcile": self.reconcile or None, "undo": self.undo}
-        policy |= {"reads": self.reads or None, "writes": [opaque(name) for name in self.writes] or None}
+        writes = [*map(opaque, self.writes), *[WORKSPACE] * self.workspace]
+        policy |= {"reads": self.reads or None, "writes": writes or None}
         policy |= {"converses": self.handler.startswith("agent:") or None, "budget": self.budget}
         policy |= {"limits": self.limits, "model": self.model, "tenants": self.tenants or None}
         return {"handler": self.handler, "queue": self.queue, "policy": policy, "subscriptions": self.subscriptions}

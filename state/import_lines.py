@@ -7,7 +7,8 @@ from typing import IO, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from perdure.state import codec, invariants, json_lines, keys
+from perdure.state import codec, invariants, json_lines, keys, volumes
+from perdure.state.errors import CorruptData
 from perdure.state.json_lines import BadLine
 from perdure.state.snapshot import LISTS, SETS, Snapshot, kind_of, payload_start
 
@@ -126,6 +127,7 @@ class Parsed:
         self.lines_of_runs: dict[str, int] = {}
         self._lines_of_entries: list[int] = []
         self._lines = 0
+        self._volumes: dict[str, volumes.Volume] = {}
 
     def add(self, number: int, line: dict[str, Any]) -> None:
         self._lines += 1
@@ -142,6 +144,9 @@ class Parsed:
             raise BadLine(self._lines_of_entries[found[0]], f"this entry {found[1]}")
         if missing := set(snapshot.run_ids()) ^ self.lines_of_runs.keys():
             raise BadLine(self.number, f"this session lacks the record or the entries of {min(missing)}")
+        heads = {b"files:" + name.encode(): volume.head.encode() for name, volume in self._volumes.items()}
+        if any(field.startswith(b"files:") and heads.get(field) != at for field, at in snapshot.own("about").items()):
+            raise BadLine(self.number, "this session lacks the latest change of its files")
 
     def _add_entry(self, number: int, line: dict[str, Any]) -> str | None:
         event, head = line["event"], self.snapshot.head or "0-0"
@@ -149,6 +154,11 @@ class Parsed:
             return "this entry is not later than the one before"
         if event.get("type") == "marker" and "data" in line:
             event["hash"] = codec.marker_hash(codec.to_json(line["data"]))
+        if event.get("type") == "files":
+            try:
+                volumes.replayed(self._volumes, line["id"], event, line.get("data"))
+            except CorruptData as error:
+                return str(error)
         payloads = [self._stored(line[name]) if name in line else b"" for name in ("data", "extra")]
         self.snapshot.entries.append([line["id"].encode(), line["run"].encode(), _dump(event), *payloads])
         self._lines_of_entries.append(number)

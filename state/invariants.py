@@ -16,6 +16,7 @@ from perdure.state.events import (
     Decided,
     DocumentEdit,
     Entry,
+    FilesEdit,
     Input,
     Intent,
     Marker,
@@ -120,7 +121,7 @@ def _check_entry(entry: Entry, accepted: set[str], steps: dict[str, _StepTrail])
     event = entry.event
     if isinstance(event, Unreadable):
         return f"cannot be read: {event.problem}"
-    if not entry.run and isinstance(event, Appended | Checkpoint | DocumentEdit | SessionNote):
+    if not entry.run and isinstance(event, Appended | Checkpoint | DocumentEdit | FilesEdit | SessionNote):
         return None
     if isinstance(event, Input):
         if entry.run in accepted:

@@ -39,6 +39,7 @@ class Commit:
     next: NewStep | None = None
     edits: list[dict[str, Any]] | None = None
     usage: Usage | None = None
+    files: list[dict[str, Any]] | None = None
 
     @property
     def label(self) -> str:
@@ -64,6 +65,7 @@ class Commit:
             "spawn": [step.fields() for step in self.spawn] or None,
             "next": self.next and self.next.fields(),
             "edits": self.edits,
+            "files": self.files,
         }
 
 

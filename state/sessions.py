@@ -50,6 +50,7 @@ def amend(
     entries: list[dict[str, Any]] | None = None,
     model: str | None = None,
     edits: list[dict[str, Any]] | None = None,
+    files: list[dict[str, Any]] | None = None,
 ) -> Call[str]:
     """A `model` of '' stands for the agent's own."""
     if model is not None:
@@ -65,4 +66,5 @@ def amend(
         entries=entries,
         model=None if model is None else codec.encode_inline(model),
         edits=edits,
+        files=files,
     )

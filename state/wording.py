@@ -61,7 +61,7 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
         case "limit":
             return f"its turn under {record['limit']}, before {what}{unserved}"
         case "document":
-            return f"another call to finish with a document that {what} writes"
+            return f"another call to finish with the document or the workspace that {what} uses"
         case "inner":
             return (more or "a person's word on one of its steps") + (f"; it wakes at {due}{unserved}" if due else "")
     match record["place"]:

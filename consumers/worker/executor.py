@@ -30,6 +30,7 @@ from perdure.state.outcomes import Abort, BackOff, Commit, Doubt, Outcome, Park,
 from perdure.state.pipeline import Pipeline
 from perdure.state.redact import error_text
 from perdure.state.store import Store
+from perdure.state.volumes import Volumes
 
 log = logging.getLogger("perdure.step")
 attempt_log = logging.getLogger("perdure.attempt")
@@ -69,6 +70,7 @@ class Executor:
             self._runnables,
             asyncio.Semaphore(_NESTED_THREADS),
             app.model_limits,
+            Volumes(self._pipeline),
         )
         self._listener = Listener(store)
         self._revocations = Revocations(self._pipeline, self._listener, holder)
@@ -143,6 +145,7 @@ class Executor:
         await self._listener.close()
         await self._pipeline.close()
         self._runtime.outputs.close()
+        self._runtime.scratch.close()
         self._runtime.threads.shutdown(wait=False, cancel_futures=True)
 
     async def _fill(self) -> float:

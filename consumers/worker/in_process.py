@@ -17,6 +17,7 @@ async def held_executor(
     if app.agents:
         import perdure.consumers.model_step  # noqa: F401  (takes seconds, which no step's deadline should pay)
 
+    apps.check_machine(app)
     await apps.discover(app)
     keeper = Keeper(store, settings, listed=False)
     keeper.take_on(app, schedules=schedules)

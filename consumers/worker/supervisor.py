@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from perdure.consumers import app as apps
 from perdure.consumers import tracing
+from perdure.consumers.agent import Agent
 from perdure.consumers.worker import isolation
 from perdure.consumers.worker.burst import Burst
 from perdure.consumers.worker.child import Assignment, Child
@@ -253,11 +254,13 @@ def preload(app: apps.App) -> None:
     if app.agents:
         from perdure.consumers import model_step, models  # noqa: F401
 
+        apps.check_machine(app)
         asyncio.run(apps.discover(app))
-        for warning in filter(None, map(models.prepare, app.agents.values())):
+        own = [agent for agent in app.agents.values() if isinstance(agent, Agent)]
+        for warning in filter(None, map(models.prepare, own)):
             log.warning("%s", warning)
-        used = [model for agent in app.agents.values() for model in (agent.model, *agent.fallbacks)]
-        if not any(map(callable, used)):
+        used = [model for agent in own for model in (agent.model, *agent.fallbacks)]
+        if len(own) == len(app.agents) and not any(map(callable, used)):
             for name in app.model_limits.keys() - {"*", *(name for model in used for name in models.names_of(model))}:
                 log.warning("model_limits= names %r, which no agent uses. Check its spelling.", name)
 

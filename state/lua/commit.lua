@@ -1,22 +1,27 @@
 #!lua flags=allow-oom
 -- Finish a step: write its marker, release its lease, start its successors, and claim one of them.
--- In:  the attempt (see lib/attempt), result, hash, ok; optional excerpt, edits (see lib/documents), spawn (steps to start now),
---      next (the step to start after those), holder, chain (its queues, if it wants a successor), and
---      folded (the last entry of the session that it has read)
+-- In:  the attempt (see lib/attempt), result, hash, ok; optional excerpt, edits (see lib/documents), files (see
+--      lib/volumes), spawn (steps to start now), next (the step to start after those), holder, chain (its queues, if
+--      it wants a successor), and folded (the last entry of the session that it has read)
 -- Out: {'ok' | 'repeat' | 'late', leases}
 --include attempt
 --include leases
 --include pages
+--include volumes
 local TAIL = 50
 local step, run, verdict = own_step('result', args.result)
 if not step then return {verdict, verdict == 'repeat' and args.holder and leases_taken(args.holder) or {}} end
 
--- An attempt that was given up for dead may have edited a document that has changed since.
+-- An attempt that was given up for dead may have edited a document, or files, that have changed since.
 for _, edit in ipairs(args.edits or {}) do
   local writer = writer_of(run.session, edit.document)
   if revision_of(run.session, edit.document) ~= edit.revision or (writer and writer ~= step_ref(step)) then
     return {note_late(run, args.result), {}}
   end
+end
+for _, edit in ipairs(args.files or {}) do
+  local writer = writer_of(run.session, edit.volume)
+  if is_stale(run.session, edit) or (writer and writer ~= step_ref(step)) then return {note_late(run, args.result), {}} end
 end
 
 -- A tool may end without having come back to a nested step that was cut. If that may have taken effect, the tool
@@ -63,6 +68,7 @@ if args.chain and step.place == 'running' and step.holder == args.holder then
   end
 end
 for _, edit in ipairs(args.edits or {}) do write_document(run, step.id, edit) end
+write_files(run, step.id)
 complete_as_told(step, run)
 -- A model request needs the journal's tail, and would otherwise spend a round trip on it.
 if args.folded and leases[1] and #leases[1][5] > 0 then

@@ -34,6 +34,11 @@ def _main(arguments, env, folder, output):
     main()
 
 
+def running(arguments):
+    """The processes with exactly these arguments. It only looks."""
+    return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == arguments]
+
+
 class Command:
     def __init__(self, arguments, env, folder):
         self.arguments = [str(argument) for argument in arguments]

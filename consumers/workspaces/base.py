@@ -1,0 +1,115 @@
+"""What every workspace has: its declaration, and its files as one attempt sees them."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from perdure.consumers.errors import ToolError
+from perdure.state import checks
+from perdure.state.checks import Duration
+from perdure.state.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from perdure.consumers.runtime import Runtime
+
+ROOT = "/workspace"
+MIB = 1024 * 1024
+MAX_COMMAND_BYTES = 100_000
+
+Environment = Mapping[str, str] | list[str] | tuple[str, ...]
+
+
+class PathInfo(NamedTuple):
+    """`kind` is 'file', 'folder' or 'link'."""
+
+    path: str
+    kind: str
+    size: int
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    """`output` has both streams. If a limit ended the command, `exit_code` is None and `stopped` says which."""
+
+    output: str
+    exit_code: int | None
+    stopped: str | None = None
+
+
+class Workspace(ABC):
+    """`Virtual`, `Sandbox` or `Local`."""
+
+    _sealed = True
+    """Whether a command can change nothing but files that commit with its step."""
+    _journaled = True
+
+    def __init__(self, *, timeout: Duration, max_output: int) -> None:
+        self.timeout = checks.seconds(timeout, "The workspace's timeout=", positive=True)
+        self.max_output = checks.count(max_output, "The workspace's max_output=", most=16 * MIB)
+
+    @abstractmethod
+    def _check(self) -> None:
+        """Raise `InvalidInput` if this machine cannot provide it."""
+
+    @abstractmethod
+    async def _open(self, runtime: "Runtime", session: str) -> "Files": ...
+
+
+class Files(ABC):
+    """A workspace, as `ctx.workspace`. Paths are relative to its root. What cannot be done raises `ToolError`."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    @abstractmethod
+    def read(self, path: str) -> bytes: ...
+
+    @abstractmethod
+    def write(self, path: str, content: str | bytes) -> None:
+        """Make or replace a file, with the folders above it."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Remove a file, a link, or a folder with all that is in it."""
+
+    @abstractmethod
+    def walk(self, path: str = ".") -> list[PathInfo]:
+        """All that lies under a folder, in order. Links are listed, and not followed."""
+
+    async def run(
+        self, command: str, *, timeout: Duration | None = None, on_output: Callable[[str], None] | None = None
+    ) -> CommandResult:
+        """Run a bash command in the root. `timeout` can only shorten the workspace's."""
+        limit = self._workspace.timeout
+        if timeout is not None:
+            limit = min(limit, checks.seconds(timeout, "The command's timeout", positive=True))
+        encoded = command.encode("utf-8", "replace")
+        if b"\0" in encoded or len(encoded) > MAX_COMMAND_BYTES:
+            raise ToolError(f"A command may have no NUL, and up to {MAX_COMMAND_BYTES:,} bytes. Write a script first.")
+        return await self._run(encoded.decode(), limit, on_output or (lambda _: None))
+
+    @abstractmethod
+    async def _run(self, command: str, timeout: float, on_output: Callable[[str], None]) -> CommandResult: ...
+
+    def _edit(self) -> dict[str, Any] | None:
+        """What to commit with the step."""
+        return None
+
+
+def outside(path: str) -> ToolError:
+    return ToolError(f"{checks.brief(path)} is outside the workspace. Use a path relative to its root.")
+
+
+def environment(given: object, what: str) -> Callable[[], dict[str, str]]:
+    """From values, or from the names of the worker's own variables, which are read when a command starts."""
+    values: dict[str, Any] = dict(given) if isinstance(given, Mapping) else dict.fromkeys(checks.several(given, what))
+    for name, value in values.items():
+        if not isinstance(name, str) or not name or "=" in name or "\0" in name:
+            raise InvalidInput(f"{what} holds {checks.brief(name)}, which is not a variable's name.")
+        if isinstance(given, Mapping) and (not isinstance(value, str) or "\0" in value):
+            raise InvalidInput(f"The value of {name} in {what} is not text: pass a str.")
+    if isinstance(given, Mapping):
+        return values.copy
+    return lambda: {name: os.environ[name] for name in values if name in os.environ}
