@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test test-stack test-servers chaos screenshot lint format bench test-real-model constraints clean
+.PHONY: setup demo test test-stack test-harnesses test-servers chaos screenshot lint format bench test-real-model constraints clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -33,6 +33,17 @@ $(VENV)/stack-installed: $(VENV)/installed
 test-stack: setup $(VENV)/stack-installed
 	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget pg_createcluster:postgresql
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/stack
+
+PROGRAMS := .venv-programs
+$(PROGRAMS)/installed: tests/harnesses/package.json
+	@scripts/ensure-programs npm
+	mkdir -p $(PROGRAMS) && cp $< $(PROGRAMS)/
+	cd $(PROGRAMS) && npm install --no-audit --no-fund --no-package-lock --loglevel error
+	@touch $@
+
+test-harnesses: setup $(PROGRAMS)/installed
+	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep
+	$(BIN)/pytest -q -n 3 --dist worksteal tests/harnesses
 
 SEED ?= 1
 RUNS ?= 10000

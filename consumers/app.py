@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from perdure.consumers import limits
 from perdure.consumers.agent import Agent
 from perdure.consumers.base_agent import BaseAgent
+from perdure.consumers.harnesses.base import Harness
 from perdure.consumers.hooks import HOOK_SECONDS, Hooks
 from perdure.consumers.limits import Limits
 from perdure.consumers.notices import EVENTS
@@ -80,6 +81,8 @@ class App:
             self._runnables[handlers.for_agent(agent.name)] = agent
             for name, tool in agent.tools.items():
                 self._add_tool(handlers.for_tool(agent.name, name), tool, agent)
+            for name, approval in agent._approvals.items() if isinstance(agent, Harness) else ():
+                self._add_tool(handlers.for_tool(agent.name, name), approval)
             if hook := agent.hooks.on_end:
                 task = hook if isinstance(hook, Tool) else Tool(hook, name=agent.name)
                 self._runnables[handlers.for_notice("ended", agent.name)] = Target("notice", task)
@@ -172,30 +175,8 @@ def catalog(app: App) -> list[CatalogEntry]:
 
 def _entry(app: App, handler: str, runnable: BaseAgent | Target) -> CatalogEntry:
     subscriptions = app._subscriptions or None
-    if isinstance(runnable, Agent):
-        from perdure.consumers import models
-
-        if runnable.hooks.on_end:
-            subscriptions = (subscriptions or {}) | {"ended": handlers.for_notice("ended", runnable.name)}
-        asked = (
-            runnable.model,
-            *runnable.fallbacks,
-            runnable.instructions,
-            runnable.choose_tools,
-            runnable.hooks.before_model,
-            runnable.hooks.after_model,
-        )
-        return CatalogEntry(
-            handler,
-            "safe",
-            "hold",
-            runnable.timeout,
-            runnable.queue,
-            reads=any(map(callable, asked)),
-            budget=budget_fields(runnable.budget),
-            subscriptions=subscriptions,
-            model=models.first_gate(runnable, app.model_limits),
-        )
+    if isinstance(runnable, BaseAgent):
+        return _agent_entry(app, handler, runnable)
     kind, tool = runnable.kind, runnable.tool
     if kind == "check":
         return CatalogEntry(handler, "safe", "hold", tool.timeout, tool.queue)
@@ -217,6 +198,33 @@ def _entry(app: App, handler: str, runnable: BaseAgent | Target) -> CatalogEntry
         subscriptions=subscriptions if kind == "task" else None,
         limits=limits.gates(tool.limits, f"the tool {tool.name}"),
     )
+
+
+def _agent_entry(app: App, handler: str, agent: BaseAgent) -> CatalogEntry:
+    ended = {"ended": handlers.for_notice("ended", agent.name)} if agent.hooks.on_end else {}
+    entry = CatalogEntry(
+        handler,
+        "safe",
+        "hold",
+        agent.timeout,
+        agent.queue,
+        budget=budget_fields(agent.budget),
+        subscriptions=app._subscriptions | ended or None,
+    )
+    if not isinstance(agent, Agent):
+        return replace(entry, reads=True, harness=True)
+    from perdure.consumers import models
+
+    hooks = agent.hooks
+    asked = (
+        agent.model,
+        *agent.fallbacks,
+        agent.instructions,
+        agent.choose_tools,
+        hooks.before_model,
+        hooks.after_model,
+    )
+    return replace(entry, reads=any(map(callable, asked)), model=models.first_gate(agent, app.model_limits))
 
 
 def declared_queues(app: App) -> tuple[str, ...]:

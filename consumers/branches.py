@@ -33,7 +33,9 @@ class Suspended(BaseException):
 
 
 class Branches:
-    def __init__(self) -> None:
+    def __init__(self, patience: float | None = None) -> None:
+        """With `patience`, a tool is cut that long after its last operation, whatever else its tasks await."""
+        self._patience = patience
         self.driving = self.closed = False
         self.waits: dict[str, str] = {}
         """What the tool waits for, in words, by operation."""
@@ -122,9 +124,12 @@ class Branches:
         return before == self._last_change and self._stands_still(root)
 
     def _stands_still(self, root: asyncio.Task[Any]) -> bool:
-        if self._operations or not self._blocked or not self._is_idle(root):
+        if self._operations or not self._blocked:
             return False
-        return time.monotonic() - self._last_change > _PATIENCE_SECONDS or all(map(self._is_idle, self._tasks))
+        quiet = time.monotonic() - self._last_change
+        if self._patience is not None:
+            return quiet > self._patience
+        return self._is_idle(root) and (quiet > _PATIENCE_SECONDS or all(map(self._is_idle, self._tasks)))
 
     def _is_idle(self, task: asyncio.Task[Any]) -> bool:
         """Whether the task waits only for a durable operation or for other tasks, and not for a socket or a timer."""

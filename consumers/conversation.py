@@ -43,11 +43,11 @@ def to_messages(history: History, run: str, instructions: str | None) -> list[Mo
     earlier, exchanges = history.rendered, history.started.values()
     for exchange in islice(exchanges, earlier.parts, len(exchanges) - 1):
         if exchange.run in history.damage:
-            earlier.add([*_render(exchange), ModelRequest([UserPromptPart(_DAMAGED)])])
+            earlier.add([*render(exchange), ModelRequest([UserPromptPart(_DAMAGED)])])
         else:
             # A prompt that no model ever took, perhaps because it was refused, must not sink the next ones.
-            earlier.add(_render(exchange) if exchange.taken else [])
-    messages: list[ModelMessage] = earlier.messages + _render(history.started[run])
+            earlier.add(render(exchange) if exchange.taken else [])
+    messages: list[ModelMessage] = earlier.messages + render(history.started[run])
     if history.summary:
         messages.insert(0, ModelRequest([UserPromptPart(_SUMMARY + codec.well_formed(history.summary))]))
     if isinstance(messages[0], ModelResponse):
@@ -57,10 +57,10 @@ def to_messages(history: History, run: str, instructions: str | None) -> list[Mo
     return messages
 
 
-def _render(exchange: Exchange) -> list[ModelMessage]:
+def render(exchange: Exchange) -> list[ModelMessage]:
     rendered = exchange.rendered
     if not rendered.parts:
-        rendered.add([ModelRequest(list(map(_prompt, exchange.prompts)))] if exchange.prompts else [])
+        rendered.add([ModelRequest(list(map(prompt_part, exchange.prompts)))] if exchange.prompts else [])
     for turn in exchange.turns[rendered.parts - 1 :]:
         rendered.add(_render_turn(turn))
     return rendered.messages
@@ -76,11 +76,11 @@ def _render_turn(turn: Turn) -> list[ModelMessage]:
         parts.append(
             ToolReturnPart(call.tool_name, text, call.tool_call_id, outcome="success" if result.ok else "failed")
         )
-    parts += map(_prompt, filter(None, [turn.marker.get("correction"), *turn.joined]))
+    parts += map(prompt_part, filter(None, [turn.marker.get("correction"), *turn.joined]))
     return [response, ModelRequest(parts)] if parts else [response]
 
 
-def _prompt(plain: Any) -> UserPromptPart:
+def prompt_part(plain: Any) -> UserPromptPart:
     if isinstance(plain, str):
         return UserPromptPart(codec.well_formed(plain))
     return UserPromptPart([_content(part) for part in prompts.parts_of(plain) if part])

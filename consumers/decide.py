@@ -3,7 +3,9 @@
 from typing import Any
 
 from perdure.consumers.agent import OUTPUT_TOOL, Agent
+from perdure.consumers.base_agent import BaseAgent
 from perdure.consumers.signature import BadArguments, validate
+from perdure.consumers.tool import AnyTool
 from perdure.state import checks, codec, handlers
 from perdure.state.errors import InvalidInput
 from perdure.state.exchanges import ToolCall, Turn, parse_arguments
@@ -57,25 +59,30 @@ def _read_text(agent: Agent, text: str, marker: dict[str, Any]) -> None:
 def _answer(agent: Agent, arguments: Any) -> Any:
     assert agent.output_adapter is not None
     try:
-        return codec.plain_result(validate(agent.output_adapter, _checked_object(arguments)))[0]
+        return codec.plain_result(validate(agent.output_adapter, checked_object(arguments)))[0]
     except BadArguments as problem:
         raise BadArguments(f"The arguments for {OUTPUT_TOOL} are not valid: {problem}") from None
 
 
 def _tool_step(agent: Agent, offered: list[str], call: ToolCall, step: str, queue: str) -> NewStep:
     """A call is checked before it is a step, so that a bad one can never become uncertain."""
+    tool = checked_tool(agent, offered, call)
+    return NewStep(step, handlers.for_tool(agent.name, tool.name), tool.queue or queue, call.arguments)
+
+
+def checked_tool(agent: BaseAgent, offered: list[str], call: ToolCall) -> AnyTool:
     if call.name not in offered:
         known = ", ".join(offered) or "none"
         raise BadArguments(f"There is no tool named {checks.brief(call.name)}. The tools are: {known}.")
     tool = agent.tools[call.name]
     try:
-        tool.signature.validate(_checked_object(call.arguments))
+        tool.signature.validate(checked_object(call.arguments))
     except BadArguments as problem:
         raise BadArguments(f"The arguments for {tool.name} are not valid: {problem}") from None
-    return NewStep(step, handlers.for_tool(agent.name, tool.name), tool.queue or queue, call.arguments)
+    return tool
 
 
-def _checked_object(arguments: Any) -> Any:
+def checked_object(arguments: Any) -> Any:
     if not isinstance(arguments, dict):
         raise BadArguments("they must be one JSON object")
     try:

@@ -3,9 +3,10 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from perdure.consumers.app import handler_of
 from perdure.consumers.attempt import Attempt
@@ -33,8 +34,13 @@ _DEADLINE_MARGIN = 1.0
 _CULPRIT = "_perdure_culprit"
 
 
-class _NotYet(Exception):
+class NotYet(Exception):
     """The operation cannot go on in this attempt."""
+
+
+class Ended(NamedTuple):
+    value: Any
+    ok: bool
 
 
 class Inner:
@@ -49,9 +55,8 @@ class Inner:
         tool = self._policy(function, options)
         input = {"name": name, "args": [_comparable(arg) for arg in args]}
         operation = self._operation(name, ["step", input])
-        return await self._operate(
-            operation, f"its step {checks.brief(name)}", self._step(operation, input, tool, args)
-        )
+        work = self._step(operation, input, tool, lambda lease: self._nested_attempt(lease, tool, args))
+        return (await self._operate(operation, f"its step {checks.brief(name)}", work)).value
 
     async def wait(self, name: str, until: object, *, signal: bool) -> Any:
         delay, at = checks.moment(until, "timeout=" if signal else "The time to sleep")
@@ -70,7 +75,7 @@ class Inner:
         if info.status is Status.DONE:
             return answer
         kind = RunCancelled if info.status is Status.CANCELLED else RunFailed
-        raise _blaming(kind(info.id, info.error or "no reason was stored"), info.id)
+        raise blaming(kind(info.id, info.error or "no reason was stored"), info.id)
 
     async def map(self, name: str, target: object, inputs: Iterable[object], concurrency: int) -> list[ItemResult]:
         checks.count(concurrency, "concurrency=", most=10_000)
@@ -96,14 +101,14 @@ class Inner:
         self.branches.waits[operation.id] = words
         try:
             return await self.branches.operate(work)
-        except _NotYet:
+        except NotYet:
             pass
         await self.branches.block(operation.id)
 
     async def _advance(self, call: Call[Progress], name: str) -> Progress:
         progress = await self._runtime.pipeline.run(call)
-        if progress.state == "wait":
-            raise _NotYet
+        if progress.state in ("wait", "held"):
+            raise NotYet(progress.state)
         if progress.state == "mismatch":
             raise InvalidInput(
                 f"{self._attempt.tool.name} came to {checks.brief(name)} again with another input. Whatever can "
@@ -133,18 +138,25 @@ class Inner:
         policy.update(options)
         return Tool(function, name=outer.name, **policy)
 
-    async def _step(self, operation: Operation, input: Any, tool: AnyTool, args: tuple[Any, ...]) -> Any:
+    async def _step(
+        self,
+        operation: Operation,
+        input: Any,
+        tool: AnyTool,
+        attempt: Callable[[Lease], Awaitable[Outcome]],
+        **shown: Any,
+    ) -> Ended:
         runtime, unsettled = self._runtime, self.branches.unsettled
         timeout = max(tool.timeout, self._attempt.tool.timeout) + _DEADLINE_MARGIN
         # An intent is stored only for a step that can start at once.
         async with nullcontext() if tool.is_async else runtime.nested_threads:
             if runtime.draining or self.branches.closed:
-                raise _NotYet
+                raise NotYet
             unsettled.add(operation.id)
             while True:
                 asked = time.monotonic()
                 call = inner.step(
-                    operation, input=input, replay=tool.replay, reconcile=bool(tool.reconcile), timeout=timeout
+                    operation, input=input, replay=tool.replay, reconcile=bool(tool.reconcile), timeout=timeout, **shown
                 )
                 try:
                     progress = await self._advance(call, input["name"])
@@ -154,30 +166,30 @@ class Inner:
                 if progress.state != "run":
                     unsettled.discard(operation.id)
                     if progress.state == "failed":
-                        raise _blaming(ToolError(progress.error()), operation.id)
-                    return progress.result()
-                if not self._attempt.deadline.expired():
-                    self._attempt.deadline.reschedule(asyncio.get_running_loop().time() + timeout)
+                        raise blaming(ToolError(progress.error()), operation.id)
+                    return Ended(progress.result(), progress.ok())
+                self._extend_deadline(timeout)
                 lease = progress.lease()
-                outcome, settled = await runtime.perform(lease, asked, self._nested_attempt(lease, tool, args))
+                outcome, settled = await runtime.perform(lease, asked, partial(attempt, lease))
                 if isinstance(outcome, Commit) and not settled.late:
                     unsettled.discard(operation.id)
-                    return codec.decode(outcome.result)
+                    return Ended(codec.decode(outcome.result), outcome.ok)
 
-    def _nested_attempt(
-        self, lease: Lease, tool: AnyTool, args: tuple[Any, ...]
-    ) -> Callable[[], Coroutine[Any, Any, Outcome]]:
-        async def attempt() -> Outcome:
-            kind = ReconcileAttempt if lease.mode else Attempt
-            nested, function = kind(self._runtime, lease, tool), tool.reconcile if lease.mode else tool.function
-            if function is None:
-                return nested.failed("the step no longer has one")
-            lease.parent = self._attempt.lease
-            context = Context(lease, self._runtime.deps, nested.output)
-            nested_context.set(context)
-            return await nested.call(function, (context, *args) if _lacks_context(function, args) else args, {})
+    def _extend_deadline(self, seconds: float) -> None:
+        deadline, later = self._attempt.deadline, asyncio.get_running_loop().time() + seconds
+        if not deadline.expired():
+            deadline.reschedule(max(later, deadline.when() or 0))
 
-        return attempt
+    async def _nested_attempt(
+        self, lease: Lease, tool: AnyTool, args: tuple[Any, ...], kind: Callable[..., Attempt] = Attempt
+    ) -> Outcome:
+        nested = (ReconcileAttempt if lease.mode else kind)(self._runtime, lease, tool)
+        if (function := tool.reconcile if lease.mode else tool.function) is None:
+            return nested.failed("the step no longer has one")
+        lease.parent = self._attempt.lease
+        context = Context(lease, self._runtime.deps, nested.output)
+        nested_context.set(context)
+        return await nested.call(function, (context, *args) if _lacks_context(function, args) else args, {})
 
     async def _run_children(
         self, name: str, kind: str, target: object, inputs: list[Any], limit: int
@@ -219,7 +231,7 @@ def culprits(error: BaseException) -> tuple[str, ...]:
     return (*found, *(culprit for other in linked if other is not error for culprit in culprits(other)))
 
 
-def _blaming(error: Exception, culprit: str) -> Exception:
+def blaming(error: Exception, culprit: str) -> Exception:
     setattr(error, _CULPRIT, culprit)
     return error
 

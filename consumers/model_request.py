@@ -40,7 +40,7 @@ class Requester:
             ):
                 async for event in stream:
                     limit.reschedule(min(loop.time() + agent.stall_timeout, self._deadline))
-                    text, kind = _delta(event)
+                    text, kind = delta_of(event)
                     if text:
                         tell(text, kind)
                 response = stream.get()
@@ -55,29 +55,38 @@ class Requester:
             raise StreamBroken(f"the model's stream stalled for {agent.stall_timeout:g} s") from None
         self.usage += Usage(requests=1)
         self._count(response)
-        if response.finish_reason == "content_filter":
-            raise ContentFilterError(f"the provider's content filter stopped the response: {response.provider_details}")
-        if response.state != "complete" or response.finish_reason == "error":
-            raise StreamBroken("the model's stream ended before its response did")
+        check_complete(response)
         return response
 
     def _count(self, response: messages.ModelResponse | None) -> None:
-        if response is None or not (response.usage.input_tokens or response.usage.output_tokens):
-            return
-        used, cost = response.usage, None
-        if prices := self._agent.prices.get(self._model.model.model_name):
-            cost = (used.input_tokens * prices[0] + used.output_tokens * prices[1]) / 1e6
-        elif used.cost is not None:
-            cost = float(used.cost)
-        elif self._model.priced:
-            try:
-                cost = float(response.cost().total_price)
-            except (LookupError, AssertionError, ValueError):
-                self._model.priced = False  # the search is slow, and would fail again
-        self.usage += Usage(used.input_tokens, used.output_tokens, cost or 0.0, unpriced=int(cost is None))
+        if response is not None:
+            used = usage_of(response, self._agent.prices.get(self._model.model.model_name), look_up=self._model.priced)
+            self._model.priced &= not used.unpriced  # the search is slow, and would fail again
+            self.usage += used
 
 
-def _delta(event: messages.ModelResponseStreamEvent) -> tuple[str, str | None]:
+def usage_of(response: messages.ModelResponse, prices: tuple[float, float] | None, *, look_up: bool = True) -> Usage:
+    used, cost = response.usage, None
+    if not (used.input_tokens or used.output_tokens):
+        return Usage()
+    if prices:
+        cost = (used.input_tokens * prices[0] + used.output_tokens * prices[1]) / 1e6
+    elif used.cost is not None:
+        cost = float(used.cost)
+    elif look_up:
+        with suppress(LookupError, AssertionError, ValueError):
+            cost = float(response.cost().total_price)
+    return Usage(used.input_tokens, used.output_tokens, cost or 0.0, unpriced=int(cost is None))
+
+
+def check_complete(response: messages.ModelResponse) -> None:
+    if response.finish_reason == "content_filter":
+        raise ContentFilterError(f"the provider's content filter stopped the response: {response.provider_details}")
+    if response.state != "complete" or response.finish_reason == "error":
+        raise StreamBroken("the model's stream ended before its response did")
+
+
+def delta_of(event: messages.ModelResponseStreamEvent) -> tuple[str, str | None]:
     """New text, and its kind. A call's arguments have none: they are evidence, and not for live readers."""
     match event:
         case (

@@ -42,11 +42,11 @@ class AgentModel:
             extra = next((name for name in _EXTRAS if name in str(chosen)), None)
             fix = f"Install perdure with its '{extra}' extra." if extra else error_text(error, named=False)
             raise InvalidInput(f"The model {chosen} of {agent.name} needs a library that is missing. {fix}") from None
-        self.model = _requiring_finish_reason(model) if agent.require_finish_reason else model
+        self.model = requiring_finish_reason(model) if agent.require_finish_reason else model
         # An SDK's own retries would sleep in the worker, and be lost with it.
         self.settings = cast(ModelSettings, agent.model_settings | {"max_retries": 0})
         self.priced = True
-        self.gate = _gate(chosen, model, model_limits)
+        self.gate = gate([*names_of(chosen), *names_of(model)], identity_of(model), model_limits)
 
     def without_key(self, text: str) -> str:
         """A key that was looked up for one customer is in no environment variable, so it is hidden here."""
@@ -65,13 +65,15 @@ def names_of(chosen: Any) -> list[str]:
     return [f"{chosen.system}:{chosen.model_name}", chosen.model_name]
 
 
-def _gate(chosen: Any, model: Model, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any]:
+def gate(names: list[str], identity: str, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any]:
     """Limits go by the model's name. A 429 holds back only those who share its address and credential too."""
-    names = [*names_of(chosen), *names_of(model)]
     listed = next((name for name in names if name in model_limits), None)
     own = model_limits.get(ANY_OTHER, []) if listed is None else model_limits[listed]
-    key = keys.opaque(f"{model.system} {model.model_name} {model.base_url} {_api_key(model)}")[:20]
-    return {"key": key, "limits": limits.gates(own, f"the model {listed or names[0]}")}
+    return {"key": keys.opaque(identity)[:20], "limits": limits.gates(own, f"the model {listed or names[0]}")}
+
+
+def identity_of(model: Model) -> str:
+    return f"{model.system} {model.model_name} {model.base_url} {_api_key(model)}"
 
 
 def first_gate(agent: Agent, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any] | None:
@@ -101,14 +103,14 @@ def prepare(agent: Agent) -> str | None:
     return None
 
 
-def _requiring_finish_reason(model: Model) -> Model:
+def requiring_finish_reason(model: Model) -> Model:
     """A copy on which a Chat Completions stream that ends early raises, instead of looking complete."""
     if isinstance(model, FallbackModel):
         model = copy.copy(model)
-        model.models = [_requiring_finish_reason(each) for each in model.models]
+        model.models = [requiring_finish_reason(each) for each in model.models]
     elif isinstance(model, WrapperModel):
         model = copy.copy(model)
-        model.wrapped = _requiring_finish_reason(model.wrapped)
+        model.wrapped = requiring_finish_reason(model.wrapped)
     elif any(kind.__name__ == "OpenAIChatModel" for kind in type(model).__mro__):
         model = copy.copy(model)
         vars(model)["profile"] = {**model.profile, _FINISH_REASON: True}  # a cached property

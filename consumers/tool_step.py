@@ -28,7 +28,7 @@ from perdure.state.redact import error_text
 
 async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outcome:
     if lease.mode == "report":
-        return _report_uncertain(lease)
+        return report_uncertain(lease)
     tool = target.tool
     attempt = _ATTEMPTS.get(lease.mode or target.kind, ToolAttempt)(runtime, lease, tool)
     try:
@@ -108,7 +108,7 @@ class ToolAttempt(Attempt):
 _ATTEMPTS: dict[str, type[Attempt]] = {"screen": ScreenAttempt, "reconcile": ReconcileAttempt, "check": VerifyAttempt}
 
 
-def _report_uncertain(lease: Lease) -> Outcome:
+def report_uncertain(lease: Lease) -> Outcome:
     error, output = lease.evidence()
     why = (wording.step_error(lease.record, error) or "").removesuffix(HOW_TO_DECLARE).strip()
     report = (

@@ -11,6 +11,7 @@ from perdure.consumers import current
 from perdure.state import handlers, keys
 from perdure.state.leases import Lease
 from perdure.state.outcomes import Abort, Outcome
+from perdure.state.views import step_kind
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -75,7 +76,7 @@ class Tracer:
 
         handler = handlers.parse(lease.handler)
         role = lease.mode or (
-            "step" if "parent" in lease.record else {"agent": "model"}.get(handler.kind, handler.kind)
+            kind if (kind := step_kind(lease.record)) in ("step", "model", "harness") else handler.kind
         )
         attributes = {f"perdure.{name}": value for name, value in current.describe(lease).items()}
         nested = "parent" in lease.record

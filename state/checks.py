@@ -25,8 +25,12 @@ def brief(value: object) -> str:
     return shown if len(shown) <= 80 else shown[:77] + "..."
 
 
+def is_name(value: str) -> bool:
+    return bool(_NAME.fullmatch(value))
+
+
 def name(value: object, what: str) -> str:
-    if not isinstance(value, str) or not _NAME.fullmatch(value):
+    if not isinstance(value, str) or not is_name(value):
         raise InvalidInput(f"{what} {brief(value)} is not valid: use 1 to 64 letters, digits, '_' or '-'.")
     return value
 

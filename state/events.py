@@ -21,6 +21,8 @@ class _AttemptEvent(_Event):
     attempt: int
     mode: Literal["screen", "reconcile", "report"] | None = None
     """Set if this is not the call itself, but what comes before or after its attempt."""
+    harness: bool | None = None
+    """Set in the intents and the marker of the step that holds a harness's requests and calls."""
 
 
 class Input(_Event):

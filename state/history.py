@@ -6,7 +6,7 @@ From the journal's start, the fold gives all that was said. From a checkpoint, i
 from collections.abc import Iterator
 from typing import Any
 
-from perdure.state import codec
+from perdure.state import codec, steps
 from perdure.state.events import Appended, Ended, Entry, Input, Intent, Joined, Marker, Unreadable
 from perdure.state.exchanges import CallResult, Exchange, Message, Rendered, Turn, prompt_chars
 
@@ -77,8 +77,11 @@ class History:
             self._begin(entry.run, first=(event.step, event.attempt) == ("1", 1))
         elif isinstance(event, Marker) and event.undoes:
             self._note_undone(event)
-        elif isinstance(event, Marker) and entry.run in self.started and event.step.count(".") < 2:
-            self._complete(self.started[entry.run], event, entry)
+        elif isinstance(event, Marker) and entry.run in self.started:
+            if event.harness:
+                self._conclude(self.started[entry.run], entry.data["answer"])
+            elif (place := steps.place_of(event.step)) and not (place.approval and event.ok):
+                self._complete(self.started[entry.run], place, event, entry)
         elif isinstance(event, Joined):
             self.unstarted.pop(entry.run, None)
             self._add_prompt(self.started[event.into], entry.data)
@@ -127,16 +130,17 @@ class History:
         if exchange.run != self.current:
             self.rendered.changed(0)
 
-    def _complete(self, exchange: Exchange, event: Marker, entry: Entry) -> None:
-        number, _, call = event.step.partition(".")
-        if call:
+    def _complete(self, exchange: Exchange, place: steps.Place, event: Marker, entry: Entry) -> None:
+        number = place.turn
+        if place.call:
             result = CallResult(entry.extra or codec.as_text(entry.data), event.ok)
-            if not self._set_result(exchange, int(number), int(call), result):
+            if not self._set_result(exchange, number, place.call, result):
                 self._add_prompt(exchange, f"[An earlier call, which the summary covers, has now given: {result.text}]")
             return
-        if exchange.last_turn not in (None, int(number) - 1):
+        # A harness may go on after a request that failed, which leaves a gap.
+        if exchange.last_turn not in (None, number - 1) and not place.wrapped:
             raise ValueError
-        turn = Turn(entry.data, int(number))
+        turn = Turn(entry.data, number)
         turn.calls(), turn.text()  # raises now, while the damage can be pinned on its entry
         turn.results = {int(call): CallResult(why, False) for call, why in entry.data.get("rejected", {}).items()}
         if "accepted" in entry.data:
@@ -147,6 +151,14 @@ class History:
         self.chars += turn.chars()
         usage = entry.data["response"].get("usage", {})
         self._measured = (usage.get("input_tokens", 0) + usage.get("output_tokens", 0), self.chars)
+
+    def _conclude(self, exchange: Exchange, answer: Any) -> None:
+        """A harness's answer need not be a model's last words."""
+        if not exchange.turns or (isinstance(answer, str) and exchange.turns[-1].text() != answer):
+            text = codec.well_formed(codec.as_text(answer))
+            exchange.turns.append(Turn({"response": {"parts": [{"part_kind": "text", "content": text}]}}))
+            exchange.taken, self.chars = True, self.chars + len(text)
+            self._changed(exchange, len(exchange.turns))
 
     def _set_result(self, exchange: Exchange, number: int, call: int, result: CallResult) -> bool:
         turn = next((turn for turn in reversed(exchange.turns) if turn.number == number), None)
@@ -160,9 +172,9 @@ class History:
     def _note_undone(self, event: Marker) -> None:
         """Later runs of the session must not take the effect for standing."""
         run, _, step = (event.undoes or "").partition(":")
-        if not event.ok or run not in self.started:
+        if not event.ok or run not in self.started or (place := steps.place_of(step)) is None:
             return
-        exchange, (number, call) = self.started[run], map(int, step.split("."))
+        exchange, number, call = self.started[run], place.turn, place.call or 0
         if turn := next((turn for turn in exchange.turns if turn.number == number), None):
             self._set_result(exchange, number, call, CallResult(f"{turn.results[call].text}\n{_UNDONE}", True))
         else:

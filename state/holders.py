@@ -31,6 +31,7 @@ class CatalogEntry:
     writes: Sequence[str] = ()
     workspace: bool = False
     """Whether it takes its turn at the session's workspace."""
+    harness: bool = False
     budget: dict[str, Any] | None = None
     subscriptions: dict[str, str] | None = None
     """The handler to start for each kind of event in its runs."""
@@ -50,6 +51,7 @@ class CatalogEntry:
         writes = [*map(opaque, self.writes), *[WORKSPACE] * self.workspace]
         policy |= {"reads": self.reads or None, "writes": writes or None}
         policy |= {"converses": self.handler.startswith("agent:") or None, "budget": self.budget}
+        policy |= {"harness": self.harness or None}
         policy |= {"limits": self.limits, "model": self.model, "tenants": self.tenants or None}
         return {"handler": self.handler, "queue": self.queue, "policy": policy, "subscriptions": self.subscriptions}
 

@@ -42,6 +42,9 @@ class Progress:
     def result(self) -> Any:
         return codec.decode(self._reply[2], json.loads(self._reply[1]).get("hash"))
 
+    def ok(self) -> bool:
+        return bool(json.loads(self._reply[1]).get("ok", True))
+
     def error(self) -> str:
         return str(codec.decode(self._reply[1]))
 
@@ -52,7 +55,9 @@ class Progress:
         return int(self._reply[1])
 
 
-def step(operation: Operation, *, input: Any, replay: str, reconcile: bool, timeout: float) -> Call[Progress]:
+def step(
+    operation: Operation, *, input: Any, replay: str, reconcile: bool, timeout: float, **shown: Any
+) -> Call[Progress]:
     return operation.call(
         "inner_step",
         token=keys.new_token(),
@@ -60,6 +65,13 @@ def step(operation: Operation, *, input: Any, replay: str, reconcile: bool, time
         replay=replay,
         reconcile=reconcile,
         timeout=millis(timeout),
+        **shown,
+    )
+
+
+def call(operation: Operation, *, handler: str, queue: str, input: Any, timeout: float) -> Call[Progress]:
+    return operation.call(
+        "inner_call", handler=handler, queue=queue, input=codec.encode(input), timeout=millis(timeout)
     )
 
 

@@ -126,13 +126,13 @@ def _translate(entry: Entry, where: tuple[str, str | None, str | None]) -> live.
         case events.Input():
             handler = handlers.parse(event.handler)
             return live.RunAccepted(*where, handler.name, prompts.text_of(data) if handler.kind == "agent" else data)
-        case events.Intent(mode=None, resumed=None):
+        case events.Intent(mode=None, resumed=None, harness=None):
             handler = handlers.parse(event.handler)
             return live.StepStarted(*where, None if handler.kind == "agent" else handler.name, event.attempt)
         case events.Marker() if _is_reply(entry):
             usage = from_counters(getattr(event, "usage"))  # noqa: B009
             return live.ModelReplied(*where, Turn(data).text(), Turn(data).calls(), usage)
-        case events.Marker():
+        case events.Marker(harness=None):
             return live.ToolFinished(*where, event.ok, entry.extra or data)
         case events.Aborted():
             return live.Reset(*where, wording.explain(event.cause, event.detail, data) or event.cause)

@@ -10,6 +10,7 @@ from typing import Any
 from perdure.state import codec, handlers, wording
 from perdure.state.errors import CorruptData
 from perdure.state.events import from_millis
+from perdure.state.steps import place_of
 from perdure.state.usage import Usage, from_counters
 
 
@@ -34,7 +35,7 @@ class StepInfo:
     step: str
     idempotency_key: str
     kind: str
-    """'model', 'tool', 'step' (inside a tool) or 'compensation'."""
+    """'model', 'tool', 'step' (inside a tool), 'harness' or 'compensation'."""
     name: str
     """The tool's name, or for a model request the agent's."""
     queue: str
@@ -137,6 +138,14 @@ def idempotency_key(step: dict[str, Any]) -> str:
     return step.get("acts_as") or f"{step['run']}:{step['id']}"
 
 
+def step_kind(step: dict[str, Any]) -> str:
+    if step.get("harness"):
+        return "harness"
+    if "parent" in step and place_of(step["id"]) is None:
+        return "step"
+    return _KINDS.get(handlers.parse(step["handler"]).kind, "tool")
+
+
 def step_order(step: str) -> list[tuple[int, str]]:
     return [(len(part), part) for part in step.split(".")]
 
@@ -226,7 +235,7 @@ def _step_info(reply: list[Any], ahead: str) -> StepInfo:
         run_id=record["run"],
         step=record["id"],
         idempotency_key=idempotency_key(record),
-        kind="step" if "parent" in record else _KINDS.get(handler.kind, "tool"),
+        kind=step_kind(record),
         name=handler.name,
         queue=record["queue"],
         status=status,

@@ -8,13 +8,15 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from perdure.consumers import app as apps
 from perdure.consumers import current, liveness, probe, tracing
 from perdure.consumers.agent import Agent
+from perdure.consumers.harnesses.base import Harness
 from perdure.consumers.output import OutputWriter
 from perdure.consumers.runtime import Histories, Review, Runtime
+from perdure.consumers.target import Target
 from perdure.consumers.tool_step import run_tool_step
 from perdure.consumers.worker.audit import Audit
 from perdure.consumers.worker.housekeeper import Housekeeper
@@ -252,11 +254,15 @@ class Executor:
     async def _attempt(self, lease: Lease) -> Outcome:
         try:
             runnable = self._runnables[lease.handler]
+            if isinstance(runnable, Target):
+                return await run_tool_step(self._runtime, lease, runnable)
             if isinstance(runnable, Agent):
                 from perdure.consumers.model_step import ModelAttempt
 
                 return await ModelAttempt(self._runtime, lease, runnable).run()
-            return await run_tool_step(self._runtime, lease, runnable)
+            from perdure.consumers.harnesses.step import HarnessAttempt
+
+            return await HarnessAttempt(self._runtime, lease, cast(Harness, runnable)).run()
         except CorruptData as error:
             return Park("corrupt", str(error))
         except Exception as error:

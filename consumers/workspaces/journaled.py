@@ -85,6 +85,10 @@ class TreeFiles(Files):
         self._volume = volume
         self._one_command = asyncio.Lock()
 
+    @property
+    def changed(self) -> bool:
+        return self.tree != self._volume.tree
+
     def read(self, path: str) -> bytes:
         if (node := self.tree.get(found := self._existing(path), FOLDER)) == FOLDER:
             raise ToolError(f"{brief(found or '.')} is a folder: name a file.")

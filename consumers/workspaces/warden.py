@@ -103,8 +103,8 @@ def _watch(order: dict[str, int], folders: list[str], child: int, control: socke
             if reaped[0] == child:
                 code = os.waitstatus_to_exitcode(reaped[1])
                 return {"code": code if code >= 0 else 128 - code}
-        ready = select.select([control, ended], [], [], _POLL_SECONDS)[0]
-        if control in ready or os.getppid() != worker:
+        ready = select.select([control.fileno(), ended], [], [], _POLL_SECONDS)[0]
+        if control.fileno() in ready or os.getppid() != worker:
             return {"stopped": "asked"}
         if ended in ready:
             os.read(ended, 4096)

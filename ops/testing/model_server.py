@@ -93,7 +93,7 @@ class ScriptedModel:
         if fault is not None and fault.kind == "status":
             return _send_error(writer, fault)
 
-        events = list(wire.FORMATS[request.path](reply, request.body.get("model", ""), len(self.requests)))
+        events = list(wire.FORMATS[request.path](reply, request.body, len(self.requests)))
         middle = max((i for i, event in enumerate(events) if event == wire.MIDDLE), default=1)
         writer.write(
             b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"

@@ -5,10 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+# Wrapped programs add these as if the user had said them.
+_REMINDERS = ("<system-reminder>", "<environment_context>")
+
 
 @dataclass(frozen=True)
 class Reply:
-    """A response. Each call is a tool's name and its arguments: a mapping, or any text to send as it is."""
+    """A response. Each call is a tool's name and its arguments: a mapping, or any text to send as it is.
+
+    In the Responses API, a tool in a namespace is named NAMESPACE/NAME.
+    """
 
     text: str = ""
     calls: Sequence[tuple[str, Any]] = ()
@@ -79,16 +85,16 @@ def read_request(path: str, body: dict[str, Any], time: float) -> Request:
     prompt, turn, results, responding = "", 0, list[str](), False
     for message in body.get("messages") or body.get("input") or ():
         role, kind, content = message.get("role"), message.get("type"), message.get("content")
-        from_model = role == "assistant" or kind in ("function_call", "reasoning")
+        from_model = role == "assistant" or kind in ("function_call", "custom_tool_call", "reasoning")
         turn += from_model and not responding
         responding = from_model
-        if role == "tool" or kind == "function_call_output":
+        if role == "tool" or kind in ("function_call_output", "custom_tool_call_output"):
             results.append(_text(content or message.get("output")))
         elif role == "user":
             for block in [{"text": content}] if isinstance(content, str) else content:
                 if block.get("type") == "tool_result":
                     results.append(_text(block.get("content")))
-                elif "text" in block:
+                elif "text" in block and not block["text"].startswith(_REMINDERS):
                     prompt, turn, results = block["text"], 0, []
     return Request(path, body, time, prompt, turn, tuple(results))
 

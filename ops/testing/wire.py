@@ -31,9 +31,14 @@ def _in_halves(text: str, event: Callable[[str], bytes]) -> Iterator[bytes]:
     yield from (event(text[:half]), MIDDLE, event(text[half:]))
 
 
-def _chat_completions(reply: Reply, model: str, number: int) -> Iterator[bytes]:
+def _chat_completions(reply: Reply, body: dict[str, Any], number: int) -> Iterator[bytes]:
     def chunk(delta: dict[str, Any], finish: str | None = None, **more: Any) -> bytes:
-        head = {"id": f"chatcmpl-{number}", "object": "chat.completion.chunk", "created": 1, "model": model}
+        head = {
+            "id": f"chatcmpl-{number}",
+            "object": "chat.completion.chunk",
+            "created": 1,
+            "model": body.get("model", ""),
+        }
         choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
         return f"data: {json.dumps({**head, 'choices': choices, **more})}\n\n".encode()
 
@@ -56,8 +61,14 @@ def _chat_completions(reply: Reply, model: str, number: int) -> Iterator[bytes]:
     yield b"data: [DONE]\n\n"
 
 
-def _responses(reply: Reply, model: str, number: int) -> Iterator[bytes]:
-    response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": model, "output": []}
+def _responses(reply: Reply, body: dict[str, Any], number: int) -> Iterator[bytes]:
+    response = {
+        "id": f"resp_{number}",
+        "object": "response",
+        "created_at": 1,
+        "model": body.get("model", ""),
+        "output": [],
+    }
     items: list[dict[str, Any]] = []
 
     def stream_item(opening: dict[str, Any], kind: str, text: str, closing: dict[str, Any]) -> Iterator[bytes]:
@@ -89,13 +100,18 @@ def _responses(reply: Reply, model: str, number: int) -> Iterator[bytes]:
         yield from stream_item(opening, "output_text", reply.text, {"status": "completed", "content": content})
     for index, (name, arguments) in enumerate(reply.calls):
         text, suffix = arguments_text(arguments), f"{number}_{index}"
+        namespace, _, name = name.rpartition("/")
+        if _takes_free_text(body, name):
+            opening = {"type": "custom_tool_call", "id": f"ctc_{suffix}", "call_id": f"call_{suffix}", "name": name}
+            yield from stream_item(opening, "custom_tool_call_input", text, {"input": text, "status": "completed"})
+            continue
         opening = {
             "type": "function_call",
             "id": f"fc_{suffix}",
             "call_id": f"call_{suffix}",
             "name": name,
             "arguments": "",
-        }
+        } | ({"namespace": namespace} if namespace else {})
         yield from stream_item(opening, "function_call_arguments", text, {"arguments": text, "status": "completed"})
     usage = {
         "input_tokens": 10, "output_tokens": 5, "total_tokens": 15,
@@ -104,7 +120,14 @@ def _responses(reply: Reply, model: str, number: int) -> Iterator[bytes]:
     yield _event("response.completed", response=response | {"status": "completed", "output": items, "usage": usage})
 
 
-def _anthropic(reply: Reply, model: str, number: int) -> Iterator[bytes]:
+def _takes_free_text(holder: dict[str, Any], name: str) -> bool:
+    inner = (*(holder.get("tools") or ()), *(holder["input"] if isinstance(holder.get("input"), list) else ()))
+    return (holder.get("type"), holder.get("name")) == ("custom", name) or any(
+        _takes_free_text(each, name) for each in inner
+    )
+
+
+def _anthropic(reply: Reply, body: dict[str, Any], number: int) -> Iterator[bytes]:
     def stream_block(index: int, block: dict[str, Any], kind: str, field: str, text: str) -> Iterator[bytes]:
         yield _event("content_block_start", index=index, content_block=block)
         yield from _in_halves(
@@ -127,7 +150,13 @@ def _anthropic(reply: Reply, model: str, number: int) -> Iterator[bytes]:
         block = {"type": "tool_use", "id": f"toolu_{number}_{index}", "name": name, "input": {}}
         blocks.append((block, "input_json_delta", "partial_json", arguments_text(arguments)))
 
-    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model, "content": []}
+    message = {
+        "id": f"msg_{number}",
+        "type": "message",
+        "role": "assistant",
+        "model": body.get("model", ""),
+        "content": [],
+    }
     yield _event("message_start", message=message | {"usage": {"input_tokens": 10, "output_tokens": 0}})
     for index, parts in enumerate(blocks):
         yield from stream_block(index, *parts)

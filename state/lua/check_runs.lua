@@ -7,7 +7,7 @@
 -- Whether anything is left that could wake a tool which has no timer.
 local function can_be_woken(step, run)
   for _, other in ipairs(load_steps(run)) do
-    if other.parent == step.id then return true end
+    if other.parent == step.id or other.caller == step.id then return true end
   end
   return redis.call('EXISTS', key.children .. run.id, key.listeners .. run.id) > 0
 end

@@ -118,9 +118,10 @@ end
 -- Begin an attempt, and give its lease to the holder. `token` is journaled if no other entry will have it.
 local function start(step, run, holder, policy, token)
   local queued_since = step.job and step.since
-  begin_attempt(step, run, {replay = policy.replay, worker = holder, token = token},
+  step.harness = policy.harness
+  begin_attempt(step, run, {replay = policy.replay, worker = holder, token = token, harness = step.harness},
     step.rewritten and not step.mode and get_payload(step, 'input'))
-  if run.steered and step.handler == run.handler then absorb_steering(run) end
+  if run.steered and step.handler == run.handler and not step.harness then absorb_steering(run) end
   step.writes = policy.writes
   for _, document in ipairs(step.writes or {}) do redis.call('HSET', key.writers .. step.session, document, step_ref(step)) end
   if step.job then

@@ -11,6 +11,16 @@ local function cancel_children(step, run)
   end
 end
 
+-- An operation has ended. A step that gets further each time is not in a loop of crashes.
+local function wake_outer(run, id)
+  local outer = load_step(run.id, id)
+  if outer and (outer.deaths or outer.host_losses) then
+    outer.deaths, outer.host_losses = nil, nil
+    save_step(outer)
+  end
+  if outer and outer.wait then wake(run.id, id, 'inner') end
+end
+
 local function end_nested(step, run, outcome)
   leave(step)
   delete_step(step)
@@ -18,8 +28,17 @@ local function end_nested(step, run, outcome)
   memo.attempt, memo.entry, memo.failed = step.attempt, outcome.entry, outcome.error and true
   save_memo(run.id, step.id, memo)
   if outcome.error then redis.call('HSET', memos_of(run.id, step.id), step.id .. ':error', outcome.error) end
-  wake(run.id, step.parent, 'inner')
+  wake_outer(run, step.parent)
   wind_down(run)
+end
+
+-- A harness that has called one of perdure's tools waits for its result.
+local function tell_caller(step, run, entry)
+  local memo = load_memo(run.id, step.id)
+  if not memo then return end
+  memo.entry = entry
+  save_memo(run.id, step.id, memo)
+  wake_outer(run, step.caller)
 end
 
 -- The step definitely failed, and gets no marker. Its tool's caller is told, or its run fails.
@@ -57,6 +76,7 @@ local function complete(step, run, marker, result, excerpt)
   marker.type, marker.step, marker.attempt, marker.token = 'marker', step.id, step.attempt, args.token
   marker.mode, marker.undoes, marker.acts_as = step.mode, step.undoes, step.acts_as
   marker.usage, marker.effect = args.usage, step.effect
+  marker.harness = step.harness
   local entry = record(run, marker, result, excerpt)
   if step.parent then return end_nested(step, run, {entry = entry}) end
 
@@ -66,7 +86,8 @@ local function complete(step, run, marker, result, excerpt)
   step.cut = nil
   settle_effect(step, marker.ok and entry)
   if step.inner then cancel_children(step, run) end
-  if step.undoes or run.status then return wind_down(run) end
+  if step.caller then tell_caller(step, run, entry) end
+  if step.undoes or step.caller or run.status then return wind_down(run) end
   go_on(run, entry, args.spawn or {}, args.next)
 end
 

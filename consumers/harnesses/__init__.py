@@ -1,0 +1,1 @@
+"""Agents that were written for something else, with perdure's guarantees."""

@@ -1,0 +1,79 @@
+"""How the end of a harness's request, or of one of its own calls, is read."""
+
+from dataclasses import replace
+from typing import Any
+
+from perdure.consumers import models  # noqa: F401  (first, because it quietens pydantic-ai)
+
+# isort: split
+from perdure.consumers import model_errors
+from perdure.consumers.attempt import Attempt
+from perdure.consumers.errors import ToolError
+from perdure.consumers.harnesses.base import Response, Result
+from perdure.consumers.runtime import Runtime
+from perdure.consumers.tool import AnyTool
+from perdure.state import checks, codec
+from perdure.state.errors import InvalidInput
+from perdure.state.exchanges import Turn
+from perdure.state.leases import Lease
+from perdure.state.outcomes import Commit, Fail, Outcome
+from perdure.state.redact import redact
+from perdure.state.usage import Usage
+
+
+class RequestAttempt(Attempt):
+    """Its marker is that of an agent's request, so that it is folded, streamed and shown as one."""
+
+    __slots__ = ("_gate",)
+
+    def __init__(self, runtime: Runtime, lease: Lease, tool: AnyTool, *, gate: dict[str, Any] | None) -> None:
+        super().__init__(runtime, lease, tool)
+        self._gate = gate
+
+    def returned(self, value: Any) -> Outcome:
+        if not isinstance(value, Response):
+            raise InvalidInput(f"The function given to turn.request gave {checks.brief(value)}: return a Response.")
+        texts = {"thinking": value.thinking, "text": value.text}
+        parts = [{"part_kind": kind, "content": codec.well_formed(text)} for kind, text in texts.items() if text]
+        for call in value.calls:
+            arguments = codec.well_formed(codec.as_text(codec.plain_result(call.arguments)[0]))
+            parts.append({"part_kind": "tool-call", "tool_name": call.name, "tool_call_id": call.id, "args": arguments})
+        marker = codec.plain_input(
+            {"response": {"parts": parts}, "native": value.data}, "The response", codec.MAX_RESULT_BYTES
+        )
+        return Commit(codec.to_json(marker), usage=replace(value.usage, requests=1))
+
+    def raised(self, error: BaseException) -> Outcome:
+        if isinstance(error, ToolError):
+            return Fail("failed", redact(str(error)), self.output.text, usage=Usage(requests=1))
+        outcome = model_errors.outcome_of(error, self.tool.retry, self.lease.failures, self.output.text)
+        if self._gate and (seconds := model_errors.cooling(error, self.tool.retry)) is not None:
+            outcome.cool = (self._gate["key"], seconds)
+        outcome.usage = Usage(requests=1)
+        return outcome
+
+
+class CallAttempt(Attempt):
+    """A failure is a result, which the harness is given."""
+
+    __slots__ = ()
+
+    def returned(self, value: Any) -> Outcome:
+        return Commit.of(value.text, ok=value.ok) if isinstance(value, Result) else Commit.of(value)
+
+    def raised(self, error: BaseException) -> Outcome:
+        if isinstance(error, Fatal):
+            return Fail("failed", redact(str(error)), self.output.text)
+        return super().raised(error)
+
+    def failed(self, why: str) -> Outcome:
+        return Commit.of(why, ok=False)
+
+
+class Fatal(ToolError):
+    """A call failed, and that is to be raised in the harness. A retry of the run makes the call again."""
+
+
+def response_of(marker: dict[str, Any]) -> Response:
+    turn = Turn(marker)
+    return Response(turn.text(), turn.calls(), turn.thinking(), data=marker["native"])

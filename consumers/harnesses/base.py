@@ -1,0 +1,112 @@
+"""The protocol behind every harness."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from perdure.consumers.base_agent import BaseAgent, Tools
+from perdure.consumers.hooks import Hooks
+from perdure.consumers.retry import Retry
+from perdure.consumers.tool import AnyTool, Tool
+from perdure.consumers.workspaces.base import Workspace
+from perdure.consumers.workspaces.builtins import Builtins
+from perdure.state import checks
+from perdure.state.checks import Duration
+from perdure.state.errors import InvalidInput
+from perdure.state.exchanges import ToolCall
+from perdure.state.usage import Budget, Usage
+
+if TYPE_CHECKING:
+    from perdure.consumers.harnesses.turn import Turn
+
+Replay = Literal["safe", "never"]
+
+
+@dataclass(frozen=True)
+class Response:
+    """A model's response. `data` is any JSON data that the harness needs in order to go on from it."""
+
+    text: str = ""
+    calls: Sequence[ToolCall] = ()
+    thinking: str = ""
+    usage: Usage = field(default_factory=Usage)
+    data: Any = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a call ended. `text` is for the model, and is an excerpt of a long `value`."""
+
+    text: str
+    ok: bool = True
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """One of perdure's tools, for the harness to offer to its model."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+class HarnessOptions(TypedDict, total=False):
+    """From `tools` on they are as for `Agent`. `timeout` is that of each request and call."""
+
+    replay: Mapping[str, Replay]
+    """The policies of the harness's own tools, by name, with '*' for the rest."""
+    on_uncertain: Literal["hold", "report"]
+    """For its own tools."""
+    approve: Iterable[str]
+    """Those of its own tools that a person must approve."""
+    tools: Tools
+    workspace: Workspace | None
+    builtins: Builtins
+    description: str | None
+    max_turns: int
+    queue: str | None
+    retry: Retry | None
+    timeout: Duration
+    budget: Budget | None
+    prices: Mapping[str, tuple[float, float]] | None
+    hooks: Hooks | None
+
+
+class Harness(BaseAgent, ABC):
+    """An agent with a loop of its own. A subclass implements `run`."""
+
+    def __init__(self, name: str, **options: Unpack[HarnessOptions]) -> None:
+        checks.known_names(options, HarnessOptions, f"{type(self).__name__} has no option")
+        shared: dict[str, Any] = dict(options)
+        replay, self.on_uncertain = shared.pop("replay", {}), shared.pop("on_uncertain", "hold")
+        approve = shared.pop("approve", ())
+        super().__init__(name, **shared)
+        if not isinstance(replay, Mapping):
+            raise InvalidInput(
+                f"replay= of {name} is {checks.brief(replay)}: pass a mapping, such as {{'search': 'safe'}}."
+            )
+        self.replay: dict[str, Replay] = dict(replay)
+        for tool, policy in self.replay.items():
+            checks.choice(policy, f"The policy of {checks.brief(tool)} in replay= of {name}", ("safe", "never"))
+        checks.choice(self.on_uncertain, f"on_uncertain= of {name}", ("hold", "report"))
+        self.approve = frozenset(checks.several(approve, f"approve= of {name}"))
+        if twice := self.tools.keys() & {*self.approve, *self.replay}:
+            raise InvalidInput(f"{min(twice)} is in tools= of {name}, so give it its policy with @tool(...).")
+        self._approvals = {tool: approval_of(tool) for tool in self.approve}
+        if self.hooks.before_model or self.hooks.after_model:
+            raise InvalidInput(f"{name} makes its own requests, so it takes no before_model or after_model hook.")
+
+    @abstractmethod
+    async def run(self, turn: "Turn") -> Any:
+        """Answer `turn.prompt`. After a wait or a crash it is entered again from its top."""
+
+
+def approval_of(name: str) -> AnyTool:
+    """A step that only asks, since the call itself can be made only inside the harness."""
+
+    async def approved(**arguments: Any) -> str:
+        return "Approved."
+
+    return Tool(approved, name=name, replay="safe", approval=True)

@@ -1,0 +1,39 @@
+"""How much of a session's conversation a harness's own state holds, and so what it has missed."""
+
+import json
+from dataclasses import replace
+from typing import NamedTuple
+
+from perdure.consumers.harnesses.turn import Turn
+from perdure.state import codec
+from perdure.state.exchanges import Exchange
+
+_FILE = "known.json"
+
+
+class Known(NamedTuple):
+    """All that comes before this call of this response of the run."""
+
+    run: str = ""
+    turn: int = 0
+    call: int = 0
+
+    @classmethod
+    def read(cls, turn: Turn) -> "Known":
+        return cls(*json.loads(turn.state.get(_FILE, b"[]")))
+
+    def write(self, turn: Turn) -> None:
+        turn.state[_FILE] = codec.to_json(list(self))
+
+
+WHOLE_RUN = 10**9
+
+
+def missed(turn: Turn) -> list[Exchange]:
+    """Appended messages, other agents' runs, and the part of a run that ended before the state had it."""
+    known = Known.read(turn)
+    exchanges = list(turn._history.started.values())
+    at = next((index for index, each in enumerate(exchanges) if each.run == known.run), -1)
+    later = [each for each in exchanges[at + 1 :] if each.taken and each.run != turn.ctx.run_id]
+    rest = [each for each in exchanges[at].turns if each.number >= known.turn] if at >= 0 else []
+    return [replace(exchanges[at], prompts=[], turns=rest)] * bool(rest) + later

@@ -1,0 +1,208 @@
+"""A harness's requests and calls, as steps inside its own."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from perdure.consumers.attempt import Attempt
+from perdure.consumers.branches import Branches
+from perdure.consumers.context import Context
+from perdure.consumers.decide import MAX_CALLS_PER_TURN, checked_object, checked_tool
+from perdure.consumers.errors import ToolError
+from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
+from perdure.consumers.harnesses.base import Harness, Replay, Response, Result
+from perdure.consumers.harnesses.stores import Stores
+from perdure.consumers.inner import Ended, Inner, NotYet
+from perdure.consumers.signature import BadArguments
+from perdure.consumers.tool import AnyTool, Tool
+from perdure.consumers.tool_step import report_uncertain
+from perdure.state import checks, codec, handlers, inner, steps
+from perdure.state.errors import InvalidInput
+from perdure.state.exchanges import ToolCall
+from perdure.state.inner import Operation, Progress
+from perdure.state.leases import Lease
+from perdure.state.outcomes import Commit, Outcome
+from perdure.state.scripts import Call
+
+_PATIENCE_SECONDS = 0.1
+# Starting a harness again costs, so it stays for a tool that is at work. It may itself hold the slot that one needs.
+_LINGER_SECONDS = {"queued": 2.0, "running": 60.0}
+_POLL_SECONDS = (0.005, 0.2)
+_ERROR_CHARS = 4000
+
+Function = Callable[[], Awaitable[Any]]
+
+
+class Operations(Inner):
+    def __init__(self, attempt: Attempt, context: Context, harness: Harness, stores: Stores) -> None:
+        super().__init__(attempt, context)
+        self.branches = Branches(_PATIENCE_SECONDS)
+        self.stores = stores
+        self.held_by: dict[str, Any] | None = None
+        """The gates of the model that kept a request from starting."""
+        self._harness, self._requests, self._gate = harness, 0, None
+        self._places: dict[int, tuple[int, int, ToolCall]] = {}
+        self._storing = False
+
+    async def request(
+        self, function: Callable[[], Awaitable[Response]], gate: dict[str, Any] | None = None
+    ) -> Response:
+        harness, self._requests = self._harness, self._requests + 1
+        if (number := self._requests) > harness.max_turns:
+            raise ToolError(
+                f"{harness.name} gave no answer within max_turns={harness.max_turns}. Raise it, and retry the run."
+            )
+        response = await self._ask(self._placed(steps.wrapped(number), "request"), f"request {number}", function, gate)
+        self._places |= {id(call): (number, index, call) for index, call in enumerate(response.calls, 1)}
+        return response
+
+    async def aside(
+        self, name: str, function: Callable[[], Awaitable[Response]], gate: dict[str, Any] | None
+    ) -> Response:
+        """A request that is no part of the conversation, such as for a summary."""
+        return await self._ask(self._operation(name, "aside"), name, function, gate)
+
+    async def unit(self, name: str, function: Function, replay: Replay) -> Result:
+        """Work of the harness's that no response called for."""
+        operation = self._operation(name, "unit")
+        return _result(await self._nested(operation, {"name": name}, self._own_policy(function, replay), CallAttempt))
+
+    async def make(self, call: ToolCall, function: Function | None, replay: Replay, **options: Any) -> Result:
+        harness, (number, index) = self._harness, self._place_of(call)
+        if index > MAX_CALLS_PER_TURN:
+            return Result(f"One response may make at most {MAX_CALLS_PER_TURN} calls. This one was not run.", False)
+        if function is None:
+            try:
+                tool = checked_tool(harness, list(harness.tools), replace(call, name=options.get("name", call.name)))
+            except BadArguments as problem:
+                function, replay, options = partial(_refuse, str(problem)), "safe", {"known": False}
+            else:
+                return await self._queued(steps.wrapped(number, index), tool, call.arguments)
+        elif (
+            not options.pop("approved", False)
+            and call.name in harness.approve
+            and not (verdict := await self.approval(call)).ok
+        ):
+            return verdict
+        # A name that a model made up must not become a metric's label.
+        name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] if options.pop("known", True) else "unknown"
+        tool = self._own_policy(function, self.policy_of(call.name, replay), **options)
+        operation = self._placed(steps.wrapped(number, index), "call")
+        return _result(
+            await self._nested(
+                operation, {"name": name}, tool, CallAttempt, handler=handlers.for_tool(harness.name, name or "unknown")
+            )
+        )
+
+    async def approval(self, call: ToolCall) -> Result:
+        try:
+            arguments = checked_object(
+                call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
+            )
+        except BadArguments as problem:
+            return Result(f"The arguments for {call.name} are not valid: {problem}", False)
+        step = steps.wrapped(*self._place_of(call), approval=True)
+        return await self._queued(step, self._harness._approvals[call.name], arguments)
+
+    def policy_of(self, name: str, default: Replay) -> Replay:
+        return self._harness.replay.get(name) or self._harness.replay.get("*", default)
+
+    def _place_of(self, call: ToolCall) -> tuple[int, int]:
+        if id(call) not in self._places:
+            raise InvalidInput(f"turn.call was given {checks.brief(call)}: pass a call of what turn.request gave.")
+        return self._places[id(call)][:2]
+
+    def _placed(self, step: str, kind: str) -> Operation:
+        return replace(self._operation(step, kind), id=step)
+
+    def _own_policy(self, function: Function, replay: Replay, **options: Any) -> AnyTool:
+        async def call() -> Any:
+            return await function()
+
+        harness = self._harness
+        policy: dict[str, Any] = {"timeout": harness.timeout, "retry": harness.retry} | options
+        return Tool(call, name=harness.name, replay=replay, on_uncertain=harness.on_uncertain, **policy)
+
+    async def _ask(self, operation: Operation, name: str, function: Function, gate: Any) -> Response:
+        self._gate = gate
+        kind = partial(RequestAttempt, gate=gate)
+        return response_of(
+            (await self._nested(operation, {"name": name}, self._own_policy(function, "safe"), kind, model=gate)).value
+        )
+
+    async def _advance(self, call: Call[Progress], name: str) -> Progress:
+        try:
+            return await super()._advance(call, name)
+        except NotYet as refusal:
+            self.held_by = self._gate if refusal.args == ("held",) else self.held_by
+            raise
+
+    async def _nested(
+        self, operation: Operation, input: Any, tool: AnyTool, kind: Callable[..., Attempt], **shown: Any
+    ) -> Ended:
+        stored = False
+
+        async def attempt(lease: Lease) -> Outcome:
+            nonlocal stored
+            if lease.mode == "report":
+                return report_uncertain(lease)
+            outcome = await self._nested_attempt(lease, tool, (), kind)
+            # Two steps that end together must not both store a change from the same version.
+            if isinstance(outcome, Commit) and not self._storing:
+                self._storing = stored = True
+                outcome.files = await self.stores.edits() or None
+                self._storing = stored = outcome.files is not None
+            return outcome
+
+        async def work() -> Ended:
+            try:
+                return await self._step(operation, input, tool, attempt, on_uncertain=tool.on_uncertain, **shown)
+            finally:
+                if stored:
+                    await self.stores.note_stored()
+                    self._storing = False
+
+        return await self._operate(operation, f"its step {checks.brief(input['name'])}", work())
+
+    async def _queued(self, step: str, tool: AnyTool, arguments: Any) -> Result:
+        harness, operation = self._harness, self._placed(step, "tool")
+        call = inner.call(
+            operation,
+            handler=handlers.for_tool(harness.name, tool.name),
+            queue=tool.queue or self._attempt.lease.queue,
+            input=arguments,
+            timeout=harness.timeout,
+        )
+
+        async def work() -> Ended:
+            self.branches.unsettled.add(step)
+            started, pause = time.monotonic(), _POLL_SECONDS[0]
+            while (progress := await self._advance(call, tool.name)).state != "done":
+                self._extend_deadline(harness.timeout)
+                if (
+                    self._runtime.draining
+                    or self.branches.closed
+                    or time.monotonic() - started > _LINGER_SECONDS[progress.state]
+                ):
+                    raise NotYet
+                await asyncio.sleep(pause := min(pause * 1.5, _POLL_SECONDS[1]))
+            self.branches.unsettled.discard(step)
+            if tool.workspace:
+                await self.stores.load_workspace()
+            return Ended(progress.result(), progress.ok())
+
+        return _result(await self._operate(operation, f"its call of {tool.name}", work()))
+
+
+async def _refuse(why: str) -> None:
+    raise ToolError(why[:_ERROR_CHARS])
+
+
+def _result(ended: Ended) -> Result:
+    return Result(
+        codec.well_formed(Commit.of(ended.value).excerpt or codec.as_text(ended.value)), ended.ok, ended.value
+    )

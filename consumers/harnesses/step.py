@@ -1,0 +1,52 @@
+"""One attempt at a harness's step: its whole run, from the top, until it answers or must wait."""
+
+from dataclasses import replace
+from typing import Any
+
+from perdure.consumers.attempt import Attempt
+from perdure.consumers.branches import Suspended
+from perdure.consumers.context import Context
+from perdure.consumers.harnesses.base import Harness
+from perdure.consumers.harnesses.operations import Operations
+from perdure.consumers.harnesses.stores import Stores
+from perdure.consumers.harnesses.turn import Turn
+from perdure.consumers.inner import culprits
+from perdure.consumers.runtime import Runtime
+from perdure.consumers.tool import Tool
+from perdure.state import codec
+from perdure.state.errors import CorruptData
+from perdure.state.leases import Lease
+from perdure.state.outcomes import Commit, Fail, HeldBack, Outcome
+
+
+class HarnessAttempt(Attempt):
+    __slots__ = ("_harness", "_operations")
+
+    def __init__(self, runtime: Runtime, lease: Lease, harness: Harness) -> None:
+        policy = Tool(harness.run, name=harness.name, replay="safe", timeout=harness.timeout, retry=harness.retry)
+        super().__init__(runtime, lease, policy)
+        self._harness = harness
+
+    async def run(self) -> Outcome:
+        runtime, lease, harness = self.runtime, self.lease, self._harness
+        history = await runtime.histories.load(lease)
+        if lease.run in history.damage or lease.run not in history.started:
+            raise CorruptData(history.damage.get(lease.run, "journal entries of this run are missing"))
+        stores = Stores(runtime, lease.session, harness.name, harness.workspace)
+        await stores.load()
+        context = Context(lease, runtime.deps, self.output)
+        self._operations = context._inner = Operations(self, context, harness, stores)
+        return await self.call(self.tool.function, (Turn(harness, context, history, self._operations),), {})
+
+    async def finish(self, started: Any) -> Outcome:
+        operations = self._operations
+        try:
+            answer = await operations.branches.drive(started)
+        except Suspended as suspended:
+            return HeldBack(operations.held_by) if operations.held_by else suspended.outcome
+        marker = codec.to_json({"answer": codec.plain_result(answer)[0]})
+        return Commit(marker, files=await operations.stores.edits() or None)
+
+    def raised(self, error: BaseException) -> Outcome:
+        outcome = super().raised(error)
+        return replace(outcome, culprits=culprits(error)) if isinstance(outcome, Fail) else outcome

@@ -1,0 +1,60 @@
+"""A harness's state and workspace during one attempt. What has changed goes with the next step that ends."""
+
+import asyncio
+from typing import Any
+
+from perdure.consumers.runtime import Runtime
+from perdure.consumers.workspaces.base import Files, Workspace
+from perdure.consumers.workspaces.journaled import TreeFiles
+from perdure.state import trees
+from perdure.state.trees import Node, Tree
+from perdure.state.volumes import HARNESS, Volume
+
+
+class Stores:
+    def __init__(self, runtime: Runtime, session: str, agent: str, workspace: Workspace | None) -> None:
+        self.state: dict[str, bytes] = {}
+        self.files: Files | None = None
+        self._runtime, self._session, self._agent, self._workspace = runtime, session, agent, workspace
+        self._volume, self._stored = Volume(HARNESS), dict[str, bytes]()
+
+    async def load(self) -> None:
+        """Drop what was not stored."""
+        await self.load_workspace()
+        await self._load_state()
+        self.state.clear()
+        self.state.update(self._stored)
+
+    async def load_workspace(self) -> None:
+        if self._workspace is None:
+            return
+        fresh = await self._workspace._open(self._runtime, self._session)
+        if isinstance(self.files, TreeFiles) and isinstance(fresh, TreeFiles):
+            self.files.tree, self.files._volume = fresh.tree, fresh._volume
+        else:
+            self.files = fresh
+
+    async def edits(self) -> list[dict[str, Any]]:
+        found = []
+        if self.state != self._stored:
+            found.append(await asyncio.to_thread(self._volume.edit, self._state_tree()))
+        if isinstance(self.files, TreeFiles) and self.files.changed:
+            found.append(await asyncio.to_thread(self.files._edit))
+        return list(filter(None, found))
+
+    async def note_stored(self) -> None:
+        """Later edits are made from the version that a step has just stored."""
+        await self._load_state()
+        if isinstance(self.files, TreeFiles):
+            self.files._volume = await self._runtime.volumes.load(self._session, self.files._volume.name)
+
+    async def _load_state(self) -> None:
+        """Harnesses that share a session each have a folder."""
+        self._volume, folder = await self._runtime.volumes.load(self._session, HARNESS), f"{self._agent}/"
+        files = trees.files_of(self._volume.tree).items()
+        self._stored = {path.removeprefix(folder): data for path, data in files if path.startswith(folder)}
+
+    def _state_tree(self) -> Tree:
+        trees.remove(tree := dict(self._volume.tree), self._agent)
+        trees.put_all(tree, {f"{self._agent}/{path}": data for path, data in self.state.items()}, "turn.state")
+        return {path: Node(node.kind, node.data) for path, node in tree.items()}

@@ -1,0 +1,71 @@
+"""What a harness is given: its prompt, and the operations that make its work durable."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from perdure.consumers.base_agent import BaseAgent
+from perdure.consumers.context import Context
+from perdure.consumers.harnesses.base import Replay, Response, Result, ToolSpec
+from perdure.consumers.workspaces.base import Files
+from perdure.state import prompts
+from perdure.state.errors import InvalidInput
+from perdure.state.exchanges import Message, ToolCall
+from perdure.state.history import History
+
+if TYPE_CHECKING:
+    from perdure.consumers.harnesses.operations import Operations
+
+
+class Turn:
+    """One run of a harness. An operation that has ended is answered from the journal when the run comes to it again."""
+
+    ctx: Context
+    """With `ctx.step`, `ctx.sleep`, `ctx.wait_for` and `ctx.call`, as in a safe tool."""
+    prompt: str
+    files: tuple[prompts.File, ...]
+    """Those that came with the prompt."""
+    tools: list[ToolSpec]
+
+    def __init__(self, harness: BaseAgent, context: Context, history: History, operations: "Operations") -> None:
+        self.ctx, self._history, self._operations = context, history, operations
+        self._input = history.started[context.run_id].prompts[0]
+        self.prompt, self.files = prompts.text_of(self._input), prompts.files_of(self._input)
+        self.tools = [
+            ToolSpec(name, tool.signature.description, tool.signature.json_schema)
+            for name, tool in harness.tools.items()
+        ]
+
+    @property
+    def history(self) -> list[Message]:
+        """The session's conversation before this run."""
+        earlier = (each for each in self._history.started.values() if each.taken and each.run != self.ctx.run_id)
+        return [message for exchange in earlier for message in exchange.messages()]
+
+    @property
+    def state(self) -> dict[str, bytes]:
+        """The harness's own files in this session. Edits are stored with the next request, call or answer."""
+        return self._operations.stores.state
+
+    @property
+    def workspace(self) -> Files:
+        """Edit it inside a `call`, with which the edits are stored."""
+        if (files := self._operations.stores.files) is None:
+            raise InvalidInput("turn.workspace needs a harness with a workspace=.")
+        return files
+
+    async def request(self, function: Callable[[], Awaitable[Response]]) -> Response:
+        """Make the run's next model request. What may pass is tried again, and anything else raises `ToolError`."""
+        return await self._operations.request(function)
+
+    async def call(
+        self, call: ToolCall, function: Callable[[], Awaitable[Any]] | None = None, *, replay: Replay = "never"
+    ) -> Result:
+        """Make one of a response's calls: with `function` if the tool is the harness's own, or else as perdure's.
+
+        The harness's `replay=` overrides `replay`.
+        """
+        return await self._operations.make(call, function, replay)
+
+    def emit(self, text: str, *, thinking: bool = False) -> None:
+        """Inside a request: more of the model's text, for live readers."""
+        self.ctx._innermost()._output.write(text, kind="thinking" if thinking else "text")

@@ -1,0 +1,44 @@
+"""One harness, named by HARNESS. With KILL_ONCE_AT, each worker dies at the first such point that none has died at."""
+
+import os
+import signal
+
+from perdure import App, Context, Done, NotDone, tool
+from perdure.consumers import probe
+from perdure.workspaces import Sandbox
+from support import ledger
+from support.harnesses import KINDS
+
+
+def find_pull_request(ctx: Context, title: str):
+    return Done("PR 7") if any(each["key"] == ctx.idempotency_key for each in ledger.entries("pull")) else NotDone()
+
+
+@tool(replay="never", reconcile=find_pull_request, workspace=True)
+def open_pull_request(ctx: Context, title: str):
+    """Open a pull request with the workspace's changes."""
+    ledger.write("pull", key=ctx.idempotency_key, notes=ctx.workspace.read("NOTES.md").decode())
+    return "PR 7"
+
+
+@tool(replay="safe")
+async def wait_for_ci(ctx: Context):
+    """Wait until CI has run."""
+    return await ctx.wait_for("ci")
+
+
+def die_once(point, lease, outcome):
+    is_request = lease.handler.startswith("agent:") and lease.step != "1"
+    # A response that has arrived and is not yet stored is not finished, and would be asked for again.
+    if point not in os.environ["KILL_ONCE_AT"].split() or (point == "acted" and is_request):
+        return
+    if not any(each["at"] == [lease.step, point] for each in ledger.entries("killed")):
+        ledger.write("killed", at=[lease.step, point])
+        os.killpg(0, signal.SIGKILL)
+
+
+if "KILL_ONCE_AT" in os.environ:
+    probe.hook = die_once
+
+repository = Sandbox(seed={"README.md": "The teapot project\n"}, network="NETWORK" in os.environ)
+app = App([KINDS[os.environ["HARNESS"]].make("coder", tools=[open_pull_request, wait_for_ci], workspace=repository)])
