@@ -55,7 +55,7 @@ class Inner:
         tool = self._policy(function, options)
         input = {"name": name, "args": [_comparable(arg) for arg in args]}
         operation = self._operation(name, ["step", input])
-        work = self._step(operation, input, tool, lambda lease: self._nested_attempt(lease, tool, args))
+        work = self._step(operation, name, input, tool, lambda lease: self._nested_attempt(lease, tool, args))
         return (await self._operate(operation, f"its step {checks.brief(name)}", work)).value
 
     async def wait(self, name: str, until: object, *, signal: bool) -> Any:
@@ -141,6 +141,7 @@ class Inner:
     async def _step(
         self,
         operation: Operation,
+        name: str,
         input: Any,
         tool: AnyTool,
         attempt: Callable[[Lease], Awaitable[Outcome]],
@@ -159,7 +160,7 @@ class Inner:
                     operation, input=input, replay=tool.replay, reconcile=bool(tool.reconcile), timeout=timeout, **shown
                 )
                 try:
-                    progress = await self._advance(call, input["name"])
+                    progress = await self._advance(call, name)
                 except InvalidInput:
                     unsettled.discard(operation.id)
                     raise

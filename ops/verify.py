@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure.producers.service import Service
-from perdure.state import handlers, keys, reads
+from perdure.state import handlers, keys, reads, steps
 from perdure.state.actions import Note
 from perdure.state.errors import NotFound, RunError
 from perdure.state.events import Input, Intent, Marker, Spawned
@@ -99,12 +99,13 @@ async def _effects(service: Service, run_id: str, undone: set[str]) -> AsyncIter
             children += [keys.child_run_id(run_id, event.step, index) for index in range(event.total)]
         elif isinstance(event, Marker) and event.ok and event.step in intents and not event.reused:
             intent, step = intents[event.step], event.step
-            kind = handlers.parse(intent.handler).kind
+            kind, place = handlers.parse(intent.handler).kind, steps.place_of(step)
             if event.undoes:
                 undone.add(event.undoes)
-            elif kind == "agent":
-                arguments |= {f"{step}.{n}": call.arguments for n, call in enumerate(Turn(entry.data).calls(), 1)}
-            elif kind in ("tool", "task"):
+            elif kind == "agent" and place and not event.harness:
+                calls = enumerate(Turn(entry.data).calls(), 1)
+                arguments |= {steps.call_of(step, number): call.arguments for number, call in calls}
+            elif kind in ("tool", "task") and not (place and place.approval):
                 key, nested = event.acts_as or f"{run_id}:{step}", step.count(".") > (kind == "tool")
                 yield _Effect(run_id, step, intent.handler, arguments[step], key, intent.replay == "never", nested)
     for child in children:

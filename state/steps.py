@@ -27,3 +27,7 @@ def place_of(step: str) -> Place | None:
 
 def wrapped(turn: int, call: int | None = None, *, approval: bool = False) -> str:
     return f"1.r{turn}" + ("" if call is None else f"{'a' if approval else 'c'}{call}")
+
+
+def call_of(request: str, number: int) -> str:
+    return f"{request}{'c' if 'r' in request else '.'}{number}"

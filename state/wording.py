@@ -4,6 +4,7 @@ from typing import Any
 
 from perdure.state import handlers
 from perdure.state.events import from_millis
+from perdure.state.steps import place_of
 
 _CAUSES = {
     "crash": "its process died",
@@ -92,7 +93,9 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
 
 def _describe(record: dict[str, Any]) -> str:
     handler = handlers.parse(record["handler"])
-    if "parent" in record:
+    if record.get("harness"):
+        return f"the harness {handler.name}"
+    if "parent" in record and place_of(record["id"]) is None:
         return f"a step inside {handler.name}"
     if handler.kind == "agent":
         return "the model request"

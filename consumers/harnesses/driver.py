@@ -193,7 +193,8 @@ class Driver:
         try:
             self._asked = await self._next()
         except _Ended as ended:
-            if ended.how.exit_code != 0:
+            # OpenCode ends with 1 if it has recovered from an error.
+            if ended.how.exit_code not in (0, 1):
                 raise
             await self._running.read_workspace()
             await self._running.read_session(None)

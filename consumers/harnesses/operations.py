@@ -69,7 +69,9 @@ class Operations(Inner):
     async def unit(self, name: str, function: Function, replay: Replay) -> Result:
         """Work of the harness's that no response called for."""
         operation = self._operation(name, "unit")
-        return _result(await self._nested(operation, {"name": name}, self._own_policy(function, replay), CallAttempt))
+        return _result(
+            await self._nested(operation, name, {"name": name}, self._own_policy(function, replay), CallAttempt)
+        )
 
     async def make(self, call: ToolCall, function: Function | None, replay: Replay, **options: Any) -> Result:
         harness, (number, index) = self._harness, self._place_of(call)
@@ -94,7 +96,12 @@ class Operations(Inner):
         operation = self._placed(steps.wrapped(number, index), "call")
         return _result(
             await self._nested(
-                operation, {"name": name}, tool, CallAttempt, handler=handlers.for_tool(harness.name, name or "unknown")
+                operation,
+                name,
+                call.arguments,
+                tool,
+                CallAttempt,
+                handler=handlers.for_tool(harness.name, name or "unknown"),
             )
         )
 
@@ -131,7 +138,11 @@ class Operations(Inner):
         self._gate = gate
         kind = partial(RequestAttempt, gate=gate)
         return response_of(
-            (await self._nested(operation, {"name": name}, self._own_policy(function, "safe"), kind, model=gate)).value
+            (
+                await self._nested(
+                    operation, name, {"name": name}, self._own_policy(function, "safe"), kind, model=gate
+                )
+            ).value
         )
 
     async def _advance(self, call: Call[Progress], name: str) -> Progress:
@@ -142,7 +153,7 @@ class Operations(Inner):
             raise
 
     async def _nested(
-        self, operation: Operation, input: Any, tool: AnyTool, kind: Callable[..., Attempt], **shown: Any
+        self, operation: Operation, name: str, input: Any, tool: AnyTool, kind: Callable[..., Attempt], **shown: Any
     ) -> Ended:
         stored = False
 
@@ -160,13 +171,13 @@ class Operations(Inner):
 
         async def work() -> Ended:
             try:
-                return await self._step(operation, input, tool, attempt, on_uncertain=tool.on_uncertain, **shown)
+                return await self._step(operation, name, input, tool, attempt, on_uncertain=tool.on_uncertain, **shown)
             finally:
                 if stored:
                     await self.stores.note_stored()
                     self._storing = False
 
-        return await self._operate(operation, f"its step {checks.brief(input['name'])}", work())
+        return await self._operate(operation, f"its step {checks.brief(name)}", work())
 
     async def _queued(self, step: str, tool: AnyTool, arguments: Any) -> Result:
         harness, operation = self._harness, self._placed(step, "tool")

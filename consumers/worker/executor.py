@@ -24,7 +24,7 @@ from perdure.consumers.worker.meter import Attempted
 from perdure.consumers.worker.replication import Replication
 from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
-from perdure.state import keys, leases
+from perdure.state import handlers, keys, leases
 from perdure.state.errors import CorruptData, IncompatibleStore, StoreError
 from perdure.state.leases import Lease, Settled
 from perdure.state.listener import Listener, pause
@@ -32,6 +32,7 @@ from perdure.state.outcomes import Abort, BackOff, Commit, Doubt, Outcome, Park,
 from perdure.state.pipeline import Pipeline
 from perdure.state.redact import error_text
 from perdure.state.store import Store
+from perdure.state.views import step_kind
 from perdure.state.volumes import Volumes
 
 log = logging.getLogger("perdure.step")
@@ -238,7 +239,10 @@ class Executor:
             usage = getattr(outcome, "usage", None)
             spent = (usage.input_tokens, usage.output_tokens, usage.cost) if usage else (0, 0, 0.0)
             waited = lease.record["waited"] / 1000 if "waited" in lease.record else None
-            self.observe(Attempted(lease.queue, lease.handler, label, label == "delayed", seconds, waited, *spent))
+            handler = lease.handler
+            if handler.startswith("agent:") and not usage and step_kind(lease.record) != "model":
+                handler = handlers.for_tool(handlers.parse(handler).name, "(harness)")  # it is no model request
+            self.observe(Attempted(lease.queue, handler, label, label == "delayed", seconds, waited, *spent))
 
     def _needs_replicas(self, lease: Lease) -> bool:
         return self._replication is not None and lease.record["replay"] == "never"

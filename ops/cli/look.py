@@ -16,6 +16,7 @@ from perdure.producers.client import Client
 from perdure.state import handlers, wording
 from perdure.state.exchanges import Turn
 from perdure.state.live_events import OutputDelta, TextDelta, ThinkingDelta
+from perdure.state.steps import place_of
 from perdure.state.usage import Usage
 
 
@@ -171,23 +172,23 @@ def _usage(usage: Usage) -> str | None:
 def print_journal(journal: list[JournalEntry]) -> None:
     printing.table(
         ("TIME (UTC)", "EVENT", "STEP", "TRY", "WHAT"),
-        ((e.time.strftime("%H:%M:%S.%f")[:-3], e.type, e.step, e.attempt, _summary(e, journal[0])) for e in journal),
+        ((e.time.strftime("%H:%M:%S.%f")[:-3], e.type, e.step, e.attempt, _summary(e)) for e in journal),
     )
 
 
-def _summary(entry: JournalEntry, first: JournalEntry) -> str:
+def _summary(entry: JournalEntry) -> str:
     details = entry.details
     match entry.type:
         case "intent":
             handler = handlers.parse(details["handler"])
-            what = (
-                "model request"
-                if handler.kind == "agent"
-                else f"{handler.name} ({details.get('mode', details['replay'])})"
-            )
+            kind = "harness" if details.get("harness") else "model request" if place_of(entry.step or "") else "step"
+            what = kind if handler.kind == "agent" else f"{handler.name} ({details.get('mode', details['replay'])})"
             inside = f", with {short(entry.data)}" if entry.data else ""
             return f"{'undo ' * (handler.kind == 'undo')}{what}{inside} on {details['worker']}"
-        case "marker" if first.details.get("handler", "").startswith("agent:") and "." not in (entry.step or ""):
+        case "files":
+            changes = [*entry.data["written"], *(f"-{path}" for path in entry.data["removed"])]
+            return short(f"{details['volume']}: {', '.join(changes)}")
+        case "marker" if "usage" in details:
             turn = Turn(entry.data)
             return short(" ".join([turn.text(), *(f"{call.name}({short(call.arguments)})" for call in turn.calls())]))
         case "marker":

@@ -84,7 +84,9 @@ def plan(marks: list[Mark]) -> list[tuple[Mark, Trap]]:
 
 
 def judge(marks: list[Mark], step: str, killed: str, status: str) -> Window:
-    calls = [mark for mark in marks if mark.point == "call" and mark.mode is None and mark.name != "model"]
+    calls = [
+        mark for mark in marks if mark.point == "call" and mark.mode is None and mark.name not in ("model", "harness")
+    ]
     ended = [mark for mark in marks if mark.point == "acted" and mark.mode is None and mark.outcome == "done"]
     sprung = next((index for index, mark in enumerate(marks) if mark.point == "sprung"), 0)
     answers = [mark for mark in marks if (mark.point, mark.mode) == ("stored", "reconcile")]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from perdure.state import handlers
 from perdure.state.leases import Lease
+from perdure.state.views import step_kind
 
 _AWAY_SECONDS = 0.3
 
@@ -32,7 +33,7 @@ class Mark:
     """As a trap names it."""
     key: str
     name: str
-    """The tool's name, or 'model'."""
+    """The tool's name, 'model' or 'harness'."""
     tool: str
     """The same, but set apart for a step inside the tool."""
     label: str
@@ -89,16 +90,17 @@ class Tracer:
 
     def _mark(self, point: str, lease: Lease, outcome: str) -> Mark:
         handler, record = handlers.parse(lease.handler), lease.record
-        tool = name = "model" if handler.kind == "agent" else handler.name
+        kind = step_kind(record)
+        tool = name = kind if handler.kind == "agent" else handler.name
         label = f"{lease.step} {name}"
-        if "parent" in record:
+        if kind == "step":
             tool, label = f"{name}.step", f"{record['parent']} {name}: {lease.input()['name']}"
         if "root" in record or "notice" in record:
             label = f"{'child' if 'root' in record else 'notice'} {label}"
         # Run ids differ from run to run, so children and notices go by the order in which they come.
-        kind = f"{lease.handler}/{lease.step}"
-        runs = self._runs.setdefault(kind, {})
-        step = f"{kind}/{runs.setdefault(lease.run, len(runs))}"
+        place = f"{lease.handler}/{lease.step}"
+        runs = self._runs.setdefault(place, {})
+        step = f"{place}/{runs.setdefault(lease.run, len(runs))}"
         never = record["replay"] == "never"
         return Mark(point, step, lease.idempotency_key, name, tool, label, lease.mode, never, outcome, time.time())
 

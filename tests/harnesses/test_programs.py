@@ -162,7 +162,7 @@ def test_a_call_past_a_limit_is_undone_and_the_model_is_told(site, name):
     assert ("limit of 1,000 bytes" in stopped, "kept" in listed, "large" in listed) == (True, True, False)
 
 
-@each_program
+@pytest.mark.parametrize("name", ["claude-code", "opencode", "pi"])
 def test_a_program_summarises_a_conversation_that_is_too_long(site, name):
     kind, refused = KINDS[name], []
 
@@ -183,6 +183,20 @@ def test_a_program_summarises_a_conversation_that_is_too_long(site, name):
     site.serve(agents=[kind.make("coder")])
     run = site.client.submit("coder", "Go.", session="s")
     assert run.result(90) == "Done."
+    assert not any("SUMMARY" in message.content for message in site.client.session("s").messages())
+
+
+def test_codex_summarises_at_its_own_threshold(site):
+    kind = KINDS["codex"]
+
+    def script(request):
+        if "CONTEXT CHECKPOINT" in request.prompt:
+            return "A-SHORT-SUMMARY"
+        return "Done." if "A-SHORT-SUMMARY" in request.prompt else Reply(calls=[kind.shell("seq 1 5000")])
+
+    site.model(script)
+    site.serve(agents=[kind.make("coder", args=["-c", "model_auto_compact_token_limit=2000"])])
+    assert site.client.submit("coder", "Go.", session="s").result(60) == "Done."
     assert not any("SUMMARY" in message.content for message in site.client.session("s").messages())
 
 

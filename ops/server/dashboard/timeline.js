@@ -10,12 +10,17 @@ const NOTES = {
   retried: "Requeued",
   discarded: "Discarded",
   signalled: "A signal came",
+  files: "Files were written",
   joined: "Joined the active run",
   context: "The context was summarised",
 };
 
 function byWhom({ by, token, reason } = {}) {
   return [by && ` by ${by}`, token && ` with the token ${token}`, reason && `: ${reason}`].filter(Boolean).join("");
+}
+
+function changedFiles({ written, removed, count: total }) {
+  return `Changed ${plural(total, "file")}: ${short([...written, ...removed.map((path) => `-${path}`)].join(", "), 300)}`;
 }
 
 // What a moment adds to its step's story, if anything.
@@ -41,6 +46,8 @@ function sentence(moment) {
       return `Attempt ${moment.attempt} reported too late to count: ${short(moment.data, 300)}`;
     case "document":
       return `Changed the document ${short(moment.data?.name)}: ${short(moment.data?.patch ?? moment.data, 300)}`;
+    case "files":
+      return moment.volume === "workspace" && changedFiles(moment.data);
     case "spawned":
       return [
         `Started ${plural(moment.total, "run")} of ${moment.name}: `,
@@ -73,7 +80,7 @@ function gather(moments, run) {
       const nested = /\.[0-9a-f]{16}$/.test(step.id);
       if (nested && moment.data) asked.set(step.id, moment.data.args ?? moment.data);
       else if (moment.data) asked.set(step.id, moment.data);
-      Object.assign(step, { nested, kind: moment.kind, name: nested ? (moment.data?.name ?? step.name) : moment.name });
+      Object.assign(step, { nested, kind: moment.harness ? "harness" : moment.kind, name: nested ? (moment.data?.name ?? step.name) : moment.name });
       if (attempt) attempt.end ??= { time: moment.time };
       step.attempts.push(moment);
       step.story.push(moment);
@@ -82,7 +89,9 @@ function gather(moments, run) {
       attempt.end = moment;
     }
     if (moment.type === "marker") step.marker = moment;
-    moment.calls?.forEach((call, index) => asked.set(`${step.id}.${index + 1}`, call.arguments));
+    moment.calls?.forEach((call, index) => {
+      asked.set(`${step.id}${step.id.includes("r") ? "c" : "."}${index + 1}`, call.arguments);
+    });
     if (sentence(moment)) step.story.push(moment);
   }
   for (const live of run.steps.filter((each) => each.run_id === run.id)) {
@@ -132,7 +141,7 @@ function stepRow(step, span) {
     }),
   );
   const name =
-    step.kind === "agent" ? "Model request" : `${step.kind === "undo" ? "Undo " : ""}${short(step.name, 60)}`;
+    step.kind === "agent" && !step.nested ? "Model request" : `${step.kind === "undo" ? "Undo " : ""}${short(step.name, 60)}`;
   const gist = marker?.calls ? marker.text || marker.calls.map((call) => call.name).join(", ") : step.arguments;
   return h(
     `details.step.${step.nested ? "nested" : ""}`,

@@ -1,0 +1,111 @@
+"""A harness of one's own, and what every harness gets from the protocol."""
+
+import json
+
+import pytest
+
+from perdure import Budget, Context, InvalidInput, RunFailed, ToolCall, Usage, tool
+from perdure.harnesses import ClaudeCode, Codex, Harness, Pi, Response
+from perdure.workspaces import Local, Virtual
+from support import eventually, ledger
+
+
+class Obedient(Harness):
+    """Its model makes the calls that the prompt lists, one turn each, and then reports their results."""
+
+    async def run(self, turn):
+        results = []
+        for name, arguments in json.loads(turn.prompt):
+
+            async def ask(name=name, arguments=arguments):
+                ledger.write("request")
+                turn.emit("Calling.")
+                return Response("Calling.", [ToolCall("id", name, arguments)], usage=Usage(10, 5))
+
+            (call,) = (await turn.request(ask)).calls
+            own = getattr(self, f"own_{call.name}", None)
+            results.append((await turn.call(call, own and (lambda own=own: own(turn)))).text)
+        turn.state["runs"] = turn.state.get("runs", b"") + b"."
+        return {"results": results, "runs": len(turn.state["runs"]), "earlier": len(turn.history)}
+
+    async def own_stamp(self, turn):
+        ledger.write("stamp", key=turn.ctx.idempotency_key)
+        turn.workspace.write("stamp", "x")
+        return "Stamped."
+
+
+@tool(compensate=lambda: ledger.write("refund"), key=lambda order: order)
+def pay(order: str):
+    ledger.write("pay")
+    return "Paid."
+
+
+@tool(replay="safe")
+async def wait(ctx: Context):
+    return await ctx.wait_for("go")
+
+
+def submit(site, *calls, **options):
+    return site.client.submit("h", json.dumps(calls), **options)
+
+
+def test_its_requests_calls_state_and_files_are_each_made_once(both):
+    both.serve(agents=[Obedient("h", tools=[pay, wait], workspace=Virtual(), builtins=True)])
+    calls = [("stamp", {}), ("pay", {"order": "7"}), ("wait", {}), ("pay", {}), ("made-up", {}), ("list", {})]
+    run = submit(both, *calls, session="s")
+    eventually(lambda: [step.status for step in run.info().steps] == ["waiting"] * 2)
+    assert [step.kind for step in run.info().steps] == ["harness", "tool"]
+    run.signal("go", "Gone.")
+    stamped, paid, gone, invalid, unknown, listed = run.result(30)["results"]
+    assert (stamped, paid, gone, listed) == ("Stamped.", "Paid.", "Gone.", "stamp\n")
+    assert ("not valid" in invalid, "no tool named 'made-up'" in unknown) == (True, True)
+    assert [each["key"] for each in ledger.entries("stamp")] == [f"{run.id}:1.r1c1"]
+    assert submit(both, calls[1], session="s").result(30) == {"results": ["Paid."], "runs": 2, "earlier": 13}
+    assert (ledger.count("request"), ledger.count("pay")) == (7, 1)
+    started = [event.tool for event in run.events() if event.type == "step_started"]
+    assert started[:4] == [None, "stamp", None, "pay"]
+
+
+def test_a_budget_stops_it_and_its_effects_are_undone(site):
+    site.serve(agents=[Obedient("h", tools=[pay], budget=Budget(tokens=20))])
+    run = submit(site, *(("pay", {"order": order}) for order in "123"), session="s")
+    with pytest.raises(RunFailed, match="30 of 20 tokens"):
+        run.result(30)
+    assert (ledger.count("pay"), ledger.count("refund")) == (1, 1)
+    assert "undone" in site.client.session("s").messages()[2].content
+
+
+def test_max_turns_fails_it_and_cancelling_withdraws_its_waiting_call(site):
+    site.serve(agents=[Obedient("h", tools=[wait], max_turns=1)])
+    with pytest.raises(RunFailed, match="max_turns=1"):
+        submit(site, ("a", {}), ("b", {})).result(30)
+    run = submit(site, ("wait", {}))
+    site.reaches(run, "waiting")
+    run.cancel()
+    assert site.reaches(run, "cancelled").steps == ()
+
+
+def test_an_input_that_would_steer_it_waits_for_its_own_turn(site):
+    site.serve(agents=[Obedient("h", tools=[wait])])
+    first = submit(site, ("wait", {}), session="s")
+    site.reaches(first, "waiting")
+    second = submit(site, session="s", busy="steer")
+    first.signal("go")
+    assert (second.result(30)["runs"], second.info().joined_id) == (2, None)
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda: ClaudeCode("c", workspace=Virtual()), "needs real files"),
+        (lambda: ClaudeCode("c", "openai:gpt"), "takes 'anthropic:NAME'"),
+        (lambda: Pi("c"), "'openai-chat:NAME'"),
+        (lambda: Codex("c", home={"../x": ""}), "not a plain relative path"),
+        (lambda: Codex("c", workspace=Local("."), program="/nowhere")._check(), "npm install --global @openai/codex"),
+        (lambda: Codex("c", workspace=Local("."), program="/bin/true")._check(), "Set OPENAI_API_KEY"),
+        (lambda: Obedient("h", tools=[pay], replay={"pay": "safe"}), "@tool"),
+    ],
+)
+def test_a_bad_declaration_names_its_fix(make, said):
+    with pytest.raises(InvalidInput, match=said):
+        make()
