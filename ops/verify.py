@@ -36,7 +36,7 @@ class _Effect:
     arguments: Any
     key: str
     never: bool
-    nested: bool
+    uncheckable: str | None
 
 
 async def verify(service: Service, run_id: str, timeout: float, queue: str | None) -> list[EffectCheck]:
@@ -46,8 +46,8 @@ async def verify(service: Service, run_id: str, timeout: float, queue: str | Non
     async def check(effect: _Effect) -> EffectCheck | None:
         if f"{effect.run}:{effect.step}" in undone:
             found = {"verdict": "undone"}
-        elif effect.nested:
-            found = {"verdict": "unchecked", "detail": "a ctx.step's reconciler exists only while its tool runs"}
+        elif effect.uncheckable:
+            found = {"verdict": "unchecked", "detail": effect.uncheckable}
         else:
             found = await _ask(service, info, effect, timeout, queue)
         if found["verdict"] == "unchecked" and not effect.never:
@@ -106,8 +106,12 @@ async def _effects(service: Service, run_id: str, undone: set[str]) -> AsyncIter
                 calls = enumerate(Turn(entry.data).calls(), 1)
                 arguments |= {steps.call_of(step, number): call.arguments for number, call in calls}
             elif kind in ("tool", "task") and not (place and place.approval):
-                key, nested = event.acts_as or f"{run_id}:{step}", step.count(".") > (kind == "tool")
-                yield _Effect(run_id, step, intent.handler, arguments[step], key, intent.replay == "never", nested)
+                key, why = event.acts_as or f"{run_id}:{step}", None
+                if intent.own:
+                    why = "a harness's own tool has no reconciler"
+                elif step.count(".") > (kind == "tool"):
+                    why = "a ctx.step's reconciler exists only while its tool runs"
+                yield _Effect(run_id, step, intent.handler, arguments[step], key, intent.replay == "never", why)
     for child in children:
         try:
             async for effect in _effects(service, child, undone):

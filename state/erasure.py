@@ -44,7 +44,8 @@ async def erase(pipeline: Pipeline, sessions: Sequence[str], *, forks: bool, dry
         # An earlier try may have died between Redis and the archive.
         _, moves = await moving.duties(pipeline, moves=True)
         _, heads = await snapshots.heads(pipeline, (move.split()[0] for move in moves))
-        erasure.moves = [move for move, head in zip(moves, heads, strict=True) if not head.entry]
+        left = (move for move, head in zip(moves, heads, strict=True) if not head.entry)
+        erasure.moves = list(dict.fromkeys([*erasure.moves, *left]))
     return await erasure.finish()
 
 

@@ -41,6 +41,8 @@ class Intent(_AttemptEvent):
     handler: str
     replay: Literal["safe", "never"]
     resumed: bool | None = None
+    own: bool | None = None
+    """The tool is a harness's own, and `data` is its arguments."""
     worker: str
 
 

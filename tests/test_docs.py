@@ -41,6 +41,12 @@ def test_the_example_tests_pass(shop, tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+def test_the_example_harness_answers(memory):
+    exec(examples(ROOT / "docs/harnesses.md")[-1], scope := {})
+    memory.run_app(scope["app"])
+    assert memory.client.submit("echo", "hello").result(30) == "HELLO"
+
+
 def test_every_example_app_can_be_defined(tmp_path):
     sources = [source for page in PAGES for source in examples(page) if "app = App(" in source]
     assert sources

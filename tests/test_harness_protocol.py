@@ -1,6 +1,8 @@
 """A harness of one's own, and what every harness gets from the protocol."""
 
 import json
+import re
+import urllib.request
 
 import pytest
 
@@ -8,6 +10,8 @@ from perdure import Budget, Context, InvalidInput, RunFailed, ToolCall, Usage, t
 from perdure.harnesses import ClaudeCode, Codex, Harness, Pi, Response
 from perdure.workspaces import Local, Virtual
 from support import eventually, ledger
+from support.harnesses import calling
+from support.server import free_port
 
 
 class Obedient(Harness):
@@ -64,6 +68,21 @@ def test_its_requests_calls_state_and_files_are_each_made_once(both):
     assert (ledger.count("request"), ledger.count("pay")) == (7, 1)
     started = [event.tool for event in run.events() if event.type == "step_started"]
     assert started[:4] == [None, "stamp", None, "pay"]
+
+
+def test_it_is_verified_and_measured_as_any_agent(site):
+    site.model(calling([("search", {})], [("book", {"seat": "7A"})]))
+    ledger.open_gate()
+    site.worker("--metrics-port", port := free_port(), app="planners")
+    run = site.client.submit("planner", "Go.")
+    run.result(30)
+    assert [(each.tool, each.verdict) for each in site.admin.verify(run.id)] == [("book", "unchecked")]
+
+    def counted():
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as page:
+            return dict(re.findall(r'perdure_steps_total{.*outcome="done".*tool="(.*)"} (.*)', page.read().decode()))
+
+    eventually(lambda: counted() == {"": "3.0", "search": "1.0", "book": "1.0", "(harness)": "1.0"})
 
 
 def test_a_budget_stops_it_and_its_effects_are_undone(site):

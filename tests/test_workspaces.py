@@ -1,8 +1,10 @@
 """What the three workspaces do for an agent's built-in tools."""
 
+import io
 import json
 import os
 import socket
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -103,6 +105,17 @@ def test_a_command_sees_nothing_of_the_host_or_of_another_session(site, kind, tm
         with pytest.raises(BlockingIOError):
             server.accept()
     assert ("looked" in told, "hidden" in told, os.path.exists("/usr/planted")) == (True, False, False)
+
+
+@journaled
+def test_an_archives_entries_stay_inside(site, kind, tmp_path):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        link = tarfile.TarInfo("link")
+        link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+        for entry in (link, *map(tarfile.TarInfo, ("link/out", f"../..{tmp_path}/out", f"{tmp_path}/out"))):
+            archive.addfile(entry)
+    (told,) = serve(site, kind(seed={"a.tar": packed.getvalue()}))(bash("tar -xf a.tar; tar -xPf a.tar"))
+    assert ("tar: " in told, (tmp_path / "out").exists()) == (True, False)
 
 
 def test_a_sandbox_gets_what_it_is_given(site, tmp_path):

@@ -7,12 +7,13 @@ program is started on a transcript that ends at a result, and is given the rest 
 
 import asyncio
 import json
+import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from ssl import SSLContext
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx2
 
@@ -34,10 +35,19 @@ from perdure.state.exchanges import ToolCall
 _START_SECONDS = 120.0
 _SPARE_SECONDS = 10.0
 _MOST_ASIDES = 200
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _NOT_SEEN = "[The program summarised this call's result before it could be recorded.]"
 
 
-Give = Callable[[list[Json], ToolCall], Awaitable[Result]]
+class _Piece(NamedTuple):
+    """One call of a response, as a response of its own."""
+
+    call: ToolCall
+    number: int
+    parts: list[Json]
+    about: Json
+    after: Known
+    """What the transcript holds once the call has ended."""
 
 
 class _Ended(Exception):
@@ -54,7 +64,8 @@ class Driver:
         self._requests: asyncio.Queue[Asked] = asyncio.Queue()
         self._asides: list[asyncio.Task[None]] = []
         self._aside_names: Counter[str] = Counter()
-        self._awaited: str | None = None
+        self._given: _Piece | None = None
+        self._broken: str | None = None
         self._result: tuple[str, bool] | None = None
         self._asked: Asked
         """The request that the program waits on."""
@@ -74,6 +85,9 @@ class Driver:
                 return await self._converse(known if resumes else Known())
             except _Ended as ended:
                 raise Transient(self._explained(ended.how)) from None
+            except (TooMuch, OSError) as error:
+                # Something that it left running has changed the disk between calls.
+                raise Transient(f"its disk could not be kept in step with the session: {error}") from None
             finally:
                 for task in self._asides:
                     task.cancel()
@@ -90,11 +104,9 @@ class Driver:
                 continue
             self._note_order(response.calls)
             reply = Reply(**response.data)
-            for index, (call, parts) in enumerate(zip(response.calls, self._pieces(reply), strict=False), 1):
-                if (number, index) >= (known.turn, known.call):
-                    last = index == len(response.calls)
-                    after = Known(self._turn.ctx.run_id, number + last, 1 if last else index + 1)
-                    await self._make(call, partial(self._give, reply, index, after), parts)
+            for piece in self._pieces(number, response, reply):
+                if (number, piece.number) >= (known.turn, known.call):
+                    await self._make(piece)
             if not response.calls and number >= known.turn and await self._concludes(reply):
                 return response.text
         raise AssertionError("max_turns comes first")
@@ -122,70 +134,62 @@ class Driver:
             if ended.how.exit_code is None or ended.how.exit_code > 128:
                 raise
             raise ToolError(f"Before its first request, {self._explained(ended.how)}") from None
+        if not self._stand_in(self._asked):
+            raise Transient(f"{self._harness._command} has not loaded perdure's tools")
 
-    async def _make(self, call: ToolCall, give: Give, parts: list[Json]) -> None:
-        harness, offered = self._harness, self._wire.tool_names(self._asked.body)
+    async def _make(self, piece: _Piece) -> None:
+        harness, call = self._harness, piece.call
         name = call.name.removeprefix(harness._prefix)
         if call.name.startswith(harness._prefix) and name in harness.tools:
-            self._running.gateway.result = await self._operations.make(call, None, "never", name=name)
+            result = await self._operations.make(call, None, "never", name=name)
             await self._running.write_workspace()
-            await give(parts, call)
+            await self._give(piece, result)
             return
-        given, broken = False, None
-
-        async def own() -> Result:
-            nonlocal given, broken
-            given, limit = True, harness._place.timeout + _SPARE_SECONDS
-            try:
-                async with asyncio.timeout(limit):
-                    return await give(parts, call)
-            except TimeoutError:
-                broken = f"it passed its limit of {harness._place.timeout:g} s"
-            except TooMuch as error:
-                broken = f"it left {error} in the workspace"
-            except _Ended as ended:
-                if not (broken := ended.how.stopped):
-                    broken = self._explained(ended.how)
-                    raise ConnectionError(broken) from None
-            undone = " Its changes to files were undone." * harness._place._journaled
-            return Result(
-                f"The call was stopped: {broken}.{undone}" + " It may have had effects." * (not harness._place._sealed),
-                False,
-            )
-
         replay: Replay = "safe" if harness._place._sealed or call.name in harness._readers else "never"
-        known = call.name in (each.replace("/", "__") for each in offered)
+        known = call.name in (each.replace("/", "__") for each in self._wire.tool_names(self._asked.body))
         timeout = harness._place.timeout + harness.timeout
-        result = await self._operations.make(call, own, replay, known=known, timeout=timeout)
-        if broken:
-            raise Transient(f"{harness._command} is started again, because {broken}")
-        if not given:
-            await self._give_recorded(call, give, parts, result, offered)
+        result = await self._operations.make(call, partial(self._own_call, piece), replay, known=known, timeout=timeout)
+        if self._broken:
+            raise Transient(f"{harness._command} is started again, because {self._broken}")
+        if self._given is not piece:
+            # The call has its outcome, so the program must be told of it without making it.
+            stand_in = self._stand_in(self._asked) or STAND_IN
+            parts = [
+                self._wire.as_call_of(part, stand_in, {"original": json.dumps(part)})
+                if self._wire.call_in(part)
+                else part
+                for part in piece.parts
+            ]
+            await self._give(piece._replace(parts=parts), result)
 
-    async def _give_recorded(
-        self, call: ToolCall, give: Give, parts: list[Json], result: Result, offered: list[str]
-    ) -> None:
-        """The call has its outcome, so the program must be told of it without making it."""
-        if (stand_in := next((name for name in offered if name.endswith(STAND_IN)), None)) is None:
-            raise Transient(f"{self._harness._command} has not loaded perdure's tools")
-        self._running.gateway.result = result
-        swapped = [
-            self._wire.as_call_of(part, stand_in, {"original": json.dumps(part)}) if self._wire.call_in(part) else part
-            for part in parts
-        ]
-        await give(swapped, call)
+    async def _own_call(self, piece: _Piece) -> Result:
+        place = self._harness._place
+        try:
+            return await self._give(piece, None, limit=place.timeout + _SPARE_SECONDS)
+        except TimeoutError:
+            self._broken = f"it passed its limit of {place.timeout:g} s"
+        except TooMuch as error:
+            self._broken = f"it left {error} in the workspace"
+        except _Ended as ended:
+            self._broken = ended.how.stopped or self._explained(ended.how)
+            if not ended.how.stopped:
+                raise ConnectionError(self._broken) from None
+        after = " Its changes to files were undone." * place._journaled + " It may have had effects." * (
+            not place._sealed
+        )
+        return Result(f"The call was stopped: {self._broken}.{after}", False)
 
-    async def _give(self, reply: Reply, index: int, after: Known, parts: list[Json], call: ToolCall) -> Result:
+    async def _give(self, piece: _Piece, known_result: Result | None, *, limit: float | None = None) -> Result:
         """Let the program make one call, and wait until it has."""
-        self._awaited, self._result = call.id, None
-        self._asked.reply(b"".join(self._wire.stream(parts, reply.about, index)))
-        self._asked = await self._next()
+        self._given, self._result, self._running.gateway.result = piece, None, known_result
+        self._asked.reply(b"".join(self._wire.stream(piece.parts, piece.about, piece.number)))
+        async with asyncio.timeout(limit):
+            self._asked = await self._next()
         self._running.gateway.result = None
         await self._running.read_workspace()
-        if await self._running.read_session(call.id):
-            after.write(self._turn)
-        text, ok = self._result or (_NOT_SEEN, True)
-        return Result(text, ok)
+        if await self._running.read_session(piece.call.id):
+            piece.after.write(self._turn)
+        return Result(*self._result or (_NOT_SEEN, True))
 
     async def _concludes(self, reply: Reply) -> bool:
         """A program may go on after a response with no calls, as when a hook tells it to."""
@@ -209,13 +213,14 @@ class Driver:
         except _Ended:
             raise refusal from None
 
-    def _pieces(self, reply: Reply) -> list[list[Json]]:
-        """One for each call. All that is not a call goes with the first."""
-        calls = [part for part in reply.parts if self._wire.call_in(part)]
-        return [
-            [part for part in reply.parts if not self._wire.call_in(part)] + calls[:1],
-            *([each] for each in calls[1:]),
-        ]
+    def _pieces(self, turn: int, response: Response, reply: Reply) -> Iterator[_Piece]:
+        """All that is not a call goes with the first."""
+        run, words = self._turn.ctx.run_id, [part for part in reply.parts if not self._wire.call_in(part)]
+        for number, (call, part) in enumerate(
+            zip(response.calls, filter(self._wire.call_in, reply.parts), strict=True), 1
+        ):
+            after = Known(run, turn + 1, 1) if number == len(response.calls) else Known(run, turn, number + 1)
+            yield _Piece(call, number, [*words * (number == 1), part], reply.about, after)
 
     async def _next(self) -> Asked:
         arrival = asyncio.Task(self._requests.get())
@@ -228,10 +233,12 @@ class Driver:
         return arrival.result()
 
     def _arrived(self, asked: Asked) -> None:
-        if self._awaited is not None and self._result is None:
-            self._result = self._wire.result_in(asked.body, self._awaited)
+        if self._given is not None and self._result is None:
+            self._result = self._wire.result_in(asked.body, self._given.call.id)
+        # A copy of the program that a command starts finds the gateway too, but has none of perdure's tools.
+        converses = self._stand_in(asked) if self._given else self._wire.tool_names(asked.body)
         latest = json.dumps(asked.body[self._wire.conversation][-2:])
-        if self._wire.tool_names(asked.body) and not any(words in latest for words in self._harness._summary_prompts):
+        if converses and not any(words in latest for words in self._harness._summary_prompts):
             self._requests.put_nowait(asked)
         elif len(self._asides) < _MOST_ASIDES:
             self._asides.append(asyncio.Task(self._aside(asked)))
@@ -257,13 +264,16 @@ class Driver:
             if text and not aside:
                 self._turn.emit(text, thinking=thinking)
 
-        body = self._wire.restore(asked.body, self._follows)
+        body = self._wire.restore(asked.body, self._follows, offline=self._harness._place._sealed)
         reply = await self._provider.ask(self._client, body, asked.headers, asked.query, tell)
         usage = self._provider.usage(reply, str(body.get("model")), self._harness.prices)
         if aside:
             return Response(usage=usage, data=vars(reply))
         text, thinking = ("".join(self._wire.words_in(part)[kind] for part in reply.parts) for kind in (0, 1))
         return Response(text, list(filter(None, map(self._wire.call_in, reply.parts))), thinking, usage, vars(reply))
+
+    def _stand_in(self, asked: Asked) -> str | None:
+        return next((name for name in self._wire.tool_names(asked.body) if name.endswith(STAND_IN)), None)
 
     def _gate(self, asked: Asked) -> dict[str, Any]:
         model, provider = str(asked.body.get("model")), self._provider
@@ -285,7 +295,7 @@ class Driver:
 
     def _explained(self, how: CommandResult) -> str:
         ending = f"was stopped, because {how.stopped}" if how.stopped else f"ended with exit code {how.exit_code}"
-        return f"{self._harness._command} {ending}" + f": {how.output}" * bool(how.output)
+        return f"{self._harness._command} {ending}" + f": {_COLOURS.sub('', how.output)}" * bool(how.output)
 
 
 @cache

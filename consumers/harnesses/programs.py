@@ -24,7 +24,13 @@ class ClaudeCode(Program):
 
     def _launch(self, setting: Setting) -> Launch:
         servers = {"mcpServers": {"perdure": {"type": "http", "url": f"{setting.url}/mcp"}}}
-        arguments = ["--print", "--permission-mode", "bypassPermissions", "--disallowed-tools", _CLAUDE_OFF]
+        arguments = [
+            "--print",
+            "--permission-mode",
+            "bypassPermissions",
+            "--disallowed-tools",
+            _CLAUDE_OFF + ",WebSearch,WebFetch" * self._place._sealed,
+        ]
         arguments += ["--mcp-config", f"{setting.home}/perdure/mcp.json", *["--continue"] * setting.resume]
         arguments += [f"--model={self.model_name}"] * bool(self.model_name)
         arguments += ["--append-system-prompt-file", f"{setting.home}/perdure/instructions"] * bool(self.instructions)

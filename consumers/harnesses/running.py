@@ -122,7 +122,10 @@ class Running:
             order = place._order(arguments, self._disk.path, home=self._home.path, programs=shown)
         else:
             order = place._order(arguments, self._home.path)
-        order.env |= harness._env() | launch.env
+        secret = {value.removeprefix("Bearer ") for value in harness._credentials().values()}
+        order.env = {
+            name: value for name, value in (order.env | harness._env()).items() if value not in secret
+        } | launch.env
         return order
 
 

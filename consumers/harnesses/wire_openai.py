@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from perdure.consumers.harnesses.wires import Json, Reply, Tell, Wire, event, is_go_on, text_of, without_stand_in
+from perdure.consumers.harnesses.wires import Json, Reply, Tell, Wire, event, is_go_on, text_of
 from perdure.state.exchanges import ToolCall, parse_arguments
 
 _PLAIN_NAMESPACE = "functions"
@@ -107,7 +107,7 @@ class Responses(Wire):
                 item = item | {"type": "custom_tool_call_output"} if kinds.get(call_id) == "custom_tool_call" else item
                 _insert_after(kept, item, follows.get(call_id), _answers)
             elif not (item.get("role") == "user" and is_go_on(item.get("content"))):
-                kept.append(without_stand_in(item))
+                kept.append(item)
         return kept
 
 

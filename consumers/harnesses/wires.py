@@ -21,6 +21,9 @@ STAND_IN = "recorded_call"
 GO_ON = "[perdure: go on]"
 """The prompt with which a program is started again. No provider sees it."""
 
+_ONLINE_TOOLS = ("web_", "mcp")
+_ONLINE_OPTIONS = ("mcp_servers", "web_search_options")
+
 
 @dataclass
 class Reply:
@@ -66,9 +69,21 @@ class Wire(ABC):
     def tool_names(self, body: Json) -> list[str]:
         return [_tool_name(tool) for tool in body.get("tools") or ()]
 
-    def restore(self, body: Json, follows: Mapping[str, str]) -> Json:
-        """`follows` gives, for each later call of a response, the id of the one before it."""
-        return without_stand_in(body | {self.conversation: self._restored(body[self.conversation], follows)})
+    def restore(self, body: Json, follows: Mapping[str, str], *, offline: bool) -> Json:
+        """`follows` gives, for each later call of a response, the id of the one before it.
+
+        With `offline`, the provider is not asked to reach the network in the workspace's place.
+        """
+
+        def kept(holder: Json) -> Json:
+            if not holder.get("tools"):
+                return holder
+            own = (tool for tool in holder["tools"] if not _tool_name(tool).endswith(STAND_IN))
+            tools = (kept(tool) for tool in own if not (offline and tool.get("type", "").startswith(_ONLINE_TOOLS)))
+            return holder | {"tools": [tool for tool in tools if tool.get("tools", True)]}
+
+        body = {name: value for name, value in body.items() if not (offline and name in _ONLINE_OPTIONS)}
+        return kept(body | {self.conversation: list(map(kept, self._restored(body[self.conversation], follows)))})
 
     def _original(self, part: Json) -> Json:
         call = self.call_in(part)
@@ -95,11 +110,3 @@ def is_go_on(content: Any) -> bool:
 
 def _tool_name(tool: Json) -> str:
     return str((tool.get("function") or tool).get("name") or tool.get("type"))
-
-
-def without_stand_in(holder: Json) -> Json:
-    """Of a request, or of anything else that lists tools."""
-    if not holder.get("tools"):
-        return holder
-    kept = (without_stand_in(tool) for tool in holder["tools"] if not _tool_name(tool).endswith(STAND_IN))
-    return holder | {"tools": [tool for tool in kept if tool.get("tools", True)]}

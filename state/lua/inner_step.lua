@@ -43,7 +43,8 @@ end
 nested.reconcile, nested.on_uncertain = args.reconcile or nil, args.on_uncertain
 if refuse_replay(nested, run, args.replay) then return {'wait'} end
 
-begin_attempt(nested, run, {replay = args.replay, worker = step.holder}, new and get_payload(nested, 'input'))
+begin_attempt(nested, run, {replay = args.replay, worker = step.holder, own = args.handler and true},
+  new and get_payload(nested, 'input'))
 -- A tool's deadline counts from its latest step, so that a long batch is never cut for being long.
 redis.call('ZADD', key.held .. step.holder, 'XX', 'GT', now + args.timeout, step_ref(step))
 return {'run', lease_reply(nested, save_step(nested), {})}

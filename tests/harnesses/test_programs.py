@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
 import secrets
+import shutil
+import signal
 
 import psutil
 import pytest
 
 from perdure import File, Retry, RunFailed, tool
+from perdure.consumers.harnesses import gateway
 from perdure.testing import Fault, Reply
 from perdure.workspaces import Local, Sandbox
 from support import eventually, ledger
@@ -93,7 +97,7 @@ def test_a_command_that_was_cut_with_the_network_open_is_reported_and_not_repeat
 @pytest.mark.parametrize("where", ["sandbox", "local"])
 def test_commands_get_only_the_listed_variables_and_never_the_key(site, name, where, tmp_path):
     kind = KINDS[name]
-    os.environ.update(LISTED="shown", UNLISTED="s3cr3t-variable")
+    os.environ.update(LISTED="shown", UNLISTED="s3cr3t-variable", ALSO_LISTED="s3cr3t-key")
     (tmp_path / "host-file").write_text("s3cr3t-file")
     (tmp_path / "repository").mkdir()
     beyond = f"cat /proc/*/environ {tmp_path}/host-file | tr '\\0' '\\n' | grep s3cr3t;" * (where == "sandbox")
@@ -103,7 +107,7 @@ def test_commands_get_only_the_listed_variables_and_never_the_key(site, name, wh
         )
     )
     workspace = Sandbox() if where == "sandbox" else Local("repository")
-    site.serve(agents=[kind.make("coder", workspace=workspace, env=["LISTED"], api_key="s3cr3t-key")])
+    site.serve(agents=[kind.make("coder", workspace=workspace, env=["LISTED", "ALSO_LISTED"], api_key="s3cr3t-key")])
     (told,) = json.loads(site.client.submit("coder", "Look.", session="s").result(60))
     assert ("LISTED=shown" in told, "s3cr3t" in told, "HOME=" in told, f"HOME={tmp_path}\n" in told) == (
         True,
@@ -184,6 +188,46 @@ def test_a_program_summarises_a_conversation_that_is_too_long(site, name):
     run = site.client.submit("coder", "Go.", session="s")
     assert run.result(90) == "Done."
     assert not any("SUMMARY" in message.content for message in site.client.session("s").messages())
+
+
+@each_wire
+def test_a_program_waits_for_a_slow_model_and_is_offered_no_way_online(site, name, monkeypatch):
+    monkeypatch.setattr(gateway, "_QUIET_SECONDS", 0.05)
+    model = site.model([Reply("At last.", delay=0.5)])
+    site.serve(agents=[KINDS[name].make("coder")])
+    run = site.client.submit("coder", "Go.")
+    assert next(event.text for event in run.events() if event.type == "text") == "At l"
+    assert (run.result(60), len(model.requests)) == ("At last.", 1)
+    assert not re.search(
+        r'"type": "web_|"name": "(WebSearch|Agent|task|spawn_agent)"', json.dumps(model.requests[0].body)
+    )
+
+
+def test_a_copy_of_the_program_that_a_command_starts_cannot_take_its_place_or_call_tools(site):
+    kind = KINDS["claude-code"]
+    program = os.path.realpath(shutil.which("claude"))
+    outer = calling([kind.shell(f"echo Inner. | {program} --print")])
+    site.model(
+        lambda request: (
+            Reply("From inside.", [kind.shell("touch no")]) if "Inner." in request.prompt else outer(request)
+        )
+    )
+    site.serve(agents=[kind.make("coder")])
+    run = site.client.submit("coder", "Go.", session="s")
+    assert ("From inside." in json.loads(run.result(60))[0], site.client.session("s").files()) == (True, {})
+    assert run.info().usage.requests == 3
+
+
+def test_a_draining_worker_hands_a_program_on_between_calls(site):
+    kind, seconds = KINDS["claude-code"], f"1.{secrets.randbelow(10**9)}"
+    model = site.model(calling([kind.shell(f"sleep {seconds}; echo slept"), kind.shell("echo next")]))
+    options = {"app": "coders", "HARNESS": "claude-code", "NETWORK": "1"}
+    worker, run = site.worker(**options), site.client.submit("coder", "Go.")
+    eventually(lambda: running(["sleep", seconds]))
+    worker.signal(signal.SIGTERM)
+    assert worker.wait().code == 0
+    site.worker(**options)
+    assert (json.loads(run.result(60)), len(model.requests), site.events(run, "aborted")) == (["slept", "next"], 2, [])
 
 
 def test_codex_summarises_at_its_own_threshold(site):

@@ -4,6 +4,7 @@ import asyncio
 import io
 import itertools
 import json
+import os
 import queue
 
 import pytest
@@ -91,4 +92,5 @@ class TestPerdure(DurableEngineSuite):
 
     @pytest.fixture
     def engine(self, site):
+        os.environ["PYDANTIC_AI_REQUIRE_CONFORMANCE_EXTRAS"] = "1"  # so that no case is skipped
         return Engine(site.url)
