@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from apps import keepsakes
+from apps import keepsakes, wrapped
 from perdure import App, Context, Document, IncompatibleStore, tool
 from perdure.state import keys, migrations
 from support import ledger, states
@@ -48,6 +48,18 @@ def load(site, archive, lines):
             site.raw.set(key, content) if kind == "string" else {"list": site.raw.rpush, "set": site.raw.sadd}[kind](
                 key, *content
             )
+
+
+@pytest.mark.parametrize("fixture", sorted(FIXTURES[0].parent.glob("harness-*")), ids=lambda path: path.name)
+def test_a_harness_and_its_workspace_of_a_released_format_resume(site, fixture):
+    site.admin.import_(io.BytesIO(gzip.decompress(fixture.read_bytes())))
+    site.run_app(wrapped.app)
+    run = site.client.run(site.client.pending()[0].id)
+    run.signal("go", "gone")
+    assert (json.loads(run.result(30)), ledger.count()) == (
+        ["stamped", "[No output.]", "gone", "seed\nline\nline\n"],
+        0,
+    )
 
 
 def test_todays_format_has_a_fixture():

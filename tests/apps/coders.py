@@ -1,4 +1,4 @@
-"""One harness, named by HARNESS. With KILL_ONCE_AT, each worker dies at the first such point that none has died at."""
+"""One harness, named by HARNESS. With KILLING, each worker dies at the first stage that none has died at."""
 
 import os
 import signal
@@ -28,16 +28,17 @@ async def wait_for_ci(ctx: Context):
 
 
 def die_once(point, lease, outcome):
+    """When a step has acted, and when its outcome or its wait is stored."""
     is_request = lease.handler.startswith("agent:") and lease.step != "1"
     # A response that has arrived and is not yet stored is not finished, and would be asked for again.
-    if point not in os.environ["KILL_ONCE_AT"].split() or (point == "acted" and is_request):
+    if point != "stored" and (point != "acted" or is_request or outcome == "waiting"):
         return
-    if not any(each["at"] == [lease.step, point] for each in ledger.entries("killed")):
-        ledger.write("killed", at=[lease.step, point])
+    if not any(each["at"] == [lease.step, point, outcome] for each in ledger.entries("killed")):
+        ledger.write("killed", at=[lease.step, point, outcome])
         os.killpg(0, signal.SIGKILL)
 
 
-if "KILL_ONCE_AT" in os.environ:
+if "KILLING" in os.environ:
     probe.hook = die_once
 
 repository = Sandbox(seed={"README.md": "The teapot project\n"}, network="NETWORK" in os.environ)

@@ -1,12 +1,12 @@
-"""Write the fixture of today's format: PYTHONPATH=tests python tests/formats/make_fixture.py
+"""Write the fixtures of today's format: PYTHONPATH=tests python tests/formats/make_fixture.py
 
 A fixture that has been released is never written again.
 """
 
 import gzip
+import io
 import json
 import os
-import sys
 from pathlib import Path
 
 from perdure import Admin
@@ -46,7 +46,19 @@ def main(target):
     target.write_bytes(gzip.compress("\n".join(json.dumps(line, default=as_text) for line in lines).encode(), mtime=0))
 
 
+def harness(target):
+    """An export of a session whose second run waits."""
+    with fresh_site() as site:
+        site.worker("--name", "fixture", app="wrapped")
+        first, second = (site.client.submit("wrapped", prompt, session="s") for prompt in ("First.", "Second."))
+        first.signal("go")
+        first.result(30)
+        site.reaches(second, "waiting")
+        site.admin.export(export := io.BytesIO(), all=True)
+    target.write_bytes(gzip.compress(export.getvalue(), mtime=0))
+
+
 if __name__ == "__main__":
-    if (fixture := Path(__file__).resolve().with_name(f"format-{FORMAT}.jsonl.gz")).exists():
-        sys.exit(f"{fixture.name} exists.")
-    main(fixture)
+    for name, make in (("format", main), ("harness", harness)):
+        if not (fixture := Path(__file__).resolve().with_name(f"{name}-{FORMAT}.jsonl.gz")).exists():
+            make(fixture)

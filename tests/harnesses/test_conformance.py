@@ -24,7 +24,7 @@ def test_a_harness_goes_on_from_a_kill_at_every_stage_on_an_empty_disk(site, nam
     run = site.client.submit("coder", "Review the repository.", session="s")
     for number in itertools.count():
         (disk := site.folder / f"disk-{number}").mkdir()
-        env = {"HARNESS": name, "KILL_ONCE_AT": "acted stored", "TMPDIR": str(disk), "HOME": str(disk)}
+        env = {"HARNESS": name, "KILLING": "1", "TMPDIR": str(disk), "HOME": str(disk)}
         worker = site.start("worker", "apps.coders:app", "--processes", 1, "--lease", 1, **env)
 
         def is_over(worker=worker):
@@ -45,5 +45,8 @@ def test_a_harness_goes_on_from_a_kill_at_every_stage_on_an_empty_disk(site, nam
     assert Counter(request.turn for request in model.requests) == dict.fromkeys(range(4), 1)
     assert {request.prompt.strip() for request in model.requests} == {"Review the repository."}
     calls, requests = ["1.r1c1", "1.r2c1", "1.r2c2", "1.r3c1"], ["1.r1", "1.r2", "1.r3", "1.r4"]
-    stages = {(step, "acted") for step in calls} | {(step, "stored") for step in calls + requests}
+    stages = {(step, "acted", "done") for step in [*calls, "1"]} | {
+        (step, "stored", "done") for step in calls + requests
+    }
+    stages |= {("1.r3c1", "stored", "waiting"), ("1", "stored", "waiting")}
     assert stages <= {tuple(each["at"]) for each in ledger.entries("killed")}
