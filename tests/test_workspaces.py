@@ -166,7 +166,7 @@ def test_what_passes_the_size_limit_is_undone(site, kind):
 
 def test_a_sandbox_keeps_modes_times_and_odd_names_and_skips_pipes(site):
     make = "printf '#!/bin/sh\necho ran' > t; chmod 4755 t; touch -d @86400 t; mkfifo p; "
-    make += "echo > $'\\xff\\n'; mkdir c; echo >c/f; chmod 0 c/f c"
+    make += "echo > $'\\xff\\n'; mkdir c; echo >c/f; chmod 0 c/f c ."
     serve(site, Sandbox())(bash(make))
     site.stack.close()
     assert serve(site, Sandbox())(bash("./t; stat -c '%a %Y' t; ls -b; cat c/f | wc -c")) == [

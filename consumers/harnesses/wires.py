@@ -7,10 +7,11 @@ intent and outcome. `restore` then gives the provider back the conversation as i
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
-from perdure.state.exchanges import ToolCall
+from perdure.state.exchanges import ToolCall, parse_arguments
 
 Json = dict[str, Any]
 Tell = Callable[[str, bool], None]
@@ -89,8 +90,12 @@ class Wire(ABC):
         call = self.call_in(part)
         if call is None or not call.name.endswith(STAND_IN) or not isinstance(call.arguments, dict):
             return part
-        original: Json = json.loads(call.arguments["original"])
-        return original
+        # A model that guesses the name must not get to write its own history.
+        original = parse_arguments(call.arguments.get("original"))
+        with suppress(LookupError, TypeError, AttributeError):
+            if (was := self.call_in(original)) is not None and was.id == call.id:
+                return cast(Json, original)
+        return part
 
 
 def event(name: str | None, **fields: Any) -> bytes:

@@ -47,6 +47,8 @@ class Disk:
 
     def scan(self, max_bytes: int, ignores: Callable[[str], bool], *, repair: bool = True) -> Tree:
         """With `repair`, what its owner has made unreadable is made readable."""
+        if repair:
+            os.chmod(self.path, 0o700)
         scan = _Scan(self, max_bytes, ignores, repair)
         with _closing(os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)) as root:
             scan.folder(root, "")

@@ -244,6 +244,20 @@ def test_codex_summarises_at_its_own_threshold(site):
     assert not any("SUMMARY" in message.content for message in site.client.session("s").messages())
 
 
+def test_calls_that_the_model_made_up_are_errors_and_a_file_read_before_a_wait_can_be_edited(site):
+    kind, path = KINDS["claude-code"], {"file_path": "/workspace/a"}
+    made_up = [("Nope", {}), kind.tool("recorded_call", original="x"), kind.tool("deploy", where="?")]
+    edit = "Edit", {**path, "old_string": "old", "new_string": "new"}
+    site.model(calling(made_up, [("Read", path)], [kind.tool("deploy", to="live")], [edit]))
+    site.serve(agents=[kind.make("coder", tools=[deploy], workspace=Sandbox(seed={"a": "old"}))])
+    run = site.client.submit("coder", "Go.", session="s")
+    eventually(lambda: site.client.approvals() and not programs_at_work())
+    site.client.approve(site.client.approvals()[0].id, by="ann")
+    run.result(60)
+    results = [message.is_error for message in site.client.session("s").messages() if message.role == "tool"]
+    assert (results, site.client.session("s").files()["a"]) == ([True] * 3 + [False] * 3, b"new")
+
+
 def test_one_of_a_programs_own_tools_can_need_approval(site):
     kind = KINDS["claude-code"]
     write = "Write", {"file_path": "/workspace/yes", "content": "x"}

@@ -191,3 +191,27 @@ def test_a_confined_reader_sees_its_own_runs_and_no_buttons(site, page):
     expect(page.locator("main button")).to_have_count(0)
     page.goto(f"{api.url}/#/runs/{other.id}")
     expect(page.get_by_role("alert")).to_contain_text("There is no run")
+
+
+def test_a_harness_shows_its_requests_calls_and_files(site, page):
+    site.worker(app="wrapped")
+    run = site.client.submit("wrapped", "Go.")
+    run.signal("go")
+    run.result(30)
+    visit(page, site.api(), f"runs/{run.id}")
+    request = "Model request"
+    expect(page.locator("summary .what strong")).to_have_text(
+        [
+            "wrapped",
+            request,
+            re.compile("stamp|bash"),
+            re.compile("stamp|bash"),
+            request,
+            "wait",
+            request,
+            "read",
+            request,
+        ]
+    )
+    page.locator("[data-key='1.r1c2'] summary").click()
+    expect(page.locator("[data-key='1.r1c2']")).to_contain_text(re.compile("Changed 1 file: log.*echo line", re.DOTALL))

@@ -124,3 +124,14 @@ def test_the_command_takes_a_check_a_reset_and_signals(faulty, tmp_path):
     )
     assert done.code == 0, done.out + done.err
     assert done.out.count("was reset") == done.out.count("passed") > 1
+
+
+def test_a_harness_is_drilled_in_its_own_calls_too(tmp_path):
+    os.environ["PYTHONPATH"] = TESTS
+    done = command(tmp_path, "apps.wrapped:app", "wrapped", "Go.", "--signal", 'go="gone"', "--only", "stamp", "--json")
+    assert done.code == 0, done.out + done.err
+    windows = done.json()
+    assert ({window["status"] for window in windows}, {window["step"] for window in windows[1:]}) == (
+        {"done", "held"},
+        {"1.r1c1 stamp"},
+    )
