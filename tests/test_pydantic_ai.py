@@ -98,6 +98,24 @@ def test_its_approvals_and_perdures_tools_wait_with_no_worker(site):
     assert (wiped, "denied by ann" in denied, rested, ledger.count("wipe")) == ("wiped", True, "rested", 1)
 
 
+def test_a_call_is_asked_about_once_though_both_the_agent_and_the_harness_want_approval(site):
+    agent = pydantic_ai.Agent(fake_model(calling([("wipe", {})], [("format", {})])))
+
+    @agent.tool
+    def wipe(ctx: RunContext) -> str:
+        if not ctx.tool_call_approved:
+            raise pydantic_ai.ApprovalRequired
+        ledger.write("wipe")
+        return "wiped"
+
+    agent.tool_plain(name="format", requires_approval=True)(lambda: "formatted")
+    site.serve(agents=[PydanticAI("p", agent, approve=["wipe", "format"])])
+    run = site.client.submit("p", "Go.")
+    for _ in range(2):
+        site.client.approve(eventually(site.client.approvals)[0].id, by="ann")
+    assert (run.result(30), ledger.count(), len(site.events(run, "asked"))) == ('["wiped", "formatted"]', 1, 2)
+
+
 def test_a_cut_stream_is_asked_for_again_and_a_tools_error_fails_the_run_until_a_retry(site):
     model = site.model(calling([("flaky", {})]))
     model.inject(Fault.truncate(), Fault.status(503))

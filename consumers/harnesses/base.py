@@ -98,6 +98,10 @@ class Harness(BaseAgent, ABC):
         if self.hooks.before_model or self.hooks.after_model:
             raise InvalidInput(f"{name} makes its own requests, so it takes no before_model or after_model hook.")
 
+    def _check(self) -> None:
+        super()._check()
+        from perdure.consumers.harnesses import step  # noqa: F401  (before processes are forked)
+
     @abstractmethod
     async def run(self, turn: "Turn") -> Any:
         """Answer `turn.prompt`. After a wait or a crash it is entered again from its top."""

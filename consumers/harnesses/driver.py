@@ -143,7 +143,8 @@ class Driver:
         if call.name.startswith(harness._prefix) and name in harness.tools:
             result = await self._operations.make(call, None, "never", name=name)
             await self._running.write_workspace()
-            await self._give(piece, result)
+            # A program may refuse arguments that the tool took. The next attempt leaves it no such choice.
+            await (self._give if self._turn.ctx.attempt == 1 else self._give_recorded)(piece, result)
             return
         replay: Replay = "safe" if harness._place._sealed or call.name in harness._readers else "never"
         known = call.name in (each.replace("/", "__") for each in self._wire.tool_names(self._asked.body))
@@ -152,15 +153,16 @@ class Driver:
         if self._broken:
             raise Transient(f"{harness._command} is started again, because {self._broken}")
         if self._given is not piece:
-            # The call has its outcome, so the program must be told of it without making it.
-            stand_in = self._stand_in(self._asked) or STAND_IN
-            parts = [
-                self._wire.as_call_of(part, stand_in, {"original": json.dumps(part)})
-                if self._wire.call_in(part)
-                else part
-                for part in piece.parts
-            ]
-            await self._give(piece._replace(parts=parts), result)
+            await self._give_recorded(piece, result)
+
+    async def _give_recorded(self, piece: _Piece, result: Result) -> Result:
+        """The call has its outcome, so the program must be told of it without making it."""
+        stand_in, wire = self._stand_in(self._asked) or STAND_IN, self._wire
+        parts = [
+            wire.as_call_of(part, stand_in, {"original": json.dumps(part)}) if wire.call_in(part) else part
+            for part in piece.parts
+        ]
+        return await self._give(piece._replace(parts=parts), result)
 
     async def _own_call(self, piece: _Piece) -> Result:
         place = self._harness._place
@@ -185,7 +187,8 @@ class Driver:
         self._asked.reply(b"".join(self._wire.stream(piece.parts, piece.about, piece.number)))
         async with asyncio.timeout(limit):
             self._asked = await self._next()
-        self._running.gateway.result = None
+        if self._running.gateway.result is not None:
+            raise Transient(f"{self._harness._command} did not take the result of {piece.call.name}")
         await self._running.read_workspace()
         if await self._running.read_session(piece.call.id):
             piece.after.write(self._turn)
@@ -200,6 +203,7 @@ class Driver:
             # OpenCode ends with 1 if it has recovered from an error.
             if ended.how.exit_code not in (0, 1):
                 raise
+            await asyncio.gather(*self._asides)
             await self._running.read_workspace()
             await self._running.read_session(None)
             Known(self._turn.ctx.run_id, WHOLE_RUN).write(self._turn)

@@ -46,6 +46,7 @@ class Operations(Inner):
         """The gates of the model that kept a request from starting."""
         self._harness, self._requests, self._gate = harness, 0, None
         self._places: dict[int, tuple[int, int, ToolCall]] = {}
+        self._verdicts: dict[str, Result] = {}
         self._storing = False
 
     async def request(
@@ -84,11 +85,7 @@ class Operations(Inner):
                 function, replay, options = partial(_refuse, str(problem)), "safe", {"known": False}
             else:
                 return await self._queued(steps.wrapped(number, index), tool, call.arguments)
-        elif (
-            not options.pop("approved", False)
-            and call.name in harness.approve
-            and not (verdict := await self.approval(call)).ok
-        ):
+        elif call.name in harness.approve and not (verdict := await self.approval(call)).ok:
             return verdict
         # A name that a model made up must not become a metric's label.
         name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] if options.pop("known", True) else "unknown"
@@ -113,7 +110,9 @@ class Operations(Inner):
         except BadArguments as problem:
             return Result(f"The arguments for {call.name} are not valid: {problem}", False)
         step = steps.wrapped(*self._place_of(call), approval=True)
-        return await self._queued(step, self._harness._approvals[call.name], arguments)
+        if step not in self._verdicts:
+            self._verdicts[step] = await self._queued(step, self._harness._approvals[call.name], arguments)
+        return self._verdicts[step]
 
     def policy_of(self, name: str, default: Replay) -> Replay:
         return self._harness.replay.get(name) or self._harness.replay.get("*", default)
@@ -162,8 +161,9 @@ class Operations(Inner):
             if lease.mode == "report":
                 return report_uncertain(lease)
             outcome = await self._nested_attempt(lease, tool, (), kind)
+            # Only a step of the conversation stores files: any other could carry those of a call that has not ended.
             # Two steps that end together must not both store a change from the same version.
-            if isinstance(outcome, Commit) and not self._storing:
+            if isinstance(outcome, Commit) and not self._storing and steps.place_of(operation.id):
                 self._storing = stored = True
                 outcome.files = await self.stores.edits() or None
                 self._storing = stored = outcome.files is not None
@@ -180,7 +180,7 @@ class Operations(Inner):
         return await self._operate(operation, f"its step {checks.brief(name)}", work())
 
     async def _queued(self, step: str, tool: AnyTool, arguments: Any) -> Result:
-        harness, operation = self._harness, self._placed(step, "tool")
+        harness, operation = self._harness, self._placed(step, "call")
         call = inner.call(
             operation,
             handler=handlers.for_tool(harness.name, tool.name),

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from pydantic_ai import RunContext, durable_exec
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.durable_exec._model_error_codec import decode_model_error, encode_model_error
-from pydantic_ai.exceptions import ModelAPIError, ToolFailed, UserError
+from pydantic_ai.exceptions import ModelAPIError, ToolFailed
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
@@ -141,7 +141,9 @@ class Units:
             return payload["result"] if plain and not _is_envelope(payload["result"]) else {"pydantic_ai": payload}
 
         if (asked := self.take_call(context.tool_call_id)) is not None and asked.name == tool:
-            result = await self._operations.make(asked, call, replay, approved=context.tool_call_approved)
+            result = await self._operations.make(asked, call, replay)
+        elif tool in self.harness.approve and not context.tool_call_approved:
+            raise ToolFailed(f"{tool} needs approval, so only the model itself can call it.")
         else:
             result = await self._operations.unit(self._name(unit, context), call, replay)
         return _payload(result)
@@ -155,7 +157,7 @@ class Units:
             except (Transient, ToolError):
                 raise
             except Exception as error:
-                if (replay == "never" and not isinstance(error, UserError)) or is_transient(self.harness.retry, error):
+                if replay == "never" or is_transient(self.harness.retry, error):
                     raise
                 raise Fatal(error_text(error)) from error
 

@@ -64,8 +64,13 @@ class Running:
 
     async def read_session(self, call_id: str | None) -> bool:
         """Take its session into the harness's state, once that has the call's result. False if it never does."""
+        # Pi may join a second id to the call's, after a bar.
         pattern, deadline = self._harness._result_line, time.monotonic() + _FLUSH_SECONDS
-        wanted = pattern and call_id and re.compile(pattern.replace("ID", re.escape(json.dumps(call_id))).encode())
+        wanted = (
+            pattern
+            and call_id
+            and re.compile(pattern.replace("ID", re.escape(json.dumps(call_id)[:-1]) + '["|]').encode())
+        )
         while True:
             files = await asyncio.to_thread(self._session_files)
             if not wanted or any(wanted.search(data) for data in files.values()):

@@ -15,5 +15,7 @@ if new then
   enqueue(call)
 end
 redis.call('ZADD', key.held .. step.holder, 'XX', 'GT', now + args.timeout, step_ref(step))
-local place = (load_step(run.id, args.operation) or {}).place
+local pending = load_step(run.id, args.operation) or {}
+if pending.parent then return {'mismatch'} end
+local place = pending.place
 return {(place == 'queued' or place == 'running') and not run.stop and place or 'wait'}

@@ -10,7 +10,7 @@ import signal
 import psutil
 import pytest
 
-from perdure import File, Retry, RunFailed, tool
+from perdure import Context, File, Retry, RunFailed, tool
 from perdure.consumers.harnesses import gateway
 from perdure.testing import Fault, Reply
 from perdure.workspaces import Local, Sandbox
@@ -71,6 +71,8 @@ def test_an_approval_frees_the_process_and_the_provider_sees_its_own_conversatio
         *["tool"] * 3,
         "assistant",
     ]
+    mirrored = {each.step for each in site.events(run, "files") if each.details["volume"] == "harness"}
+    assert mirrored >= {"1.r1c1", "1.r1c3"}
     assert "".join(event.text for event in run.events() if event.type == "text") == "Working.Done."
 
 
@@ -256,6 +258,24 @@ def test_calls_that_the_model_made_up_are_errors_and_a_file_read_before_a_wait_c
     run.result(60)
     results = [message.is_error for message in site.client.session("s").messages() if message.role == "tool"]
     assert (results, site.client.session("s").files()["a"]) == ([True] * 3 + [False] * 3, b"new")
+
+
+@each_program
+def test_a_result_reaches_the_model_whatever_the_program_makes_of_the_arguments(site, name):
+    @tool
+    async def pay(cents: int, urgent: bool):
+        ledger.write("pay")
+        return "Paid."
+
+    @tool(replay="safe")
+    async def nap(ctx: Context):
+        await ctx.sleep("nap", 1)
+
+    kind = KINDS[name]
+    os.mkdir("repository")
+    site.model(calling([kind.tool("pay", cents="7", urgent="yes")], [kind.tool("nap")]))
+    site.serve(agents=[kind.make("coder", tools=[pay, nap], workspace=Local("repository"))])
+    assert ("Paid." in json.loads(site.client.submit("coder", "Go.").result(90))[0], ledger.count()) == (True, 1)
 
 
 def test_one_of_a_programs_own_tools_can_need_approval(site):
