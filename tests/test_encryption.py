@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from apps import keepsakes
+from apps import keepsakes, wrapped
 from perdure import CorruptData
 from perdure.state import encryption, keys
 from support import eventually, ledger, states
@@ -143,3 +143,16 @@ def test_a_new_key_can_be_used(site):
     use(site.cli("encryption", "new-key").out.strip())
     site.client.enqueue("t")
     assert site.cli("encryption", "status", "--json").json()["needed"] == [encryption.ring.write_id]
+
+
+def test_a_workspace_and_a_harnesss_state_are_encrypted_and_follow_a_new_key(key, site):
+    site.client.session("s").write_files({TEXT: "x"})
+    with site.run_app(wrapped.app):
+        run = site.client.submit("wrapped", TEXT, session="s")
+        run.signal("go")
+        run.result(30)
+    assert (keys_with(site.raw, TEXT), keys_with(site.raw, "changed")) == ([], [])
+    use(NEW, OLD)
+    site.admin.rotate_key()
+    use(NEW)
+    assert site.client.session("s").files() == {TEXT: b"x", "log": b"seed\nline\n"}

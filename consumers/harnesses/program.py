@@ -122,6 +122,10 @@ class Program(Harness):
     @abstractmethod
     def _launch(self, setting: Setting) -> Launch: ...
 
+    def _to_store(self, files: dict[str, bytes], spare_folder: Path) -> dict[str, bytes]:
+        """Its session's files, as they are best stored."""
+        return files
+
     def _check(self) -> None:
         super()._check()
         _ = self._installed

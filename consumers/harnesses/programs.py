@@ -5,6 +5,9 @@ subagents off, because their calls would have no intents.
 """
 
 import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from perdure.consumers.harnesses.program import Launch, Program, Setting
@@ -93,6 +96,20 @@ class OpenCode(Program):
     _result_line = None
     _readers = ("read", "glob", "grep", "list", "webfetch", "skill")
     _prefix = "perdure_"
+
+    def _to_store(self, files: dict[str, bytes], spare_folder: Path) -> dict[str, bytes]:
+        """The log holds each version of each page, so it is folded into a copy of the database."""
+        database, log = self._transcripts
+        if not files.get(log) or database not in files:
+            return files
+        (copy := spare_folder / "copy.db").write_bytes(files[database])
+        (spare_folder / "copy.db-wal").write_bytes(files[log])
+        try:
+            with closing(sqlite3.connect(copy)) as connection:
+                connection.executescript("PRAGMA synchronous = OFF; PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.DatabaseError as error:
+            raise OSError(f"its database cannot be read: {error}") from None
+        return {database: copy.read_bytes()}
 
     def _launch(self, setting: Setting) -> Launch:
         package = {"anthropic": "anthropic", "openai": "openai", "openai-chat": "openai-compatible"}[self.provider]

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from perdure.consumers.harnesses.gateway import Asked, Gateway
 from perdure.consumers.harnesses.program import WIRES, Program, Setting
@@ -36,8 +37,8 @@ class Running:
     async def started(self, prompt: str) -> AsyncIterator[asyncio.Task[CommandResult]]:
         """Gives the task that ends when the program does."""
         async with AsyncExitStack() as stack:
-            self._home, self._disk = self._scratch.new_disk(), self._scratch.new_disk()
-            for disk in (self._home, self._disk):
+            self._home, self._disk, self._spare = disks = [self._scratch.new_disk() for _ in range(3)]
+            for disk in disks:
                 stack.callback(self._scratch.discard, disk)
             stack.callback(self.gateway.close)
             place = self._harness._place
@@ -97,11 +98,12 @@ class Running:
 
         found = trees.files_of(Disk(self._home.path).scan(trees.MAX_BYTES // 2, ignores))
         # A line may be half written.
-        return {
+        whole = {
             path: data[: data.rfind(b"\n") + 1] if path.endswith(".jsonl") else data
             for path, data in found.items()
             if self._is_session(path)
         }
+        return self._harness._to_store(whole, Path(self._spare.path))
 
     async def _prepare(self, port: int) -> process.Order:
         harness, place = self._harness, self._harness._place
