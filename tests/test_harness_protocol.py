@@ -1,8 +1,10 @@
 """A harness of one's own, and what every harness gets from the protocol."""
 
+import asyncio
 import json
 import re
 import urllib.request
+from functools import partial
 
 import pytest
 
@@ -83,6 +85,28 @@ def test_it_is_verified_and_measured_as_any_agent(site):
             return dict(re.findall(r'perdure_steps_total{.*outcome="done".*tool="(.*)"} (.*)', page.read().decode()))
 
     eventually(lambda: counted() == {"": "3.0", "search": "1.0", "book": "1.0", "(harness)": "1.0"})
+
+
+def test_calls_that_end_together_each_store_their_files(site):
+    class Parallel(Harness):
+        async def run(self, turn):
+            async def ask():
+                return Response(calls=[ToolCall(name, "touch", {}) for name in "abcd"])
+
+            async def touch(name):
+                turn.workspace.write(name, "x")
+
+            await asyncio.gather(
+                *(turn.call(call, partial(touch, call.id)) for call in (await turn.request(ask)).calls)
+            )
+            await turn.ctx.wait_for("never")
+
+    site.serve(agents=[Parallel("h", workspace=Virtual())])
+    run = submit(site, session="s")
+    assert ("never" in site.reaches(run, "waiting").waits_for, list(site.client.session("s").files())) == (
+        True,
+        list("abcd"),
+    )
 
 
 def test_a_budget_stops_it_and_its_effects_are_undone(site):

@@ -136,6 +136,11 @@ class Driver:
             raise ToolError(f"Before its first request, {self._explained(ended.how)}") from None
         if not self._stand_in(self._asked):
             raise Transient(f"{self._harness._command} has not loaded perdure's tools")
+        if unknown := self._harness.approve - set(offered := self._offered()):
+            raise ToolError(
+                f"approve= of {self._harness.name} names {min(unknown)!r}, which {self._harness._command} does not "
+                f"offer its model. It has: {', '.join(name for name in offered if not name.endswith(STAND_IN))}."
+            )
 
     async def _make(self, piece: _Piece) -> None:
         harness, call = self._harness, piece.call
@@ -147,7 +152,7 @@ class Driver:
             await (self._give if self._turn.ctx.attempt == 1 else self._give_recorded)(piece, result)
             return
         replay: Replay = "safe" if harness._place._sealed or call.name in harness._readers else "never"
-        known = call.name in (each.replace("/", "__") for each in self._wire.tool_names(self._asked.body))
+        known = call.name in self._offered()
         timeout = harness._place.timeout + harness.timeout
         result = await self._operations.make(call, partial(self._own_call, piece), replay, known=known, timeout=timeout)
         if self._broken:
@@ -275,6 +280,10 @@ class Driver:
             return Response(usage=usage, data=vars(reply))
         text, thinking = ("".join(self._wire.words_in(part)[kind] for part in reply.parts) for kind in (0, 1))
         return Response(text, list(filter(None, map(self._wire.call_in, reply.parts))), thinking, usage, vars(reply))
+
+    def _offered(self) -> list[str]:
+        """The program's tools, named as its calls are."""
+        return [name.replace("/", "__") for name in self._wire.tool_names(self._asked.body)]
 
     def _stand_in(self, asked: Asked) -> str | None:
         return next((name for name in self._wire.tool_names(asked.body) if name.endswith(STAND_IN)), None)

@@ -47,7 +47,7 @@ class Operations(Inner):
         self._harness, self._requests, self._gate = harness, 0, None
         self._places: dict[int, tuple[int, int, ToolCall]] = {}
         self._verdicts: dict[str, Result] = {}
-        self._storing = False
+        self._storing = asyncio.Lock()
 
     async def request(
         self, function: Callable[[], Awaitable[Response]], gate: dict[str, Any] | None = None
@@ -136,13 +136,9 @@ class Operations(Inner):
     async def _ask(self, operation: Operation, name: str, function: Function, gate: Any) -> Response:
         self._gate = gate
         kind = partial(RequestAttempt, gate=gate)
-        return response_of(
-            (
-                await self._nested(
-                    operation, name, {"name": name}, self._own_policy(function, "safe"), kind, model=gate
-                )
-            ).value
-        )
+        policy = self._own_policy(function, "safe")
+        ended = await self._nested(operation, name, {"name": name}, policy, kind, model=gate)
+        return response_of(ended.value)
 
     async def _advance(self, call: Call[Progress], name: str) -> Progress:
         try:
@@ -162,11 +158,14 @@ class Operations(Inner):
                 return report_uncertain(lease)
             outcome = await self._nested_attempt(lease, tool, (), kind)
             # Only a step of the conversation stores files: any other could carry those of a call that has not ended.
-            # Two steps that end together must not both store a change from the same version.
-            if isinstance(outcome, Commit) and not self._storing and steps.place_of(operation.id):
-                self._storing = stored = True
+            if isinstance(outcome, Commit) and steps.place_of(operation.id):
+                if not stored:
+                    await self._storing.acquire()  # two changes must not be made from one version
+                    stored = True
                 outcome.files = await self.stores.edits() or None
-                self._storing = stored = outcome.files is not None
+                if not outcome.files:
+                    stored = False
+                    self._storing.release()
             return outcome
 
         async def work() -> Ended:
@@ -174,8 +173,10 @@ class Operations(Inner):
                 return await self._step(operation, name, input, tool, attempt, on_uncertain=tool.on_uncertain, **shown)
             finally:
                 if stored:
-                    await self.stores.note_stored()
-                    self._storing = False
+                    try:
+                        await self.stores.note_stored()
+                    finally:
+                        self._storing.release()
 
         return await self._operate(operation, f"its step {checks.brief(name)}", work())
 

@@ -8,7 +8,7 @@ from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.journaled import TreeFiles
 from perdure.state import trees
 from perdure.state.trees import Node, Tree
-from perdure.state.volumes import HARNESS, Volume
+from perdure.state.volumes import HARNESS, WORKSPACE, Volume
 
 
 class Stores:
@@ -17,6 +17,7 @@ class Stores:
         self.files: Files | None = None
         self._runtime, self._session, self._agent, self._workspace = runtime, session, agent, workspace
         self._volume, self._stored = Volume(HARNESS), dict[str, bytes]()
+        self._tree_then: Tree = {}
 
     async def load(self) -> None:
         """Drop what was not stored."""
@@ -36,6 +37,7 @@ class Stores:
 
     async def edits(self) -> list[dict[str, Any]]:
         found = []
+        self._tree_then = dict(self.files.tree) if isinstance(self.files, TreeFiles) else {}
         if self.state != self._stored:
             found.append(await asyncio.to_thread(self._volume.edit, self._state_tree()))
         if isinstance(self.files, TreeFiles) and self.files.changed:
@@ -46,7 +48,10 @@ class Stores:
         """Later edits are made from the version that a step has just stored."""
         await self._load_state()
         if isinstance(self.files, TreeFiles):
-            self.files._volume = await self._runtime.volumes.load(self._session, self.files._volume.name)
+            volume = await self._runtime.volumes.load(self._session, WORKSPACE)
+            if self.files.tree == self._tree_then:
+                self.files.tree = dict(volume.tree)  # one of perdure's tools may have changed it since
+            self.files._volume = volume
 
     async def _load_state(self) -> None:
         """Harnesses that share a session each have a folder."""

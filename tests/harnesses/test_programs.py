@@ -289,6 +289,14 @@ def test_one_of_a_programs_own_tools_can_need_approval(site):
     assert ("Not that." in json.loads(run.result(60))[0], site.client.session("s").files()) == (True, {"yes": b"x"})
 
 
+def test_an_approval_that_would_guard_nothing_is_refused(site):
+    model = site.model()
+    site.serve(agents=[KINDS["codex"].make("coder", approve=["shell"])])
+    with pytest.raises(RunFailed, match=r"names 'shell'.*It has: exec,"):
+        site.client.submit("coder", "Go.").result(60)
+    assert model.requests == []
+
+
 def test_a_program_that_cannot_start_fails_its_run_with_what_it_said(site):
     site.model()
     site.serve(agents=[KINDS["claude-code"].make("coder", args=["--no-such-flag"])])
