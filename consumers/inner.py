@@ -103,6 +103,9 @@ class Inner:
             return await self.branches.operate(work)
         except NotYet:
             pass
+        except InvalidInput:
+            self.branches.unsettled.discard(operation.id)  # it was refused, so waiting for it would never end
+            raise
         await self.branches.block(operation.id)
 
     async def _advance(self, call: Call[Progress], name: str) -> Progress:
@@ -159,11 +162,7 @@ class Inner:
                 call = inner.step(
                     operation, input=input, replay=tool.replay, reconcile=bool(tool.reconcile), timeout=timeout, **shown
                 )
-                try:
-                    progress = await self._advance(call, name)
-                except InvalidInput:
-                    unsettled.discard(operation.id)
-                    raise
+                progress = await self._advance(call, name)
                 if progress.state != "run":
                     unsettled.discard(operation.id)
                     if progress.state == "failed":

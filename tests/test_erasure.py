@@ -155,7 +155,8 @@ def test_retention_deletes_only_finished_sessions_and_by_the_longest_rule(archiv
 
     def kept_after(days, *expected):
         site.skip(days * DAY)
-        site.raw.hdel(site.key("meta"), "survey_cursor")
+        # A pass may have come since the skip, and put the next one off.
+        site.raw.hdel(site.key("meta"), "survey_cursor", "survey_due")
         eventually(lambda: site.raw.hexists(site.key("meta"), "survey_cursor"), "a pass")
         stored = lambda: {name for name, run in runs.items() if site.raw.zscore(site.key("runs"), run.id)}  # noqa: E731
         eventually(lambda: stored() == set(expected), f"only {expected} to be kept")

@@ -109,6 +109,18 @@ def test_calls_that_end_together_each_store_their_files(site):
     )
 
 
+def test_a_call_that_the_journal_does_not_match_fails_the_run_and_does_not_spin(site):
+    worker = site.serve(agents=[Obedient("h", tools=[wait])])
+    run = submit(site, ("wait", {}))
+    site.reaches(run, "waiting")
+    worker.close()
+    site.raw.hset(site.key("inner", f"{run.id}:1"), "1.r1c1", '{"digest": "another"}')
+    run.signal("go")
+    site.serve(agents=[Obedient("h", tools=[wait])])
+    with pytest.raises(RunFailed, match="again with another input"):
+        run.result(30)
+
+
 def test_a_budget_stops_it_and_its_effects_are_undone(site):
     site.serve(agents=[Obedient("h", tools=[pay], budget=Budget(tokens=20))])
     run = submit(site, *(("pay", {"order": order}) for order in "123"), session="s")
