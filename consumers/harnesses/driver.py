@@ -66,6 +66,7 @@ class Driver:
         self._aside_names: Counter[str] = Counter()
         self._given: _Piece | None = None
         self._broken: str | None = None
+        self._limit: asyncio.Timeout | None = None
         self._result: tuple[str, bool] | None = None
         self._asked: Asked
         """The request that the program waits on."""
@@ -117,9 +118,7 @@ class Driver:
             lines.append(f"[Meanwhile, in this conversation:]\n{compaction.transcript(None, exchanges)}\n[Now:]")
         lines.append(turn.prompt)
         for number, file in enumerate(turn.files, 1):
-            name = "".join(char if char.isalnum() or char in ".-" else "_" for char in file.name or file.media_type)[
-                -60:
-            ]
+            name = re.sub(r"[^\w.-]", "_", file.name or file.media_type, flags=re.ASCII)[-60:]
             turn.state[SESSION_FOLDER + (path := f"attachments/{turn.ctx.run_id}-{number}-{name}")] = file.data
             lines.append(f"[Attached: ~/{path}]")
         return "\n".join(lines).strip() or "[An empty message.]"
@@ -154,7 +153,9 @@ class Driver:
         replay: Replay = "safe" if harness._place._sealed or call.name in harness._readers else "never"
         known = call.name in self._offered()
         timeout = harness._place.timeout + harness.timeout
-        result = await self._operations.make(call, partial(self._own_call, piece), replay, known=known, timeout=timeout)
+        result = await self._operations.make(
+            call, partial(self._own_call, piece, replay), replay, known=known, timeout=timeout
+        )
         if self._broken:
             raise Transient(f"{harness._command} is started again, because {self._broken}")
         if self._given is not piece:
@@ -169,7 +170,7 @@ class Driver:
         ]
         return await self._give(piece._replace(parts=parts), result)
 
-    async def _own_call(self, piece: _Piece) -> Result:
+    async def _own_call(self, piece: _Piece, replay: Replay) -> Result:
         place = self._harness._place
         try:
             return await self._give(piece, None, limit=place.timeout + _SPARE_SECONDS)
@@ -181,17 +182,20 @@ class Driver:
             self._broken = ended.how.stopped or self._explained(ended.how)
             if not ended.how.stopped:
                 raise ConnectionError(self._broken) from None
-        after = " Its changes to files were undone." * place._journaled + " It may have had effects." * (
-            not place._sealed
-        )
-        return Result(f"The call was stopped: {self._broken}.{after}", False)
+        if self._operations.policy_of(piece.call.name, replay) == "never":
+            raise ConnectionError(f"the call was stopped, because {self._broken}")
+        undone = " Its changes to files were undone." * place._journaled
+        return Result(f"The call was stopped: {self._broken}.{undone}", False)
 
     async def _give(self, piece: _Piece, known_result: Result | None, *, limit: float | None = None) -> Result:
         """Let the program make one call, and wait until it has."""
         self._given, self._result, self._running.gateway.result = piece, None, known_result
         self._asked.reply(b"".join(self._wire.stream(piece.parts, piece.about, piece.number)))
-        async with asyncio.timeout(limit):
-            self._asked = await self._next()
+        try:
+            async with asyncio.timeout(limit) as self._limit:
+                self._asked = await self._next()
+        finally:
+            self._limit = None
         if self._running.gateway.result is not None:
             raise Transient(f"{self._harness._command} did not take the result of {piece.call.name}")
         await self._running.read_workspace()
@@ -250,6 +254,8 @@ class Driver:
         if converses and not any(words in latest for words in self._harness._summary_prompts):
             self._requests.put_nowait(asked)
         elif len(self._asides) < _MOST_ASIDES:
+            if self._limit is not None and not self._limit.expired():
+                self._limit.reschedule(None)  # a summary's time is not the call's. The step's deadline still holds.
             self._asides.append(asyncio.Task(self._aside(asked)))
         else:
             self._refuse(asked, "The program has made too many requests of its own.")

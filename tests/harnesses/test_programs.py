@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from perdure import Context, File, Retry, RunFailed, tool
-from perdure.consumers.harnesses import gateway
+from perdure.consumers.harnesses import driver, gateway
 from perdure.testing import Fault, Reply
 from perdure.workspaces import Local, Sandbox
 from support import eventually, ledger
@@ -232,18 +232,21 @@ def test_a_draining_worker_hands_a_program_on_between_calls(site):
     assert (json.loads(run.result(60)), len(model.requests), site.events(run, "aborted")) == (["slept", "next"], 2, [])
 
 
-def test_codex_summarises_at_its_own_threshold(site):
+def test_codex_summarises_at_its_own_threshold(site, monkeypatch):
+    monkeypatch.setattr(driver, "_SPARE_SECONDS", 0)
     kind = KINDS["codex"]
 
     def script(request):
         if "CONTEXT CHECKPOINT" in request.prompt:
-            return "A-SHORT-SUMMARY"
+            return Reply("A-SHORT-SUMMARY", delay=6)  # longer than a call may take
         return "Done." if "A-SHORT-SUMMARY" in request.prompt else Reply(calls=[kind.shell("seq 1 5000")])
 
     site.model(script)
-    site.serve(agents=[kind.make("coder", args=["-c", "model_auto_compact_token_limit=2000"])])
+    site.serve(
+        agents=[kind.make("coder", workspace=Sandbox(timeout=5), args=["-c", "model_auto_compact_token_limit=2000"])]
+    )
     assert site.client.submit("coder", "Go.", session="s").result(60) == "Done."
-    assert not any("SUMMARY" in message.content for message in site.client.session("s").messages())
+    assert not any("SUMMARY" in message.content or message.is_error for message in site.client.session("s").messages())
 
 
 def test_calls_that_the_model_made_up_are_errors_and_a_file_read_before_a_wait_can_be_edited(site):
@@ -287,6 +290,16 @@ def test_one_of_a_programs_own_tools_can_need_approval(site):
     site.client.deny(eventually(site.client.approvals)[0].id, by="ann", reason="Not that.")
     site.client.approve(eventually(site.client.approvals)[0].id, by="ann")
     assert ("Not that." in json.loads(run.result(60))[0], site.client.session("s").files()) == (True, {"yes": b"x"})
+
+
+@pytest.mark.parametrize(("network", "said"), [(False, "were undone"), (True, "is uncertain")])
+def test_a_call_past_the_workspaces_timeout_is_stopped(site, monkeypatch, network, said):
+    monkeypatch.setattr(driver, "_SPARE_SECONDS", 0)
+    kind = KINDS["pi"]
+    site.model(calling([kind.shell("touch made; sleep 600")]))
+    site.serve(agents=[kind.make("coder", workspace=Sandbox(timeout=1, network=network))])
+    (told,) = json.loads(site.client.submit("coder", "Go.", session="s").result(60))
+    assert ("limit of 1 s" in told, said in told, site.client.session("s").files()) == (True, True, {})
 
 
 def test_an_approval_that_would_guard_nothing_is_refused(site):
