@@ -39,7 +39,8 @@ def conversation(request):
 
 
 def programs_at_work():
-    return [each for each in psutil.Process().children(recursive=True) if each.name() == "bwrap"]
+    ours = psutil.Process().children(recursive=True)
+    return [each for each in psutil.process_iter(["name"]) if each.info["name"] == "bwrap" and each in ours]
 
 
 @each_wire
