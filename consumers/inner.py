@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,7 +21,7 @@ from perdure.state import checks, codec, inner, keys, reads, traces
 from perdure.state.errors import InvalidInput, RunCancelled, RunFailed
 from perdure.state.inner import Children, Operation, Progress
 from perdure.state.leases import Lease
-from perdure.state.outcomes import Commit, Outcome
+from perdure.state.outcomes import Commit, Fail, Outcome
 from perdure.state.requests import plain_input_for
 from perdure.state.scripts import Call
 from perdure.state.views import ItemResult, RunInfo, Status
@@ -75,7 +76,7 @@ class Inner:
         if info.status is Status.DONE:
             return answer
         kind = RunCancelled if info.status is Status.CANCELLED else RunFailed
-        raise blaming(kind(info.id, info.error or "no reason was stored"), info.id)
+        raise _blaming(kind(info.id, info.error or "no reason was stored"), info.id)
 
     async def map(self, name: str, target: object, inputs: Iterable[object], concurrency: int) -> list[ItemResult]:
         checks.count(concurrency, "concurrency=", most=10_000)
@@ -166,7 +167,7 @@ class Inner:
                 if progress.state != "run":
                     unsettled.discard(operation.id)
                     if progress.state == "failed":
-                        raise blaming(ToolError(progress.error()), operation.id)
+                        raise _blaming(ToolError(progress.error()), operation.id)
                     return Ended(progress.result(), progress.ok())
                 self._extend_deadline(timeout)
                 lease = progress.lease()
@@ -224,14 +225,18 @@ class Inner:
         return ended
 
 
-def culprits(error: BaseException) -> tuple[str, ...]:
+def with_culprits(outcome: Outcome, error: BaseException) -> Outcome:
+    return replace(outcome, culprits=_culprits(error)) if isinstance(outcome, Fail) else outcome
+
+
+def _culprits(error: BaseException) -> tuple[str, ...]:
     """The nested steps and child runs whose failure this error is, or was raised from."""
     found = [getattr(error, _CULPRIT)] if hasattr(error, _CULPRIT) else []
     linked = error.exceptions if isinstance(error, BaseExceptionGroup) else filter(None, [error.__cause__])
-    return (*found, *(culprit for other in linked if other is not error for culprit in culprits(other)))
+    return (*found, *(culprit for other in linked if other is not error for culprit in _culprits(other)))
 
 
-def blaming(error: Exception, culprit: str) -> Exception:
+def _blaming(error: Exception, culprit: str) -> Exception:
     setattr(error, _CULPRIT, culprit)
     return error
 

@@ -22,7 +22,7 @@ from perdure.consumers.agent import OUTPUT_TOOL, Agent
 from perdure.consumers.limits import ANY_OTHER, Limit
 from perdure.state import keys
 from perdure.state.errors import InvalidInput
-from perdure.state.redact import error_text
+from perdure.state.redact import error_text, without_secret
 
 _FINISH_REASON = "openai_chat_streaming_requires_finish_reason"
 _EXTRAS = ("anthropic", "bedrock", "google", "groq", "mistral")
@@ -50,8 +50,7 @@ class AgentModel:
 
     def without_key(self, text: str) -> str:
         """A key that was looked up for one customer is in no environment variable, so it is hidden here."""
-        key = _api_key(self.model)
-        return text.replace(key, "***") if isinstance(key, str) and len(key) >= 8 else text
+        return without_secret(text, _api_key(self.model))
 
 
 def _api_key(model: Model) -> object:

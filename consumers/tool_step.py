@@ -13,7 +13,7 @@ from perdure.consumers.context import Context
 from perdure.consumers.drafts import Drafts
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.hooks import HOOK_SECONDS, ask
-from perdure.consumers.inner import Inner, culprits
+from perdure.consumers.inner import Inner, with_culprits
 from perdure.consumers.reconcile_step import ReconcileAttempt, VerifyAttempt
 from perdure.consumers.runtime import Runtime
 from perdure.consumers.screen_step import ScreenAttempt
@@ -22,7 +22,7 @@ from perdure.consumers.target import Target
 from perdure.consumers.workspaces.base import Files
 from perdure.state import codec, wording
 from perdure.state.leases import Lease
-from perdure.state.outcomes import Commit, Fail, Outcome
+from perdure.state.outcomes import Commit, Outcome
 from perdure.state.redact import error_text
 
 
@@ -101,8 +101,7 @@ class ToolAttempt(Attempt):
             return suspended.outcome
 
     def raised(self, error: BaseException) -> Outcome:
-        outcome = super().raised(error)
-        return replace(outcome, culprits=culprits(error)) if isinstance(outcome, Fail) else outcome
+        return with_culprits(super().raised(error), error)
 
 
 _ATTEMPTS: dict[str, type[Attempt]] = {"screen": ScreenAttempt, "reconcile": ReconcileAttempt, "check": VerifyAttempt}

@@ -32,3 +32,8 @@ def error_text(error: BaseException, *, named: bool = True) -> str:
     if not message:
         return type(error).__name__
     return f"{type(error).__name__}: {message}" if named else message
+
+
+def without_secret(text: str, secret: object) -> str:
+    """For a key that is in no environment variable."""
+    return text.replace(secret, "***") if isinstance(secret, str) and len(secret) >= 8 else text

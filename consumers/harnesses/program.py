@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Unpack
 
-from perdure.consumers.harnesses.base import Harness, HarnessOptions, ToolSpec
+from perdure.consumers.harnesses.base import Harness, HarnessOptions
 from perdure.consumers.harnesses.turn import Turn
 from perdure.consumers.harnesses.wire_anthropic import Anthropic
 from perdure.consumers.harnesses.wire_openai import Chat, Responses
@@ -33,7 +33,6 @@ class Setting:
     url: str
     """The gateway's. Its MCP server is at /mcp."""
     resume: bool
-    tools: Sequence[ToolSpec]
 
 
 @dataclass

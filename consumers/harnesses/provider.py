@@ -18,6 +18,7 @@ from perdure.consumers.harnesses.wires import Json, Reply, Tell, Wire
 from perdure.consumers.model_errors import StreamBroken
 from perdure.consumers.model_request import usage_of
 from perdure.state import codec
+from perdure.state.redact import without_secret
 from perdure.state.usage import Usage
 
 TOO_LONG = "the conversation is too long for the model: "
@@ -101,8 +102,7 @@ class Provider:
 
     def _without_key(self, text: str) -> str:
         for value in self.credentials.values():
-            if len(key := value.removeprefix("Bearer ")) >= 8:
-                text = text.replace(key, "***")
+            text = without_secret(text, value.removeprefix("Bearer "))
         return text
 
 

@@ -117,7 +117,6 @@ class Running:
                 HOME if isinstance(place, Sandbox) else self._home.path,
                 f"http://127.0.0.1:{port}/{self.gateway.token}",
                 any(map(self._is_session, saved)),
-                self._turn.tools,
             )
         )
         trees.put_all(home := dict(harness._home), launch.home | saved, "the program's home folder")

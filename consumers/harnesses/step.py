@@ -1,6 +1,5 @@
 """One attempt at a harness's step: its whole run, from the top, until it answers or must wait."""
 
-from dataclasses import replace
 from typing import Any
 
 from perdure.consumers.attempt import Attempt
@@ -10,13 +9,13 @@ from perdure.consumers.harnesses.base import Harness
 from perdure.consumers.harnesses.operations import Operations
 from perdure.consumers.harnesses.stores import Stores
 from perdure.consumers.harnesses.turn import Turn
-from perdure.consumers.inner import culprits
+from perdure.consumers.inner import with_culprits
 from perdure.consumers.runtime import Runtime
 from perdure.consumers.tool import Tool
 from perdure.state import codec
 from perdure.state.errors import CorruptData
 from perdure.state.leases import Lease
-from perdure.state.outcomes import Commit, Fail, HeldBack, Outcome
+from perdure.state.outcomes import Commit, HeldBack, Outcome
 
 
 class HarnessAttempt(Attempt):
@@ -48,5 +47,4 @@ class HarnessAttempt(Attempt):
         return Commit(marker, files=await operations.stores.edits() or None)
 
     def raised(self, error: BaseException) -> Outcome:
-        outcome = super().raised(error)
-        return replace(outcome, culprits=culprits(error)) if isinstance(outcome, Fail) else outcome
+        return with_culprits(super().raised(error), error)

@@ -20,11 +20,9 @@ class Stores:
         self._tree_then: Tree = {}
 
     async def load(self) -> None:
-        """Drop what was not stored."""
         await self.load_workspace()
         await self._load_state()
-        self.state.clear()
-        self.state.update(self._stored)
+        self.state = dict(self._stored)
 
     async def load_workspace(self) -> None:
         if self._workspace is None:

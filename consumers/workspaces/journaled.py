@@ -60,7 +60,7 @@ class Journaled(Workspace):
     async def _open(self, runtime: "Runtime", session: str) -> "TreeFiles":
         volume = await runtime.volumes.load(session, WORKSPACE)
         tree = dict(volume.tree)
-        if not volume.seeded:
+        if self._given_seed and not volume.seeded:
             # What the app wrote before the first run lies over the seed.
             for path, node in sorted((await asyncio.to_thread(lambda: self._seed)).items()):
                 if all(tree.get(parent) == FOLDER for parent in trees.parents(path)):
