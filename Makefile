@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test test-stack test-harnesses test-servers chaos screenshot lint format bench test-real-model constraints clean
+.PHONY: setup demo test test-stack test-harnesses test-releases test-servers chaos screenshot lint format bench test-real-model constraints clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -44,6 +44,10 @@ $(PROGRAMS)/installed: tests/harnesses/package.json
 test-harnesses: setup $(PROGRAMS)/installed
 	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/harnesses
+
+# They load no other conftest.py, so that they do not depend on private code. The tests of a file share their stores.
+test-releases: setup
+	$(BIN)/pytest -q -n 3 --dist loadfile --confcutdir tests/releases tests/releases
 
 SEED ?= 1
 RUNS ?= 10000
