@@ -38,7 +38,9 @@ class Stores:
 
     def _once(self, make, *versions):
         if versions not in self._made:
+            self._made[versions] = None  # a failure is slow, so it is not repeated
             self._made[versions] = make(self._folders.mktemp("store"), *versions)
+        assert self._made[versions], "This store could not be made: see the first test that failed."
         return self._made[versions]
 
     def _write(self, folder, writer):
