@@ -35,7 +35,7 @@ test-stack: setup $(VENV)/stack-installed
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/stack
 
 PROGRAMS := .venv-programs
-$(PROGRAMS)/installed: tests/harnesses/package.json
+$(PROGRAMS)/installed: tests/consumers/harnesses/conformance/package.json
 	@scripts/ensure-programs npm
 	mkdir -p $(PROGRAMS) && cp $< $(PROGRAMS)/
 	cd $(PROGRAMS) && npm install --no-audit --no-fund --no-package-lock --loglevel error
@@ -43,7 +43,7 @@ $(PROGRAMS)/installed: tests/harnesses/package.json
 
 test-harnesses: setup $(PROGRAMS)/installed
 	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep
-	$(BIN)/pytest -q -n 3 --dist worksteal tests/harnesses
+	$(BIN)/pytest -q -n 3 --dist worksteal tests/consumers/harnesses/conformance
 
 # They load no other conftest.py, so that they do not depend on private code. The tests of a file share their stores.
 test-releases: setup

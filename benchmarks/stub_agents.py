@@ -7,7 +7,7 @@ import time
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from perdure import Agent, App, tool
-from perdure.consumers import model_request
+from perdure.consumers.llm import model_request
 
 TURNS, WORDS = 1010, 200
 _marks = []

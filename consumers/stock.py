@@ -2,10 +2,10 @@
 
 import asyncio
 
-from perdure.consumers import app as apps
+from perdure.consumers.definitions import app as apps
 from perdure.consumers.worker.in_process import held_executor
 from perdure.consumers.worker.settings import Settings
-from perdure.state.rq_jobs import current_job
+from perdure.state.redis.rq_jobs import current_job
 
 
 def run(namespace: str) -> None:

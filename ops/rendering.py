@@ -7,7 +7,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from perdure.state import codec
+from perdure.state.common import codec
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

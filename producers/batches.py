@@ -11,14 +11,16 @@ from typing import TypedDict
 from perdure.producers import submissions
 from perdure.producers.service import Service
 from perdure.producers.submissions import SubmitOptions
-from perdure.state import checks, keys, listing, prompts
-from perdure.state.actions import Note
-from perdure.state.errors import Conflict, InvalidInput
-from perdure.state.listing import BatchCounts
-from perdure.state.paging import check_cursor
-from perdure.state.requests import Submission
-from perdure.state.scope import Scope
-from perdure.state.views import RunInfo, Status
+from perdure.state.commands.client import Submission
+from perdure.state.common import checks, identifiers
+from perdure.state.common.errors import Conflict, InvalidInput
+from perdure.state.common.paging import check_cursor
+from perdure.state.common.scope import Scope
+from perdure.state.model import prompts
+from perdure.state.model.actions import Note
+from perdure.state.model.views import RunInfo, Status
+from perdure.state.queries import listing
+from perdure.state.queries.listing import BatchCounts
 
 _AT_ONCE = 200
 
@@ -69,16 +71,16 @@ async def submit(service: Service, prepared: list[Submission]) -> None:
 
 
 async def counts(service: Service, batch: str) -> BatchCounts:
-    return (await service.run(listing.batch(keys.opaque(batch), 2**31)))[0]
+    return (await service.run(listing.batch(identifiers.opaque(batch), 2**31)))[0]
 
 
 async def cancel(service: Service, batch: str, compensate: bool, note: Note) -> int:
-    note = replace(note, bulk=keys.new_token())
+    note = replace(note, bulk=identifiers.new_token())
     return await _each(service, batch, "unfinished", lambda run: service.cancel(run, compensate, note))
 
 
 async def retry(service: Service, batch: str) -> int:
-    note = Note(bulk=keys.new_token())
+    note = Note(bulk=identifiers.new_token())
 
     async def retry_one(run: str) -> bool:
         with suppress(Conflict):  # it was compensated, or someone else came first

@@ -11,17 +11,17 @@ from perdure.producers.batches import RunFilter, RunPage
 from perdure.producers.service import Service
 from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
-from perdure.state import checks
-from perdure.state.actions import Note
-from perdure.state.checks import Duration
-from perdure.state.documents import Document
-from perdure.state.exchanges import Message
-from perdure.state.listing import BatchCounts
-from perdure.state.live_events import DocumentChanged, Event
-from perdure.state.prompts import Prompt
-from perdure.state.scripts import Call
-from perdure.state.usage import Budget, Usage
-from perdure.state.views import Approval, ItemResult, RunInfo, Status
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration
+from perdure.state.model.actions import Note
+from perdure.state.model.documents import Document
+from perdure.state.model.exchanges import Message
+from perdure.state.model.live_events import DocumentChanged, Event
+from perdure.state.model.prompts import Prompt
+from perdure.state.model.usage import Budget, Usage
+from perdure.state.model.views import Approval, ItemResult, RunInfo, Status
+from perdure.state.queries.listing import BatchCounts
+from perdure.state.redis.scripts import Call
 
 T = TypeVar("T")
 

@@ -8,14 +8,17 @@ from typing import Any, Generic, TypeVar
 
 from perdure.producers import background
 from perdure.producers.service import Service
-from perdure.state import checks, documents, keys, listing, reads, sessions
-from perdure.state.checks import Duration
-from perdure.state.documents import Document
-from perdure.state.errors import StoreUnavailable, WaitTimeout
-from perdure.state.listener import pause
-from perdure.state.live import Position
-from perdure.state.live_events import DocumentChanged, Event, Noted, RunEnded
-from perdure.state.views import ItemResult, Status
+from perdure.state.common import checks, identifiers
+from perdure.state.common.checks import Duration
+from perdure.state.common.errors import StoreUnavailable, WaitTimeout
+from perdure.state.common.waiting import pause
+from perdure.state.model import documents
+from perdure.state.model.documents import Document
+from perdure.state.model.live_events import DocumentChanged, Event, Noted, RunEnded
+from perdure.state.model.views import ItemResult, Status
+from perdure.state.queries import listing, sessions
+from perdure.state.queries import runs as run_queries
+from perdure.state.queries.live import Position
 
 T = TypeVar("T")
 
@@ -99,7 +102,7 @@ class SessionEvents(Feed[Event]):
         return self._service.store.keys("live", self._position.session)
 
     async def _beginning(self) -> Position:
-        return Position(keys.opaque(self._name))
+        return Position(identifiers.opaque(self._name))
 
     async def _read(self) -> list[Event]:
         reply = await self._service.run(self._position.read())
@@ -113,7 +116,7 @@ class RunEvents(SessionEvents):
     """It ends with the run. An input that has joined another run goes on with that run's events."""
 
     async def _beginning(self) -> Position:
-        session, first, _ = await self._service.run(reads.journal_of(self._name))
+        session, first, _ = await self._service.run(run_queries.journal_of(self._name))
         position = Position(session, run=self._name)
         position.first, self._may_have_ended = first, True
         if self._after is not None:
@@ -141,7 +144,7 @@ class DocumentChanges(Feed[DocumentChanged]):
     def __init__(self, service: Service, session: str, document: Document | str, timeout: Duration | None) -> None:
         super().__init__(service, session, timeout)
         self._document = documents.name_of(document)
-        self._position = Position(keys.opaque(session))
+        self._position = Position(identifiers.opaque(session))
         self._begun = False
 
     async def _start(self) -> str:
@@ -169,11 +172,11 @@ class BatchResults(Feed[ItemResult]):
         self._given: set[tuple[str, Any]] = set()
 
     async def _start(self) -> str:
-        return self._service.store.keys("changed", keys.opaque(self._name))
+        return self._service.store.keys("changed", identifiers.opaque(self._name))
 
     async def _read(self) -> list[ItemResult]:
-        counts, ids = await self._service.run(listing.batch(keys.opaque(self._name), self._offset))
-        ended = await self._service.run(reads.outcomes(ids, may_be_gone=True)) if ids else []
+        counts, ids = await self._service.run(listing.batch(identifiers.opaque(self._name), self._offset))
+        ended = await self._service.run(run_queries.outcomes(ids, may_be_gone=True)) if ids else []
         self._offset += len(ids)
         self.ended = not ids and not counts.unfinished
         if ids:

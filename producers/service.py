@@ -6,10 +6,11 @@ import time
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from perdure.state import attention, checks, codec, keys, reads, requests
-from perdure.state.actions import Note
-from perdure.state.checks import Duration
-from perdure.state.errors import (
+from perdure.state import commands
+from perdure.state.commands.client import Submission
+from perdure.state.common import checks, codec, identifiers
+from perdure.state.common.checks import Duration
+from perdure.state.common.errors import (
     ArchiveUnavailable,
     Conflict,
     ForeignSession,
@@ -22,14 +23,18 @@ from perdure.state.errors import (
     StoreUnavailable,
     WaitTimeout,
 )
-from perdure.state.listener import Listener, pause
-from perdure.state.paging import Paging
-from perdure.state.pipeline import Pipeline, ReplicatedPipeline
-from perdure.state.requests import Submission
-from perdure.state.scripts import Call
-from perdure.state.store import Store
-from perdure.state.usage import Budget, budget_fields
-from perdure.state.views import Approval, RunInfo, Status
+from perdure.state.common.paging import Paging
+from perdure.state.common.waiting import pause
+from perdure.state.lifecycle.restore import restore_all
+from perdure.state.model.actions import Note
+from perdure.state.model.usage import Budget, budget_fields
+from perdure.state.model.views import Approval, RunInfo, Status
+from perdure.state.queries import attention
+from perdure.state.queries import runs as run_queries
+from perdure.state.redis.listener import Listener
+from perdure.state.redis.pipeline import Pipeline, ReplicatedPipeline
+from perdure.state.redis.scripts import Call
+from perdure.state.redis.store import Store
 
 T = TypeVar("T")
 
@@ -65,9 +70,9 @@ class Service:
 
     async def submit(self, submission: Submission) -> str:
         try:
-            accepted = await self.pipeline.run(requests.submit(submission))
+            accepted = await self.pipeline.run(commands.client.submit(submission))
         except StoreFull:
-            accepted = await self.pipeline.run(requests.find_submission(submission))
+            accepted = await self.pipeline.run(commands.client.find_submission(submission))
             if not accepted:
                 raise
         if accepted == ("foreign",):
@@ -86,7 +91,7 @@ class Service:
         return run_id
 
     async def info(self, run_id: str) -> RunInfo:
-        return (await self.pipeline.run(reads.run(run_id)))[0]
+        return (await self.pipeline.run(run_queries.run(run_id)))[0]
 
     async def result(self, run_id: str, timeout: Duration | None) -> Any:
         deadline = None if timeout is None else time.monotonic() + checks.seconds(timeout, "timeout=")
@@ -105,8 +110,8 @@ class Service:
                 await pause(changed, max(min(left, _POLL_SECONDS), 0))
 
     async def retry(self, run_id: str, budget: Budget | None = None, note: Note | None = None) -> None:
-        reads.check_run_id(run_id)
-        call = requests.retry(run=run_id, budget=budget_fields(budget), note=note or Note())
+        run_queries.check_run_id(run_id)
+        call = commands.operator.retry(run=run_id, budget=budget_fields(budget), note=note or Note())
         if (verdict := await self.pipeline.run(call)) != "ok":
             info = await self.info(run_id)
             if verdict == "undone":
@@ -117,19 +122,19 @@ class Service:
             raise Conflict(f"Run {run_id} is {info.status}, and only a failed or parked run can be retried.{hint}")
 
     async def cancel(self, run_id: str, compensate: bool, note: Note, *, unstarted: bool = False) -> bool:
-        reads.check_run_id(run_id)
+        run_queries.check_run_id(run_id)
         verdict = await self.pipeline.run(
-            requests.cancel(run=run_id, compensate=bool(compensate), note=note, unstarted=unstarted)
+            commands.operator.cancel(run=run_id, compensate=bool(compensate), note=note, unstarted=unstarted)
         )
         if verdict == "missing":
-            raise reads.no_such_run(run_id)
+            raise run_queries.no_such_run(run_id)
         return verdict == "ok"
 
     async def signal(self, name: str, payload: Any, key: str | None, *, run: str | None, session: str | None) -> bool:
         if session is None:
-            reads.check_run_id(run)
+            run_queries.check_run_id(run)
         verdict = await self.pipeline.run(
-            requests.signal(
+            commands.client.signal(
                 run=run,
                 session=session,
                 name=checks.text(name, "The signal's name"),
@@ -138,7 +143,7 @@ class Service:
             )
         )
         if verdict == "missing":
-            raise reads.no_such_run(run)
+            raise run_queries.no_such_run(run)
         if verdict == "ended":
             raise Conflict(f"Run {run} has ended, so nothing can take the signal. Send it to the session instead.")
         if verdict == "full":
@@ -152,11 +157,11 @@ class Service:
         missing = NotFound(
             f"{checks.brief(id)} names no request for approval. Take the id from `perdure approvals list`."
         )
-        if not (parts := keys.split_step_id(checks.text(id, "The id"))):
+        if not (parts := identifiers.split_step_id(checks.text(id, "The id"))):
             raise missing
         run, step, request = parts
         verdict = await self.pipeline.run(
-            requests.decide(run=run, step=step, request=request, decision=decision, note=note)
+            commands.operator.decide(run=run, step=step, request=request, decision=decision, note=note)
         )
         if verdict.state == "missing":
             raise missing
@@ -168,11 +173,13 @@ class Service:
             raise Conflict(f"The request {id} was already {verdict.first}{verdict.by}. That decision stands.")
 
     async def retry_session(self, session_id: str) -> list[str]:
-        active = await reads.index(self.pipeline, "session", session=keys.opaque(session_id))
-        return [run for run in active if await self.pipeline.run(requests.retry(run=run, parked_only=True)) == "ok"]
+        active = await run_queries.index(self.pipeline, "session", session=identifiers.opaque(session_id))
+        return [
+            run for run in active if await self.pipeline.run(commands.operator.retry(run=run, parked_only=True)) == "ok"
+        ]
 
     async def pending(self) -> list[RunInfo]:
-        return await reads.unfinished_runs(self.pipeline)
+        return await run_queries.unfinished_runs(self.pipeline)
 
     async def close(self) -> None:
         self.closed = True
@@ -181,8 +188,8 @@ class Service:
 
     def _open(self) -> None:
         self._pid = os.getpid()
-        writer = ReplicatedPipeline(self.store, OUTAGE_PATIENCE) if self.store.replicas else None
-        self._pipeline = Pipeline(self.store, OUTAGE_PATIENCE, writer)
+        writer = ReplicatedPipeline(self.store, restore_all, OUTAGE_PATIENCE) if self.store.replicas else None
+        self._pipeline = Pipeline(self.store, restore_all, OUTAGE_PATIENCE, writer)
         self._listener = Listener(self.store)
 
     async def _look(self, run_id: str, deadline: float | None) -> tuple[bool, Any, str]:
@@ -192,10 +199,10 @@ class Service:
             async with asyncio.timeout(limit):
                 # Why a run still goes on matters only once the time is up.
                 if deadline is None or time.monotonic() < deadline:
-                    state, answer = await self.pipeline.run(reads.result(run_id))
+                    state, answer = await self.pipeline.run(run_queries.result(run_id))
                     if state != "unclear":
                         return state == "done", answer, run_id
-                info, answer = await self.pipeline.run(reads.run(run_id, result=True))
+                info, answer = await self.pipeline.run(run_queries.run(run_id, result=True))
         except (TimeoutError, StoreUnavailable) as error:
             if isinstance(error, StoreUnavailable) and not self.pipeline.ever_answered:
                 raise

@@ -8,14 +8,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure.producers.service import Service
-from perdure.state import checks, codec, documents, events, folding, keys, prompts, reads, sessions, trees, volumes
-from perdure.state.documents import Document, Stored
-from perdure.state.errors import Conflict, InvalidInput, NotFound, SessionBusy
-from perdure.state.exchanges import CallResult, Exchange, Message, Turn
-from perdure.state.history import History
-from perdure.state.live import Position
-from perdure.state.usage import Usage
-from perdure.state.volumes import HARNESS, WORKSPACE, Volume
+from perdure.state import commands
+from perdure.state.common import checks, codec, identifiers
+from perdure.state.common.errors import Conflict, InvalidInput, NotFound, SessionBusy
+from perdure.state.model import documents, events, prompts, trees
+from perdure.state.model.documents import Document, Stored
+from perdure.state.model.exchanges import CallResult, Exchange, Message, Turn
+from perdure.state.model.history import History
+from perdure.state.model.trees import HARNESS, WORKSPACE
+from perdure.state.model.usage import Usage
+from perdure.state.queries import folding, sessions, volumes
+from perdure.state.queries import runs as run_queries
+from perdure.state.queries.live import Position
+from perdure.state.queries.volumes import Volume
 
 _HELD_SECONDS, _HELD_POLL_SECONDS = 10.0, 0.05
 
@@ -30,7 +35,7 @@ class DocumentSnapshot:
 
 class SessionService:
     def __init__(self, service: Service, id: str) -> None:
-        self._service, self._id, self._session = service, id, keys.opaque(id)
+        self._service, self._id, self._session = service, id, identifiers.opaque(id)
 
     async def messages(self) -> list[Message]:
         return list((await folding.fold(self._service.pipeline, self._session, None)).messages())
@@ -77,10 +82,10 @@ class SessionService:
         listed = [listed] if isinstance(listed, Message | Mapping) else checks.several(listed, "The messages")
         plain = codec.plain_input([each.to_plain() for each in _exchanges(listed)], "The messages")
         if plain:
-            await self._amend(entries=[sessions.entry("appended", plain)])
+            await self._amend(entries=[commands.client.entry("appended", plain)])
 
     async def reset(self) -> None:
-        if await self._amend(idle=True, entries=[sessions.entry("context", {}, "reset")]) == "busy":
+        if await self._amend(idle=True, entries=[commands.client.entry("context", {}, "reset")]) == "busy":
             raise SessionBusy("The session has an active run, which needs its context. Cancel it, or wait for it.")
 
     async def set_model(self, model: str | None) -> None:
@@ -93,7 +98,7 @@ class SessionService:
         pipeline, until = self._service.pipeline, await self._entry_at(at)
         said, docs, checkpoint, model = History(), dict[str, Stored](), None, None
         heads: dict[str, str] = {}
-        async for entry in reads.journal(pipeline, self._session):
+        async for entry in run_queries.journal(pipeline, self._session):
             said.apply(entry)
             if isinstance(entry.event, events.DocumentEdit):
                 before = docs[entry.data["name"]].value if entry.data["name"] in docs else {}
@@ -109,19 +114,25 @@ class SessionService:
             if entry.id == until:
                 break
         entries = [
-            sessions.entry("forked", {"session": self._id, "entry": until, "fork": new_id}),
-            sessions.entry("appended", [exchange.to_plain() for exchange in said.exchanges()]),
+            commands.client.entry("forked", {"session": self._id, "entry": until, "fork": new_id}),
+            commands.client.entry("appended", [exchange.to_plain() for exchange in said.exchanges()]),
         ]
         if checkpoint is not None:
             context = await folding.fold(pipeline, self._session, checkpoint, until=until)
             kept = [exchange.to_plain() for exchange in context.exchanges()]
-            entries.append(sessions.entry("context", {"summary": context.summary, "started": kept}, "fork"))
+            entries.append(commands.client.entry("context", {"summary": context.summary, "started": kept}, "fork"))
         if max(len(entry["data"]) for entry in entries) > codec.MAX_RESULT_BYTES:
             raise InvalidInput("The session holds over 64 MiB of conversation, which is too much to fork.")
         edits = [documents.edit(name, Stored({}, doc.version, 0), doc.value) for name, doc in docs.items()]
         files = [edit for name, head in heads.items() if (edit := await self._copy_of_volume(name, head))]
-        call = sessions.amend(
-            keys.opaque(new_id), new=True, source=self._session, entries=entries, model=model, edits=edits, files=files
+        call = commands.client.amend(
+            identifiers.opaque(new_id),
+            new=True,
+            source=self._session,
+            entries=entries,
+            model=model,
+            edits=edits,
+            files=files,
         )
         if (verdict := await self._service.run(call)) == "erased":
             raise NotFound("The session was erased while it was being forked.")
@@ -142,8 +153,8 @@ class SessionService:
             found = (await self._service.run(sessions.read(self._session))).head
         elif checks.text(at, "at=").startswith("run_"):
             run, _, step = at.partition(":")
-            if (await self._service.run(reads.journal_of(run))).session == self._session:
-                async for entry in reads.run_journal(self._service.pipeline, run):
+            if (await self._service.run(run_queries.journal_of(run))).session == self._session:
+                async for entry in run_queries.run_journal(self._service.pipeline, run):
                     event = entry.event
                     if (isinstance(event, events.Marker) and event.step == step) or (
                         event.type == "ended" and not step
@@ -161,7 +172,7 @@ class SessionService:
         return (await self._service.run(sessions.read(self._session, document=documents.name_of(document)))).document
 
     async def _amend(self, **change: Any) -> str:
-        return await self._service.run(sessions.amend(self._session, **change))
+        return await self._service.run(commands.client.amend(self._session, **change))
 
 
 def _exchanges(messages: list[Any]) -> list[Exchange]:

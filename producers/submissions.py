@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
-from perdure.state import checks, codec, handlers, keys, traces
-from perdure.state.checks import Duration
-from perdure.state.errors import InvalidInput
-from perdure.state.requests import Submission, plain_input_for
-from perdure.state.usage import Budget, budget_fields
+from perdure.state.commands.client import Submission, plain_input_for
+from perdure.state.common import checks, codec, handlers, identifiers, traces
+from perdure.state.common.checks import Duration
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model.usage import Budget, budget_fields
 
 MAX_METADATA_BYTES = 64 * 1024
 
@@ -61,7 +61,7 @@ def _submission(handler: str, input: object, options: SubmitOptions) -> Submissi
     if busy != "follow_up" and (delay is not None or at is not None):
         raise InvalidInput(f"busy={busy!r} is about the session as it is now, so it takes no delay= or at=.")
     return Submission(
-        run=keys.new_run_id(),
+        run=identifiers.new_run_id(),
         handler=handler,
         input=plain_input_for(handler, input),
         session=checks.optional_text(options.get("session"), "The session id"),

@@ -1,6 +1,6 @@
 """The events that `run.events()` and `session.events()` give."""
 
-from perdure.state.live_events import (
+from perdure.state.model.live_events import (
     ApprovalDecided,
     ApprovalRequested,
     DocumentChanged,

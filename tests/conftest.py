@@ -3,7 +3,7 @@ import secrets
 
 import pytest
 
-from perdure.state import encryption
+from perdure.state.common import encryption
 from support import ledger
 from support.server import RedisServer
 from support.site import TESTS, Site

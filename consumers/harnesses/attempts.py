@@ -3,22 +3,22 @@
 from dataclasses import replace
 from typing import Any
 
-from perdure.consumers import models  # noqa: F401  (first, because it quietens pydantic-ai)
+from perdure.consumers.llm import models  # noqa: F401  (first, because it quietens pydantic-ai)
 
 # isort: split
-from perdure.consumers import model_errors
-from perdure.consumers.attempt import Attempt
-from perdure.consumers.errors import ToolError
+from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.definitions.tool import AnyTool
+from perdure.consumers.execution.attempt import Attempt
+from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.harnesses.base import Response, Result
-from perdure.consumers.runtime import Runtime
-from perdure.consumers.tool import AnyTool
-from perdure.state import checks, codec
-from perdure.state.errors import InvalidInput
-from perdure.state.exchanges import Turn
-from perdure.state.leases import Lease
-from perdure.state.outcomes import Commit, Fail, Outcome
-from perdure.state.redact import redact
-from perdure.state.usage import Usage
+from perdure.consumers.llm import model_errors
+from perdure.state.common import checks, codec
+from perdure.state.common.errors import InvalidInput
+from perdure.state.common.redaction import redact
+from perdure.state.model.exchanges import Turn
+from perdure.state.model.leases import Lease
+from perdure.state.model.outcomes import Commit, Fail, Outcome
+from perdure.state.model.usage import Usage
 
 
 class RequestAttempt(Attempt):

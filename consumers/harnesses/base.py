@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from perdure.consumers.base_agent import BaseAgent, Tools
-from perdure.consumers.hooks import Hooks
-from perdure.consumers.retry import Retry
-from perdure.consumers.tool import AnyTool, Tool
+from perdure.consumers.definitions.base_agent import BaseAgent, Tools
+from perdure.consumers.definitions.hooks import Hooks
+from perdure.consumers.definitions.retry import Retry
+from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.workspaces.base import Workspace
 from perdure.consumers.workspaces.builtins import Builtins
-from perdure.state import checks
-from perdure.state.checks import Duration
-from perdure.state.errors import InvalidInput
-from perdure.state.exchanges import ToolCall
-from perdure.state.usage import Budget, Usage
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model.exchanges import ToolCall
+from perdure.state.model.usage import Budget, Usage
 
 if TYPE_CHECKING:
     from perdure.consumers.harnesses.turn import Turn

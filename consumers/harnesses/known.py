@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from perdure.consumers.harnesses.turn import Turn
-from perdure.state import codec
-from perdure.state.exchanges import Exchange
+from perdure.state.common import codec
+from perdure.state.model.exchanges import Exchange
 
 _FILE = "known.json"
 

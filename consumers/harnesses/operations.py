@@ -8,25 +8,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from perdure.consumers.attempt import Attempt
-from perdure.consumers.branches import Branches
-from perdure.consumers.context import Context
-from perdure.consumers.decide import MAX_CALLS_PER_TURN, checked_object, checked_tool
-from perdure.consumers.errors import ToolError
+from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.definitions.signature import BadArguments
+from perdure.consumers.definitions.tool import AnyTool, Tool
+from perdure.consumers.execution.attempt import Attempt
+from perdure.consumers.execution.branches import Branches
+from perdure.consumers.execution.context import Context
+from perdure.consumers.execution.nested import Ended, Inner, NotYet
+from perdure.consumers.execution.tool_step import report_uncertain
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
 from perdure.consumers.harnesses.base import Harness, Replay, Response, Result
 from perdure.consumers.harnesses.stores import Stores
-from perdure.consumers.inner import Ended, Inner, NotYet
-from perdure.consumers.signature import BadArguments
-from perdure.consumers.tool import AnyTool, Tool
-from perdure.consumers.tool_step import report_uncertain
-from perdure.state import checks, codec, handlers, inner, steps
-from perdure.state.errors import InvalidInput
-from perdure.state.exchanges import ToolCall
-from perdure.state.inner import Operation, Progress
-from perdure.state.leases import Lease
-from perdure.state.outcomes import Commit, Outcome
-from perdure.state.scripts import Call
+from perdure.consumers.llm.decide import MAX_CALLS_PER_TURN, checked_object, checked_tool
+from perdure.state import commands
+from perdure.state.commands.nested import Operation, Progress
+from perdure.state.common import checks, codec, handlers
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model import step_ids
+from perdure.state.model.exchanges import ToolCall
+from perdure.state.model.leases import Lease
+from perdure.state.model.outcomes import Commit, Outcome
+from perdure.state.redis.scripts import Call
 
 _PATIENCE_SECONDS = 0.1
 # Starting a harness again costs, so it stays for a tool that is at work. It may itself hold the slot that one needs.
@@ -57,7 +59,9 @@ class Operations(Inner):
             raise ToolError(
                 f"{harness.name} gave no answer within max_turns={harness.max_turns}. Raise it, and retry the run."
             )
-        response = await self._ask(self._placed(steps.wrapped(number), "request"), f"request {number}", function, gate)
+        response = await self._ask(
+            self._placed(step_ids.wrapped(number), "request"), f"request {number}", function, gate
+        )
         self._places |= {id(call): (number, index, call) for index, call in enumerate(response.calls, 1)}
         return response
 
@@ -84,13 +88,13 @@ class Operations(Inner):
             except BadArguments as problem:
                 function, replay, options = partial(_refuse, str(problem)), "safe", {"known": False}
             else:
-                return await self._queued(steps.wrapped(number, index), tool, call.arguments)
+                return await self._queued(step_ids.wrapped(number, index), tool, call.arguments)
         elif call.name in harness.approve and not (verdict := await self.approval(call)).ok:
             return verdict
         # A name that a model made up must not become a metric's label.
         name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] if options.pop("known", True) else "unknown"
         tool = self._own_policy(function, self.policy_of(call.name, replay), **options)
-        operation = self._placed(steps.wrapped(number, index), "call")
+        operation = self._placed(step_ids.wrapped(number, index), "call")
         return _result(
             await self._nested(
                 operation,
@@ -109,7 +113,7 @@ class Operations(Inner):
             )
         except BadArguments as problem:
             return Result(f"The arguments for {call.name} are not valid: {problem}", False)
-        step = steps.wrapped(*self._place_of(call), approval=True)
+        step = step_ids.wrapped(*self._place_of(call), approval=True)
         if step not in self._verdicts:
             self._verdicts[step] = await self._queued(step, self._harness._approvals[call.name], arguments)
         return self._verdicts[step]
@@ -158,7 +162,7 @@ class Operations(Inner):
                 return report_uncertain(lease)
             outcome = await self._nested_attempt(lease, tool, (), kind)
             # Only a step of the conversation stores files: any other could carry those of a call that has not ended.
-            if isinstance(outcome, Commit) and steps.place_of(operation.id):
+            if isinstance(outcome, Commit) and step_ids.place_of(operation.id):
                 if not stored:
                     await self._storing.acquire()  # two changes must not be made from one version
                     stored = True
@@ -182,7 +186,7 @@ class Operations(Inner):
 
     async def _queued(self, step: str, tool: AnyTool, arguments: Any) -> Result:
         harness, operation = self._harness, self._placed(step, "call")
-        call = inner.call(
+        call = commands.nested.call(
             operation,
             handler=handlers.for_tool(harness.name, tool.name),
             queue=tool.queue or self._attempt.lease.queue,

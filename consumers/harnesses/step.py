@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from perdure.consumers.attempt import Attempt
-from perdure.consumers.branches import Suspended
-from perdure.consumers.context import Context
+from perdure.consumers.definitions.tool import Tool
+from perdure.consumers.execution.attempt import Attempt
+from perdure.consumers.execution.branches import Suspended
+from perdure.consumers.execution.context import Context
+from perdure.consumers.execution.nested import with_culprits
+from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.harnesses.base import Harness
 from perdure.consumers.harnesses.operations import Operations
 from perdure.consumers.harnesses.stores import Stores
 from perdure.consumers.harnesses.turn import Turn
-from perdure.consumers.inner import with_culprits
-from perdure.consumers.runtime import Runtime
-from perdure.consumers.tool import Tool
-from perdure.state import codec
-from perdure.state.errors import CorruptData
-from perdure.state.leases import Lease
-from perdure.state.outcomes import Commit, HeldBack, Outcome
+from perdure.state.common import codec
+from perdure.state.common.errors import CorruptData
+from perdure.state.model.leases import Lease
+from perdure.state.model.outcomes import Commit, HeldBack, Outcome
 
 
 class HarnessAttempt(Attempt):

@@ -3,12 +3,12 @@
 import asyncio
 from typing import Any
 
-from perdure.consumers.runtime import Runtime
+from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.journaled import TreeFiles
-from perdure.state import trees
-from perdure.state.trees import Node, Tree
-from perdure.state.volumes import HARNESS, WORKSPACE, Volume
+from perdure.state.model import trees
+from perdure.state.model.trees import HARNESS, WORKSPACE, Node, Tree
+from perdure.state.queries.volumes import Volume
 
 
 class Stores:

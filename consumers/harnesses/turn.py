@@ -3,14 +3,14 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from perdure.consumers.base_agent import BaseAgent
-from perdure.consumers.context import Context
+from perdure.consumers.definitions.base_agent import BaseAgent
+from perdure.consumers.execution.context import Context
 from perdure.consumers.harnesses.base import Replay, Response, Result, ToolSpec
 from perdure.consumers.workspaces.base import Files
-from perdure.state import prompts
-from perdure.state.errors import InvalidInput
-from perdure.state.exchanges import Message, ToolCall
-from perdure.state.history import History
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model import prompts
+from perdure.state.model.exchanges import Message, ToolCall
+from perdure.state.model.history import History
 
 if TYPE_CHECKING:
     from perdure.consumers.harnesses.operations import Operations

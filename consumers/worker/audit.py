@@ -4,10 +4,11 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from perdure.state import leases
-from perdure.state.errors import StoreError
-from perdure.state.leases import Lease
-from perdure.state.pipeline import Pipeline
+from perdure.state import commands
+from perdure.state.common.errors import StoreError
+from perdure.state.model import leases
+from perdure.state.model.leases import Lease
+from perdure.state.redis.pipeline import Pipeline
 
 log = logging.getLogger("perdure.worker")
 
@@ -33,10 +34,10 @@ class Audit:
             if (connections := self._pipeline.connections) <= audited and not suspects:
                 continue
             with suppress(StoreError):
-                held = await self._pipeline.run(leases.held(self._holder))
+                held = await self._pipeline.run(commands.worker.held(self._holder))
                 idle = held - set(map(leases.attempt_name, self.at_work))
                 # Twice in a row, since an attempt may be on its way in or out.
                 if forgotten := idle & suspects:
-                    await self._pipeline.run(leases.disown(self._holder, forgotten))
+                    await self._pipeline.run(commands.worker.give_back_steps(self._holder, forgotten))
                     log.warning("Redis has lost the ends of %d attempts, which are handed back", len(forgotten))
                 audited, suspects = connections, idle - forgotten

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from perdure.state.overview import Fleet
+from perdure.state.queries.overview import Fleet
 
 
 class Burst:

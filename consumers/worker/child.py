@@ -16,13 +16,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from perdure.consumers import app as apps
-from perdure.consumers import tracing
+from perdure.consumers.definitions import app as apps
+from perdure.consumers.execution import tracing
 from perdure.consumers.worker.executor import Executor
 from perdure.consumers.worker.meter import Attempted
 from perdure.consumers.worker.settings import Settings
-from perdure.state.redact import error_text
-from perdure.state.store import Store
+from perdure.state.common.redaction import error_text
+from perdure.state.redis.store import Store
 
 log = logging.getLogger("perdure.worker")
 

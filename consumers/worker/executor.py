@@ -10,30 +10,34 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, cast
 
-from perdure.consumers import app as apps
-from perdure.consumers import current, liveness, probe, tracing
-from perdure.consumers.agent import Agent
+from perdure.consumers.definitions import app as apps
+from perdure.consumers.definitions.agent import Agent
+from perdure.consumers.definitions.target import Target
+from perdure.consumers.execution import current, fault_points, liveness, tracing
+from perdure.consumers.execution.output import OutputWriter
+from perdure.consumers.execution.runtime import Histories, Review, Runtime
+from perdure.consumers.execution.tool_step import run_tool_step
 from perdure.consumers.harnesses.base import Harness
-from perdure.consumers.output import OutputWriter
-from perdure.consumers.runtime import Histories, Review, Runtime
-from perdure.consumers.target import Target
-from perdure.consumers.tool_step import run_tool_step
 from perdure.consumers.worker.audit import Audit
-from perdure.consumers.worker.housekeeper import Housekeeper
+from perdure.consumers.worker.janitor import Janitor
 from perdure.consumers.worker.meter import Attempted
 from perdure.consumers.worker.replication import Replication
 from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
-from perdure.state import handlers, keys, leases
-from perdure.state.errors import CorruptData, IncompatibleStore, StoreError
-from perdure.state.leases import Lease, Settled
-from perdure.state.listener import Listener, pause
-from perdure.state.outcomes import Abort, BackOff, Commit, Doubt, Outcome, Park, Screened
-from perdure.state.pipeline import Pipeline
-from perdure.state.redact import error_text
-from perdure.state.store import Store
-from perdure.state.views import step_kind
-from perdure.state.volumes import Volumes
+from perdure.state import commands
+from perdure.state.commands.worker import Settled
+from perdure.state.common import handlers, identifiers
+from perdure.state.common.errors import CorruptData, IncompatibleStore, StoreError
+from perdure.state.common.redaction import error_text
+from perdure.state.common.waiting import pause
+from perdure.state.lifecycle.restore import restore_all
+from perdure.state.model.leases import Lease
+from perdure.state.model.outcomes import Abort, BackOff, Commit, MarkUncertain, Outcome, Park, Prechecked
+from perdure.state.model.views import step_kind
+from perdure.state.queries.volumes import Volumes
+from perdure.state.redis.listener import Listener
+from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.store import Store
 
 log = logging.getLogger("perdure.step")
 attempt_log = logging.getLogger("perdure.attempt")
@@ -61,7 +65,7 @@ class Executor:
         self._tracer = tracing.tracer()
         self._holder = holder
         self._queues = queues
-        self._pipeline = Pipeline(store)
+        self._pipeline = Pipeline(store, restore_all)
         self._runtime = Runtime(
             self._pipeline,
             OutputWriter(self._pipeline),
@@ -80,7 +84,7 @@ class Executor:
         self._audit = Audit(self._pipeline, holder)
         self._replication = Replication(store) if store.replicas else None
         self._process = liveness.own_identity()
-        self._token_prefix, self._serials = keys.new_token()[:8], itertools.count(1)
+        self._token_prefix, self._serials = identifiers.new_token()[:8], itertools.count(1)
         self._steps: set[asyncio.Task[None]] = set()
         self._aftermath: set[asyncio.Task[None]] = set()
         self._stuck_threads = 0
@@ -92,8 +96,8 @@ class Executor:
         store = self._pipeline.store
         channels = [store.keys("wake", f"{store.keys.namespace}.{queue}") for queue in self._queues]
         self._claiming = not self._runtime.draining
-        housekeeper = Housekeeper(store, self._listener, self._settings.archive_after)
-        async with aclosing(housekeeper):
+        janitor = Janitor(store, self._listener, self._settings.archive_after)
+        async with aclosing(janitor):
             with self._listener.watching(channels, self._wake):
                 rest = 0.0
                 while self._claiming:
@@ -107,11 +111,11 @@ class Executor:
         await self.claim(limit=limit, lane=lane, job=job)
         await self.finish()
 
-    async def claim(self, *, limit: int, lane: str | None = None, job: str | None = None) -> leases.Claimed:
+    async def claim(self, *, limit: int, lane: str | None = None, job: str | None = None) -> commands.worker.Claimed:
         serial, asked = next(self._serials), time.monotonic()
         token = f"{self._token_prefix}{serial}"
         claimed = await self._pipeline.run(
-            leases.claim(
+            commands.worker.claim(
                 holder=self._holder,
                 process=self._process,
                 token=token,
@@ -217,14 +221,14 @@ class Executor:
         else:
             outcome = BackOff("unstarted", "its lease ran out before it started", counted=0)
         ended = time.monotonic()
-        if isinstance(outcome, Screened):
+        if isinstance(outcome, Prechecked):
             chain = not self._runtime.draining
         else:
             chain = self._claiming and 0 < length < _CHAIN_STEPS
-        probe.at("acted", lease, outcome.label)
+        fault_points.at("acted", lease, outcome.label)
         settled = await self._settle(lease, outcome, chain=chain)
-        label = "waiting" if isinstance(outcome, Screened) and settled.successor is None else outcome.label
-        probe.at("stored", lease, label)
+        label = "waiting" if isinstance(outcome, Prechecked) and settled.successor is None else outcome.label
+        fault_points.at("stored", lease, label)
         settled.asked = ended
         self._report(lease, outcome, "late" if settled.late else outcome.label, ended - started)
         return outcome, settled
@@ -251,7 +255,7 @@ class Executor:
         """After a freeze or an outage, a lease may have been taken back between its grant and its use."""
         while True:
             asked = time.monotonic()
-            held = await self._pipeline.run(leases.still_held(lease))
+            held = await self._pipeline.run(commands.worker.still_held(lease))
             if not held or time.monotonic() - asked < self._settings.lease / 2:
                 return held
 
@@ -261,7 +265,7 @@ class Executor:
             if isinstance(runnable, Target):
                 return await run_tool_step(self._runtime, lease, runnable)
             if isinstance(runnable, Agent):
-                from perdure.consumers.model_step import ModelAttempt
+                from perdure.consumers.llm.model_step import ModelAttempt
 
                 return await ModelAttempt(self._runtime, lease, runnable).run()
             from perdure.consumers.harnesses.step import HarnessAttempt
@@ -271,7 +275,7 @@ class Executor:
             return Park("corrupt", str(error))
         except Exception as error:
             log.exception("%s step %s: perdure could not run it", lease.run, lease.step)
-            kind = Doubt if lease.record["replay"] == "never" else Park
+            kind = MarkUncertain if lease.record["replay"] == "never" else Park
             return kind("error", f"perdure could not run it: {error_text(error)}", cut=True)
 
     async def _settle(self, lease: Lease, outcome: Outcome, *, chain: bool = False) -> Settled:
@@ -280,7 +284,7 @@ class Executor:
             log.warning("%s step %s (%s) is %s: %r", lease.run, lease.step, lease.handler, outcome.label, outcome.error)
         token = f"{self._token_prefix}{next(self._serials)}"
         folded = self._runtime.histories.head(lease.session) if chain else None
-        call = leases.settle(lease, outcome, token=token, chain=self._queues if chain else None, folded=folded)
+        call = commands.worker.settle(lease, outcome, token=token, chain=self._queues if chain else None, folded=folded)
         for _ in range(_SETTLE_TRIES):
             try:
                 settled = await self._pipeline.run(call)
@@ -298,7 +302,7 @@ class Executor:
     async def _keep(self, replication: Replication, lease: Lease, outcome: Outcome, token: str) -> None:
         self._audit.at_work.add(lease)
         try:
-            await replication.keep(leases.settle(lease, outcome, token=token))
+            await replication.keep(commands.worker.settle(lease, outcome, token=token))
         finally:
             self._audit.at_work.discard(lease)
 

@@ -1,13 +1,13 @@
-"""An executor and its keeper in the current process, with no supervisor: for stock RQ workers and for tests."""
+"""An executor and its heartbeat in the current process, with no supervisor: for stock RQ workers and for tests."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from perdure.consumers import app as apps
+from perdure.consumers.definitions import app as apps
 from perdure.consumers.worker.executor import Executor
-from perdure.consumers.worker.keeper import Keeper
+from perdure.consumers.worker.heartbeat import Heartbeat
 from perdure.consumers.worker.settings import Settings
-from perdure.state.store import Store
+from perdure.state.redis.store import Store
 
 
 @asynccontextmanager
@@ -15,19 +15,19 @@ async def held_executor(
     app: apps.App, store: Store, settings: Settings, *, schedules: bool = False
 ) -> AsyncIterator[Executor]:
     if app.agents:
-        import perdure.consumers.model_step  # noqa: F401  (takes seconds, which no step's deadline should pay)
+        import perdure.consumers.llm.model_step  # noqa: F401  (takes seconds, which no step's deadline should pay)
 
     apps.check_machine(app)
     await apps.discover(app)
-    keeper = Keeper(store, settings, listed=False)
-    keeper.take_on(app, schedules=schedules)
+    heartbeat = Heartbeat(store, settings, listed=False)
+    heartbeat.take_on(app, schedules=schedules)
     async with apps.lifespan(app) as deps:
-        holder = keeper.add_holder()
-        executor = Executor(app, store, settings, holder=holder, queues=keeper.queues, deps=deps)
+        holder = heartbeat.add_holder()
+        executor = Executor(app, store, settings, holder=holder, queues=heartbeat.queues, deps=deps)
         try:
-            with keeper.beating():
+            with heartbeat.beating():
                 yield executor
         finally:
             await executor.close()
-            keeper.end_holder(holder, "drain")
-            keeper.close()
+            heartbeat.end_holder(holder, "drain")
+            heartbeat.close()

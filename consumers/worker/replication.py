@@ -4,12 +4,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from perdure.state import leases
-from perdure.state.errors import StoreError, StoreUnavailable
-from perdure.state.leases import Lease
-from perdure.state.pipeline import ReplicatedPipeline
-from perdure.state.scripts import Call
-from perdure.state.store import Store
+from perdure.state import commands
+from perdure.state.common.errors import StoreError, StoreUnavailable
+from perdure.state.lifecycle.restore import restore_all
+from perdure.state.model.leases import Lease
+from perdure.state.redis.pipeline import ReplicatedPipeline
+from perdure.state.redis.scripts import Call
+from perdure.state.redis.store import Store
 
 _PATIENCE_SECONDS = 5.0
 _FAILOVER_SECONDS = 60.0
@@ -19,12 +20,12 @@ class Replication:
     """It has a connection of its own, so that other steps go on while it waits for a replica."""
 
     def __init__(self, store: Store) -> None:
-        self._pipeline = ReplicatedPipeline(store, _PATIENCE_SECONDS)
+        self._pipeline = ReplicatedPipeline(store, restore_all, _PATIENCE_SECONDS)
 
     async def has_intent(self, lease: Lease) -> bool:
         """The lease is checked on the connection that waits, since the primary may have changed since its claim."""
         with suppress(StoreError):
-            return await self._pipeline.run(leases.still_held(lease))
+            return await self._pipeline.run(commands.worker.still_held(lease))
         return False
 
     async def keep(self, report: Call[Any]) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from perdure.state import leases
-from perdure.state.errors import StoreError
-from perdure.state.leases import Lease
-from perdure.state.listener import Listener, pause
-from perdure.state.pipeline import Pipeline
+from perdure.state import commands
+from perdure.state.common.errors import StoreError
+from perdure.state.common.waiting import pause
+from perdure.state.model import leases
+from perdure.state.model.leases import Lease
+from perdure.state.redis.listener import Listener
+from perdure.state.redis.pipeline import Pipeline
 
 _POLL_SECONDS = 2.0
 
@@ -38,7 +40,7 @@ class Revocations:
                 await pause(told, _POLL_SECONDS)
                 if self._attempts:
                     with suppress(StoreError):
-                        self._interrupt(await pipeline.run(leases.revoked(holder)))
+                        self._interrupt(await pipeline.run(commands.worker.revoked(holder)))
 
     def _interrupt(self, revoked: set[str]) -> None:
         for lease, task in self._attempts.items() if revoked else ():

@@ -5,12 +5,13 @@ import math
 from collections.abc import Sequence
 from datetime import datetime
 
-from perdure.consumers.app import Scheduled
-from perdure.consumers.schedule import tick_after, tick_until
-from perdure.state import keys, requests
-from perdure.state.errors import StoreFull
-from perdure.state.link import Link
-from perdure.state.requests import Submission
+from perdure.consumers.definitions.app import Scheduled
+from perdure.consumers.definitions.schedule import tick_after, tick_until
+from perdure.state import commands
+from perdure.state.commands.client import Submission
+from perdure.state.common import identifiers
+from perdure.state.common.errors import StoreFull
+from perdure.state.redis.link import Link
 
 log = logging.getLogger("perdure.worker")
 
@@ -39,13 +40,13 @@ class Scheduler:
     def _fire(self, scheduled: Scheduled, now: float) -> None:
         schedule = scheduled.schedule
         if schedule.name not in self._due:
-            self._expect(scheduled, self._link.run(requests.tick(schedule.name))[0])
+            self._expect(scheduled, self._link.run(commands.schedules.tick(schedule.name))[0])
         if self._due[schedule.name] > now:
             return
         at = max(self._due[schedule.name], tick_until(schedule, now))
         time = datetime.fromtimestamp(at, schedule.timezone).isoformat()
         submission = Submission(
-            keys.new_run_id(),
+            identifiers.new_run_id(),
             scheduled.handler,
             scheduled.input,
             session=schedule.session,
@@ -54,7 +55,7 @@ class Scheduler:
         )
         missed = schedule.missed == "skip" and now - at > _MISSED_SECONDS
         latest, verdict = self._link.run(
-            requests.tick(
+            commands.schedules.tick(
                 schedule.name, at=at, submission=None if missed else submission, alone=schedule.overlap == "skip"
             )
         )
@@ -65,5 +66,5 @@ class Scheduler:
     def _expect(self, scheduled: Scheduled, latest: float) -> None:
         name, due = scheduled.schedule.name, tick_after(scheduled.schedule, latest)
         if math.isfinite(due):
-            self._link.run(requests.expect_tick(name, scheduled.handler, due))
+            self._link.run(commands.schedules.expect_tick(name, scheduled.handler, due))
         self._due[name] = due

@@ -5,8 +5,8 @@ import secrets
 import socket
 from dataclasses import dataclass
 
-from perdure.state import checks
-from perdure.state.errors import InvalidInput
+from perdure.state.common import checks
+from perdure.state.common.errors import InvalidInput
 
 SHORTEST_LEASE = 0.5
 

@@ -11,20 +11,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from perdure.consumers import app as apps
-from perdure.consumers import tracing
-from perdure.consumers.agent import Agent
+from perdure.consumers.definitions import app as apps
+from perdure.consumers.definitions.agent import Agent
+from perdure.consumers.execution import tracing
 from perdure.consumers.worker import isolation
 from perdure.consumers.worker.burst import Burst
 from perdure.consumers.worker.child import Assignment, Child
-from perdure.consumers.worker.keeper import Keeper
+from perdure.consumers.worker.heartbeat import Heartbeat
 from perdure.consumers.worker.meter import Attempted, Meter
 from perdure.consumers.worker.process import WATCHED_SIGNALS, Process
 from perdure.consumers.worker.settings import Settings
-from perdure.state import health, overview
-from perdure.state.errors import InvalidInput, StoreError, StoreUnavailable
-from perdure.state.holders import Beat, Interrupted
-from perdure.state.store import Store
+from perdure.state.commands.maintenance import Beat, Interrupted
+from perdure.state.common.errors import InvalidInput, StoreError, StoreUnavailable
+from perdure.state.queries import overview
+from perdure.state.redis import health
+from perdure.state.redis.store import Store
 
 log = logging.getLogger("perdure.worker")
 
@@ -38,8 +39,8 @@ _BURST_SECONDS = 0.2
 
 class Supervisor:
     def __init__(self, store: Store, settings: Settings, meter: Meter | None = None) -> None:
-        self.keeper = Keeper(store, settings, listed=True)
-        self.keeper.on_interrupted = self._observe_interrupted
+        self.heartbeat = Heartbeat(store, settings, listed=True)
+        self.heartbeat.on_interrupted = self._observe_interrupted
         self.before_child: Callable[[], None] = lambda: None
         self._store = store
         self._settings = settings
@@ -56,12 +57,12 @@ class Supervisor:
         """Check the server and import the app. Any error here is the user's to fix."""
         self._check_server()
         # Importing takes seconds, and silence for that long would look like an outage and delay a takeover.
-        self.keeper.beat()
-        with self.keeper.beating():
+        self.heartbeat.beat()
+        with self.heartbeat.beating():
             self._app = app = apps.load(app_path)
             preload(app)
             self._exports_spans = tracing.preload()
-        self.keeper.take_on(app, schedules=schedules)
+        self.heartbeat.take_on(app, schedules=schedules)
         return app
 
     def run(self, until: Callable[[], bool] | None = None) -> None:
@@ -74,7 +75,7 @@ class Supervisor:
                     if not self._stopping and (self._stops_asked or (until and until())):
                         self._drain()
                     self._kill_overdue()
-                    if time.monotonic() >= self.keeper.next_beat and (beat := self.keeper.beat()):
+                    if time.monotonic() >= self.heartbeat.next_beat and (beat := self.heartbeat.beat()):
                         self._act_on(beat)
                     self._replace_children()
                     if self._children or not self._stopping:
@@ -84,27 +85,27 @@ class Supervisor:
                 child.send(signal.SIGKILL)
                 while child.poll() is None:
                     time.sleep(0.01)
-                self.keeper.end_holder(child.task.holder, "drain")
-            self.keeper.close()
-        log.info("Worker %s has stopped", self.keeper.id)
+                self.heartbeat.end_holder(child.task.holder, "drain")
+            self.heartbeat.close()
+        log.info("Worker %s has stopped", self.heartbeat.id)
 
     def stop_condition(self) -> Callable[[], bool] | None:
         """For `run`, from the settings `burst` and `max_time`."""
-        settings, burst = self._settings, Burst(self.keeper.id, self.keeper.queues)
+        settings, burst = self._settings, Burst(self.heartbeat.id, self.heartbeat.queues)
         next_look = 0.0
 
         def met() -> bool:
             nonlocal next_look
             now = time.monotonic()
             if settings.max_time is not None and now - self._started >= settings.max_time:
-                log.info("Worker %s has run for its --max-time", self.keeper.id)
+                log.info("Worker %s has run for its --max-time", self.heartbeat.id)
                 return True
             if not (settings.burst and self._was_ready) or now < next_look:
                 return False
             next_look = now + _BURST_SECONDS
             with suppress(StoreUnavailable):
-                if burst.is_done(self.keeper.link.run(overview.read())):
-                    log.info("Worker %s has nothing left to do", self.keeper.id)
+                if burst.is_done(self.heartbeat.link.run(overview.read())):
+                    log.info("Worker %s has nothing left to do", self.heartbeat.id)
                     return True
             return False
 
@@ -116,7 +117,7 @@ class Supervisor:
         deadline, warned = time.monotonic() + _FIRST_CONTACT_SECONDS, False
         while True:
             try:
-                found = health.check_server(self.keeper.link)
+                found = health.check_server(self.heartbeat.link)
                 break
             except StoreUnavailable as error:
                 if time.monotonic() > deadline and "loading" not in str(error).lower():
@@ -152,7 +153,7 @@ class Supervisor:
         poller = select.poll()
         for line in (alarm, *(child.line for child in self._children if child.line_open)):
             poller.register(line, select.POLLIN)
-        poller.poll(1000 * min(max(self.keeper.next_beat - time.monotonic(), 0), longest))
+        poller.poll(1000 * min(max(self.heartbeat.next_beat - time.monotonic(), 0), longest))
         with suppress(BlockingIOError):
             alarm.recv(4096)
 
@@ -162,10 +163,10 @@ class Supervisor:
             child.read_news(self._meter)
             if child.ready and not self._was_ready:
                 self._was_ready = True
-                queues = ", ".join(self.keeper.queues)
-                log.info("Worker %s is ready, on %s at %s", self.keeper.id, queues, self._store.location)
+                queues = ", ".join(self.heartbeat.queues)
+                log.info("Worker %s is ready, on %s at %s", self.heartbeat.id, queues, self._store.location)
             if child.ready and not was_ready and child.task.lane:
-                self.keeper.next_beat = 0.0  # more steps may wait in the lanes
+                self.heartbeat.next_beat = 0.0  # more steps may wait in the lanes
             if ending is not None:
                 self._bury(child, ending)
 
@@ -176,11 +177,11 @@ class Supervisor:
         if self._meter is not None and (child.hung or not (child.leaving or asked)):
             self._meter.process_died()
         if child.hung:
-            self.keeper.end_holder(child.task.holder, "crash", "it was ended because a step in it hung")
+            self.heartbeat.end_holder(child.task.holder, "crash", "it was ended because a step in it hung")
         elif child.leaving or asked:
-            self.keeper.end_holder(child.task.holder, "drain")
+            self.heartbeat.end_holder(child.task.holder, "drain")
         else:
-            self.keeper.end_holder(child.task.holder, "crash", ending)
+            self.heartbeat.end_holder(child.task.holder, "crash", ending)
             log.warning("Process %d ended: %s", child.pid, child.failure or ending)
         if not child.ready and not self._stopping:
             if not self._was_ready and child.failure:
@@ -226,7 +227,7 @@ class Supervisor:
         return not self._stopping and time.monotonic() >= self._start_after
 
     def _start(self, lane: str | None, limit: int) -> None:
-        holder, queues = self.keeper.add_holder(), tuple(self.keeper.queues)
+        holder, queues = self.heartbeat.add_holder(), tuple(self.heartbeat.queues)
         task = Assignment(holder, queues, self._meter is not None, self._exports_spans, lane, limit)
         settings = replace(self._settings, concurrency=limit) if lane else self._settings
 
@@ -240,7 +241,7 @@ class Supervisor:
             self._children.append(Process(task, main))
         except OSError as error:
             log.error("Could not start a process: %s", error)
-            self.keeper.end_holder(task.holder, "drain")
+            self.heartbeat.end_holder(task.holder, "drain")
             self._start_after = time.monotonic() + _FAILED_START_SECONDS
 
     def _observe_interrupted(self, steps: list[Interrupted]) -> None:
@@ -252,7 +253,10 @@ class Supervisor:
 def preload(app: apps.App) -> None:
     """Import what the app's models need, once for all the processes that are forked later."""
     if app.agents:
-        from perdure.consumers import model_step, models  # noqa: F401
+        from perdure.consumers.llm import (
+            model_step,  # noqa: F401
+            models,
+        )
 
         apps.check_machine(app)
         asyncio.run(apps.discover(app))

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from perdure.consumers.errors import ToolError
-from perdure.state import checks
-from perdure.state.checks import Duration
-from perdure.state.errors import InvalidInput
+from perdure.consumers.definitions.errors import ToolError
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration
+from perdure.state.common.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from perdure.consumers.runtime import Runtime
+    from perdure.consumers.execution.runtime import Runtime
 
 ROOT = "/workspace"
 MIB = 1024 * 1024

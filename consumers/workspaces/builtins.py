@@ -9,14 +9,14 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from perdure.consumers.context import Context
-from perdure.consumers.errors import ToolError
-from perdure.consumers.tool import AnyTool, Tool, ToolOptions
+from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.definitions.tool import AnyTool, Tool, ToolOptions
+from perdure.consumers.execution.context import Context
 from perdure.consumers.workspaces.base import Files, Workspace
-from perdure.state import checks, codec
-from perdure.state.checks import brief
-from perdure.state.errors import InvalidInput
-from perdure.state.outcomes import EXCERPT_CHARS
+from perdure.state.common import checks, codec
+from perdure.state.common.checks import brief
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model.outcomes import EXCERPT_CHARS
 
 Builtins = bool | Mapping[str, ToolOptions | bool]
 

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from perdure.state import checks, trees
-from perdure.state.trees import FOLDER, Node, Tree
+from perdure.state.common import checks
+from perdure.state.model import trees
+from perdure.state.model.trees import FOLDER, Node, Tree
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # a pipe in a file's place must not hang us

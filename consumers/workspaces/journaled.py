@@ -8,17 +8,18 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from perdure.consumers.errors import ToolError
+from perdure.consumers.definitions.errors import ToolError
 from perdure.consumers.workspaces.base import ROOT, CommandResult, Files, PathInfo, Workspace, outside
 from perdure.consumers.workspaces.disk import Disk, TooMuch
-from perdure.state import checks, trees
-from perdure.state.checks import Duration, brief
-from perdure.state.errors import InvalidInput
-from perdure.state.trees import FOLDER, Tree
-from perdure.state.volumes import WORKSPACE, Volume
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration, brief
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model import trees
+from perdure.state.model.trees import FOLDER, WORKSPACE, Tree
+from perdure.state.queries.volumes import Volume
 
 if TYPE_CHECKING:
-    from perdure.consumers.runtime import Runtime
+    from perdure.consumers.execution.runtime import Runtime
 
 Seed = Mapping[str, str | bytes] | str | os.PathLike[str] | None
 

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from perdure.consumers.errors import ToolError
+from perdure.consumers.definitions.errors import ToolError
 from perdure.consumers.workspaces import process
 from perdure.consumers.workspaces.base import (
     MIB,
@@ -23,12 +23,13 @@ from perdure.consumers.workspaces.base import (
     outside,
 )
 from perdure.consumers.workspaces.process import Order
-from perdure.state import checks, trees
-from perdure.state.checks import Duration, brief
-from perdure.state.errors import InvalidInput
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration, brief
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model import trees
 
 if TYPE_CHECKING:
-    from perdure.consumers.runtime import Runtime
+    from perdure.consumers.execution.runtime import Runtime
 
 MAX_FILE_BYTES = 64 * MIB
 

@@ -1,4 +1,4 @@
-"""A real program, started under the warden."""
+"""A real program, started under the supervisor."""
 
 import asyncio
 import codecs
@@ -13,13 +13,13 @@ from pathlib import Path
 
 from perdure.consumers.workspaces.base import CommandResult
 
-_WARDEN = str(Path(__file__).with_name("warden.py"))
+_SUPERVISOR = str(Path(__file__).with_name("command_supervisor.py"))
 _END_SECONDS = 5.0
 
 
 @dataclass
 class Order:
-    """What the warden is to start, and within which limits."""
+    """What the supervisor is to start, and within which limits."""
 
     arguments: list[str]
     env: dict[str, str]
@@ -35,17 +35,17 @@ class Order:
 
 
 class Process:
-    def __init__(self, order: Order, warden: asyncio.subprocess.Process, control: socket.socket) -> None:
-        assert warden.stdout is not None
-        self.output = warden.stdout
-        self._order, self._warden, self._control = order, warden, control
+    def __init__(self, order: Order, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
+        assert supervisor.stdout is not None
+        self.output = supervisor.stdout
+        self._order, self._supervisor, self._control = order, supervisor, control
 
     async def give_input(self, data: bytes) -> None:
-        assert self._warden.stdin is not None
+        assert self._supervisor.stdin is not None
         with suppress(ConnectionError):
-            self._warden.stdin.write(data)
-            await self._warden.stdin.drain()
-        self._warden.stdin.close()
+            self._supervisor.stdin.write(data)
+            await self._supervisor.stdin.drain()
+        self._supervisor.stdin.close()
 
     async def listener(self) -> socket.socket | None:
         """The socket at the order's `port`. None if the container could not be made."""
@@ -63,7 +63,7 @@ class Process:
 
     async def ended(self, output: str) -> CommandResult:
         """Call it once the output has closed."""
-        await self._warden.wait()
+        await self._supervisor.wait()
         said = await asyncio.get_running_loop().sock_recv(self._control, 4096)
         verdict = json.loads(said or '{"stopped": "asked"}')
         if "code" in verdict:
@@ -79,8 +79,8 @@ async def started(order: Order) -> AsyncIterator[Process]:
     control, theirs = socket.socketpair()
     with control:
         with theirs:
-            warden = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-I", "-S", _WARDEN, str(theirs.fileno())),
+            supervisor = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-I", "-S", _SUPERVISOR, str(theirs.fileno())),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -92,19 +92,19 @@ async def started(order: Order) -> AsyncIterator[Process]:
         control.setblocking(False)
         try:
             await asyncio.get_running_loop().sock_sendall(control, json.dumps(vars(order)).encode() + b"\n")
-            yield Process(order, warden, control)
+            yield Process(order, supervisor, control)
         finally:
             with suppress(OSError):
                 control.shutdown(socket.SHUT_WR)
-            await asyncio.wait([asyncio.Task(_drained(warden))], timeout=_END_SECONDS)
+            await asyncio.wait([asyncio.Task(_drained(supervisor))], timeout=_END_SECONDS)
 
 
-async def _drained(warden: asyncio.subprocess.Process) -> None:
-    assert warden.stdin is not None and warden.stdout is not None
-    warden.stdin.close()
-    while await warden.stdout.read(65536):
+async def _drained(supervisor: asyncio.subprocess.Process) -> None:
+    assert supervisor.stdin is not None and supervisor.stdout is not None
+    supervisor.stdin.close()
+    while await supervisor.stdout.read(65536):
         continue
-    await warden.wait()
+    await supervisor.wait()
 
 
 async def run(order: Order, max_output: int, on_output: Callable[[str], None]) -> CommandResult:

@@ -12,9 +12,9 @@ from perdure.consumers.workspaces.base import MIB, ROOT, CommandResult, Environm
 from perdure.consumers.workspaces.disk import TooMuch
 from perdure.consumers.workspaces.journaled import Journaled, Seed, TreeFiles, undone
 from perdure.consumers.workspaces.process import Order
-from perdure.state import checks
-from perdure.state.checks import Duration
-from perdure.state.errors import InvalidInput
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration
+from perdure.state.common.errors import InvalidInput
 
 HOME = "/home/agent"
 PATH = "/usr/local/bin:/usr/bin:/bin"

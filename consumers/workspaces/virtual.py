@@ -5,14 +5,15 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from perdure.consumers.errors import ToolError
+from perdure.consumers.definitions.errors import ToolError
 from perdure.consumers.workspaces.base import MIB, ROOT, CommandResult
 from perdure.consumers.workspaces.disk import TooMuch
 from perdure.consumers.workspaces.journaled import Journaled, Seed, TreeFiles, undone
-from perdure.state import checks, trees
-from perdure.state.checks import Duration
-from perdure.state.errors import InvalidInput
-from perdure.state.trees import FOLDER, Node, Tree
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model import trees
+from perdure.state.model.trees import FOLDER, Node, Tree
 
 _MAX_COMMANDS = 1_000_000
 _LIMIT_PASSED = "resource limit exceeded: "

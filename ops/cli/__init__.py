@@ -5,10 +5,10 @@ import sys
 
 import typer
 
-from perdure.ops import logs
 from perdure.ops.cli import attention, data, look, prove, queues, serve, steer, submit, work
 from perdure.ops.cli.printing import complain
-from perdure.state.errors import PerdureError
+from perdure.ops.telemetry import logs
+from perdure.state.common.errors import PerdureError
 
 cli = typer.Typer(
     help="AI agents that survive crashes, deploys and outages.",

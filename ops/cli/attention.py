@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from perdure.ops.admin import Admin
-from perdure.ops.admin_service import ParkedFilter
+from perdure.ops.admin.client import Admin
+from perdure.ops.admin.service import ParkedFilter
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
 from perdure.ops.cli.printing import age, short
 from perdure.ops.cli.submit import print_changed
-from perdure.state.errors import InvalidInput
-from perdure.state.views import StepInfo
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model.views import StepInfo
 
 parked = typer.Typer(help="The dead-letter queue.", no_args_is_help=True)
 uncertain = typer.Typer(help="Calls that may or may not have taken effect.", no_args_is_help=True)

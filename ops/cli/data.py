@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from perdure.ops.admin import Admin
+from perdure.ops.admin.client import Admin
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, Namespace, Url
-from perdure.state import checks
-from perdure.state import encryption as keyring
-from perdure.state.erasure import Erased
-from perdure.state.errors import InvalidInput
+from perdure.state.common import checks
+from perdure.state.common import encryption as keyring
+from perdure.state.common.errors import InvalidInput
+from perdure.state.lifecycle.erasure import Erased
 
 retention = typer.Typer(help="For how long finished sessions are kept.", no_args_is_help=True)
 encryption = typer.Typer(help="Encryption of stored content.", no_args_is_help=True)

@@ -5,19 +5,20 @@ from typing import Annotated
 
 import typer
 
-from perdure.ops.admin import Admin
-from perdure.ops.admin_service import JournalEntry
+from perdure.ops.admin.client import Admin
+from perdure.ops.admin.service import JournalEntry
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, Namespace, Url
 from perdure.ops.cli.printing import age, short
 from perdure.ops.cli.queues import print_queues
 from perdure.ops.rendering import inert
 from perdure.producers.client import Client
-from perdure.state import handlers, wording
-from perdure.state.exchanges import Turn
-from perdure.state.live_events import OutputDelta, TextDelta, ThinkingDelta
-from perdure.state.steps import place_of
-from perdure.state.usage import Usage
+from perdure.state.common import handlers
+from perdure.state.model import status_text
+from perdure.state.model.exchanges import Turn
+from perdure.state.model.live_events import OutputDelta, TextDelta, ThinkingDelta
+from perdure.state.model.step_ids import place_of
+from perdure.state.model.usage import Usage
 
 
 def status(
@@ -141,7 +142,7 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Check the server's settings, and what is stored against the guarantees. It changes nothing."""
-    from perdure.consumers.app import load
+    from perdure.consumers.definitions.app import load
 
     found = Admin(options.locate(url, namespace), namespace=namespace).doctor(None if app is None else load(app))
     if json:
@@ -195,7 +196,7 @@ def _summary(entry: JournalEntry) -> str:
             source = f" (from {details['reused']})" if "reused" in details else ""
             return ("" if details["ok"] else "error: ") + short(entry.extra or entry.data) + source
         case "aborted":
-            why = short(wording.explain(details["cause"], details.get("detail"), entry.data))
+            why = short(status_text.explain(details["cause"], details.get("detail"), entry.data))
             return f"{why}; output: {short(entry.extra[-200:])}" if entry.extra else why
         case "context":
             return short(entry.data.get("summary"))

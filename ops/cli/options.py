@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from perdure.ops import logs
 from perdure.ops.cli import printing
-from perdure.state.errors import InvalidInput
-from perdure.state.store import Store
+from perdure.ops.telemetry import logs
+from perdure.state.common.errors import InvalidInput
+from perdure.state.redis.store import Store
 
 Url = Annotated[str | None, typer.Option(help="The Redis URL. Default: PERDURE_URL, or else the embedded server.")]
 Namespace = Annotated[str | None, typer.Option(help="Default: PERDURE_NAMESPACE, or else 'perdure'.")]

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from perdure.ops.rendering import inert, jsonable
-from perdure.state import codec
+from perdure.state.common import codec
 
 _COLOURS = {
     "done": "green",

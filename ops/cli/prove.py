@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from perdure.ops.admin import Admin
+from perdure.ops.admin.client import Admin
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, Namespace, Url
 from perdure.ops.cli.printing import short
-from perdure.state.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput
 
 _OWN_QUEUE = "verify"
 
@@ -33,7 +33,7 @@ def verify(
     url, app = options.locate(url, namespace), app or os.environ.get("PERDURE_APP")
     with ExitStack() as stack:
         if app:
-            from perdure.consumers.app import load
+            from perdure.consumers.definitions.app import load
             from perdure.ops.testing.harness import worker
 
             stack.enter_context(worker(load(app), url, namespace=namespace, queues=[_OWN_QUEUE], schedules=False))
@@ -98,7 +98,7 @@ def drill(
 
 
 def _function(path: str | None) -> Callable[..., Any] | None:
-    from perdure.consumers.app import import_module
+    from perdure.consumers.definitions.app import import_module
 
     if path is None:
         return None

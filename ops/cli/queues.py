@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from perdure.ops.admin import Admin
+from perdure.ops.admin.client import Admin
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
-from perdure.state.overview import QueueInfo
+from perdure.state.queries.overview import QueueInfo
 
 queues = typer.Typer(help="List, pause and resume queues.", no_args_is_help=True)
 

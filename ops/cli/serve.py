@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from perdure.ops import logs
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, LogFormat, LogLevel, Namespace, Url
 from perdure.ops.server import tokens as token_files
+from perdure.ops.telemetry import logs
 from perdure.producers.service import Service
-from perdure.state import checks
-from perdure.state.errors import InvalidInput
+from perdure.state.common import checks
+from perdure.state.common.errors import InvalidInput
 
 tokens = typer.Typer(help="Tokens for the HTTP API.", no_args_is_help=True)
 

@@ -9,8 +9,8 @@ from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
 from perdure.ops.cli.printing import age, short
 from perdure.producers.client import Client
-from perdure.state import codec
-from perdure.state.errors import Conflict
+from perdure.state.common import codec
+from perdure.state.common.errors import Conflict
 
 approvals = typer.Typer(help="Calls that wait for a person's approval.", no_args_is_help=True)
 

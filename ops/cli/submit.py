@@ -7,15 +7,15 @@ from typing import Annotated
 
 import typer
 
+from perdure.ops.admin.data import seekable
+from perdure.ops.admin.input_file import InputFile
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, Key, Namespace, Queue, Session, Timeout, Url
-from perdure.ops.data_admin import seekable
-from perdure.ops.input_file import InputFile
 from perdure.producers import background
 from perdure.producers.client import Client, Run
 from perdure.producers.submissions import SubmitOptions
-from perdure.state import checks, codec
-from perdure.state.errors import InvalidInput, PerdureError, RunError
+from perdure.state.common import checks, codec
+from perdure.state.common.errors import InvalidInput, PerdureError, RunError
 
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the result, and print it.")]
 Delay = Annotated[float | None, typer.Option(help="Start no sooner than this many seconds from now.")]

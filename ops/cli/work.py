@@ -6,16 +6,16 @@ from typing import Annotated
 import typer
 
 from perdure.consumers.worker.settings import Settings
-from perdure.ops import logs
-from perdure.ops.admin import Admin
+from perdure.ops.admin.client import Admin
 from perdure.ops.cli import options, printing
 from perdure.ops.cli.options import Json, Key, LogFormat, LogLevel, Namespace, Session, Url
 from perdure.ops.cli.submit import print_result
+from perdure.ops.telemetry import logs
 from perdure.producers.client import Client
-from perdure.state import reads
-from perdure.state.embedded import EmbeddedServer
-from perdure.state.errors import Conflict, InvalidInput, StoreUnavailable
-from perdure.state.store import Store
+from perdure.state.common.errors import Conflict, InvalidInput, StoreUnavailable
+from perdure.state.queries import runs as run_queries
+from perdure.state.redis.embedded import EmbeddedServer
+from perdure.state.redis.store import Store
 
 embedded = typer.Typer(help="The embedded Redis of this folder.", no_args_is_help=True)
 
@@ -50,7 +50,7 @@ def worker(
 ) -> None:
     """Run an app's steps until stopped."""
     from perdure.consumers.worker.supervisor import Supervisor
-    from perdure.ops.metrics import WorkerMetrics
+    from perdure.ops.telemetry.metrics import WorkerMetrics
 
     served = () if queues is None else tuple(dict.fromkeys(queue.strip() for queue in queues.split(",")))
     settings = Settings(
@@ -90,9 +90,9 @@ def run(
 
     def settled() -> bool:
         with suppress(StoreUnavailable):
-            info, _ = supervisor.keeper.link.run(reads.run(handle.id))
+            info, _ = supervisor.heartbeat.link.run(run_queries.run(handle.id))
             if info.behind is not None:
-                info, _ = supervisor.keeper.link.run(reads.run(info.behind))
+                info, _ = supervisor.heartbeat.link.run(run_queries.run(info.behind))
                 return info.status in ("parked", "uncertain")
             if info.status == "waiting" and info.waits_for not in told:
                 told.add(info.waits_for)

@@ -6,11 +6,11 @@ import sqlite3
 from contextlib import closing
 from typing import Any
 
-from perdure.consumers.agent import Agent
-from perdure.consumers.app import App
-from perdure.consumers.context import Context
-from perdure.consumers.errors import ToolError
-from perdure.consumers.tool import tool
+from perdure.consumers.definitions.agent import Agent
+from perdure.consumers.definitions.app import App
+from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.definitions.tool import tool
+from perdure.consumers.execution.context import Context
 
 BOOK_VARIABLE, MODEL_VARIABLE = "PERDURE_DEMO_BOOK", "PERDURE_DEMO_MODEL"
 

@@ -12,15 +12,15 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from perdure.ops.admin import Admin
+from perdure.ops.admin.client import Admin
 from perdure.ops.cli.printing import say
 from perdure.ops.demo import shop
 from perdure.ops.testing.model_server import ScriptedModel
 from perdure.ops.testing.script import Reply
 from perdure.producers.client import Client
-from perdure.state import embedded
-from perdure.state.errors import PerdureError
-from perdure.state.fake_server import fake_server
+from perdure.state.common.errors import PerdureError
+from perdure.state.redis import embedded
+from perdure.state.redis.fake_server import fake_server
 
 LEASE_SECONDS = 2
 _PATIENCE_SECONDS = 180

@@ -12,15 +12,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from perdure.consumers import app as apps
-from perdure.consumers import probe
+from perdure.consumers.definitions import app as apps
+from perdure.consumers.execution import fault_points
 from perdure.consumers.worker.child import die_with
 from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.supervisor import Supervisor, preload
-from perdure.ops import logs
 from perdure.ops.drill.trace import Tracer, Trap
-from perdure.state.errors import PerdureError
-from perdure.state.store import Store
+from perdure.ops.telemetry import logs
+from perdure.state.common.errors import PerdureError
+from perdure.state.redis.store import Store
 
 
 class Rig:
@@ -96,7 +96,7 @@ def _serve(app: str, line: socket.socket) -> None:
 def _work(app: str, url: str, namespace: str, trace: str, trap: dict[str, Any] | None, redis_pid: int) -> None:
     # A tool that makes a Client of its own must not reach the real store.
     os.environ.update(PERDURE_URL=url, PERDURE_NAMESPACE=namespace)
-    probe.hook = Tracer(Path(trace), Trap(**trap) if trap else None, redis_pid)
+    fault_points.hook = Tracer(Path(trace), Trap(**trap) if trap else None, redis_pid)
     supervisor = Supervisor(Store(url, namespace), Settings(name="drill", unknown_grace=0))
     supervisor.prepare(app, schedules=False)
     supervisor.run()

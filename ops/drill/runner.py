@@ -12,8 +12,8 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from perdure.consumers import app as apps
-from perdure.ops.admin import Admin
+from perdure.consumers.definitions import app as apps
+from perdure.ops.admin.client import Admin
 from perdure.ops.drill import trace
 from perdure.ops.drill.report import MOMENTS, DrillReport, Window, judge, plan
 from perdure.ops.drill.rig import Rig
@@ -22,12 +22,16 @@ from perdure.ops.testing.clock import Clock
 from perdure.producers.background import wait
 from perdure.producers.client import Client, Run
 from perdure.producers.service import Service
-from perdure.state import checks, embedded, holders, overview, reads
-from perdure.state.actions import Note
-from perdure.state.errors import Conflict, InvalidInput, PerdureError, StoreUnavailable
-from perdure.state.link import Link
-from perdure.state.redact import error_text
-from perdure.state.views import Status
+from perdure.state import commands
+from perdure.state.common import checks
+from perdure.state.common.errors import Conflict, InvalidInput, PerdureError, StoreUnavailable
+from perdure.state.common.redaction import error_text
+from perdure.state.model.actions import Note
+from perdure.state.model.views import Status
+from perdure.state.queries import overview
+from perdure.state.queries import runs as run_queries
+from perdure.state.redis import embedded
+from perdure.state.redis.link import Link
 
 _POLL_SECONDS = 0.01
 _HELD_BACK = 3600  # a run starts only once its signals are sent, so that no trap can spring before
@@ -158,8 +162,8 @@ class Drill:
         self._killed = True
         self._server.start()
         # What the next worker would do once the lease had run out.
-        for holder in wait(reads.index(client._service.pipeline, "holders")):
-            link.run(holders.release(holder=holder, cause="lost"))
+        for holder in wait(run_queries.index(client._service.pipeline, "holders")):
+            link.run(commands.maintenance.release(holder=holder, cause="lost"))
         self._start_worker(None)
         return True
 

@@ -8,9 +8,9 @@ import time
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from perdure.state import handlers
-from perdure.state.leases import Lease
-from perdure.state.views import step_kind
+from perdure.state.common import handlers
+from perdure.state.model.leases import Lease
+from perdure.state.model.views import step_kind
 
 _AWAY_SECONDS = 0.3
 

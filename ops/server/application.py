@@ -17,8 +17,9 @@ from starlette.exceptions import HTTPException
 from perdure.ops.server import attention, fleet, guard, pages, replies, runs, sessions
 from perdure.ops.server.tokens import SECRET_VARIABLE, Tokens
 from perdure.producers.service import Service
-from perdure.state import checks, overview
-from perdure.state.errors import InvalidInput, PerdureError, StoreError
+from perdure.state.common import checks
+from perdure.state.common.errors import InvalidInput, PerdureError, StoreError
+from perdure.state.queries import overview
 
 log = logging.getLogger("perdure.server")
 

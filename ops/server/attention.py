@@ -5,15 +5,16 @@ from typing import Annotated, cast
 
 from fastapi import APIRouter, Query, Response
 
-from perdure.ops import admin_service as operate
-from perdure.ops.admin_service import ParkedFilter
+from perdure.ops.admin import service as operate
+from perdure.ops.admin.service import ParkedFilter
 from perdure.ops.server import bodies
 from perdure.ops.server.caller import Caller, Cursor, FleetReader, Limit, Operator, Reader
 from perdure.ops.server.replies import Json
-from perdure.state import attention, keys
-from perdure.state.attention import ParkedGroup
-from perdure.state.paging import Page
-from perdure.state.views import Approval, StepInfo
+from perdure.state.common import identifiers
+from perdure.state.common.paging import Page
+from perdure.state.model.views import Approval, StepInfo
+from perdure.state.queries import attention
+from perdure.state.queries.attention import ParkedGroup
 
 router = APIRouter(prefix="/v1", tags=["attention"])
 
@@ -87,7 +88,7 @@ async def resolve(caller: Operator, id: str, body: bodies.Resolve) -> Response:
 
 
 async def _check_step(caller: Caller, id: str) -> None:
-    if parts := keys.split_step_id(id):
+    if parts := identifiers.split_step_id(id):
         await caller.check_run(parts[0])
 
 

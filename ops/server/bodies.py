@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt
 
-from perdure.state import prompts
-from perdure.state.errors import InvalidInput
-from perdure.state.views import RunInfo
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model import prompts
+from perdure.state.model.views import RunInfo
 
 
 class _Body(BaseModel):

@@ -11,10 +11,12 @@ from fastapi.security import HTTPBearer
 from perdure.ops.server.replies import Forbidden
 from perdure.ops.server.tokens import Role, Token
 from perdure.producers.service import Service
-from perdure.state import checks, reads, scope
-from perdure.state.actions import Note
-from perdure.state.errors import NotFound
-from perdure.state.paging import Paging
+from perdure.state.common import checks
+from perdure.state.common.errors import NotFound
+from perdure.state.common.paging import Paging
+from perdure.state.model.actions import Note
+from perdure.state.queries import access
+from perdure.state.queries import runs as run_queries
 
 log = logging.getLogger("perdure.action")
 
@@ -51,12 +53,12 @@ class Caller:
 
     async def check_run(self, run_id: str) -> None:
         """What is out of a token's reach looks the same as what does not exist."""
-        reads.check_run_id(run_id)
-        if self.token.scope and not await self.service.run(scope.reaches_run(self.token.scope, run_id)):
-            raise reads.no_such_run(run_id)
+        run_queries.check_run_id(run_id)
+        if self.token.scope and not await self.service.run(access.reaches_run(self.token.scope, run_id)):
+            raise run_queries.no_such_run(run_id)
 
     async def check_session(self, session_id: str) -> None:
-        if self.token.scope and not await self.service.run(scope.reaches_session(self.token.scope, session_id)):
+        if self.token.scope and not await self.service.run(access.reaches_session(self.token.scope, session_id)):
             raise NotFound(f"There is no session {checks.brief(session_id)} that this token can reach.")
 
 

@@ -6,16 +6,18 @@ import logging
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from perdure.ops import admin_service as operate
+from perdure.ops.admin import service as operate
 from perdure.ops.server import bodies, gauges
 from perdure.ops.server.caller import Caller, Cursor, FleetOperator, FleetReader, Limit
 from perdure.ops.server.replies import Json, refusal
 from perdure.producers.service import Service
-from perdure.state import actions, checks, overview
-from perdure.state.actions import Action
-from perdure.state.errors import NotFound, StoreError
-from perdure.state.overview import Fleet, Overview, QueueInfo, WorkerInfo
-from perdure.state.paging import Page, page_of
+from perdure.state.common import checks
+from perdure.state.common.errors import NotFound, StoreError
+from perdure.state.common.paging import Page, page_of
+from perdure.state.model.actions import Action
+from perdure.state.queries import actions as action_queries
+from perdure.state.queries import overview
+from perdure.state.queries.overview import Fleet, Overview, QueueInfo, WorkerInfo
 
 log = logging.getLogger("perdure.server")
 router = APIRouter(tags=["fleet"])
@@ -84,7 +86,7 @@ async def list_workers(caller: FleetReader, limit: Limit = 200, cursor: Cursor =
 @router.get("/v1/actions", response_model=Page[Action])
 async def list_actions(caller: FleetReader, limit: Limit = 50, cursor: Cursor = None) -> Response:
     """What people have done to runs and queues, newest first."""
-    return Json(await caller.service.run(actions.page(limit, cursor)))
+    return Json(await caller.service.run(action_queries.page(limit, cursor)))
 
 
 async def _overview(caller: Caller) -> Overview:

@@ -6,8 +6,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from perdure.state.checks import DEFAULT_QUEUE
-from perdure.state.overview import Fleet
+from perdure.state.common.checks import DEFAULT_QUEUE
+from perdure.state.queries.overview import Fleet
 
 _OF_QUEUES = (
     ("queue_depth", "queued", "Steps that wait for a worker."),

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from perdure.ops.server.replies import refusal
 from perdure.ops.server.tokens import Tokens
-from perdure.state import checks
+from perdure.state.common import checks
 
 # These hold no data, and a browser or a probe must reach them before it can have a token.
 _OPEN_PATHS = re.compile(r"/|/healthz|/openapi\.json|/assets/[\w.-]+")

@@ -11,8 +11,8 @@ from perdure.ops.server import fleet, timeline
 from perdure.ops.server.caller import FleetReader, Reader
 from perdure.ops.server.replies import Json
 from perdure.producers.service import Service
-from perdure.state import reads
-from perdure.state.errors import NotFound
+from perdure.state.common.errors import NotFound
+from perdure.state.queries import runs as run_queries
 
 router = APIRouter(include_in_schema=False)
 
@@ -69,5 +69,5 @@ async def fleet_now(caller: FleetReader, request: Request, since: float | None =
 @router.get("/dashboard/runs/{run_id}/timeline")
 async def run_timeline(caller: Reader, run_id: str, after: str | None = None) -> Response:
     await caller.check_run(run_id)
-    entries, last, more = await reads.run_journal_page(caller.service.pipeline, run_id, after, _ENTRIES_PER_PAGE)
+    entries, last, more = await run_queries.run_journal_page(caller.service.pipeline, run_id, after, _ENTRIES_PER_PAGE)
     return Json({"moments": [timeline.moment(entry) for entry in entries], "last": last, "more": more})

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from perdure.ops.rendering import jsonable
-from perdure.state import checks, errors
+from perdure.state.common import checks, errors
 
 
 @dataclass

@@ -9,19 +9,20 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from pydantic import AwareDatetime
 
-from perdure.ops.admin_service import JournalEntry, journal_entry
+from perdure.ops.admin.service import JournalEntry, journal_entry
 from perdure.ops.server import bodies, streams
 from perdure.ops.server.caller import SEARCH_SECONDS, Caller, Cursor, Limit, Operator, Producer, Reader
 from perdure.ops.server.replies import Forbidden, Json
 from perdure.producers import batches, feeds, submissions
 from perdure.producers.batches import RunFilter
 from perdure.producers.submissions import SubmitOptions
-from perdure.state import codec, reads
-from perdure.state.errors import InvalidInput, RunError
-from perdure.state.paging import Page
-from perdure.state.requests import Submission
-from perdure.state.usage import Budget
-from perdure.state.views import RunInfo, Status
+from perdure.state.commands.client import Submission
+from perdure.state.common import codec
+from perdure.state.common.errors import InvalidInput, RunError
+from perdure.state.common.paging import Page
+from perdure.state.model.usage import Budget
+from perdure.state.model.views import RunInfo, Status
+from perdure.state.queries import runs as run_queries
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"])
 
@@ -75,7 +76,7 @@ async def read_run(caller: Reader, request: Request, run_id: str, wait: Wait = 0
 async def read_journal(caller: Reader, run_id: str, limit: Limit = 200, cursor: Cursor = None) -> Response:
     """Oldest first."""
     await caller.check_run(run_id)
-    entries, last, more = await reads.run_journal_page(caller.service.pipeline, run_id, cursor, limit)
+    entries, last, more = await run_queries.run_journal_page(caller.service.pipeline, run_id, cursor, limit)
     return Json(Page([journal_entry(entry) for entry in entries], last if more else None))
 
 
@@ -119,7 +120,7 @@ async def _run(caller: Caller, request: Request, run_id: str, wait: float) -> bo
     if wait:
         with suppress(RunError):
             await streams.unless_stopping(request, asyncio.create_task(caller.service.result(run_id, wait)))
-    info, result = await caller.service.run(reads.run(run_id, result=True, inputs=True))
+    info, result = await caller.service.run(run_queries.run(run_id, result=True, inputs=True))
     return bodies.Run(**vars(info), result=result)
 
 

@@ -12,10 +12,11 @@ from perdure.ops.server.replies import Json
 from perdure.ops.server.runs import Key
 from perdure.producers import feeds
 from perdure.producers.session_service import SessionService
-from perdure.state import keys, sessions
-from perdure.state.exchanges import Message
-from perdure.state.paging import Page, page_of
-from perdure.state.usage import Usage
+from perdure.state.common import identifiers
+from perdure.state.common.paging import Page, page_of
+from perdure.state.model.exchanges import Message
+from perdure.state.model.usage import Usage
+from perdure.state.queries import sessions
 
 
 class _AnyText(PathConvertor):
@@ -44,7 +45,7 @@ async def read_documents(
     limit: Limit = 64,
     cursor: Cursor = None,
 ) -> Response:
-    stored = await caller.service.run(sessions.documents(keys.opaque(session_id)))
+    stored = await caller.service.run(sessions.documents(identifiers.opaque(session_id)))
     await caller.check_session(session_id)
     found = [bodies.Document(n, doc.revision, doc.version, doc.value) for n, doc in stored.items() if name in (None, n)]
     return Json(page_of(found, limit, cursor))

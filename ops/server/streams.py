@@ -12,8 +12,8 @@ from starlette.responses import StreamingResponse
 from perdure.ops.server.guard import bearer
 from perdure.ops.server.replies import to_json
 from perdure.producers.feeds import Feed
-from perdure.state.errors import PerdureError
-from perdure.state.live_events import Event, RunAccepted
+from perdure.state.common.errors import PerdureError
+from perdure.state.model.live_events import Event, RunAccepted
 
 T = TypeVar("T")
 

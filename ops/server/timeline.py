@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from perdure.ops.admin_service import journal_entry
-from perdure.state import codec, events, handlers, keys, prompts, wording
-from perdure.state.events import Entry
-from perdure.state.exchanges import Turn
-from perdure.state.usage import from_counters
+from perdure.ops.admin.service import journal_entry
+from perdure.state.common import codec, handlers, identifiers
+from perdure.state.model import events, prompts, status_text
+from perdure.state.model.events import Entry
+from perdure.state.model.exchanges import Turn
+from perdure.state.model.usage import from_counters
 
 _SHOWN_CHARS = 20_000
 _SHOWN_CHILDREN = 50
@@ -44,10 +45,10 @@ def _content(entry: Entry) -> dict[str, Any]:
         case events.Marker():
             return {"data": clipped(entry.extra or entry.data)}
         case events.Aborted():
-            return {"why": wording.explain(event.cause, event.detail, entry.data), "output": entry.extra}
+            return {"why": status_text.explain(event.cause, event.detail, entry.data), "output": entry.extra}
         case events.Spawned():
             shown = range(min(event.total, _SHOWN_CHILDREN))
-            return {"children": [keys.child_run_id(entry.run, event.step, index) for index in shown]}
+            return {"children": [identifiers.child_run_id(entry.run, event.step, index) for index in shown]}
         case events.Checkpoint():
             return {"data": clipped(entry.data.get("summary"))}
     return {"data": clipped(entry.data)}

@@ -13,9 +13,9 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from perdure.state import checks, codec
-from perdure.state.errors import InvalidInput
-from perdure.state.scope import Scope
+from perdure.state.common import checks, codec
+from perdure.state.common.errors import InvalidInput
+from perdure.state.common.scope import Scope
 
 log = logging.getLogger("perdure.server")
 

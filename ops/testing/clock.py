@@ -3,8 +3,10 @@
 import time
 
 from perdure.producers.client import Client
-from perdure.state import checks, overview, requests
-from perdure.state.checks import Duration
+from perdure.state import commands
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration
+from perdure.state.queries import overview
 
 _PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.005
@@ -31,13 +33,13 @@ class Clock:
             left -= step
 
     def _jump(self, seconds: float) -> None:
-        self._client._run(requests.skip_time(seconds))
+        self._client._run(commands.operator.skip_time(seconds))
 
     def _until_next_timer(self) -> float | None:
         """Of the queues that have a worker. It is not positive if a timer is about to fire."""
         served = {queue.name for queue in self._client._run(overview.read()).overview.queues if queue.workers}
         dues = [step.due for run in self._client.pending() for step in run.steps if step.due and step.queue in served]
-        return min(dues).timestamp() - self._client._run(requests.skip_time(0)) if dues else None
+        return min(dues).timestamp() - self._client._run(commands.operator.skip_time(0)) if dues else None
 
     def _come_to_rest(self) -> float | None:
         deadline = time.monotonic() + _PATIENCE_SECONDS

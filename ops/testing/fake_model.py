@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from perdure.ops.testing.script import Fault, Reply, Request, Script, arguments_text
-from perdure.state.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput
 
 if TYPE_CHECKING:
     from pydantic_ai.messages import ModelMessage
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def fake_model(script: Script) -> "Model":
     """A model for `Agent(model=...)` that follows a script, as `ScriptedModel` does, but has no faults."""
-    import perdure.consumers.models  # noqa: F401  (first, because it quietens pydantic-ai)
+    import perdure.consumers.llm.models  # noqa: F401  (first, because it quietens pydantic-ai)
 
     # isort: split
     from pydantic_ai.models.function import DeltaToolCall, FunctionModel

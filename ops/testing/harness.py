@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from perdure.consumers.app import App
+from perdure.consumers.definitions.app import App
 from perdure.consumers.worker.in_process import held_executor
 from perdure.consumers.worker.settings import Settings
-from perdure.state.store import Store
+from perdure.state.redis.store import Store
 
 
 @contextmanager

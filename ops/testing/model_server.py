@@ -10,7 +10,7 @@ from typing import Self
 
 from perdure.ops.testing import wire
 from perdure.ops.testing.script import Fault, Reply, Request, Script, read_request
-from perdure.state.redact import error_text
+from perdure.state.common.redaction import error_text
 
 
 class ScriptedModel:

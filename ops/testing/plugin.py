@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from perdure.consumers.app import App
-    from perdure.ops.admin import Admin
+    from perdure.consumers.definitions.app import App
+    from perdure.ops.admin.client import Admin
     from perdure.ops.testing.clock import Clock
     from perdure.ops.testing.model_server import ScriptedModel
     from perdure.producers.client import Client
@@ -35,7 +35,7 @@ def perdure_client(perdure_url: str) -> Iterator["Client"]:
 @pytest.fixture
 def perdure_admin(perdure_url: str) -> Iterator["Admin"]:
     """An `Admin` of the test's store."""
-    from perdure.ops.admin import Admin
+    from perdure.ops.admin.client import Admin
 
     with Admin(perdure_url) as admin:
         yield admin

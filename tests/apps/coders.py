@@ -4,7 +4,7 @@ import os
 import signal
 
 from perdure import App, Context, Done, NotDone, tool
-from perdure.consumers import probe
+from perdure.consumers.execution import fault_points
 from perdure.workspaces import Sandbox
 from support import ledger
 from support.harnesses import KINDS
@@ -39,7 +39,7 @@ def die_once(point, lease, outcome):
 
 
 if "KILLING" in os.environ:
-    probe.hook = die_once
+    fault_points.hook = die_once
 
 repository = Sandbox(seed={"README.md": "The teapot project\n"}, network="NETWORK" in os.environ)
 app = App([KINDS[os.environ["HARNESS"]].make("coder", tools=[open_pull_request, wait_for_ci], workspace=repository)])

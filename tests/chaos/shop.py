@@ -9,7 +9,7 @@ import time
 
 from chaos import books
 from perdure import Agent, App, Context, Done, Limit, NotDone, Retry, tool
-from perdure.state import scripts
+from perdure.state.redis import scripts
 
 # A freeze may last for less than their sum. Past it, only the target's own key could prevent a double.
 TIMEOUT, SETTLE = 6, 3

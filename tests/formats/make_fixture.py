@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 from perdure import Admin
-from perdure.state.keys import FORMAT
+from perdure.state.redis.keys import FORMAT
 from support import eventually, ledger, states
 from support.site import fresh_site
 from support.stores import SqliteArchive, everything

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from perdure import Admin, Client, StoreUnavailable
-from perdure.state.embedded import find_program
+from perdure.state.redis.embedded import find_program
 from support import eventually, ledger, network, programs
 from support.network import Host
 

@@ -11,7 +11,7 @@ import redis
 
 from perdure import Admin, Client, InvalidInput, StoreError, StoreUnavailable
 from perdure.producers import service
-from perdure.state.embedded import find_program
+from perdure.state.redis.embedded import find_program
 from support import eventually, ledger, programs
 from support.server import RedisServer, free_port
 from support.site import Site

@@ -3,9 +3,9 @@
 import os
 
 import pytest
-from test_archive import *  # noqa: F403
-from test_erasure import test_nothing_of_a_principal_is_left  # noqa: F401
 
+from state.lifecycle.test_archive import *  # noqa: F403
+from state.lifecycle.test_erasure import test_nothing_of_a_principal_is_left  # noqa: F401
 from support.stores import PostgresArchive
 
 

@@ -21,14 +21,27 @@ from hypothesis.stateful import (
 )
 
 from perdure import Limit
-from perdure.consumers import limits
+from perdure.consumers.definitions import limits
 from perdure.producers.background import wait
-from perdure.state import holders, inner, invariants, keys, moving, requests, waking
-from perdure.state.holders import LANES, CatalogEntry
-from perdure.state.inner import Children, Operation
-from perdure.state.outcomes import BackOff, Commit, Doubt, Fail, NewStep, NoTrace, Park, Screened, Suspend
-from perdure.state.refusals import Archived
-from perdure.state.requests import Submission
+from perdure.state import commands
+from perdure.state.commands.client import Submission
+from perdure.state.commands.maintenance import LANES, CatalogEntry
+from perdure.state.commands.nested import Children, Operation
+from perdure.state.common import identifiers
+from perdure.state.lifecycle import archiver, restore
+from perdure.state.model.outcomes import (
+    BackOff,
+    Commit,
+    Fail,
+    MarkUncertain,
+    NewStep,
+    NoTrace,
+    Park,
+    Prechecked,
+    Suspend,
+)
+from perdure.state.queries import invariants
+from perdure.state.redis.refusals import Archived
 from support.driver import Driver
 
 TOLD = dict.fromkeys(("approval", "parked", "uncertain", "finished"), "notice:any/tell")
@@ -98,17 +111,23 @@ class Fleet(RuleBasedStateMachine):
                 NoTrace(30, False, 1),
                 NoTrace(0, True, None),
                 later,
-                Doubt("error", "?"),
+                MarkUncertain("error", "?"),
             ]
         if lease.mode == "screen":
             if lease.record.get("approval", {}).get("decision") in ("denied", "expired"):
                 return [Fail("failed", "denied")]
             asks = lease.handler == "task:asks"
-            screened = Screened(None if asks else f"key {number % 2}", {} if asks else None, 60 if number % 2 else None)
+            screened = Prechecked(
+                None if asks else f"key {number % 2}", {} if asks else None, 60 if number % 2 else None
+            )
             return [screened] * 4 + [later]
         if lease.handler in ("task:reconciled", "undo:never") and number % 2:
-            return [Doubt("error", "502")]
-        cut = Doubt("error", "502") if lease.record["replay"] == "never" else BackOff("transient", "cut", cut=True)
+            return [MarkUncertain("error", "502")]
+        cut = (
+            MarkUncertain("error", "502")
+            if lease.record["replay"] == "never"
+            else BackOff("transient", "cut", cut=True)
+        )
         found = [done, done, cut, later, Park("exhausted", "spent")]
         if "undoes" in lease.record:
             return found
@@ -140,7 +159,7 @@ class Fleet(RuleBasedStateMachine):
             deadline_in=deadline,
             tenant=pick(self.tenants, len(self.runs)),
         )
-        self.runs.append(self.send(requests.submit(submission))[0])
+        self.runs.append(self.send(commands.client.submit(submission))[0])
 
     @rule(lane=st.sampled_from([None, None, *LANES]))
     def claim(self, lane):
@@ -166,14 +185,18 @@ class Fleet(RuleBasedStateMachine):
             if any(each.parent is lease and each.step == operation.id for each in self.live):
                 return
             replay, reconcile = "safe" if name == "safe step" else "never", name == "reconciled step"
-            progress = self.send(inner.step(operation, input={}, replay=replay, reconcile=reconcile, timeout=600))
+            progress = self.send(
+                commands.nested.step(operation, input={}, replay=replay, reconcile=reconcile, timeout=600)
+            )
         elif name in ("sleep", "signal"):
-            progress = self.send(inner.wait(operation, delay=45, at=None, signal="go" if name == "signal" else None))
+            progress = self.send(
+                commands.nested.wait(operation, delay=45, at=None, signal="go" if name == "signal" else None)
+            )
         else:
             wanted = Children(
                 "task:flow" if name == "call" else "task:reconciled", [{}] * (1 if name == "call" else 3), 2, {}
             )
-            progress = self.send(inner.children(operation, wanted, 0))
+            progress = self.send(commands.nested.children(operation, wanted, 0))
         if progress.state == "run":
             self.take(nested := progress.lease())
             nested.parent = lease
@@ -202,9 +225,11 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(seconds=st.sampled_from([10, 50, 1000]))
     def skip_time(self, seconds):
-        self.send(requests.skip_time(seconds))
+        self.send(commands.operator.skip_time(seconds))
         self.send(
-            holders.beat(holders=[self.driver.holder], lease=600, interval=600, queues=["default"], listed_as=None)
+            commands.maintenance.beat(
+                holders=[self.driver.holder], lease=600, interval=600, queues=["default"], listed_as=None
+            )
         )
         self.claim(None)
 
@@ -212,31 +237,35 @@ class Fleet(RuleBasedStateMachine):
     def operate_on_a_run(self, which, action):
         run = pick(self.runs + [info.id for info in self.site.client.pending() if info.parent_id], which)
         if action == "signal":
-            self.send(requests.signal(run=run, session=None, name="go", payload=1, key=None))
+            self.send(commands.client.signal(run=run, session=None, name="go", payload=1, key=None))
         elif action == "retry":
-            self.send(requests.retry(run=run))
+            self.send(commands.operator.retry(run=run))
         elif action == "discard":
-            self.send(requests.discard(run=run, summary="no"))
+            self.send(commands.operator.discard(run=run, summary="no"))
         else:
-            self.send(requests.cancel(run=run, compensate=action == "compensate"))
+            self.send(commands.operator.cancel(run=run, compensate=action == "compensate"))
 
     @rule(decision=st.sampled_from(["done", "not_done", "fail"]), approve=st.booleans())
     def answer(self, decision, approve):
         for step in self.site.admin.uncertain():
             outcome = None if decision == "not_done" else Commit.of("said", ok=decision == "done")
-            run, step_id, attempt = keys.split_step_id(step.id)
-            self.send(requests.resolve(run=run, step=step_id, attempt=attempt, decision=decision, outcome=outcome))
+            run, step_id, attempt = identifiers.split_step_id(step.id)
+            self.send(
+                commands.operator.resolve(run=run, step=step_id, attempt=attempt, decision=decision, outcome=outcome)
+            )
         for request in self.site.client.approvals():
-            run, step_id, number = keys.split_step_id(request.id)
+            run, step_id, number = identifiers.split_step_id(request.id)
             self.granted |= {(run, step_id)} if approve else set()
             self.send(
-                requests.decide(run=run, step=step_id, request=number, decision="approved" if approve else "denied")
+                commands.operator.decide(
+                    run=run, step=step_id, request=number, decision="approved" if approve else "denied"
+                )
             )
 
     @rule()
     def lose_jobs(self):
         self.site.raw.delete("rq:queue:perdure.default", "rq:scheduled:perdure.default", "rq:queue:perdure.parked")
-        self.send(holders.sweep(cursor="0", patience=0, count=1000))
+        self.send(commands.maintenance.sweep(cursor="0", patience=0, count=1000))
 
     @invariant()
     def guarantees_hold(self):
@@ -266,7 +295,7 @@ class Fleet(RuleBasedStateMachine):
             self.clear_the_way()
             self.answer("done", approve=True)
             self.site.admin.retry_parked(all=True)
-            self.driver.run(requests.skip_time(50))
+            self.driver.run(commands.operator.skip_time(50))
             for lane in (None, *LANES):
                 self.claim(lane)
         assert self.site.client.pending() == []
@@ -297,7 +326,7 @@ class HeldBackFleet(Fleet):
         except Archived as archived:
             assert self.driver.snapshot() == before, f"{call.script} wrote before it found a session archived"
             self.seen["woken"] += 1
-            wait(waking.wake(self.site.client._service.pipeline, archived.sessions))
+            wait(restore.restore_all(self.site.client._service.pipeline, archived.sessions))
             return self.send(call)
 
     @rule()
@@ -307,11 +336,11 @@ class HeldBackFleet(Fleet):
     @rule()
     def wake_the_wanted(self):
         pipeline = self.site.client._service.pipeline
-        wait(waking.wake(pipeline, wait(moving.duties(pipeline))[0]))
+        wait(restore.restore_all(pipeline, wait(archiver.duties(pipeline))[0]))
 
     @rule(paused=st.sampled_from([True, False, False]))
     def pause(self, paused):
-        self.send(requests.pause(queue="default", paused=paused))
+        self.send(commands.operator.pause(queue="default", paused=paused))
 
     def clear_the_way(self):
         self.pause(False)

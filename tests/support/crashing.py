@@ -4,8 +4,8 @@ import itertools
 import os
 import signal
 
-from perdure.state.archive import Archive
-from perdure.state.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline
+from perdure.state.sql.archive import Archive
 
 
 def die_at(point):

@@ -2,9 +2,9 @@
 
 import itertools
 
-from perdure.state import holders, leases
-from perdure.state.link import Link
-from perdure.state.store import Store
+from perdure.state import commands
+from perdure.state.redis.link import Link
+from perdure.state.redis.store import Store
 
 # DUMP would differ for equal hashes, whose order changes as they are read.
 _SNAPSHOT = """
@@ -30,7 +30,7 @@ class Driver:
 
     def claim_call(self, limit=10, lane=None):
         serial = next(self._numbers)
-        return leases.claim(
+        return commands.worker.claim(
             holder=self.holder, token=f"c{serial}", serial=serial, limit=limit, queues=["default"], lane=lane
         )
 
@@ -38,13 +38,13 @@ class Driver:
         return self.run(self.claim_call(**options)).leases
 
     def settle_call(self, lease, outcome, chain=None):
-        return leases.settle(lease, outcome, token=f"s{next(self._numbers)}", chain=chain)
+        return commands.worker.settle(lease, outcome, token=f"s{next(self._numbers)}", chain=chain)
 
     def settle(self, lease, outcome):
         return self.run(self.settle_call(lease, outcome))
 
     def crash(self, cause="crash"):
-        self.run(holders.release(holder=self.holder, cause=cause))
+        self.run(commands.maintenance.release(holder=self.holder, cause=cause))
         self._register()
 
     def twice(self, call):
@@ -63,7 +63,7 @@ class Driver:
     def _register(self):
         self.holder = f"test/{next(self._numbers)}"
         self.run(
-            holders.register(
+            commands.maintenance.register(
                 holder=self.holder,
                 worker="test",
                 lease=600,

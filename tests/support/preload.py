@@ -9,11 +9,6 @@ import pydantic_ai.models.anthropic
 import pydantic_ai.models.openai  # noqa: F401
 import pytest  # noqa: F401
 
-import perdure.consumers.model_step
-import perdure.consumers.worker.supervisor
-import perdure.ops.cli
-import perdure.ops.metrics
-import perdure.ops.server.application  # noqa: F401
 import support.processes  # noqa: F401
 
 gc.freeze()

@@ -11,7 +11,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from perdure.state.embedded import INSTALL_HINT, find_program
+from perdure.state.redis.embedded import INSTALL_HINT, find_program
 from support import eventually
 
 _PR_SET_PDEATHSIG = 1

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from perdure import Admin, App, Client, testing
-from perdure.state import requests
-from perdure.state.keys import Keys
+from perdure.state import commands
+from perdure.state.redis.keys import Keys
 from support import eventually, ledger
 from support.api import Api
 from support.processes import Command
@@ -76,7 +76,7 @@ class Site:
         return model
 
     def skip_time(self, seconds):
-        self.client._run(requests.skip_time(seconds))
+        self.client._run(commands.operator.skip_time(seconds))
 
     def skip(self, seconds):
         """Move the clock once the workers are at rest, and wait until they are again."""

@@ -1,0 +1,1 @@
+"""What users declare: apps, agents, tools, retries, limits, schedules and hooks."""

@@ -1,0 +1,123 @@
+"""Declaring an agent. The model library is not loaded until a worker needs it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+from pydantic import BaseModel, TypeAdapter
+
+from perdure.consumers.definitions.base_agent import BaseAgent, Tools
+from perdure.consumers.definitions.hooks import Compaction, Hooks
+from perdure.consumers.definitions.retry import Retry
+from perdure.consumers.execution.context import Context
+from perdure.consumers.workspaces.base import Workspace
+from perdure.consumers.workspaces.builtins import Builtins
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model.usage import Budget
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
+
+    ModelChoice = str | Model | Callable[[Context], Any]
+
+OUTPUT_TOOL = "final_result"
+
+
+class Agent(BaseAgent):
+    """A model with instructions and tools. It answers with text, or with an `output_type`'s JSON data.
+
+    Args:
+        model: A pydantic-ai model name, such as "openai:gpt-6.2-sol", a `Model`, or a function of the context.
+        instructions: Text, or a function of the context. Such functions are asked at every attempt.
+        choose_tools: A function of the context that gives those of `tools` to offer.
+        fallbacks: Models that take over in turn when a step's retries, or the quota, are spent.
+        prices: Dollars for a million input and output tokens, by the model's name without its provider.
+        tools: Tools, plain functions, MCP servers, or other agents, each call of which is a child run.
+        builtins: Give it read, write, edit, list, search and bash in its `workspace`. A mapping gives some of them
+            `@tool`'s options, or leaves them out with False.
+        description: What this agent is for, as told to an agent that has it as a tool.
+        max_turns: A run fails rather than make more model requests than this.
+        retry: For model requests. Each tool has its own.
+        timeout: The deadline of one model request.
+        stall_timeout: The longest silence before or within a model's stream.
+        model_settings: pydantic-ai's `ModelSettings`, such as `temperature`.
+        require_finish_reason: Pass False for a Chat Completions server that never sends `finish_reason`.
+            A stream that such a server cuts short then looks complete.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        model: "ModelChoice",
+        *,
+        instructions: str | Callable[[Context], Any] | None = None,
+        tools: Tools = (),
+        workspace: Workspace | None = None,
+        builtins: Builtins = False,
+        choose_tools: Callable[[Context], Any] | None = None,
+        description: str | None = None,
+        output_type: type[BaseModel] | None = None,
+        max_turns: int = 50,
+        queue: str | None = None,
+        retry: Retry | None = None,
+        timeout: Duration = 900.0,
+        stall_timeout: Duration = 180.0,
+        model_settings: Mapping[str, Any] | None = None,
+        require_finish_reason: bool = True,
+        fallbacks: Iterable["ModelChoice"] = (),
+        budget: Budget | None = None,
+        prices: Mapping[str, tuple[float, float]] | None = None,
+        compaction: Compaction | bool = True,
+        hooks: Hooks | None = None,
+    ) -> None:
+        super().__init__(
+            name,
+            tools=tools,
+            workspace=workspace,
+            builtins=builtins,
+            description=description,
+            max_turns=max_turns,
+            queue=queue,
+            retry=retry,
+            timeout=timeout,
+            budget=budget,
+            prices=prices,
+            hooks=hooks,
+        )
+        self.model = _checked_model(model, f"model= of {name}")
+        self.fallbacks = [
+            _checked_model(each, f"A fallback of {name}") for each in checks.several(fallbacks, "fallbacks=")
+        ]
+        self.instructions = (
+            instructions if callable(instructions) else checks.optional_text(instructions, f"instructions= of {name}")
+        )
+        self.output_type = output_type
+        self.output_adapter = None if output_type is None else self._check_output_type(output_type)
+        self.stall_timeout = checks.seconds(stall_timeout, f"stall_timeout= of {name}", positive=True)
+        if not isinstance(model_settings, Mapping | None):
+            raise InvalidInput(f"model_settings= of {name} is {type(model_settings).__name__}: pass a mapping.")
+        self.model_settings = dict(model_settings or {})
+        self.require_finish_reason = require_finish_reason
+        self.choose_tools = choose_tools
+        self.compaction = Compaction() if compaction is True else compaction or None
+        if not isinstance(self.compaction, Compaction | None):
+            raise InvalidInput(f"compaction= of {name} is {checks.brief(compaction)}: pass perdure.Compaction(...).")
+
+    def _check_output_type(self, output_type: Any) -> TypeAdapter[Any]:
+        is_model = isinstance(output_type, type) and issubclass(output_type, BaseModel)
+        if not is_model or getattr(output_type, "__pydantic_root_model__", False):
+            raise InvalidInput(
+                f"output_type= of {self.name} is {checks.brief(output_type)}: pass a pydantic model class with fields."
+            )
+        if OUTPUT_TOOL in self.tools:
+            raise InvalidInput(f"{self.name} has a tool named {OUTPUT_TOOL}, which output_type= needs: rename it.")
+        return TypeAdapter(output_type)
+
+
+def _checked_model(model: Any, what: str) -> "ModelChoice":
+    if not (model and isinstance(model, str)) and not hasattr(model, "request_stream") and not callable(model):
+        raise InvalidInput(
+            f"{what} is {checks.brief(model)}: pass 'PROVIDER:MODEL', a pydantic-ai Model, or a function."
+        )
+    return cast("ModelChoice", model)

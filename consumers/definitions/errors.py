@@ -1,0 +1,21 @@
+"""What a tool raises to say how it failed."""
+
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration
+from perdure.state.common.errors import PerdureError
+
+
+class ToolError(PerdureError):
+    """The call definitely failed. The model gets the text as an error result, and a task fails with it."""
+
+
+class Transient(PerdureError):
+    """Nothing happened, so the call is made again after a backoff, and no sooner than `after`."""
+
+    def __init__(self, message: str = "the tool asked to be tried later", *, after: Duration | None = None) -> None:
+        super().__init__(message)
+        self.after = None if after is None else checks.seconds(after, "Transient's after=")
+
+
+class SignalTimeout(ToolError, TimeoutError):
+    """`ctx.wait_for` waited in vain. If the tool lets it out, the call has failed."""

@@ -1,0 +1,61 @@
+"""What a task in `App(on=...)` is told."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.state.common import handlers
+from perdure.state.model import status_text
+from perdure.state.model.leases import Lease
+
+EVENTS = ("approval", "parked", "uncertain", "finished")
+
+
+@dataclass(frozen=True)
+class Notice:
+    """An event, as it was when it happened."""
+
+    event: str
+    """'approval', 'parked', 'uncertain' or 'finished'."""
+    id: str
+    """What `client.approve` or `admin.resolve` takes, or else the run's id."""
+    run_id: str
+    name: str
+    """The run's agent or task."""
+    status: str
+    """'waiting', 'parked' or 'uncertain', or how the run ended."""
+    session_id: str
+    principal: str | None
+    metadata: dict[str, Any]
+    tool: str | None
+    arguments: Any
+    result: Any
+    """The answer of a run that is done."""
+    reason: str | None
+    """Why the step is parked or uncertain, or why the run gave no answer."""
+
+
+def read_notice(lease: Lease) -> Notice:
+    about, submitted, subject = lease.record["notice"], lease.context(), lease.input()
+    # An agent's own hook for the end of its runs is subscribed apart from the app's task for it.
+    event, target = about["event"].replace("ended", "finished"), handlers.parse(about["handler"])
+    if event == "finished":
+        tool, reason = None, status_text.explain(about.get("cause"), about.get("detail"), lease.given())
+        subject = subject["answer"] if subject and target.kind == "agent" else subject
+    else:
+        handler = handlers.parse(about["step_handler"])
+        tool = None if handler.kind == "agent" else handler.name
+        reason = status_text.step_error(about | {"handler": about["step_handler"]}, lease.given())
+    return Notice(
+        event=event,
+        id=about["id"] if event in ("approval", "uncertain") else about["run"],
+        run_id=about["run"],
+        name=target.name,
+        status=about.get("status", "waiting" if event == "approval" else event),
+        session_id=submitted.get("session", about["run"]),
+        principal=submitted.get("principal"),
+        metadata=submitted.get("metadata", {}),
+        tool=tool,
+        arguments=None if event == "finished" else subject,
+        result=subject if event == "finished" else None,
+        reason=None if event == "approval" else reason,
+    )

@@ -1,0 +1,75 @@
+"""A tool in one of its roles, with the functions that go with it, checked against its parameters."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from perdure.consumers.definitions.callback_binding import Companion
+from perdure.consumers.definitions.hooks import Hooks
+from perdure.consumers.definitions.notices import Notice, read_notice
+from perdure.consumers.definitions.tool import AnyTool
+from perdure.consumers.execution.context import Context
+from perdure.consumers.workspaces.base import Workspace
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model.leases import Lease
+
+_NOTICE_VALUES = ("notice", *(field.name for field in dataclasses.fields(Notice)))
+
+
+class Target:
+    """`kind` is its handler's. For a compensation, `original` is the tool whose calls it takes back."""
+
+    def __init__(
+        self,
+        kind: str,
+        tool: AnyTool,
+        original: AnyTool | None = None,
+        hooks: Hooks | None = None,
+        workspace: Workspace | None = None,
+    ) -> None:
+        if tool.workspace and workspace is None and kind != "check":
+            raise InvalidInput(
+                f"{tool.name} has workspace=True, so it can only be a tool of an agent with a workspace=."
+            )
+        self.workspace = workspace if tool.workspace else None
+        self.hooks = hooks or Hooks()
+        self.kind = kind
+        self.tool = tool
+        self._signature = None if kind == "notice" else (original or tool).signature
+        names = _NOTICE_VALUES if self._signature is None else self._signature.names
+        if original is not None and names is not None:
+            names = (*names, "result")
+
+        def companion(function: Callable[..., Any] | None, option: str) -> Companion | None:
+            return function and Companion(function, names, f"{option}= of {(original or tool).name}")
+
+        self._call: Companion | None = None
+        if kind in ("notice", "undo"):
+            option = "on" if kind == "notice" else "compensate"
+            if tool.approval or tool.key or tool.compensation:
+                raise InvalidInput(
+                    f"{tool.name} serves as {option}=, so it cannot have approval=, key= or compensate=."
+                )
+            self._call = companion(tool.function, option)
+        self.reconcile = companion(tool.reconcile, "reconcile")
+        self.key = companion(tool.key, "key")
+        self.approval = companion(tool.approval if callable(tool.approval) else None, "approval")
+
+    def values(self, lease: Lease, arguments: Any = None) -> dict[str, Any]:
+        """The step's arguments, or a hook's in their place, validated. Raises `BadArguments`."""
+        if self._signature is None:
+            notice = read_notice(lease)
+            return vars(notice) | {"notice": notice}
+        if arguments is None:
+            arguments = lease.input()["arguments"] if self.kind == "check" else lease.input()
+        values = self._signature.validate(arguments)
+        return {"result": lease.given()} | values if self.kind == "undo" else values
+
+    @property
+    def takes_context(self) -> bool:
+        return self._call is not None or self.tool.signature.context_parameter is not None
+
+    def arrange(self, values: dict[str, Any], context: Context | None) -> tuple[list[Any], dict[str, Any]]:
+        if self._call is None or context is None:
+            return self.tool.signature.arrange(values, context)
+        return self._call.arrange(values, context)

@@ -1,0 +1,63 @@
+"""Before a call starts: let its hook have a say, find its business key, and whether it needs approval."""
+
+from typing import Any
+
+from perdure.consumers.definitions.callback_binding import Companion
+from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.definitions.hooks import ask
+from perdure.consumers.definitions.signature import BadArguments
+from perdure.consumers.definitions.target import Target
+from perdure.consumers.execution.attempt import Attempt
+from perdure.consumers.execution.context import Context
+from perdure.state.common import checks, codec
+from perdure.state.model.outcomes import Outcome, Prechecked
+from perdure.state.model.status_text import by_whom
+
+
+class ScreenAttempt(Attempt):
+    __slots__ = ()
+
+    async def run(self, target: Target, values: dict[str, Any], context: Context) -> Outcome:
+        match self.lease.record.get("approval", {}).get("decision"):
+            case "denied":
+                note = self.lease.given()
+                return self.failed(f"The call was denied{by_whom(note['by'], note['reason'])}, and was not made.")
+            case "expired":
+                return self.failed("Nobody approved the call in time, so it was not made.")
+        return await self.call(self._screen, (target, values, context), {})
+
+    def returned(self, value: Any) -> Outcome:
+        assert isinstance(value, Prechecked)
+        return value
+
+    async def _screen(self, target: Target, values: dict[str, Any], context: Context) -> Prechecked:
+        tool, input = self.tool, None
+        if target.hooks.before_tool:
+            given = await ask(self.runtime.threads, target.hooks.before_tool, context, tool.name, self.lease.input())
+            input = self.lease.input() if given is None else codec.plain_input(given, "What before_tool gave")
+            try:
+                values = target.values(self.lease, input)
+            except BadArguments as problem:
+                raise ToolError(
+                    f"The arguments that before_tool gave for {tool.name} are not valid: {problem}"
+                ) from None
+        # Taken first, because the functions below could change the values in place.
+        final = codec.plain_result(values)[0]
+        key = target.key and await self._ask(target.key, values, context)
+        if not isinstance(key, str | None) or key == "":
+            raise ToolError(f"key= of {tool.name} gave {checks.brief(key)}: it must give text, or None for no key.")
+        needed = await self._ask(target.approval, values, context) if target.approval else tool.approval
+        if needed is None:
+            raise ToolError(f"approval= of {tool.name} gave None: it must give True or False.")
+        if needed and codec.fingerprint(final) != codec.fingerprint(
+            codec.plain_result(target.values(self.lease, input))[0]
+        ):
+            raise ToolError(
+                f"The arguments of {tool.name} differ each time they are validated, so they cannot be approved. "
+                "Move defaults such as a new id or the time into the tool's body."
+            )
+        return Prechecked(key, final if needed else None, tool.approval_timeout, input)
+
+    async def _ask(self, companion: Companion, values: dict[str, Any], context: Context) -> Any:
+        args, kwargs = companion.arrange(values, context)
+        return await ask(self.runtime.threads, companion.function, *args, **kwargs)

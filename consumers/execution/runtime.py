@@ -1,0 +1,86 @@
+"""What the steps of one process share."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Container
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from perdure.consumers.definitions.limits import Limit
+from perdure.consumers.execution.output import OutputWriter
+from perdure.consumers.workspaces.scratch import Scratch
+from perdure.state.commands.worker import Settled
+from perdure.state.model.history import History
+from perdure.state.model.leases import Lease
+from perdure.state.model.outcomes import Outcome
+from perdure.state.queries import folding
+from perdure.state.queries.volumes import Volumes
+from perdure.state.redis.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from perdure.consumers.llm.models import AgentModel
+
+Review = Callable[[Outcome], Awaitable[Outcome]]
+
+_CACHED_SESSIONS = 2000
+_CACHED_BYTES = 32 * 1024 * 1024
+
+
+class Histories:
+    """Recently folded sessions, so that a step reads only the journal's tail."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._cached: OrderedDict[str, History] = OrderedDict()
+        self._bytes = 0
+
+    def head(self, session: str) -> str | None:
+        return history.head if (history := self._cached.get(session)) else None
+
+    async def load(self, lease: Lease) -> History:
+        session, checkpoint = lease.session, lease.checkpoint()
+        # Taken out while it is extended, so that two attempts never fold into one object.
+        history = self._take(session)
+        usable = history is not None and history.checkpoint == checkpoint
+        if (
+            history is None
+            or not usable
+            or not await folding.catch_up(self._pipeline, session, history, tail=lease.tail())
+        ):
+            history = await folding.fold(self._pipeline, session, checkpoint)
+        self._take(session)
+        if not history.damage:
+            self._cached[session] = history
+            self._bytes += history.size
+        while len(self._cached) > _CACHED_SESSIONS or (self._bytes > _CACHED_BYTES and len(self._cached) > 1):
+            self._take(next(iter(self._cached)))
+        return history
+
+    def _take(self, session: str) -> History | None:
+        history = self._cached.pop(session, None)
+        self._bytes -= history.size if history else 0
+        return history
+
+
+@dataclass
+class Runtime:
+    pipeline: Pipeline
+    outputs: OutputWriter
+    histories: Histories
+    threads: ThreadPoolExecutor
+    deps: Any
+    abandon: Callable[[Lease, asyncio.Future[Outcome], Review], None]
+    """Takes over a thread that passed its deadline, and the outcome that it may still give."""
+    perform: Callable[[Lease, float, Callable[[], Awaitable[Outcome]]], Awaitable[tuple[Outcome, Settled]]]
+    """Makes an attempt under a lease that was asked for at that time, and reports how it ended."""
+    handlers: Container[str]
+    nested_threads: asyncio.Semaphore
+    """The threads that sync functions in `ctx.step` share."""
+    model_limits: dict[str, list[Limit]]
+    volumes: Volumes
+    scratch: Scratch = field(default_factory=Scratch)
+    models: dict[tuple[str, object], "AgentModel"] = field(default_factory=dict)
+    """By agent and model. Built in each process, because an HTTP client belongs to one event loop."""
+    draining: bool = False
+    stopping: bool = False

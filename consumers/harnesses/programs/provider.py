@@ -1,0 +1,110 @@
+"""The gateway's request to the real provider. The key is added here, so no program or command ever has it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from perdure.consumers.llm import models  # noqa: F401  (first, because it quietens pydantic-ai)
+
+# isort: split
+import httpx2
+from pydantic_ai.exceptions import ModelHTTPError, ModelQuotaExceededError
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.usage import RequestUsage
+
+from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire
+from perdure.consumers.llm.model_errors import StreamBroken
+from perdure.consumers.llm.model_request import usage_of
+from perdure.state.common import codec
+from perdure.state.common.redaction import without_secret
+from perdure.state.model.usage import Usage
+
+TOO_LONG = "the conversation is too long for the model: "
+_TOO_LONG_SIGNS = ("prompt is too long", "context_length_exceeded", "context window", "maximum context length")
+_QUOTA_SIGNS = ("insufficient_quota", "credit balance is too low")
+_PASSED_HEADERS = ("anthropic-", "openai-beta", "user-agent", "x-app", "originator", "session_id", "session-id")
+_STALL_SECONDS = 180.0
+_ERROR_BYTES = 2000
+
+
+@dataclass
+class Provider:
+    wire: Wire
+    base_url: str
+    credentials: Mapping[str, str] = field(repr=False)
+    """Headers."""
+
+    async def ask(
+        self, client: httpx2.AsyncClient, body: Json, headers: Mapping[str, str], query: str, tell: Tell
+    ) -> Reply:
+        sent = {name: value for name, value in headers.items() if name.startswith(_PASSED_HEADERS)}
+        reply, room = Reply(), codec.MAX_RESULT_BYTES
+        try:
+            async with client.stream(
+                "POST",
+                self.base_url.rstrip("/") + self.wire.path + (f"?{query}" if query else ""),
+                content=json.dumps(body | {"stream": True}),
+                headers=sent | {"content-type": "application/json", **self.credentials},
+                timeout=_STALL_SECONDS,
+            ) as response:
+                if response.status_code != 200:
+                    said = await anext(response.aiter_bytes(_ERROR_BYTES), b"")
+                    raise self._refusal(response.status_code, said.decode(errors="replace"), response.headers, body)
+                pending = b""
+                async for chunk in response.aiter_bytes():
+                    if (room := room - len(chunk)) < 0:
+                        raise ToolError(f"the model's response is larger than {codec.MAX_RESULT_BYTES >> 20} MiB")
+                    *lines, pending = (pending + chunk).split(b"\n")
+                    for line in lines:
+                        self._take(reply, line, tell)
+        except httpx2.TransportError as error:
+            raise StreamBroken(
+                f"the model could not be reached, or its stream broke ({type(error).__name__})"
+            ) from None
+        if not reply.complete:
+            raise StreamBroken("the model's stream ended before its response did")
+        return reply
+
+    def usage(self, reply: Reply, model: str, prices: Mapping[str, tuple[float, float]]) -> Usage:
+        tokens: Any = self.wire.tokens(reply)
+        response = ModelResponse([], usage=RequestUsage(**tokens), model_name=model, provider_name=self.wire.provider)
+        return usage_of(response, prices.get(model))
+
+    def _take(self, reply: Reply, line: bytes, tell: Tell) -> None:
+        if not line.startswith(b"data:") or (data := line[5:].strip()) in (b"", b"[DONE]"):
+            return
+        try:
+            event = json.loads(data)
+            if (
+                problem := event.get("error")
+                or (event.get("response") or {}).get("error")
+                or event.get("type") == "error"
+            ):
+                said = self._without_key(json.dumps(event if problem is True else problem)[:_ERROR_BYTES])
+                raise (
+                    ToolError(TOO_LONG + said)
+                    if _has(said, _TOO_LONG_SIGNS)
+                    else StreamBroken(f"the model's stream failed: {said}")
+                )
+            self.wire.take(reply, event, tell)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise StreamBroken("the model's stream has an event that cannot be read") from None
+
+    def _refusal(self, status: int, said: str, headers: httpx2.Headers, body: Json) -> Exception:
+        said, model = self._without_key(said), str(body.get("model"))
+        if status in (400, 413) and _has(said, _TOO_LONG_SIGNS):
+            return ToolError(TOO_LONG + said)
+        if _has(said, _QUOTA_SIGNS):
+            return ModelQuotaExceededError(model, said)
+        return ModelHTTPError(status, model, said, headers=dict(headers))
+
+    def _without_key(self, text: str) -> str:
+        for value in self.credentials.values():
+            text = without_secret(text, value.removeprefix("Bearer "))
+        return text
+
+
+def _has(text: str, signs: tuple[str, ...]) -> bool:
+    return any(sign in text.lower() for sign in signs)

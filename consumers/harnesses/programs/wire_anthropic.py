@@ -1,0 +1,123 @@
+"""Anthropic's Messages API. A part is a content block."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire, event, is_go_on, text_of
+from perdure.state.model.exchanges import ToolCall, parse_arguments
+
+# What Claude Code puts between a tool's result and the prompt with which it is started again.
+_FILLERS = ("No response requested.", "Continue from where you left off.")
+_STREAMED = ("text", "thinking")
+
+
+class Anthropic(Wire):
+    provider, path = "anthropic", "/v1/messages"
+
+    def take(self, reply: Reply, event: Json, tell: Tell) -> None:
+        match event.get("type"):
+            case "message_start":
+                reply.about = event["message"]
+            case "content_block_start":
+                reply.parts.append(event["content_block"])
+            case "content_block_delta":
+                _extend(reply.parts[event["index"]], event["delta"], tell)
+            case "content_block_stop" if arguments := reply.parts[event["index"]].pop("partial_json", None):
+                parsed = parse_arguments(arguments)
+                reply.parts[event["index"]]["input"] = parsed if isinstance(parsed, dict) else {"unparsed": arguments}
+            case "message_delta":
+                used = {name: value for name, value in event.get("usage", {}).items() if value is not None}
+                reply.about |= event["delta"] | {"usage": reply.about.get("usage", {}) | used}
+            case "message_stop":
+                reply.complete = True
+
+    def call_in(self, part: Json) -> ToolCall | None:
+        return ToolCall(part["id"], part["name"], part["input"]) if part.get("type") == "tool_use" else None
+
+    def words_in(self, part: Json) -> tuple[str, str]:
+        return part.get("text", ""), part.get("thinking", "")
+
+    def tokens(self, reply: Reply) -> dict[str, int]:
+        used = reply.about.get("usage", {})
+        read, written = used.get("cache_read_input_tokens") or 0, used.get("cache_creation_input_tokens") or 0
+        return {
+            "input_tokens": used.get("input_tokens", 0) + read + written,
+            "output_tokens": used.get("output_tokens", 0),
+            "cache_read_tokens": read,
+            "cache_write_tokens": written,
+        }
+
+    def stream(self, parts: list[Json], about: Json, number: int) -> Iterator[bytes]:
+        opening: Json = {"id": about.get("id", "msg") + f"_{number}" * (number > 1), "content": [], "stop_reason": None}
+        yield event("message_start", message=about | opening)
+        for index, part in enumerate(parts):
+            empty, deltas = dict(part), []
+            if part["type"] in _STREAMED:
+                empty[part["type"]] = ""
+                deltas.append({"type": f"{part['type']}_delta", part["type"]: part[part["type"]]})
+            if part["type"] == "thinking":
+                empty["signature"] = ""
+                deltas.append({"type": "signature_delta", "signature": part.get("signature", "")})
+            if "input" in part:
+                empty["input"] = {}
+                deltas.append({"type": "input_json_delta", "partial_json": json.dumps(part["input"])})
+            yield event("content_block_start", index=index, content_block=empty)
+            yield from (event("content_block_delta", index=index, delta=delta) for delta in deltas)
+            yield event("content_block_stop", index=index)
+        reason = "end_turn" if about.get("stop_reason") == "tool_use" else about.get("stop_reason")
+        yield event(
+            "message_delta",
+            delta={"stop_reason": "tool_use" if any(map(self.call_in, parts)) else reason},
+            usage=about.get("usage", {}),
+        )
+        yield event("message_stop")
+
+    def as_call_of(self, part: Json, name: str, arguments: Json) -> Json:
+        return {"type": "tool_use", "id": part["id"], "name": name, "input": arguments}
+
+    def result_in(self, body: Json, call_id: str) -> tuple[str, bool] | None:
+        blocks = (block for message in reversed(body["messages"]) for block in _blocks(message))
+        found = next((block for block in blocks if block.get("tool_use_id") == call_id), None)
+        return None if found is None else (text_of(found.get("content")), not found.get("is_error"))
+
+    def _restored(self, conversation: list[Json], follows: Mapping[str, str]) -> list[Json]:
+        kept: list[Json] = []
+        asked: dict[str, list[Json]] = {}
+        answered: dict[str, list[Json]] = {}
+        for message in conversation:
+            given = _blocks(message)
+            blocks = [
+                self._original(each)
+                for each in given
+                if not is_go_on([each]) and each.get("text", "").strip() not in _FILLERS
+            ]
+            calls = [each["id"] for each in blocks if each.get("type") == "tool_use"]
+            if calls and follows.get(calls[0]) in asked:
+                asked[follows[calls[0]]] += blocks
+                asked |= dict.fromkeys(calls, asked[follows[calls[0]]])
+                continue
+            asked |= dict.fromkeys(calls, blocks)
+            for result in [each for each in blocks if each.get("type") == "tool_result"]:
+                home = answered.get(follows.get(result["tool_use_id"], ""), blocks)
+                if home is not blocks:
+                    blocks.remove(result)
+                    home.insert(sum(each.get("type") == "tool_result" for each in home), result)
+                answered[result["tool_use_id"]] = home
+            if blocks or not given:
+                kept.append(message if isinstance(message["content"], str) else message | {"content": blocks})
+        return kept
+
+
+def _blocks(message: Json) -> list[Json]:
+    content = message["content"]
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
+
+
+def _extend(block: Json, delta: Json, tell: Tell) -> None:
+    for name, more in delta.items():
+        if name == "citation":
+            block["citations"] = [*(block.get("citations") or ()), more]
+        elif name != "type" and isinstance(more, str):
+            block[name] = (block.get(name) or "") + more
+            if name in _STREAMED:
+                tell(more, name == "thinking")

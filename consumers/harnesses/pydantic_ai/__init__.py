@@ -1,0 +1,1 @@
+"""A Pydantic AI agent as a harness."""

@@ -1,0 +1,131 @@
+"""One run of a Pydantic AI agent: its history, perdure's tools and approvals, and its answer."""
+
+from typing import TYPE_CHECKING, Any
+
+from perdure.consumers.llm import models  # first, because it quietens pydantic-ai
+
+# isort: split
+from pydantic_ai import Agent as Agent
+from pydantic_ai import RunContext, ToolDenied, messages
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.exceptions import ToolFailed, UserError
+from pydantic_ai.models import Model
+from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDefinition
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
+from pydantic_core import SchemaValidator, core_schema
+
+from perdure.consumers.definitions.hooks import ask
+from perdure.consumers.harnesses.known import WHOLE_RUN, Known, missed
+from perdure.consumers.harnesses.pydantic_ai.units import Durability, Units, current_units
+from perdure.consumers.harnesses.turn import Turn
+from perdure.consumers.llm import conversation
+from perdure.state.common.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from perdure.consumers.harnesses.pydantic_ai.harness import PydanticAI
+
+_MESSAGES = "messages.json"
+_ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
+
+
+def prepare(agent: Agent[Any, Any], name: str, require_finish_reason: bool) -> tuple[list[str], bool]:
+    """Returns the names of the agent's tools, and whether it can have no others."""
+    if require_finish_reason and isinstance(agent.model, Model):
+        agent.model = models.requiring_finish_reason(agent.model)
+    leaves: list[AbstractToolset[Any]] = []
+    for toolset in agent.toolsets:
+        toolset.apply(leaves.append)
+    for number, leaf in enumerate(leaves):
+        if not any(kind.__name__ in ("FunctionToolset", "MCPToolset", "DynamicToolset") for kind in type(leaf).__mro__):
+            if not type(leaf).__module__.startswith("pydantic_ai"):
+                raise InvalidInput(
+                    f"Pydantic AI cannot make the calls of {type(leaf).__name__} in {name} durable, so they would be "
+                    "repeated. Give the toolset through a function, as toolsets=[lambda ctx: toolset]."
+                )
+        elif leaf._explicit_id is None:
+            vars(leaf)["_id"] = f"toolset-{number}"  # durable_exec names its units by this
+    try:
+        Durability(name=name).for_agent(agent)
+    except UserError as error:
+        raise InvalidInput(f"The agent of {name} cannot be made durable: {error}") from None
+    static = [leaf for leaf in leaves if isinstance(leaf, FunctionToolset)]
+    listed_in_full = len(static) == len(leaves) and all(isinstance(each, FunctionToolset) for each in agent.toolsets)
+    return [tool for leaf in static for tool in leaf.tools], listed_in_full
+
+
+async def run(harness: "PydanticAI", turn: Turn) -> Any:
+    units, options = Units(harness, turn), dict(harness.run_options)
+    current_units.set(units)
+    threads = turn._operations._runtime.threads
+    deps = await ask(threads, harness.deps, turn.ctx) if harness.deps else turn.ctx.deps
+    history = messages.ModelMessagesTypeAdapter.validate_json(turn.state.get(_MESSAGES, b"[]"))
+    history += [message for exchange in missed(turn) for message in conversation.render(exchange)]
+    if history and _MESSAGES not in turn.state:
+        # The library adds these only to an empty history.
+        opening = await harness.agent.system_prompt_parts(deps=deps, prompt=turn.prompt)
+        history[:0] = [messages.ModelRequest(opening)] if opening else []
+    durability = Durability(name=harness.name, event_stream_handler=units.tell if units.streams else None)
+    # An SDK's own retries would sleep in the worker, and be lost with it.
+    options["model_settings"] = {"max_retries": 0, **options.get("model_settings", {})}
+    result = await harness.agent.run(
+        conversation.prompt_part(turn._input).content,
+        message_history=history,
+        deps=deps,
+        run_id=turn.ctx.run_id,
+        conversation_id=turn.ctx.session_id,
+        toolsets=[*options.pop("toolsets", ()), *[_PerdureTools(turn, units)] * bool(turn.tools)],
+        capabilities=[*options.pop("capabilities", ()), _Approvals(harness, turn, units), durability],
+        **options,
+    )
+    turn.state[_MESSAGES] = result.all_messages_json()
+    Known(turn.ctx.run_id, WHOLE_RUN).write(turn)
+    return result.output
+
+
+class _PerdureTools(AbstractToolset[Any]):
+    def __init__(self, turn: Turn, units: Units) -> None:
+        self._turn, self._units = turn, units
+
+    @property
+    def id(self) -> str:
+        return "perdure"
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        return {
+            tool.name: ToolsetTool(
+                toolset=self,
+                tool_def=ToolDefinition(
+                    name=tool.name, description=tool.description, parameters_json_schema=tool.schema
+                ),
+                max_retries=self._units.harness.max_turns,
+                args_validator=_ANY_ARGUMENTS,
+            )
+            for tool in self._turn.tools
+        }
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if (call := self._units.take_call(ctx.tool_call_id)) is None:
+            raise ToolFailed(f"{name} can be called only by the model itself.")
+        if not (result := await self._turn.call(call)).ok:
+            raise ToolFailed(result.text)
+        return result.text
+
+
+class _Approvals(AbstractCapability[Any]):
+    """A tool that needs approval asks as perdure's do, and frees its worker meanwhile."""
+
+    def __init__(self, harness: "PydanticAI", turn: Turn, units: Units) -> None:
+        self._askable, self._operations, self._units = harness._approvals, turn._operations, units
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        results = DeferredToolResults()
+        for part in requests.approvals:
+            call = self._units.find_call(part.tool_call_id)
+            if call is not None and call.name in self._askable:
+                verdict = await self._operations.approval(call)
+                results.approvals[part.tool_call_id] = verdict.ok or ToolDenied(verdict.text)
+        return results if results.approvals else None

@@ -1,0 +1,216 @@
+"""perdure as an engine of `pydantic_ai.durable_exec`: each of the library's durable units is a step."""
+
+import json
+from collections import Counter
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from perdure.consumers.llm import models  # first, because it quietens pydantic-ai
+
+# isort: split
+from pydantic import TypeAdapter
+from pydantic_ai import RunContext, durable_exec
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.durable_exec._model_error_codec import decode_model_error, encode_model_error
+from pydantic_ai.exceptions import ModelAPIError, ToolFailed
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model
+from pydantic_ai.models.function import FunctionModel
+
+from perdure.consumers.definitions.errors import ToolError, Transient
+from perdure.consumers.definitions.retry import is_transient
+from perdure.consumers.harnesses.attempts import Fatal
+from perdure.consumers.harnesses.base import Replay, Response, Result
+from perdure.consumers.harnesses.turn import Turn
+from perdure.consumers.llm.model_request import check_complete, delta_of, usage_of
+from perdure.state.common import codec
+from perdure.state.common.redaction import error_text
+from perdure.state.model.exchanges import ToolCall, parse_arguments
+
+if TYPE_CHECKING:
+    from perdure.consumers.harnesses.pydantic_ai.harness import PydanticAI
+
+Body = Callable[[], Awaitable[Any]]
+
+current_units: ContextVar["Units | None"] = ContextVar("perdure_units", default=None)
+
+_RESPONSE = TypeAdapter(ModelResponse)
+_ERROR_FOLLOWS = "\nAs the agent is given it: "
+_PLAIN_RETURN = "tool_return"
+
+
+class Units:
+    """The units of one attempt at one run."""
+
+    def __init__(self, harness: "PydanticAI", turn: Turn) -> None:
+        self.harness, self._turn, self._operations = harness, turn, turn._operations
+        self._calls: list[ToolCall] = []
+        self._taken: set[int] = set()
+        self._seen: Counter[str] = Counter()
+        model = harness.agent.model
+        self.streams = not (isinstance(model, FunctionModel) and model.stream_function is None) and (
+            not isinstance(model, Model) or type(model).request_stream is not Model.request_stream
+        )
+        self._gate = None
+        if model is not None:
+            identity = models.identity_of(model) if isinstance(model, Model) else model
+            self._gate = models.gate(models.names_of(model), identity, self._operations._runtime.model_limits)
+        handlers: list[AbstractCapability[Any]] = []
+        harness.agent.root_capability.apply(handlers.append)
+        self._handles_errors = any(map(_handles_model_errors, handlers))
+
+    async def tell(self, _: RunContext[Any], events: AsyncIterable[Any]) -> None:
+        async for event in events:
+            text, kind = delta_of(event)
+            if text and kind:
+                self._turn.emit(text, thinking=kind == "thinking")
+
+    def find_call(self, id: str | None) -> ToolCall | None:
+        return next((call for call in self._calls if call.id == id), None)
+
+    def take_call(self, call_id: str | None) -> ToolCall | None:
+        call = next((call for call in self._calls if call.id == call_id and id(call) not in self._taken), None)
+        self._taken.add(id(call))
+        return call
+
+    async def execute(self, operation: object, name: str, body: Body, key: tuple[object, ...]) -> Any:
+        context = next((each for each in key if isinstance(each, RunContext)), None)
+        if isinstance(operation, durable_exec.EventStreamHandlerId):
+            return await body()  # the only handler is `tell`
+        if isinstance(operation, durable_exec.ModelRequestId):
+            return await self._request(
+                body, None if context and context.run_id == self._turn.ctx.run_id else self._name(name, context)
+            )
+        if isinstance(operation, durable_exec.ToolsetCallToolId) and context is not None:
+            return await self._call(str(key[0]), name, body, context)
+        arguments = key[1] if isinstance(operation, durable_exec.CapabilityOperationId) and len(key) > 1 else None
+        result = await self._operations.unit(self._name(name, context, arguments), self._guarded(body, "safe"), "safe")
+        return result.value
+
+    def _name(self, unit: str, context: RunContext[Any] | None, arguments: object = None) -> str:
+        """By where in the run it is, since units of parallel calls start in any order."""
+        plain = (
+            {k: v for k, v in arguments.items() if isinstance(v, str | int)} if isinstance(arguments, Mapping) else {}
+        )
+        place = [context.run_step, context.tool_call_id] if context else []
+        name = f"{unit.removeprefix(self.harness.name + '__')} {codec.fingerprint([place, plain])[:8]}"
+        self._seen[name] += 1
+        return f"{name} {self._seen[name]}"
+
+    async def _request(self, body: Body, aside: str | None) -> Any:
+        async def request() -> Response:
+            try:
+                payload = await body()
+            except ModelAPIError as error:
+                if self._handles_errors and (encoded := encode_model_error(error)):
+                    raise ToolError(f"{error_text(error)}{_ERROR_FOLLOWS}{json.dumps(encoded)}") from None
+                raise
+            response = _RESPONSE.validate_python(payload.get("response", payload))
+            if response.state != "suspended" and response.finish_reason != "content_filter":  # the library's to handle
+                check_complete(response)
+            usage = usage_of(response, self.harness.prices.get(response.model_name or ""))
+            if aside:
+                return Response(usage=usage, data=payload)
+            calls = [
+                ToolCall(each.tool_call_id, each.tool_name, parse_arguments(each.args)) for each in response.tool_calls
+            ]
+            return Response(response.text or "", calls, response.thinking or "", usage, payload)
+
+        try:
+            if aside:
+                return (await self._operations.aside(aside, request, self._gate)).data
+            response = await self._operations.request(request, self._gate)
+        except ToolError as failure:
+            if (encoded := str(failure).partition(_ERROR_FOLLOWS)[2]) and (
+                error := decode_model_error(json.loads(encoded))
+            ):
+                raise error from failure
+            raise
+        self._calls, self._taken = list(response.calls), set()
+        return response.data
+
+    async def _call(self, tool: str, unit: str, body: Body, context: RunContext[Any]) -> Any:
+        replay = self._operations.policy_of(tool, "never")
+        guarded = self._guarded(body, replay)
+
+        async def call() -> Any:
+            """A plain result is stored as itself, which is what people and later runs are shown."""
+            payload = await guarded()
+            plain = payload.keys() == {"kind", "result"} and payload["kind"] == _PLAIN_RETURN
+            return payload["result"] if plain and not _is_envelope(payload["result"]) else {"pydantic_ai": payload}
+
+        if (asked := self.take_call(context.tool_call_id)) is not None and asked.name == tool:
+            result = await self._operations.make(asked, call, replay)
+        elif tool in self.harness.approve and not context.tool_call_approved:
+            raise ToolFailed(f"{tool} needs approval, so only the model itself can call it.")
+        else:
+            result = await self._operations.unit(self._name(unit, context), call, replay)
+        return _payload(result)
+
+    def _guarded(self, body: Body, replay: Replay) -> Body:
+        """What the library would let end the run must still end it, and not become a result."""
+
+        async def guarded() -> Any:
+            try:
+                return await body()
+            except (Transient, ToolError):
+                raise
+            except Exception as error:
+                if replay == "never" or is_transient(self.harness.retry, error):
+                    raise
+                raise Fatal(error_text(error)) from error
+
+        return guarded
+
+
+def _handles_model_errors(capability: AbstractCapability[Any]) -> bool:
+    if type(capability).__name__ == "Hooks":
+        return bool(getattr(capability, "_registry", {}).get("on_model_request_error"))
+    return type(capability).on_model_request_error is not AbstractCapability.on_model_request_error
+
+
+def _is_envelope(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"pydantic_ai"}
+
+
+def _payload(result: Result) -> Any:
+    if not result.ok:
+        raise ToolFailed(result.text)
+    return (
+        result.value["pydantic_ai"] if _is_envelope(result.value) else {"kind": _PLAIN_RETURN, "result": result.value}
+    )
+
+
+class _Backend(durable_exec.JournalCallableOperationBackend[None]):
+    async def execute(
+        self,
+        *,
+        operation_id: durable_exec.DurableOperationId,
+        name: str,
+        body: Body,
+        cache_key: tuple[object, ...],
+        config: None,
+    ) -> object:
+        units = current_units.get()
+        assert units is not None
+        return await units.execute(operation_id, name, body, cache_key)
+
+
+class Durability(durable_exec.BaseDurabilityCapability[Any]):
+    engine_spec = durable_exec.DurabilityEngineSpec(
+        engine_name="perdure",
+        durable_unit_noun="step",
+        durable_container_noun="run",
+        codec=durable_exec.JSON_CODEC,
+        _records_unit_failures=True,
+        _suspends_by_ending_run=True,
+    )
+
+    @property
+    def in_durable_context(self) -> bool:
+        return current_units.get() is not None and not self.in_durable_unit
+
+    def get_durable_operation_backend(self) -> durable_exec.DurableOperationBackend[None]:
+        config = durable_exec.RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
+        return _Backend(agent_name=self.name, default_model_id=self.default_model_id, config=config)

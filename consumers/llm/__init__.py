@@ -1,0 +1,1 @@
+"""Model requests, and what follows from their responses."""

@@ -1,0 +1,106 @@
+"""One streamed request to a model, and what it cost."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from perdure.consumers.llm.models import AgentModel  # first, because it quietens pydantic-ai
+
+# isort: split
+from pydantic_ai import messages
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.exceptions import ContentFilterError
+from pydantic_ai.models import ModelRequestParameters
+
+from perdure.consumers.definitions.agent import Agent
+from perdure.consumers.llm.model_errors import StreamBroken
+from perdure.state.model.usage import Usage
+
+
+class Requester:
+    """Makes an attempt's requests, and adds up their usage, whether or not they succeed."""
+
+    def __init__(self, agent: Agent, model: AgentModel, deadline: float) -> None:
+        self.usage = Usage()
+        self._agent, self._model, self._deadline = agent, model, deadline
+
+    async def request(
+        self,
+        request: list[messages.ModelMessage],
+        parameters: ModelRequestParameters,
+        tell: Callable[[str, str | None], None],
+    ) -> messages.ModelResponse:
+        loop, agent, model, stream = asyncio.get_running_loop(), self._agent, self._model, None
+        try:
+            async with (
+                asyncio.timeout_at(min(loop.time() + agent.stall_timeout, self._deadline)) as limit,
+                model_request_stream(
+                    model.model, request, model_settings=model.settings, model_request_parameters=parameters
+                ) as stream,
+            ):
+                async for event in stream:
+                    limit.reschedule(min(loop.time() + agent.stall_timeout, self._deadline))
+                    text, kind = delta_of(event)
+                    if text:
+                        tell(text, kind)
+                response = stream.get()
+        except BaseException as error:
+            self.usage += Usage(requests=1)
+            with suppress(Exception):
+                self._count(stream.get() if stream else None)
+            if not (isinstance(error, TimeoutError) and limit.expired()):
+                raise
+            if limit.when() == self._deadline:
+                raise StreamBroken(f"the model request passed its deadline of {agent.timeout:g} s") from None
+            raise StreamBroken(f"the model's stream stalled for {agent.stall_timeout:g} s") from None
+        self.usage += Usage(requests=1)
+        self._count(response)
+        check_complete(response)
+        return response
+
+    def _count(self, response: messages.ModelResponse | None) -> None:
+        if response is not None:
+            used = usage_of(response, self._agent.prices.get(self._model.model.model_name), look_up=self._model.priced)
+            self._model.priced &= not used.unpriced  # the search is slow, and would fail again
+            self.usage += used
+
+
+def usage_of(response: messages.ModelResponse, prices: tuple[float, float] | None, *, look_up: bool = True) -> Usage:
+    used, cost = response.usage, None
+    if not (used.input_tokens or used.output_tokens):
+        return Usage()
+    if prices:
+        cost = (used.input_tokens * prices[0] + used.output_tokens * prices[1]) / 1e6
+    elif used.cost is not None:
+        cost = float(used.cost)
+    elif look_up:
+        with suppress(LookupError, AssertionError, ValueError):
+            cost = float(response.cost().total_price)
+    return Usage(used.input_tokens, used.output_tokens, cost or 0.0, unpriced=int(cost is None))
+
+
+def check_complete(response: messages.ModelResponse) -> None:
+    if response.finish_reason == "content_filter":
+        raise ContentFilterError(f"the provider's content filter stopped the response: {response.provider_details}")
+    if response.state != "complete" or response.finish_reason == "error":
+        raise StreamBroken("the model's stream ended before its response did")
+
+
+def delta_of(event: messages.ModelResponseStreamEvent) -> tuple[str, str | None]:
+    """New text, and its kind. A call's arguments have none: they are evidence, and not for live readers."""
+    match event:
+        case (
+            messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text))
+            | messages.PartStartEvent(part=messages.TextPart(content=text))
+        ):
+            return text, "text"
+        case (
+            messages.PartDeltaEvent(delta=messages.ThinkingPartDelta(content_delta=thought))
+            | messages.PartStartEvent(part=messages.ThinkingPart(content=thought))
+        ):
+            return thought or "", "thinking"
+        case messages.PartDeltaEvent(delta=messages.ToolCallPartDelta(args_delta=str(arguments))):
+            return arguments, None
+        case messages.PartStartEvent(part=messages.ToolCallPart() as call):
+            return f"\n{call.tool_name} {call.args or ''}", None
+    return "", None

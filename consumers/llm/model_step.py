@@ -1,0 +1,192 @@
+"""One attempt at a model step: its request or, if the context is too large for that, a summary first."""
+
+import asyncio
+import copy
+from dataclasses import replace
+from typing import Any
+
+from perdure.consumers.llm import models  # first, because it quietens pydantic-ai
+
+# isort: split
+from pydantic_ai import messages
+from pydantic_ai.exceptions import ModelContextWindowExceededError
+from pydantic_ai.models import ModelRequestParameters
+
+from perdure.consumers.definitions.agent import Agent
+from perdure.consumers.definitions.hooks import ask
+from perdure.consumers.execution import fault_points
+from perdure.consumers.execution.context import Context
+from perdure.consumers.execution.output import Output
+from perdure.consumers.execution.runtime import Runtime
+from perdure.consumers.llm import compaction, conversation, model_errors
+from perdure.consumers.llm.decide import decide
+from perdure.consumers.llm.model_request import Requester
+from perdure.consumers.llm.models import AgentModel
+from perdure.state import commands
+from perdure.state.common import checks
+from perdure.state.common.errors import CorruptData, InvalidInput
+from perdure.state.model.history import History
+from perdure.state.model.leases import Lease
+from perdure.state.model.outcomes import Abort, BackOff, Commit, Compacted, Fail, HeldBack, Outcome, Park
+
+_WINDOW_SHARE, _UNKNOWN_WINDOW_TOKENS = 0.8, 100_000
+_CHARS_PER_TOKEN = 4
+_SUMMARY_TRIES = 6
+
+
+class ModelAttempt:
+    def __init__(self, runtime: Runtime, lease: Lease, agent: Agent) -> None:
+        self.runtime = runtime
+        self.lease = lease
+        self.agent = agent
+        self.turn = int(lease.step)
+        self.output = Output(runtime.outputs, lease)
+        self._context = Context(lease, runtime.deps, self.output)
+        self._deadline = asyncio.get_running_loop().time() + agent.timeout
+        # Each model in turn gets the agent's retries.
+        self._stage = min(lease.failures // agent.retry.attempts, len(agent.fallbacks))
+        self._model: AgentModel | None = None
+
+    async def run(self) -> Outcome:
+        agent = self.agent
+        if self.turn > agent.max_turns:
+            return Fail(
+                "failed",
+                f"{agent.name} gave no answer within max_turns={agent.max_turns}. Raise it, and retry the run.",
+            )
+        history = self._checked(await self.runtime.histories.load(self.lease))
+        fault_points.at("call", self.lease)
+        requester = None
+        outcome: Commit | Compacted | Abort
+        try:
+            self._model = await self._choose_model()
+            if not await self._may_request(self._model.gate):
+                return HeldBack(self._model.gate)
+            requester = Requester(agent, self._model, self._deadline)
+            outcome = await self._respond(history, requester, self._model)
+        except CorruptData:
+            raise
+        except Exception as error:
+            outcome = self._after(error)
+        finally:
+            self.output.close()
+        outcome.usage = requester.usage if requester else None
+        return outcome
+
+    def _checked(self, history: History) -> History:
+        run = self.lease.run
+        if run in history.damage:
+            raise CorruptData(history.damage[run])
+        exchange = history.started.get(run) if history.current == run else None
+        if (
+            exchange is None
+            or exchange.last_turn not in (None, self.turn - 1)
+            or any(len(t.results) != len(t.calls()) for t in exchange.turns[-1:])
+        ):
+            raise CorruptData("journal entries of this run are missing")
+        return history
+
+    async def _ask(self, function: Any, *args: Any) -> Any:
+        async with asyncio.timeout_at(self._deadline):
+            return await ask(self.runtime.threads, function, self._context, *args)
+
+    async def _choose_model(self) -> AgentModel:
+        agent, chosen = self.agent, self.agent.fallbacks[self._stage - 1] if self._stage else self.agent.model
+        limits = self.runtime.model_limits
+        if callable(chosen):
+            chosen = await self._ask(chosen)
+            if not isinstance(chosen, str):
+                return AgentModel(agent, chosen, limits)  # it may hold one customer's credentials, so it is not kept
+        elif not self._stage:
+            chosen = self.lease.model() or chosen
+        key = (agent.name, chosen if isinstance(chosen, str) else id(chosen))
+        return self.runtime.models.get(key) or self.runtime.models.setdefault(key, AgentModel(agent, chosen, limits))
+
+    async def _may_request(self, gate: dict[str, Any]) -> bool:
+        record = self.lease.record
+        if record.get("model_key") == gate["key"] or not (gate["limits"] or "cooling" in record):
+            return True
+        return await self.runtime.pipeline.run(commands.worker.pass_model(self.lease, gate))
+
+    async def _respond(self, history: History, requester: Requester, model: AgentModel) -> Commit | Compacted:
+        rules = self.agent.compaction
+        if rules is None:
+            return await self._request(history, requester)
+        window = model.model.context_window
+        limit = rules.at_tokens or (int(window * _WINDOW_SHARE) if window else _UNKNOWN_WINDOW_TOKENS)
+        keep = _CHARS_PER_TOKEN * (limit // 4 if rules.keep_tokens is None else rules.keep_tokens)
+        keep = min(keep, history.chars // 2)
+        if history.tokens() >= limit and (compacted := await self._compact(history, requester, keep)):
+            return compacted
+        try:
+            return await self._request(history, requester)
+        except ModelContextWindowExceededError:
+            for size in (keep, 0):
+                if compacted := await self._compact(history, requester, size):
+                    return compacted
+            raise
+
+    async def _request(self, history: History, requester: Requester) -> Commit:
+        agent, hooks = self.agent, self.agent.hooks
+        instructions = await self._ask(agent.instructions) if callable(agent.instructions) else agent.instructions
+        offered = await self._offered_tools()
+        try:
+            request = conversation.to_messages(history, self.lease.run, instructions)
+        except ValueError:
+            raise CorruptData("a model response in the journal cannot be read") from None
+        if hooks.before_model:
+            request = copy.deepcopy(request)  # the originals are kept for later requests
+            request = await self._ask(hooks.before_model, request) or request
+        response = await requester.request(request, models.parameters(agent, tuple(offered)), self._tell)
+        if hooks.after_model:
+            response = await self._ask(hooks.after_model, response) or response
+        return decide(agent, offered, self.turn, conversation.to_data(response), self.lease.context().get("queue"))
+
+    async def _offered_tools(self) -> list[str]:
+        agent = self.agent
+        if agent.choose_tools is None:
+            return list(agent.tools)
+        chosen = checks.several(await self._ask(agent.choose_tools), "What choose_tools= gave")
+        names = [getattr(each, "name", None) or getattr(each, "__name__", each) for each in chosen]
+        if unknown := [name for name in names if name not in agent.tools]:
+            raise InvalidInput(
+                f"choose_tools= gave {checks.brief(unknown[0])}, which is not in tools= of {agent.name}."
+            )
+        return list(dict.fromkeys(names))
+
+    def _tell(self, text: str, kind: str | None) -> None:
+        self.output.write(text, kind=kind)
+        fault_points.at("stream", self.lease)
+
+    async def _compact(self, history: History, requester: Requester, keep_chars: int) -> Compacted | None:
+        """None if there is nothing that a summary could replace."""
+        older, kept = compaction.split(history, self.lease.run, keep_chars)
+        if not older or self.agent.compaction is None:
+            return None
+        text = compaction.transcript(history.summary, older)
+        for tries_left in reversed(range(_SUMMARY_TRIES)):
+            request = messages.ModelRequest(
+                [messages.UserPromptPart(text)], instructions=self.agent.compaction.instructions
+            )
+            try:
+                response = await requester.request([request], ModelRequestParameters(), lambda *_: None)
+                break
+            except ModelContextWindowExceededError:
+                if not tries_left:
+                    raise
+                text = compaction.halved(text)
+        if not (response.text or "").strip():
+            raise model_errors.StreamBroken("the model gave an empty summary")
+        return Compacted(history.as_checkpoint(response.text or "", kept))
+
+    def _after(self, error: Exception) -> Abort:
+        agent, spent = self.agent, self.lease.failures - self._stage * self.agent.retry.attempts
+        outcome = model_errors.outcome_of(error, agent.retry, spent, self.output.text)
+        if self._model is not None:
+            outcome = replace(outcome, error=self._model.without_key(outcome.error))
+            if (seconds := model_errors.cooling(error, agent.retry)) is not None:
+                outcome.cool = (self._model.gate["key"], seconds)
+        if isinstance(outcome, Park) and self._stage < len(agent.fallbacks):
+            why = f"{outcome.error}. The next model takes over"
+            return BackOff("transient", why, outcome.output, counted=agent.retry.attempts - spent, cool=outcome.cool)
+        return outcome

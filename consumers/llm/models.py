@@ -1,0 +1,138 @@
+"""An agent's pydantic-ai model, set up so that perdure alone retries, and a cut stream is noticed."""
+
+import copy
+import functools
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, cast
+
+os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
+os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from perdure.consumers.definitions import limits
+from perdure.consumers.definitions.agent import OUTPUT_TOOL, Agent
+from perdure.consumers.definitions.limits import ANY_OTHER, Limit
+from perdure.state.common import identifiers
+from perdure.state.common.errors import InvalidInput
+from perdure.state.common.redaction import error_text, without_secret
+
+_FINISH_REASON = "openai_chat_streaming_requires_finish_reason"
+_EXTRAS = ("anthropic", "bedrock", "google", "groq", "mistral")
+
+
+class AgentModel:
+    """One of an agent's models."""
+
+    def __init__(self, agent: Agent, chosen: Any, model_limits: Mapping[str, list[Limit]]) -> None:
+        if not isinstance(chosen, str | Model):
+            raise InvalidInput(
+                f"The model of {agent.name} is {type(chosen).__name__}: give a name or a pydantic-ai Model."
+            )
+        try:
+            model = infer_model(chosen)
+        except ImportError as error:
+            extra = next((name for name in _EXTRAS if name in str(chosen)), None)
+            fix = f"Install perdure with its '{extra}' extra." if extra else error_text(error, named=False)
+            raise InvalidInput(f"The model {chosen} of {agent.name} needs a library that is missing. {fix}") from None
+        self.model = requiring_finish_reason(model) if agent.require_finish_reason else model
+        # An SDK's own retries would sleep in the worker, and be lost with it.
+        self.settings = cast(ModelSettings, agent.model_settings | {"max_retries": 0})
+        self.priced = True
+        self.gate = gate([*names_of(chosen), *names_of(model)], identity_of(model), model_limits)
+
+    def without_key(self, text: str) -> str:
+        """A key that was looked up for one customer is in no environment variable, so it is hidden here."""
+        return without_secret(text, _api_key(self.model))
+
+
+def _api_key(model: Model) -> object:
+    return getattr(getattr(model, "client", None), "api_key", None)
+
+
+def names_of(chosen: Any) -> list[str]:
+    """The names under which `model_limits=` may list a model."""
+    if isinstance(chosen, str):
+        return [chosen, chosen.partition(":")[2]]
+    return [f"{chosen.system}:{chosen.model_name}", chosen.model_name]
+
+
+def gate(names: list[str], identity: str, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any]:
+    """Limits go by the model's name. A 429 holds back only those who share its address and credential too."""
+    listed = next((name for name in names if name in model_limits), None)
+    own = model_limits.get(ANY_OTHER, []) if listed is None else model_limits[listed]
+    return {"key": identifiers.opaque(identity)[:20], "limits": limits.gates(own, f"the model {listed or names[0]}")}
+
+
+def identity_of(model: Model) -> str:
+    return f"{model.system} {model.model_name} {model.base_url} {_api_key(model)}"
+
+
+def first_gate(agent: Agent, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any] | None:
+    """None if the model is a function's choice, or cannot be set up, which its steps will report."""
+    with suppress(UserError, InvalidInput):
+        if not callable(agent.model):
+            return AgentModel(agent, agent.model, model_limits).gate | {"attempts": agent.retry.attempts}
+    return None
+
+
+def prepare(agent: Agent) -> str | None:
+    """Load what the agent's requests need before processes are forked. Returns a warning, if there is one."""
+    if callable(agent.model):
+        return None
+    try:
+        model = AgentModel(agent, agent.model, {}).model
+    except UserError as error:
+        if str(error).startswith("Unknown model"):
+            raise InvalidInput(
+                f"{agent.name}: {error}. Name it as PROVIDER:MODEL, such as openai:gpt-6.2-sol."
+            ) from None
+        return f"Runs of {agent.name} will fail: {error_text(error, named=False)}"
+    # The SDKs import most of themselves on first use, which would cost every new process a second.
+    for resource in ("chat.completions", "responses", "beta.messages"):
+        with suppress(AttributeError):
+            functools.reduce(getattr, ["client", *resource.split(".")], cast(Any, model))
+    return None
+
+
+def requiring_finish_reason(model: Model) -> Model:
+    """A copy on which a Chat Completions stream that ends early raises, instead of looking complete."""
+    if isinstance(model, FallbackModel):
+        model = copy.copy(model)
+        model.models = [requiring_finish_reason(each) for each in model.models]
+    elif isinstance(model, WrapperModel):
+        model = copy.copy(model)
+        model.wrapped = requiring_finish_reason(model.wrapped)
+    elif any(kind.__name__ == "OpenAIChatModel" for kind in type(model).__mro__):
+        model = copy.copy(model)
+        vars(model)["profile"] = {**model.profile, _FINISH_REASON: True}  # a cached property
+    return model
+
+
+@functools.lru_cache(maxsize=256)
+def parameters(agent: Agent, offered: tuple[str, ...]) -> ModelRequestParameters:
+    tools = [
+        ToolDefinition(
+            name=name, description=tool.signature.description, parameters_json_schema=tool.signature.json_schema
+        )
+        for name, tool in agent.tools.items()
+        if name in offered
+    ]
+    if agent.output_adapter is None:
+        return ModelRequestParameters(function_tools=tools)
+    output = ToolDefinition(
+        name=OUTPUT_TOOL,
+        description="Give the final answer. Call it alone, once all other work is done.",
+        parameters_json_schema=agent.output_adapter.json_schema(),
+        kind="output",
+    )
+    return ModelRequestParameters(
+        function_tools=tools, output_mode="tool", output_tools=[output], allow_text_output=False
+    )

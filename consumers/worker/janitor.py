@@ -1,0 +1,87 @@
+"""Wake the sessions that steps and clients want, archive those that rest, and delete those past their retention."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from perdure.state.common.errors import PerdureError
+from perdure.state.common.waiting import pause
+from perdure.state.lifecycle import archiver, erasure, restore
+from perdure.state.lifecycle.restore import restore_all
+from perdure.state.queries import snapshots
+from perdure.state.redis.listener import Listener
+from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.store import Store
+
+log = logging.getLogger("perdure.worker")
+
+_POLL_SECONDS = 2.0
+_STRETCH_SECONDS = 0.1
+
+
+class Janitor:
+    """It has a connection of its own, so that a large session does not hold up commits."""
+
+    def __init__(self, store: Store, listener: Listener, archive_after: float) -> None:
+        self._pipeline, self._listener = Pipeline(store, restore_all), listener
+        self._idle = None if store.archive is None else archive_after
+        self._complaints: dict[object, str] = {}
+        self._tasks = [asyncio.create_task(self._keep_surveying())]
+        if store.archive is not None:
+            self._tasks.append(asyncio.create_task(self._keep_waking()))
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        await self._pipeline.close()
+
+    async def _keep_waking(self) -> None:
+        wanted = asyncio.Event()
+        with self._listener.watching([self._pipeline.store.keys("wake")], wanted):
+            while True:
+                if not await self._try(self._wake):
+                    await pause(wanted, _POLL_SECONDS)
+
+    async def _keep_surveying(self) -> None:
+        rest = _STRETCH_SECONDS
+        while True:
+            await asyncio.sleep(rest)
+            rest = _POLL_SECONDS if (more := await self._try(self._survey)) is None else more
+
+    async def _wake(self) -> float | None:
+        """Returns how many it woke."""
+        wanted, _ = await archiver.duties(self._pipeline)
+        if not wanted:
+            return 0
+        outcomes = await asyncio.gather(
+            *(restore.restore(self._pipeline, each) for each in wanted), return_exceptions=True
+        )
+        left = await self._pipeline.run(restore.request_restore(wanted, later=True))
+        if left == len(wanted) and (failure := next(filter(None, outcomes), None)):
+            raise failure
+        return len(wanted) - left
+
+    async def _survey(self) -> float | None:
+        """Returns how long to rest, if a pass is under way."""
+        found = await self._pipeline.run(archiver.survey(idle=self._idle))
+        for expired in snapshots.in_groups(found.expired):
+            if count := (await erasure.expire(self._pipeline, expired)).sessions:
+                log.info("Deleted %d sessions that were past their retention", count)
+        for idle in snapshots.in_groups(found.idle):
+            log.debug("Archived %d sessions", await archiver.move(self._pipeline, idle, self._idle or 0))
+        await archiver.settle(self._pipeline, found.moves)
+        if found.cursor in (None, "0"):
+            return None
+        return 0 if found.idle or found.expired else _STRETCH_SECONDS
+
+    async def _try(self, duty: Callable[[], Awaitable[float | None]]) -> float | None:
+        try:
+            answer = await duty()
+        except Exception as error:
+            if self._complaints.get(duty) != (complaint := str(error)):
+                log.warning("%s", complaint, exc_info=not isinstance(error, PerdureError))
+            self._complaints[duty] = complaint
+            return None
+        self._complaints.pop(duty, None)
+        return answer

@@ -1,0 +1,158 @@
+"""What the operator's commands do, in Python."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from perdure.ops.admin import service as operate
+from perdure.ops.admin.data import DataAdmin
+from perdure.ops.admin.service import JournalEntry, ParkedFilter
+from perdure.ops.admin.verify import EffectCheck, verify
+from perdure.producers.background import wait
+from perdure.state.common import checks
+from perdure.state.common.checks import Duration
+from perdure.state.common.paging import Paging
+from perdure.state.model.actions import Action, Note
+from perdure.state.model.views import StepInfo
+from perdure.state.queries import actions as action_queries
+from perdure.state.queries import attention, invariants, overview
+from perdure.state.queries.attention import ParkedGroup
+from perdure.state.queries.overview import Overview
+from perdure.state.redis import health
+from perdure.state.redis.link import Link
+
+if TYPE_CHECKING:
+    from perdure.consumers.definitions.app import App
+    from perdure.ops.admin.rehearsal import Hazard
+
+_SECOND_LOOK_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`problems` are broken guarantees, or settings that would break them. `warnings` are risks."""
+
+    server: str
+    sessions: int
+    runs: int
+    problems: list[str]
+    warnings: list[str]
+    hazards: list["Hazard"]
+    """What the app that was given would do to stored runs and documents."""
+
+
+class Admin(DataAdmin):
+    """Inspect a namespace, and act on what needs a person. `by` and `reason` go into the journal and the log."""
+
+    def status(self) -> Overview:
+        return self._run(overview.read()).overview
+
+    def journal(self, run_id: str) -> list[JournalEntry]:
+        return wait(operate.journal(self._service, run_id))
+
+    def parked(self, runs: Iterable[str] = (), **filters: Unpack[ParkedFilter]) -> list[StepInfo]:
+        """The parked steps, longest parked first: all of them, or those of these runs that match."""
+        return wait(operate.parked(self._service, runs, filters))
+
+    def parked_groups(self) -> list[ParkedGroup]:
+        """The parked steps by cause and tool, largest group first."""
+        return wait(attention.groups(self._service.pipeline, Paging())).items
+
+    def retry_parked(
+        self,
+        runs: Iterable[str] = (),
+        *,
+        all: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+        **filters: Unpack[ParkedFilter],
+    ) -> list[str]:
+        """Requeue the parked steps of the chosen runs, with fresh retries. Returns those runs' ids."""
+        steps = wait(operate.choose_parked(self._service, runs, all, filters))
+        return wait(operate.requeue(self._service, steps, Note(by, reason)))
+
+    def discard_parked(
+        self,
+        runs: Iterable[str] = (),
+        *,
+        all: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+        **filters: Unpack[ParkedFilter],
+    ) -> list[str]:
+        """Fail the chosen runs, so that their sessions go on. Returns their ids. `run.retry()` can undo it."""
+        steps = wait(operate.choose_parked(self._service, runs, all, filters))
+        return wait(operate.discard(self._service, steps, Note(by, reason)))
+
+    def uncertain(self) -> list[StepInfo]:
+        """The calls that may or may not have taken effect, longest held first."""
+        return wait(attention.steps(self._service.pipeline, "uncertain", Paging())).items
+
+    def resolve(
+        self,
+        id: str,
+        decision: Literal["done", "not_done", "fail"],
+        result: Any = None,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Settle an uncertain attempt, once: it is 'done' with `result`, is run again, or has failed."""
+        wait(operate.resolve(self._service, id, decision, result, Note(by, reason)))
+
+    def pause(self, queue: str, *, by: str | None = None, reason: str | None = None) -> bool:
+        """Start no more steps from a queue. Running ones finish. False if it was paused already."""
+        return wait(operate.set_paused(self._service, queue, True, Note(by, reason)))
+
+    def resume(self, queue: str, *, by: str | None = None, reason: str | None = None) -> bool:
+        """False if it was not paused."""
+        return wait(operate.set_paused(self._service, queue, False, Note(by, reason)))
+
+    def actions(self, limit: int = 100) -> list[Action]:
+        """What people have done to runs and queues, newest first. The latest 10,000 are kept."""
+        return self._run(action_queries.page(checks.count(limit, "limit=", most=10_000))).items
+
+    def verify(self, run_id: str, *, timeout: Duration = 30.0, queue: str | None = None) -> list[EffectCheck]:
+        """Have workers ask the reconcilers whether the finished effects of a run and its descendants still hold."""
+        seconds = checks.seconds(timeout, "timeout=")
+        return wait(verify(self._service, run_id, seconds, None if queue is None else checks.queue(queue)))
+
+    def doctor(self, app: "App | None" = None) -> Diagnosis:
+        """Check the server's settings, and all that is stored against the guarantees and an app. It writes nothing."""
+        link = Link(self._service.store)
+        try:
+            server = health.check_server(link)
+        finally:
+            link.close()
+        findings = wait(self._check_store())
+        queues = self.status().queues
+        unserved = [
+            f"Queue {queue.name!r} has work, and no worker serves it."
+            for queue in queues
+            if not queue.workers and (queue.queued or queue.delayed)
+        ]
+        paused = [f"Queue {queue.name!r} is paused." for queue in queues if queue.paused]
+        unchecked = [f"{count:,} sessions were not checked. {why}" for why, count in findings.unchecked.items()]
+        return Diagnosis(
+            server.version,
+            findings.sessions,
+            findings.runs,
+            server.problems + findings.violations,
+            server.warnings + unserved + paused + unchecked,
+            [] if app is None else wait(self._rehearse(app)),
+        )
+
+    async def _rehearse(self, app: "App") -> list["Hazard"]:
+        from perdure.ops.admin.rehearsal import rehearse
+
+        return await rehearse(self._service.pipeline, app)
+
+    async def _check_store(self) -> invariants.Findings:
+        findings = await invariants.check_store(self._service.pipeline)
+        if findings.violations:
+            # A job is in no queue for the moment between a stock worker's pop and its claim.
+            await asyncio.sleep(_SECOND_LOOK_SECONDS)
+            still = set((await invariants.check_store(self._service.pipeline)).violations)
+            findings.violations = [violation for violation in findings.violations if violation in still]
+        return findings

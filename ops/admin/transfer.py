@@ -1,0 +1,162 @@
+"""Export and import."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import IO, Any
+
+from perdure.state.common import identifiers
+from perdure.state.common.errors import Conflict, StoreError
+from perdure.state.common.json_lines import BadLine
+from perdure.state.lifecycle import export_lines, import_lines, writes
+from perdure.state.lifecycle.archiver import Progress
+from perdure.state.lifecycle.import_lines import Parsed
+from perdure.state.model.snapshot import Snapshot, kind_of
+from perdure.state.queries import snapshots
+from perdure.state.redis import keys
+from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.scripts import Call, ignore
+
+_TREES_AT_ONCE = 20
+_STAGED_SECONDS = 86400
+_PASSES = 3
+
+
+@dataclass
+class Transferred:
+    """`sessions` leaves out those of child runs and notices. `skipped` came from this export before."""
+
+    sessions: int = 0
+    runs: int = 0
+    unfinished_runs: int = 0
+    skipped: int = 0
+
+    def add(self, tree: Sequence[Snapshot]) -> None:
+        runs = [run for snapshot in tree for run in snapshot.runs().values()]
+        self.sessions += 1
+        self.runs += len(runs)
+        self.unfinished_runs += sum("status" not in run for run in runs)
+
+
+async def export(pipeline: Pipeline, sessions: Sequence[str], file: IO[bytes], progress: Progress) -> Transferred:
+    """Those of the sessions that belong to another are left to it."""
+
+    def write(lines: Any) -> None:
+        file.writelines(map(export_lines.dump, lines))
+
+    header = {"type": "perdure-export", "format": keys.FORMAT, "id": identifiers.new_token()}
+    write([header | {"namespace": pipeline.store.keys.namespace, "time": datetime.now(UTC).isoformat()}])
+    outcome, written, done = Transferred(), 0, 0
+    for group in snapshots.in_groups(sessions, _TREES_AT_ONCE):
+        for tree in await asyncio.gather(*(snapshots.read_steady_tree(pipeline, session) for session in group)):
+            if tree[0].exists and not tree[0].is_part:
+                await asyncio.to_thread(write, export_lines.of_tree(tree))
+                outcome.add(tree)
+                written += len(tree)
+        progress(done := done + len(group), len(sessions))
+    write([{"type": "end", "sessions": written}])
+    return outcome
+
+
+class Import:
+    """It reads the file three times: to check it, to stage it where nothing sees it, and to put it in place."""
+
+    def __init__(self, pipeline: Pipeline, file: IO[bytes], progress: Progress) -> None:
+        self._pipeline, self._file, self._progress = pipeline, file, progress
+        self._start, self._token = file.tell(), identifiers.new_token()
+        self._size = file.seek(0, 2) - self._start
+        self._outcome, self._skipped = Transferred(), set[str]()
+        self._seen: dict[str, int] = {}
+
+    async def run(self) -> Transferred:
+        async for export, trees in self._read(0):
+            await _in_order([self._check(export, tree) for tree in trees])
+        try:
+            async for _, trees in self._read(1):
+                await _in_order([self._stage(each.snapshot) for tree in trees for each in tree])
+            async for export, trees in self._read(2):
+                await _in_order([self._place(export, tree) for tree in trees])
+        except BaseException:
+            with suppress(StoreError):  # what is staged also expires
+                await self._unstage()
+            raise
+        return self._outcome
+
+    async def _read(self, passes_done: int) -> AsyncIterator[tuple[str, list[list[Parsed]]]]:
+        self._file.seek(self._start)
+        trees = import_lines.trees(self._file)
+        while found := await asyncio.to_thread(
+            lambda: [each for _, each in zip(range(_TREES_AT_ONCE), trees, strict=False)]
+        ):
+            yield found[0][0], [tree for _, tree in found]
+            self._progress(passes_done * self._size + self._file.tell() - self._start, _PASSES * self._size)
+
+    async def _check(self, export: str, tree: list[Parsed]) -> None:
+        for each in tree:
+            about = _about(export, each.snapshot)
+            own_keys = [f"key:{run['key']}" for run in about["runs"] if run["key"]]
+            for name in (each.snapshot.session, *each.lines_of_runs, *own_keys):
+                if self._seen.setdefault(name, each.number) != each.number:
+                    raise BadLine(
+                        each.number, f"this session, or a run or key of it, is on line {self._seen[name]} too"
+                    )
+        for each in tree:
+            verdict = await self._pipeline.run(Call("import_check", bytes.decode, **_about(export, each.snapshot)))
+            if verdict == "imported":
+                self._skipped.add(each.snapshot.session)
+            elif verdict != "ok":
+                raise Conflict(
+                    f"{_obstacle(each, verdict)} Nothing was stored. Erase it first, or import into another namespace."
+                )
+
+    async def _stage(self, snapshot: Snapshot) -> None:
+        prefix = f"staged:{self._token}:"
+        staged = snapshot.writes(journal=f"{prefix}journal:{snapshot.session}", prefix=prefix)
+        for page, _, _ in () if snapshot.session in self._skipped else writes.pages(staged):
+            await self._pipeline.run(writes.writing("stage", page, staged_seconds=_STAGED_SECONDS))
+
+    async def _place(self, export: str, tree: list[Parsed]) -> None:
+        for each in tree:
+            snapshot = each.snapshot
+            names = [name for name, content in (snapshot.hashes | snapshot.lists).items() if content]
+            names += [f"journal:{snapshot.session}"] * bool(snapshot.entries)
+            call = Call("import_place", bytes.decode, token=self._token, names=names, **_about(export, snapshot))
+            if (verdict := await self._pipeline.run(call)) not in ("ok", "imported"):
+                raise Conflict(
+                    f"{_obstacle(each, verdict)} It came during the import. Remove it, and import again for the rest."
+                )
+        # Parents first, so that each is there to hear of its children's ends.
+        for id, record in (pair for each in tree for pair in each.snapshot.runs().items()):
+            if "status" not in record:
+                await self._pipeline.run(Call("import_start", ignore, run=id))
+        if tree[0].snapshot.session in self._skipped:
+            self._outcome.skipped += 1
+        else:
+            self._outcome.add([each.snapshot for each in tree])
+
+    async def _unstage(self) -> None:
+        cursor = None
+        while cursor != "0":
+            cursor = await self._pipeline.run(Call("unstage", bytes.decode, token=self._token, cursor=cursor or "0"))
+
+
+async def _in_order(work: list[Any]) -> None:
+    """Do it all at once, and raise the failure that comes first in the file."""
+    for outcome in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
+def _about(export: str, snapshot: Snapshot) -> dict[str, Any]:
+    runs = [{"id": id, "key": record.get("key")} for id, record in snapshot.runs().items()]
+    effects = [name.partition(":")[2] for name in snapshot.hashes if kind_of(name) == "effect"]
+    return {"session": snapshot.session, "export": export, "runs": runs, "effects": effects}
+
+
+def _obstacle(parsed: Parsed, verdict: str) -> str:
+    if verdict in parsed.lines_of_runs:
+        return f"Line {parsed.lines_of_runs[verdict]}: the run {verdict}, or another with its key, exists here."
+    what = {"session": "this session exists here", "effect": "a business key of this session is in use here"}
+    return f"Line {parsed.number}: {what.get(verdict, 'what was staged of this session has expired')}."

@@ -1,0 +1,1 @@
+"""Stored data over time: the archive, export and import, erasure, encryption keys and migrations."""

@@ -1,0 +1,119 @@
+"""Change the key that a namespace is encrypted with, while it is in use."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from perdure.state.common import codec, encryption
+from perdure.state.common.errors import Conflict
+from perdure.state.lifecycle import archiver, restore, writes
+from perdure.state.lifecycle.archiver import Progress
+from perdure.state.model.snapshot import Snapshot, Write, payload_start
+from perdure.state.queries import runs as run_queries
+from perdure.state.queries import snapshots
+from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.scripts import Call
+
+
+@dataclass(frozen=True)
+class KeyUse:
+    """Keys by their ids. 'none' stands for no encryption."""
+
+    needed: tuple[str, ...]
+    """Those that something stored may be encrypted with."""
+    accepted: tuple[str, ...]
+    """Those that may be written with."""
+
+
+async def stage(pipeline: Pipeline, name: str) -> tuple[KeyUse, list[str]]:
+    """Returns the keys in use, and the workers that kept the stage from being taken."""
+    needed, accepted, workers = await pipeline.run(Call("set_keys", tuple, stage=name, any_key=True))
+    use = KeyUse(*(tuple(filter(None, ids.decode().split(","))) for ids in (needed, accepted)))
+    return use, sorted({worker.decode() for worker in workers})
+
+
+async def rotate(pipeline: Pipeline, progress: Progress) -> int:
+    """Each stage can be taken again, so it goes on from wherever it was stopped. Returns the sessions rewritten."""
+    binding, _ = await snapshots.heads(pipeline, ())
+    if binding:
+        await snapshots.archive_of(pipeline).check(binding)
+    key = encryption.ring.write_id
+    if workers := (await stage(pipeline, "accept"))[1]:
+        raise Conflict(
+            f"These workers do not have the key {key}: {', '.join(workers)}. Nothing was changed. "
+            f"Add it to the end of {encryption.VARIABLE} everywhere, and run this again."
+        )
+    if workers := (await stage(pipeline, "insist"))[1]:
+        raise Conflict(
+            f"The key {key} is now accepted, and these workers still write with another: {', '.join(workers)}. "
+            f"Put it first in {encryption.VARIABLE} everywhere, and run this again."
+        )
+    total = 0
+    # Running steps copy payloads from one place to another, so it goes on until a whole pass finds nothing.
+    while rewritten := await _pass(pipeline, progress):
+        total += rewritten
+    await _rewrite_actions(pipeline)
+    await archiver.settle(pipeline, (await archiver.duties(pipeline, moves=True))[1])
+    await stage(pipeline, "retire")
+    return total
+
+
+async def _pass(pipeline: Pipeline, progress: Progress) -> int:
+    sessions, rewritten, done = await run_queries.index(pipeline, "sessions"), 0, 0
+    for group in snapshots.in_groups(sessions):
+        found = await snapshots.read_many(pipeline, group)
+        stale = [snapshot for snapshot in found if _journal_is_stale(snapshot) or any(_swaps(snapshot))]
+        archived = [snapshot.session for snapshot in stale if b"stored" in snapshot.own("about")]
+        if archived:
+            await restore.restore_all(pipeline, archived)
+        await asyncio.gather(*(_rewrite(pipeline, snapshot) for snapshot in stale))
+        if archived:
+            await archiver.move(pipeline, archived, 0)
+        rewritten += len(stale)
+        progress(done := done + len(group), len(sessions))
+    return rewritten
+
+
+async def _rewrite(pipeline: Pipeline, snapshot: Snapshot) -> None:
+    name, entries = f"staged:{snapshot.session}:keys".encode(), snapshot.entries * _journal_is_stale(snapshot)
+    changes = [*((b"XADD", name, *entry[:3], *map(_anew, entry[3:])) for entry in entries), *_swaps(snapshot)]
+    first = snapshot.entries[0][0].decode() if snapshot.entries else ""
+    for page, offset, last in writes.pages(changes):
+        head = snapshot.head if last and entries else None
+        call = writes.writing("rewrite", page, session=snapshot.session, first=first, offset=offset, head=head)
+        if await pipeline.run(call) != b"ok":
+            return  # the next pass finds it again
+
+
+async def _rewrite_actions(pipeline: Pipeline) -> None:
+    members: list[bytes] = await pipeline.run(Call("read_actions", list, count=-1))
+    swaps = [(b"ZSWAP", b"actions", old, new) for old in members if (new := _anew(old, old.index(b"\n") + 1)) != old]
+    for page, _, _ in writes.pages(swaps):
+        await pipeline.run(writes.writing("rewrite", page))
+
+
+def _journal_is_stale(snapshot: Snapshot) -> bool:
+    return any(_is_stale(payload) for entry in snapshot.entries for payload in entry[3:])
+
+
+def _swaps(snapshot: Snapshot) -> Iterator[Write]:
+    for name, fields in snapshot.hashes.items():
+        for field, old in fields.items():
+            if (start := payload_start(name, field)) is not None and (new := _anew(old, start)) != old:
+                yield b"HSWAP", name.encode(), field, old, new
+    for name, items in snapshot.lists.items():
+        for old in items:
+            if (start := payload_start(name)) is not None and (new := _anew(old, start)) != old:
+                yield b"LSWAP", name.encode(), old, new
+
+
+def _is_stale(payload: bytes) -> bool:
+    return bool(payload) and not payload.startswith(b"@") and encryption.key_id(payload) != encryption.ring.write_id
+
+
+def _anew(value: bytes, start: int = 0) -> bytes:
+    """A large value keeps its reference, which is only a name by now."""
+    start += codec.REFERENCE_BYTES * value.startswith(b"@", start)
+    if not _is_stale(payload := value[start:]):
+        return value
+    return value[:start] + encryption.ring.encrypt(encryption.ring.decrypt(payload))

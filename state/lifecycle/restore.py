@@ -1,0 +1,60 @@
+"""Bring sessions back from the archive."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from perdure.state.common.errors import ArchiveUnavailable, CorruptData
+from perdure.state.lifecycle import writes
+from perdure.state.model.snapshot import Snapshot
+from perdure.state.queries import snapshots
+from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.scripts import Call
+from perdure.state.sql.archive import ARCHIVE_VARIABLE
+
+WORKERS_PATIENCE = 10.0
+
+
+async def restore_all(pipeline: Pipeline, sessions: Sequence[str]) -> None:
+    """A process that has no archive's URL asks the workers."""
+    if pipeline.store.archive is not None:
+        await asyncio.gather(*(restore(pipeline, session) for session in sessions))
+        return
+    deadline, pause = time.monotonic() + WORKERS_PATIENCE, 0.002
+    while await pipeline.run(request_restore(sessions)):
+        if time.monotonic() > deadline:
+            raise ArchiveUnavailable(
+                f"The session is archived, and no worker brought it back. Set {ARCHIVE_VARIABLE} here, "
+                "or start a worker that has it and can reach the archive."
+            )
+        await asyncio.sleep(pause := min(pause * 1.5, 0.25))
+
+
+def request_restore(sessions: Sequence[str], *, later: bool = False) -> Call[int]:
+    """Returns how many are still archived."""
+    return Call("want", int, sessions=list(sessions), later=later)
+
+
+async def restore(pipeline: Pipeline, session: str) -> None:
+    tried = None
+    while True:
+        binding, (head,) = await snapshots.heads(pipeline, [session])
+        if head.version is None:
+            return
+        try:
+            snapshot = Snapshot.from_archive(
+                session, await snapshots.archive_of(pipeline).read(binding, session, head.version)
+            )
+        except CorruptData:
+            # Its rows may have gone because someone else woke it.
+            if tried == head.version:
+                raise
+            tried = head.version
+            continue
+        for page, offset, last in writes.pages(snapshot.writes(journal=f"staged:{session}")):
+            runs = snapshot.run_ids() if last else None
+            call = writes.writing("restore", page, session=session, version=str(head.version), offset=offset, runs=runs)
+            if await pipeline.run(call) != b"ok":
+                break
+        else:
+            return

@@ -1,0 +1,49 @@
+"""Who acted on a run or a queue, and why: the note that goes with a request, and the log of all of them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from perdure.state.common import codec
+from perdure.state.common.checks import optional_text
+from perdure.state.model.status_text import by_whom
+
+_LOGGED_CHARS = 500
+
+
+@dataclass(frozen=True)
+class Note:
+    """`token` is the name of the HTTP API's token. Requests with one `bulk` share an entry in the log."""
+
+    by: str | None = None
+    reason: str | None = None
+    token: str | None = None
+    bulk: str | None = None
+
+    def __post_init__(self) -> None:
+        optional_text(self.by, "by=")
+        optional_text(self.reason, "reason=")
+
+    def __str__(self) -> str:
+        return by_whom(self.by, self.reason)
+
+    def fields(self) -> dict[str, Any]:
+        said = {"by": self.by, "reason": self.reason} | ({"token": self.token} if self.token else {})
+        logged = {name: text and text[:_LOGGED_CHARS] for name, text in said.items()}
+        return {"note": codec.encode(said), "logged": codec.encode_inline(logged), "bulk": self.bulk}
+
+
+@dataclass(frozen=True)
+class Action:
+    """One entry of the log. Of an action on many runs, `run_id` is the first and `count` how many."""
+
+    time: datetime
+    action: str
+    """requeue, retry, discard, cancel, withdraw, approve, deny, resolve_done, resolve_not_done, resolve_fail,
+    pause or resume."""
+    run_id: str | None
+    queue: str | None
+    count: int
+    by: str | None
+    token: str | None
+    reason: str | None

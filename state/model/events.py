@@ -1,0 +1,254 @@
+"""The journal's events. An entry is an event's JSON, its run, and up to two payloads, `data` and `extra`."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from perdure.state.common import codec
+from perdure.state.common.errors import CorruptData
+
+
+class _Event(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    v: Literal[1]
+
+
+class _AttemptEvent(_Event):
+    step: str
+    attempt: int
+    mode: Literal["screen", "reconcile", "report"] | None = None
+    """Set if this is not the call itself, but what comes before or after its attempt."""
+    harness: bool | None = None
+    """Set in the intents and the marker of the step that holds a harness's requests and calls."""
+
+
+class Input(_Event):
+    """A run was accepted. `data` is its prompt or its arguments."""
+
+    type: Literal["input"]
+    handler: str
+    due: int | None = None
+    parent: str | None = None
+
+
+class Intent(_AttemptEvent):
+    """An attempt is about to start."""
+
+    type: Literal["intent"]
+    handler: str
+    replay: Literal["safe", "never"]
+    resumed: bool | None = None
+    own: bool | None = None
+    """The tool is a harness's own, and `data` is its arguments."""
+    worker: str
+
+
+class Marker(_AttemptEvent):
+    """A step is complete. `data` is its result, and `extra` what the model sees of a long one."""
+
+    type: Literal["marker"]
+    hash: str
+    ok: bool
+    reused: str | None = None
+    """The call with the same business key whose result this is."""
+    undoes: str | None = None
+    acts_as: str | None = None
+    """Its idempotency key, if it took over that of a call that was cut."""
+
+
+class Aborted(_AttemptEvent):
+    """An attempt ended with no result. `data` is its error, and `extra` its partial output."""
+
+    type: Literal["aborted"]
+    cause: str
+    detail: str | None = None
+
+
+class Uncertain(_AttemptEvent):
+    """Nobody knows whether the attempt took effect."""
+
+    type: Literal["uncertain"]
+
+
+class Resolved(_AttemptEvent):
+    """A person settled an uncertain attempt. `data` says who and why."""
+
+    type: Literal["resolved"]
+    decision: Literal["done", "not_done", "fail"]
+
+
+class NotDone(_AttemptEvent):
+    """A reconciler found no trace of the attempt. That is not `believed` while the attempt could still act."""
+
+    type: Literal["not_done"]
+    believed: bool
+
+
+class Asked(_AttemptEvent):
+    """The call needs approval. `data` is its final arguments."""
+
+    type: Literal["asked"]
+    request: int
+    hash: str
+
+
+class Decided(_AttemptEvent):
+    """A request for approval was answered. `data` says who and why."""
+
+    type: Literal["decided"]
+    request: int
+    hash: str
+    decision: Literal["approved", "denied", "expired"]
+
+
+class Waiting(_AttemptEvent):
+    """The step gave up its worker. `data` says what a tool's branches wait for."""
+
+    type: Literal["waiting"]
+
+
+class Received(_Event):
+    """A wait took a signal, whose payload is `data`."""
+
+    type: Literal["received"]
+    step: str
+
+
+class Spawned(_Event):
+    """A tool asked for child runs."""
+
+    type: Literal["spawned"]
+    step: str
+    handler: str
+    total: int
+
+
+class Signalled(_Event):
+    """A signal came. `data` is its name."""
+
+    type: Literal["signalled"]
+
+
+class Joined(_Event):
+    """An input that steers became part of the active run. `data` is its prompt."""
+
+    type: Literal["joined"]
+    into: str
+
+
+class DocumentEdit(_Event):
+    """`data` has the document's name, its version and the JSON Patch."""
+
+    type: Literal["document"]
+    step: str | None = None
+    revision: int
+
+
+class FilesEdit(_Event):
+    """A volume changed. It is stored since the entry `previous`, or whole. As an `Entry`, its `data` names paths."""
+
+    type: Literal["files"]
+    volume: Literal["workspace", "harness"]
+    step: str | None = None
+    previous: str | None = None
+
+
+class Appended(_Event):
+    """Messages were added with no model request. `data` is their exchanges."""
+
+    type: Literal["appended"]
+
+
+class Checkpoint(_Event):
+    """The model's context starts here. `data` has the summary, and the exchanges that were kept whole."""
+
+    type: Literal["context"]
+    reason: Literal["summary", "reset", "fork"]
+
+
+class SessionNote(_Event):
+    """`data` is the session's new model, or where it was forked from."""
+
+    type: Literal["model", "forked"]
+
+
+class Parked(_AttemptEvent):
+    """The step went to the dead-letter queue."""
+
+    type: Literal["parked"]
+    cause: str
+
+
+class Late(_AttemptEvent):
+    """An attempt that had lost its step reported `data`. It is evidence, and decides nothing."""
+
+    type: Literal["late"]
+
+
+class Operated(_Event):
+    """A person requeued, discarded or cancelled the run. `data` says who and why."""
+
+    type: Literal["retried", "discarded", "cancelled"]
+
+
+class Ended(_Event):
+    type: Literal["ended"]
+    status: Literal["done", "failed", "cancelled"]
+
+
+class Unreadable(BaseModel):
+    """Never stored: it stands for an entry that cannot be read."""
+
+    type: Literal["unreadable"] = "unreadable"
+    problem: str
+
+
+Event = (
+    Input | Intent | Marker | Aborted | Uncertain | Resolved | NotDone | Asked | Decided | Waiting | Received | Spawned
+    | Signalled | Parked | Late | Operated | Ended | Joined | DocumentEdit | Appended | Checkpoint | SessionNote
+    | FilesEdit
+)  # fmt: skip
+_EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="type")])
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: str
+    run: str
+    event: Event | Unreadable
+    data: Any = None
+    extra: Any = None
+    size: int = 0
+
+    @property
+    def time(self) -> datetime:
+        return from_millis(int(self.id.split("-")[0]))
+
+
+def from_millis(millis: float) -> datetime:
+    return datetime.fromtimestamp(millis / 1000, UTC)
+
+
+def parse_entry(fields: list[bytes], *, whole: bool) -> Entry:
+    entry_id, run = fields[0].decode(), fields[1].decode(errors="replace")
+    data, extra = fields[3], fields[4]
+    try:
+        event = _EVENT.validate_json(fields[2])
+        expected_hash = None
+        if isinstance(event, Marker):
+            expected_hash = event.hash
+            if not data:
+                raise CorruptData("a marker has no result")
+            if extra and not whole:
+                data = b""
+        elif isinstance(event, FilesEdit):
+            data, extra = extra, b""  # only `volumes` reads the change itself
+        size = len(data) + len(extra) + len(fields[2])
+        return Entry(entry_id, run, event, codec.decode(data, expected_hash), codec.decode(extra), size)
+    except ValidationError:
+        return Entry(entry_id, run, Unreadable(problem="it is not an event of this format"))
+    except CorruptData as error:
+        return Entry(entry_id, run, Unreadable(problem=str(error)))

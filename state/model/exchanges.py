@@ -1,0 +1,154 @@
+"""The parts of a conversation. A call and its result are in one `Turn`, so nothing can part them.
+
+A model request's marker holds `response` (in pydantic-ai's format) and, where they apply, `rejected` (why a
+call was not run, by its number), `correction` (what to tell the model next), `answer` (the run's) and
+`accepted` (the number of the call that gave the answer).
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from perdure.state.common import codec
+from perdure.state.model import prompts
+from perdure.state.model.prompts import File
+
+_CHARS_PER_FILE = 6000
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: Any
+
+
+@dataclass(frozen=True)
+class Message:
+    """One message of a session. `role` is 'user', 'assistant' or 'tool'. An appended one has no `run_id`."""
+
+    role: str
+    content: str
+    run_id: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    tool_name: str | None = None
+    is_error: bool = False
+    files: tuple[File, ...] = ()
+
+
+class CallResult(NamedTuple):
+    text: str
+    ok: bool
+
+
+class Rendered:
+    """The model library's messages for the first `parts` parts of something, kept until one of those changes."""
+
+    def __init__(self) -> None:
+        self.messages: list[Any] = []
+        self.parts = 0
+
+    def add(self, messages: list[Any]) -> None:
+        self.messages += messages
+        self.parts += 1
+
+    def changed(self, part: int) -> None:
+        if part < self.parts:
+            self.messages, self.parts = [], 0
+
+
+@dataclass
+class Turn:
+    """A model's response, the results of its calls by their number from 1, and the prompts that joined after."""
+
+    marker: dict[str, Any]
+    number: int = 0
+    results: dict[int, CallResult] = field(default_factory=dict)
+    joined: list[Any] = field(default_factory=list)
+
+    def text(self) -> str:
+        return "".join(part["content"] for part in self._parts("text"))
+
+    def thinking(self) -> str:
+        return "".join(part["content"] for part in self._parts("thinking"))
+
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(
+            ToolCall(part["tool_call_id"], part["tool_name"], parse_arguments(part["args"]))
+            for part in self._parts("tool-call")
+        )
+
+    def chars(self) -> int:
+        said = sum(
+            len(codec.as_text(p.get("content") or p.get("args") or "")) for p in self.marker["response"]["parts"]
+        )
+        return said + sum(len(result.text) for result in self.results.values()) + sum(map(prompt_chars, self.joined))
+
+    def _parts(self, kind: str) -> list[dict[str, Any]]:
+        return [part for part in self.marker["response"]["parts"] if part["part_kind"] == kind]
+
+
+@dataclass
+class Exchange:
+    """An agent's run, or appended messages: the prompts that open it, and the turns that followed."""
+
+    run: str
+    prompts: list[Any]
+    turns: list[Turn] = field(default_factory=list)
+    last_turn: int | None = 0
+    """The number of its latest turn, which a summary may have taken out of `turns`. None if that is unknown."""
+    taken: bool = False
+    """Whether it is part of the conversation even with no turn. A prompt that was refused is not."""
+    delayed: bool = False
+    rendered: Rendered = field(default_factory=Rendered, init=False)
+    """Of its prompts, and then of each turn."""
+
+    def messages(self) -> Iterator[Message]:
+        run = self.run if self.run.startswith("run_") else ""
+
+        def said(inputs: list[Any]) -> Iterator[Message]:
+            return (Message("user", prompts.text_of(each), run, files=prompts.files_of(each)) for each in inputs)
+
+        yield from said(self.prompts)
+        for turn in self.turns:
+            calls = turn.calls()
+            yield Message("assistant", turn.text(), run, calls)
+            for number, call in enumerate(calls, 1):
+                if result := turn.results.get(number):
+                    yield Message("tool", result.text, run, (), call.id, call.name, not result.ok)
+            yield from said(turn.joined)
+
+    def to_plain(self) -> dict[str, Any]:
+        turns = [[turn.marker, turn.number, list(turn.results.items()), turn.joined] for turn in self.turns]
+        return {
+            "run": self.run,
+            "prompts": self.prompts,
+            "turns": turns,
+            "last_turn": self.last_turn,
+            "taken": self.taken,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Exchange":
+        turns = [
+            Turn(marker, number, {call: CallResult(*result) for call, result in results}, joined)
+            for marker, number, results, joined in plain["turns"]
+        ]
+        return cls(plain["run"], plain["prompts"], turns, plain["last_turn"], plain["taken"])
+
+
+def prompt_chars(plain: Any) -> int:
+    return (
+        len(plain) if isinstance(plain, str) else sum(len(p) if isinstance(p, str) else _CHARS_PER_FILE for p in plain)
+    )
+
+
+def parse_arguments(raw: Any) -> Any:
+    if not isinstance(raw, str):
+        return raw or {}
+    try:
+        return json.loads(raw or "{}")
+    except (ValueError, RecursionError):
+        return raw

@@ -1,0 +1,131 @@
+"""What a reader of a run or a session is given. Pass any event's `cursor` as `after=` to go on from it."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from perdure.state.model.exchanges import Message, ToolCall
+from perdure.state.model.usage import Usage
+
+
+@dataclass(frozen=True)
+class Event:
+    type: ClassVar[str]
+
+    cursor: str
+    run_id: str | None
+    step: str | None
+
+
+@dataclass(frozen=True)
+class TextDelta(Event):
+    """More of a model's text. A step's deltas since its last `Reset` add up to its whole text."""
+
+    type = "text"
+    text: str
+
+
+@dataclass(frozen=True)
+class ThinkingDelta(Event):
+    type = "thinking"
+    text: str
+
+
+@dataclass(frozen=True)
+class OutputDelta(Event):
+    """More of what a running tool gave to `ctx.output`."""
+
+    type = "output"
+    text: str
+
+
+@dataclass(frozen=True)
+class Reset(Event):
+    """Drop the step's deltas so far: its attempt ended, or they were trimmed while the reader was away."""
+
+    type = "reset"
+    reason: str
+
+
+@dataclass(frozen=True)
+class RunAccepted(Event):
+    """`input` is the prompt's text, or the task's arguments."""
+
+    type = "accepted"
+    name: str
+    input: Any
+
+
+@dataclass(frozen=True)
+class StepStarted(Event):
+    """`tool` is None for a model request."""
+
+    type = "step_started"
+    tool: str | None
+    attempt: int
+
+
+@dataclass(frozen=True)
+class ModelReplied(Event):
+    type = "model_replied"
+    text: str
+    tool_calls: tuple[ToolCall, ...]
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class ToolFinished(Event):
+    """Of a long result, `result` is the excerpt that the model sees."""
+
+    type = "tool_finished"
+    ok: bool
+    result: Any
+
+
+@dataclass(frozen=True)
+class ApprovalRequested(Event):
+    type = "approval_requested"
+    id: str
+    arguments: Any
+
+
+@dataclass(frozen=True)
+class ApprovalDecided(Event):
+    type = "approval_decided"
+    id: str
+    decision: str
+    by: str | None
+    reason: str | None
+    token: str | None = None
+    """The name of the HTTP API's token, if it came that way."""
+
+
+@dataclass(frozen=True)
+class DocumentChanged(Event):
+    """`patch` is a JSON Patch from the revision before, which for revision 1 is an empty object."""
+
+    type = "document"
+    name: str
+    revision: int
+    version: int
+    patch: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class MessagesAppended(Event):
+    type = "appended"
+    messages: tuple[Message, ...]
+
+
+@dataclass(frozen=True)
+class RunEnded(Event):
+    type = "ended"
+    status: str
+
+
+@dataclass(frozen=True)
+class Noted(Event):
+    """Any other journal event, such as 'parked', 'uncertain', 'waiting', 'joined' or 'context'."""
+
+    type = "noted"
+    kind: str
+    details: dict[str, Any]

@@ -1,0 +1,260 @@
+"""Runs and steps as users see them: a status, and in words what each waits for."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from perdure.state.common import codec, handlers
+from perdure.state.common.errors import CorruptData
+from perdure.state.model import status_text
+from perdure.state.model.events import from_millis
+from perdure.state.model.step_ids import place_of
+from perdure.state.model.usage import Usage, from_counters
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    UNCERTAIN = "uncertain"
+    PARKED = "parked"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """An unfinished step, with the evidence from its latest attempt."""
+
+    id: str
+    """Names the latest attempt, for `Admin.resolve`, or the open request for approval."""
+    run_id: str
+    step: str
+    idempotency_key: str
+    kind: str
+    """'model', 'tool', 'step' (inside a tool), 'harness' or 'compensation'."""
+    name: str
+    """The tool's name, or for a model request the agent's."""
+    queue: str
+    status: Status
+    attempts: int
+    since: datetime
+    waits_for: str
+    due: datetime | None
+    cause: str | None
+    error: str | None
+    output: str | None
+    arguments: Any
+    """A tool's arguments. Only the lists of parked and uncertain steps load them."""
+    group: str | None
+    """For a parked step, the id of the group that shares its cause and its tool."""
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """A run at one moment."""
+
+    id: str
+    status: Status
+    kind: str
+    """'agent', 'task', 'notice' (from `App(on=...)`) or 'check' (from `perdure verify`)."""
+    name: str
+    session_id: str
+    """For a child run, the session of the top run of its tree."""
+    parent_id: str | None
+    joined_id: str | None
+    """The run that this input joined, by steering. The status, error and steps are then that run's."""
+    batch: str | None
+    batch_index: int | None
+    usage: Usage
+    """With failed attempts and descendants."""
+    principal: str | None
+    tenant: str | None
+    metadata: dict[str, Any]
+    accepted: datetime
+    ended: datetime | None
+    waits_for: str | None
+    behind: str | None
+    """The session's active run, while this one waits for its turn."""
+    error: str | None
+    steps: tuple[StepInfo, ...]
+    """Its unfinished steps, and up to 20 of its descendants' that need a person."""
+
+
+@dataclass(frozen=True)
+class ItemResult:
+    """How the run for input number `index` of a map or a batch ended: `ok` with a `value`, or with an `error`."""
+
+    run_id: str
+    index: int
+    ok: bool
+    value: Any
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Approval:
+    """An open request to let one call, with exactly these arguments, go ahead."""
+
+    id: str
+    run_id: str
+    session_id: str
+    principal: str | None
+    metadata: dict[str, Any]
+    tool: str
+    arguments: Any
+    hash: str
+    """The SHA-256 of the arguments' JSON, with sorted keys."""
+    asked: datetime
+    expires: datetime | None
+
+
+# A run shows the first of these that one of its steps has.
+_URGENCY = (Status.UNCERTAIN, Status.PARKED, Status.RUNNING, Status.QUEUED, Status.WAITING, Status.FAILED)
+_STATUS_OF_PLACE = {
+    "inbox": Status.QUEUED,
+    "queued": Status.QUEUED,
+    "running": Status.RUNNING,
+    "delayed": Status.WAITING,
+    "waiting": Status.WAITING,
+    "nested": Status.WAITING,
+    "uncertain": Status.UNCERTAIN,
+    "stopped": Status.FAILED,
+}
+_COUNTERS = ("input_tokens", "output_tokens", "nano_dollars", "requests", "unpriced")
+_KINDS = {"agent": "model", "undo": "compensation"}
+
+
+def places_with(status: str | None) -> list[str]:
+    """The places of the steps that give a run this status."""
+    return ["parked", "unreadable"] if status == "parked" else [p for p, s in _STATUS_OF_PLACE.items() if s == status]
+
+
+def idempotency_key(step: dict[str, Any]) -> str:
+    """A call that takes over a business key from one that was cut also takes over its idempotency key."""
+    return step.get("acts_as") or f"{step['run']}:{step['id']}"
+
+
+def step_kind(step: dict[str, Any]) -> str:
+    if step.get("harness"):
+        return "harness"
+    if "parent" in step and place_of(step["id"]) is None:
+        return "step"
+    return _KINDS.get(handlers.parse(step["handler"]).kind, "tool")
+
+
+def step_order(step: str) -> list[tuple[int, str]]:
+    return [(len(part), part) for part in step.split(".")]
+
+
+def run_info(reply: list[Any]) -> RunInfo:
+    record = json.loads(reply[0])
+    context = _readable(reply[1])
+    context = context if isinstance(context, dict) else {}
+    steps = sorted((_step_info(step, reply[3].decode()) for step in reply[4]), key=lambda s: step_order(s.step))
+    status, waits_for = _standing(record, steps)
+    target = handlers.parse(record["handler"])
+    info = RunInfo(
+        id=record["id"],
+        status=status,
+        kind=target.kind,
+        name=target.name,
+        session_id=context.get("session", record["id"]),
+        parent_id=record.get("parent"),
+        batch=context.get("batch") if "batch" in record else None,
+        batch_index=context.get("batch_index") if "batch" in record else None,
+        joined_id=record.get("joined"),
+        usage=from_counters(dict(zip(_COUNTERS, reply[7], strict=True))),
+        principal=context.get("principal"),
+        tenant=context.get("tenant", context.get("principal")),
+        metadata=context.get("metadata", {}),
+        accepted=from_millis(record["accepted"]),
+        ended=from_millis(record["ended"]) if "status" in record else None,
+        waits_for=waits_for,
+        behind=reply[3].decode() or None,
+        error=None
+        if status is Status.DONE
+        else status_text.explain(record.get("cause"), record.get("detail"), _readable(reply[2])),
+        steps=tuple(steps),
+    )
+    if not reply[8]:
+        return info
+    host = run_info(reply[8])
+    return replace(
+        info, status=host.status, ended=host.ended, waits_for=host.waits_for, error=host.error, steps=host.steps
+    )
+
+
+def approvals(reply: list[Any]) -> Iterator[Approval]:
+    run = run_info(reply)
+    for step in reply[4]:
+        record = json.loads(step[0])
+        if record.get("wait") == "approval" and not record.get("expired"):
+            request = record["approval"]
+            yield Approval(
+                id=_id(record),
+                run_id=run.id,
+                session_id=run.session_id,
+                principal=run.principal,
+                metadata=run.metadata,
+                tool=handlers.parse(record["handler"]).name,
+                arguments=_readable(step[3]),
+                hash=request["digest"],
+                asked=from_millis(request["asked"]),
+                expires=from_millis(request["due"]) if "due" in request else None,
+            )
+
+
+def _standing(record: dict[str, Any], steps: list[StepInfo]) -> tuple[Status, str | None]:
+    if "status" in record:
+        return Status(record["status"]), None
+    foremost = min(steps, key=lambda step: _URGENCY.index(step.status), default=None)
+    if foremost is not None and foremost.status is not Status.FAILED:
+        return foremost.status, foremost.waits_for
+    if "stop" in record:
+        return Status.WAITING, "its child runs to stop"
+    return Status.PARKED, "a repair: its steps are missing"
+
+
+def _id(record: dict[str, Any]) -> str:
+    return f"{record['run']}:{record['id']}:{record['requests' if record.get('wait') == 'approval' else 'attempt']}"
+
+
+def _step_info(reply: list[Any], ahead: str) -> StepInfo:
+    record = json.loads(reply[0])
+    handler = handlers.parse(record["handler"])
+    error = status_text.step_error(record, _readable(reply[1]))
+    status = _STATUS_OF_PLACE.get(record["place"], Status.PARKED)
+    if record.get("mode") == "reconcile" and status is not Status.PARKED:
+        status = Status.WAITING
+    return StepInfo(
+        id=_id(record),
+        run_id=record["run"],
+        step=record["id"],
+        idempotency_key=idempotency_key(record),
+        kind=step_kind(record),
+        name=handler.name,
+        queue=record["queue"],
+        status=status,
+        attempts=record["attempt"],
+        since=from_millis(record["since"]),
+        waits_for=status_text.waits_for(record, _id(record), error, _readable(reply[5]), ahead, served=reply[4] > 0),
+        due=from_millis(record["due"]) if "due" in record else None,
+        cause=record.get("cause"),
+        error=error,
+        output=_readable(reply[2]),
+        arguments=_readable(reply[3]),
+        group=record.get("group"),
+    )
+
+
+def _readable(payload: bytes) -> Any:
+    """Evidence that is itself corrupt must not hide the run that it belongs to."""
+    try:
+        return codec.decode(payload)
+    except CorruptData as error:
+        return f"<{error}>"

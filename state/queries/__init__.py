@@ -1,0 +1,1 @@
+"""The scripts that read, and the checks of the guarantees."""

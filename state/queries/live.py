@@ -1,0 +1,153 @@
+"""Turn a journal, and the deltas of its running attempts, into a reader's events."""
+
+import base64
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from perdure.state.common import codec, handlers
+from perdure.state.common.checks import brief
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model import events, prompts, status_text
+from perdure.state.model import live_events as live
+from perdure.state.model.events import Entry, parse_entry
+from perdure.state.model.exchanges import Exchange, Turn
+from perdure.state.model.usage import from_counters
+from perdure.state.redis.scripts import Call
+
+_DELTAS: dict[str, type[live.TextDelta | live.ThinkingDelta | live.OutputDelta]] = {
+    "thinking": live.ThinkingDelta,
+    "text": live.TextDelta,
+    "output": live.OutputDelta,
+}
+_LONGEST_CURSOR = 200_000
+
+
+class Position:
+    """How far a reader has come: the last entry, and for each stream of deltas what it has seen of it.
+
+    A stream is named run:step@intent. What is seen is [batches, {kind: [characters, checksum]}].
+    """
+
+    def __init__(self, session: str, entry: str | None = None, run: str | None = None) -> None:
+        self.session, self.entry, self.run = session, entry, run
+        self.first = "-"
+        self._streams: dict[str, list[Any]] = {}
+        self._away_from: set[str] = set()
+
+    def move_to(self, cursor: object) -> None:
+        try:
+            if not isinstance(cursor, str) or len(cursor) > _LONGEST_CURSOR:
+                raise ValueError
+            session, entry, streams = json.loads(base64.urlsafe_b64decode(cursor + "=="))
+            if session != self.session[:8] or not re.fullmatch(r"([0-9]{1,18}-[0-9]{1,18})?", entry):
+                raise ValueError
+            self._streams = {
+                str(name): [
+                    min(abs(int(count)), 10**9),
+                    {kind: [int(n), int(sum_)] for kind, (n, sum_) in seen.items()},
+                ]
+                for name, (count, seen) in streams.items()
+            }
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+            raise InvalidInput(f"{brief(cursor)} is not a cursor of this session. Pass an event's cursor.") from None
+        self.entry, self._away_from = entry or None, set(self._streams)
+
+    @property
+    def cursor(self) -> str:
+        state = codec.to_json([self.session[:8], self.entry or "", self._streams])
+        return base64.urlsafe_b64encode(state).decode().rstrip("=")
+
+    def read(self) -> Call[list[Any]]:
+        seen = {name: count for name, (count, _) in self._streams.items()}
+        return Call(
+            "read_live", list, session=self.session, since=f"({self.entry}" if self.entry else self.first, seen=seen
+        )
+
+    def advance(self, reply: list[Any]) -> Iterator[live.Event]:
+        for fields in reply[1]:
+            entry = parse_entry(fields, whole=False)
+            if self.run in (None, entry.run):
+                yield from self._from_entry(entry)
+            self.entry = entry.id
+        for name, batches in reply[2]:
+            stream = name.decode()
+            run, _, step = stream.partition("@")[0].partition(":")
+            self._away_from.discard(stream)
+            for batch in batches if self.run in (None, run) else ():
+                ((kind, text),) = codec.decode(batch)
+                self._streams.setdefault(stream, [0, {}])[0] += 1
+                yield self._delta(stream, run, step, kind, text)
+
+    def _delta(self, stream: str, run: str, step: str, kind: str, text: str) -> live.Event:
+        seen = self._streams.setdefault(stream, [0, {}])[1]
+        count, checksum = seen.get(kind, (0, 0))
+        seen[kind] = [count + len(text), _checksum(text, checksum)]
+        return _DELTAS[kind](self.cursor, run, step, text)
+
+    def _from_entry(self, entry: Entry) -> Iterator[live.Event]:
+        event, step = entry.event, getattr(entry.event, "step", None)
+        if step and isinstance(event, events.Marker | events.Aborted | events.Waiting):
+            yield from self._close_stream(entry, step)
+        self.entry = entry.id
+        yield _translate(entry, (self.cursor, entry.run or None, step))
+
+    def _close_stream(self, entry: Entry, step: str) -> Iterator[live.Event]:
+        """The deltas are trimmed by now. A model's marker has their whole text, so the rest comes from there."""
+        prefix = f"{entry.run}:{step}@"
+        stream = next((name for name in self._streams if name.startswith(prefix)), prefix)
+        whole = {"thinking": Turn(entry.data).thinking(), "text": Turn(entry.data).text()} if _is_reply(entry) else {}
+        seen = self._streams.get(stream, [0, {}])[1]
+        diverged = any(_checksum(whole[kind][:n]) != sum_ for kind, (n, sum_) in seen.items() if kind in whole)
+        waiting = isinstance(entry.event, events.Waiting) and stream in self._streams
+        if (stream in self._away_from or diverged or waiting) and not isinstance(entry.event, events.Aborted):
+            del self._streams[stream]
+            seen = {}
+            yield live.Reset(self.cursor, entry.run, step, "its deltas were trimmed")
+        self._away_from.discard(stream)
+        for kind, text in whole.items():
+            if rest := text[seen.get(kind, [0])[0] :]:
+                yield self._delta(stream, entry.run, step, kind, rest)
+        self._streams.pop(stream, None)
+
+
+def _checksum(text: str, before: int = 0) -> int:
+    return zlib.crc32(text.encode("utf-8", "surrogatepass"), before)
+
+
+def _is_reply(entry: Entry) -> bool:
+    return isinstance(entry.event, events.Marker) and hasattr(entry.event, "usage")
+
+
+def _translate(entry: Entry, where: tuple[str, str | None, str | None]) -> live.Event:
+    event, data = entry.event, entry.data
+    match event:
+        case events.Input():
+            handler = handlers.parse(event.handler)
+            return live.RunAccepted(*where, handler.name, prompts.text_of(data) if handler.kind == "agent" else data)
+        case events.Intent(mode=None, resumed=None, harness=None):
+            handler = handlers.parse(event.handler)
+            return live.StepStarted(*where, None if handler.kind == "agent" else handler.name, event.attempt)
+        case events.Marker() if _is_reply(entry):
+            usage = from_counters(getattr(event, "usage"))  # noqa: B009
+            return live.ModelReplied(*where, Turn(data).text(), Turn(data).calls(), usage)
+        case events.Marker(harness=None):
+            return live.ToolFinished(*where, event.ok, entry.extra or data)
+        case events.Aborted():
+            return live.Reset(*where, status_text.explain(event.cause, event.detail, data) or event.cause)
+        case events.Asked():
+            return live.ApprovalRequested(*where, f"{entry.run}:{event.step}:{event.request}", data)
+        case events.Decided():
+            note, id = data or {}, f"{entry.run}:{event.step}:{event.request}"
+            return live.ApprovalDecided(*where, id, event.decision, *map(note.get, ("by", "reason", "token")))
+        case events.DocumentEdit():
+            return live.DocumentChanged(*where, data["name"], event.revision, data["version"], data["patch"])
+        case events.Appended():
+            return live.MessagesAppended(
+                *where, tuple(m for each in data for m in Exchange.from_plain(each).messages())
+            )
+        case events.Ended():
+            return live.RunEnded(*where, event.status)
+    return live.Noted(*where, event.type, event.model_dump(exclude={"v", "type", "token", "step"}, exclude_none=True))

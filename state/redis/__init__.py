@@ -1,0 +1,1 @@
+"""Connections to Redis, its keys, and the means to call a script."""

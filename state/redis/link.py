@@ -1,0 +1,57 @@
+"""A blocking connection, for the supervisor and other code that has no event loop."""
+
+import threading
+from typing import Any, TypeVar
+
+from redis.exceptions import NoScriptError, RedisError
+
+from perdure.state.redis.refusals import is_outage, refusal
+from perdure.state.redis.scripts import Call
+from perdure.state.redis.store import Store
+
+T = TypeVar("T")
+
+
+class Link:
+    """One connection that threads take turns on. An outage raises `StoreUnavailable`."""
+
+    def __init__(self, store: Store, timeout: float = 10.0) -> None:
+        self.store = store
+        self._connection = store.connection(timeout)
+        self._lock = threading.Lock()
+
+    def run(self, call: Call[T]) -> T:
+        try:
+            return call.parse(self.command(*self.store.scripts.command(call)))
+        except NoScriptError:
+            return call.parse(self.command(*self.store.scripts.command(call, cached=False)))
+
+    def command(self, *parts: bytes | str) -> Any:
+        with self._lock:
+            try:
+                try:
+                    return self._exchange(parts)
+                except RedisError as error:
+                    if not is_outage(error):
+                        raise
+                    # The connection may only have gone stale since it was last used.
+                    self._connection.disconnect()
+                    self.store.revive()
+                    return self._exchange(parts)
+            except NoScriptError:
+                raise
+            except RedisError as error:
+                self.store.on_error()
+                raise (self.store.unavailable(error) if is_outage(error) else refusal(error)) from None
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    def _exchange(self, parts: tuple[bytes | str, ...]) -> Any:
+        if sentinels := self.store.sentinels:
+            if sentinels.is_due():
+                sentinels.recheck()
+            if sentinels.has_moved_from(self._connection):
+                self._connection.disconnect()
+        self._connection.send_command(*parts)
+        return self._connection.read_response()

@@ -1,0 +1,256 @@
+"""Send an event loop's calls to Redis in batches, and send them again after an outage."""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from redis.exceptions import NoScriptError, RedisError, ResponseError
+
+from perdure.state.common.errors import StoreError, StoreUnavailable
+from perdure.state.redis.refusals import Archived, is_outage, refusal
+from perdure.state.redis.scripts import Call, ignore, together, writes
+from perdure.state.redis.store import Store
+
+T = TypeVar("T")
+Restore = Callable[["Pipeline", list[str]], Awaitable[None]]
+"""Brings sessions back from the archive, so that a call which needs them can be sent again."""
+
+log = logging.getLogger("perdure.redis")
+
+_BATCH_CALLS = 96
+_GROUP_CALLS = 32
+_GROUPS_UNDER_WAY = 4
+_GROUPED = ("submit", "commit", "inner_step", "output", "read_journal", "read_result", "read_snapshot")
+_REPLY_SECONDS = 5.0
+_LONGEST_REPLY_SECONDS = 120.0
+_LONGEST_PAUSE = 0.25
+_WAIT_MILLISECONDS = 1000
+# A server that never answered is more likely a wrong URL than a restart.
+_FIRST_CONTACT_SECONDS = 1.0
+
+
+@dataclass(slots=True)
+class _Request:
+    call: Call[Any]
+    future: asyncio.Future[Any]
+    asked: float
+
+
+class Pipeline:
+    """The calls of one turn of the event loop share a round trip and an fsync, and those of one script share its run.
+
+    A few such groups are under way at once, so that Redis works on one while this process takes in another. During an
+    outage a call waits for `patience` seconds, or for as long as it takes if that is None. Calls that write go to
+    `writer`, if there is one.
+    """
+
+    def __init__(
+        self, store: Store, restore: Restore, patience: float | None = None, writer: "Pipeline | None" = None
+    ) -> None:
+        self.store = store
+        self._restore = restore
+        self.ever_answered = False
+        self.connections = 0
+        self._patience = patience
+        self._writer = writer
+        self._connection: Any = None
+        self._waiting: deque[_Request] = deque()
+        self._sent: deque[list[_Request]] = deque()
+        self._sender: asyncio.Task[None] | None = None
+        self._restores: set[asyncio.Task[None]] = set()
+        self._known_scripts: set[str] = set()
+        self._failures, self._reply_seconds = 0, _REPLY_SECONDS
+        # fakeredis cannot give an error inside a list.
+        self._grouped = () if store.is_fake else _GROUPED
+
+    def run(self, call: Call[T]) -> asyncio.Future[T]:
+        if self._writer is not None and writes(call):
+            return self._writer.run(call)
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Request(call, future, time.monotonic()))
+        if self._sender is None:
+            # It serves every caller, so its log lines must not name this one's step.
+            self._sender = asyncio.create_task(self._send_all(), context=contextvars.Context())
+        return future
+
+    async def close(self) -> None:
+        for task in self._restores:
+            task.cancel()
+        if self._writer is not None:
+            await self._writer.close()
+        if self._sender is not None:
+            self._sender.cancel()
+            await asyncio.wait([self._sender])
+            self._sender = None
+        await self._disconnect()
+        self._fail_waiting(_closed())
+
+    async def _send_all(self) -> None:
+        try:
+            while self._waiting or self._sent:
+                try:
+                    async with asyncio.timeout(self._reply_seconds):
+                        await self._follow_primary()
+                        await self._exchange()
+                except (RedisError, OSError) as error:
+                    if isinstance(error, TimeoutError):
+                        # A large value on a slow link must get through in the end.
+                        self._reply_seconds = min(2 * self._reply_seconds, _LONGEST_REPLY_SECONDS)
+                    self._failures += 1
+                    await self._recover(error, self._failures)
+                    continue
+                if self._failures > 1:
+                    log.info("Redis at %s answers again", self.store.location)
+                self._failures, self._reply_seconds = 0, _REPLY_SECONDS
+                await asyncio.sleep(0)  # those who were just answered make their next calls
+        finally:
+            self._sender = None
+
+    async def _exchange(self) -> None:
+        if self._waiting and len(self._sent) < _GROUPS_UNDER_WAY:
+            await self._send()
+        answered = 0
+        # A busy event loop is slow to come round again, so small groups are taken in together.
+        while self._sent and answered < _GROUP_CALLS // 2:
+            reply = await self._read_reply()
+            answered += len(self._sent[0])
+            self._answer(self._sent.popleft(), reply)
+
+    async def _follow_primary(self) -> None:
+        if (sentinels := self.store.sentinels) is None:
+            return
+        if sentinels.is_due():
+            asyncio.get_running_loop().run_in_executor(None, sentinels.recheck)
+        if self._connection is not None and sentinels.has_moved_from(self._connection):
+            await self._disconnect()
+
+    async def _send(self, *last: tuple[bytes, ...]) -> None:
+        if self._connection is None:
+            self._connection, self.connections = self.store.async_connection(), self.connections + 1
+        commands = [self._command([request.call for request in group]) for group in self._take_groups()]
+        pieces: list[bytes] = []
+        for command in (*commands, *last):
+            pieces.append(b"*%d\r\n" % len(command))
+            pieces.extend([b"$%d\r\n%b\r\n" % (len(part), part) for part in command])
+        if pieces:
+            await self._connection.send_packed_command([b"".join(pieces)], check_health=False)
+
+    def _take_groups(self) -> list[list[_Request]]:
+        """Calls of one script keep their order."""
+        groups: list[list[_Request]] = []
+        open_groups: dict[str, list[_Request]] = {}
+        for _ in range(min(len(self._waiting), _BATCH_CALLS)):
+            request = self._waiting.popleft()
+            if request.future.done():
+                continue
+            group = open_groups.get(request.call.script)
+            if group is None or len(group) == _GROUP_CALLS:
+                groups.append(group := [])
+                if request.call.script in self._grouped:
+                    open_groups[request.call.script] = group
+            group.append(request)
+        self._sent.extend(groups)
+        return groups
+
+    def _command(self, calls: list[Call[Any]]) -> tuple[bytes, ...]:
+        call = together(calls) if len(calls) > 1 else calls[0]
+        # The first use of a script on a connection carries its text, so calls keep their order.
+        command = self.store.scripts.command(call, cached=call.script in self._known_scripts)
+        self._known_scripts.add(call.script)
+        return command
+
+    def _answer(self, group: list[_Request], reply: Any) -> None:
+        replies = reply if len(group) > 1 and isinstance(reply, list) else [reply] * len(group)
+        for request, each in zip(group, replies, strict=True):
+            if request.future.done():
+                continue
+            try:
+                if isinstance(each, ResponseError):
+                    raise refusal(each)
+                request.future.set_result(request.call.parse(each))
+            except Archived as archived:
+                self._restores.add(task := asyncio.create_task(self._restore_and_resend(request, archived.sessions)))
+                task.add_done_callback(self._restores.discard)
+            except Exception as error:
+                request.future.set_exception(error)
+
+    async def _restore_and_resend(self, request: _Request, sessions: list[str]) -> None:
+        try:
+            await self._restore(self, sessions)
+            answer = await self.run(request.call)
+        except BaseException as error:
+            if not request.future.done():
+                request.future.set_exception(error if isinstance(error, Exception) else _closed())
+        else:
+            if not request.future.done():
+                request.future.set_result(answer)
+
+    async def _read_reply(self) -> Any:
+        try:
+            reply = await self._connection.read_response()
+        except ResponseError as error:
+            if isinstance(error, NoScriptError) or is_outage(error):
+                raise
+            if "PERDURE_ARCHIVED" not in str(error):
+                self.store.on_error()
+            reply = error
+        self.ever_answered = True
+        return reply
+
+    async def _recover(self, error: Exception, failures: int) -> None:
+        await self._disconnect()
+        if isinstance(error, NoScriptError):
+            return
+        self.store.on_error()
+        if not is_outage(error) and self._patience is not None:
+            return self._fail_waiting(refusal(error))
+        if failures == 2:
+            level = logging.WARNING if self._patience is None else logging.INFO
+            log.log(level, "%s Trying again.", self.store.unavailable(error))
+        if self._patience is not None and failures > 1:
+            patience = self._patience if self.ever_answered else _FIRST_CONTACT_SECONDS
+            self._fail_waiting(self.store.unavailable(error), asked_before=time.monotonic() - patience)
+        if self.store.embedded is not None:
+            with suppress(StoreError):
+                await asyncio.to_thread(self.store.revive)
+        await asyncio.sleep(min(0.02 * (failures - 1), _LONGEST_PAUSE))
+
+    def _fail_waiting(self, error: StoreError, asked_before: float = float("inf")) -> None:
+        while self._waiting and (self._waiting[0].asked < asked_before or self._waiting[0].future.done()):
+            future = self._waiting.popleft().future
+            if not future.done():
+                future.set_exception(error)
+
+    async def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        self._known_scripts.clear()
+        while self._sent:
+            self._waiting.extendleft(reversed(self._sent.pop()))
+        if connection is not None:
+            with suppress(RedisError, OSError):
+                await connection.disconnect(nowait=True)
+
+
+def _closed() -> StoreUnavailable:
+    return StoreUnavailable("The client was closed while a request was under way.")
+
+
+class ReplicatedPipeline(Pipeline):
+    """It answers a call only once replicas have all that the primary had when it ran. Too few is an outage."""
+
+    async def _exchange(self) -> None:
+        touch = self.store.scripts.command(Call("touch", ignore), cached=False)
+        await self._send(touch, (b"WAIT", b"%d" % self.store.replicas, b"%d" % _WAIT_MILLISECONDS))
+        *replies, touched, confirmed = [await self._read_reply() for _ in range(len(self._sent) + 2)]
+        if refused := next((reply for reply in (touched, confirmed) if isinstance(reply, ResponseError)), None):
+            replies = [refused] * len(replies)
+        elif confirmed < self.store.replicas:
+            raise ConnectionError(f"{confirmed} replicas confirmed a write, and min_replicas is {self.store.replicas}")
+        for reply in replies:
+            self._answer(self._sent.popleft(), reply)

@@ -1,0 +1,79 @@
+"""What a server's errors mean."""
+
+import re
+
+from redis import exceptions
+
+from perdure.state.common import encryption
+from perdure.state.common.errors import ArchiveUnavailable, IncompatibleStore, StoreError, StoreFull, WrongKey
+from perdure.state.common.redaction import error_text
+from perdure.state.redis.keys import FORMAT
+
+NO_CLUSTER = "Redis Cluster is not supported yet. Use a single primary, with Sentinel if you need failover."
+
+
+class Archived(ArchiveUnavailable):
+    """A script changed nothing, because it needs these sessions."""
+
+    def __init__(self, sessions: list[str]) -> None:
+        super().__init__("The session is in the archive.")
+        self.sessions = sessions
+
+
+class NewerSession(IncompatibleStore):
+    """One session is out of this version's reach. The others are not."""
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the same request may succeed if it is sent again later."""
+    if isinstance(error, exceptions.AuthenticationError):
+        return False
+    if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError | OSError):
+        return True
+    if isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError):
+        return True
+    return str(error).startswith(("BUSY ", "MISCONF ", "NOREPLICAS ", "Can not run script with write flag"))
+
+
+def refusal(error: BaseException) -> StoreError:
+    """Say what a server's error means, and what to do."""
+    if isinstance(error, exceptions.OutOfMemoryError):
+        return StoreFull(
+            "Redis is at its memory limit, so the request was refused and not stored. "
+            "Running work goes on. Raise maxmemory or free some memory, then send it again."
+        )
+    if found := re.search(r"PERDURE_ARCHIVED ([0-9a-f,]+)", str(error)):
+        return Archived(list(dict.fromkeys(found[1].split(","))))
+    if found := re.search(r"PERDURE_KEY_MISSING (\w+)", str(error)):
+        held = f"has only {encryption.ring.held.removesuffix(',none')}" if encryption.ring.listed else "is not set"
+        return WrongKey(
+            f"This namespace is encrypted with the key whose id is {found[1]}, and {encryption.VARIABLE} {held}. "
+            "Nothing was changed. Put that key in it."
+        )
+    if found := re.search(r"PERDURE_KEY_REFUSED (\w+) ([\w,]+)", str(error)):
+        return WrongKey(
+            f"This namespace takes writes with the key {found[2]}, and the first in {encryption.VARIABLE} is "
+            f"{found[1]}. Nothing was changed. Put the right key first, or change it with `perdure encryption rotate`."
+        )
+    if found := re.search(r"PERDURE_SESSION_FORMAT (\d+)", str(error)):
+        return NewerSession(
+            f"This session is stored in format {found[1]}, and this perdure reads format {FORMAT}. "
+            "Nothing was changed. Upgrade perdure."
+        )
+    if found := re.search(r"PERDURE_FORMAT (\S+)", str(error)):
+        return IncompatibleStore(
+            f"This namespace is stored in format {found[1]}, and this perdure reads format {FORMAT}. "
+            "Nothing was changed. Upgrade perdure, or use another namespace."
+        )
+    if re.search("no-cluster|in cluster mode|CLUSTERDOWN", str(error)) or isinstance(
+        error, exceptions.ClusterDownError
+    ):
+        return StoreError(NO_CLUSTER)
+    if isinstance(error, exceptions.AuthenticationError):
+        return StoreError("Redis refused the user name or password. Check them in the URL.")
+    if isinstance(error, exceptions.NoPermissionError) or re.search("ACL|can't (run|access)|NOPERM", str(error)):
+        return StoreError(
+            f"Redis's ACL does not let this user do what perdure needs ({error_text(error, named=False)[:200]}). "
+            "docs/deployment.md has the rules to give it."
+        )
+    return StoreError(f"Redis refused the request: {error_text(error, named=False)}")
