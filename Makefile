@@ -89,10 +89,10 @@ bench: setup $(VENV)/stack-installed
 MODEL_VENV ?= .venv-model
 $(MODEL_VENV)/bin/transformers:
 	@scripts/ensure-venv $(PYTHON) $(MODEL_VENV)
-	$(MODEL_VENV)/bin/pip install -q -r tests/real_model/requirements.txt
+	$(MODEL_VENV)/bin/pip install -q -r tests/stack/real_model/requirements.txt
 
 test-real-model: setup $(MODEL_VENV)/bin/transformers
-	MODEL_SERVER=$(abspath $(MODEL_VENV))/bin/transformers $(BIN)/pytest -q -s -m real_model tests/real_model
+	MODEL_SERVER=$(abspath $(MODEL_VENV))/bin/transformers $(BIN)/pytest -q -s -m real_model tests/stack/real_model
 
 constraints: setup
 	$(BIN)/pip freeze --all --exclude-editable > constraints.txt

@@ -45,6 +45,6 @@ def _timed(request):
     return timed
 
 
-model_request.Requester.request = _timed(model_request.Requester.request)
+model_request.ModelClient.request = _timed(model_request.ModelClient.request)
 looper = Agent("looper", FunctionModel(stream_function=loop), tools=[step], max_turns=2 * TURNS, compaction=False)
 app = App([looper, Agent("talker", FunctionModel(stream_function=talk))])

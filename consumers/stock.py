@@ -3,7 +3,7 @@
 import asyncio
 
 from perdure.consumers.definitions import app as apps
-from perdure.consumers.worker.in_process import held_executor
+from perdure.consumers.worker.in_process import in_process_executor
 from perdure.consumers.worker.settings import Settings
 from perdure.state.redis.rq_jobs import current_job
 
@@ -14,7 +14,7 @@ def run(namespace: str) -> None:
     app = apps.load(None)
 
     async def run_step() -> None:
-        async with held_executor(app, store, Settings(concurrency=1, name="rq")) as executor:
+        async with in_process_executor(app, store, Settings(concurrency=1, name="rq")) as executor:
             await executor.run_claimed(limit=1, job=job)
 
     asyncio.run(run_step())

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "consumers.definitions.agent": ("Agent",),
     "consumers.definitions.app": ("App",),
-    "consumers.execution.context": ("Context",),
-    "consumers.definitions.errors": ("SignalTimeout", "ToolError", "Transient"),
+    "consumers.definitions.context": ("Context",),
+    "consumers.errors": ("SignalTimeout", "ToolError", "Transient"),
     "consumers.definitions.limits": ("Limit",),
     "consumers.definitions.notices": ("Notice",),
     "consumers.definitions.retry": ("Retry",),
@@ -27,7 +27,7 @@ _HOMES = {
     ),
     "state.model.exchanges": ("Message", "ToolCall"),
     "consumers.definitions.hooks": ("Compaction", "Hooks"),
-    "consumers.llm.mcp_server": ("MCPServer",),
+    "consumers.definitions.mcp_server": ("MCPServer",),
     "state.model.documents": ("Document",),
     "state.model.prompts": ("File",),
     "state.model.usage": ("Budget", "Usage"),
@@ -38,12 +38,11 @@ _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 if TYPE_CHECKING:
     from perdure.consumers.definitions.agent import Agent as Agent
     from perdure.consumers.definitions.app import App as App
-    from perdure.consumers.definitions.errors import SignalTimeout as SignalTimeout
-    from perdure.consumers.definitions.errors import ToolError as ToolError
-    from perdure.consumers.definitions.errors import Transient as Transient
+    from perdure.consumers.definitions.context import Context as Context
     from perdure.consumers.definitions.hooks import Compaction as Compaction
     from perdure.consumers.definitions.hooks import Hooks as Hooks
     from perdure.consumers.definitions.limits import Limit as Limit
+    from perdure.consumers.definitions.mcp_server import MCPServer as MCPServer
     from perdure.consumers.definitions.notices import Notice as Notice
     from perdure.consumers.definitions.retry import Retry as Retry
     from perdure.consumers.definitions.schedule import Schedule as Schedule
@@ -52,8 +51,9 @@ if TYPE_CHECKING:
     from perdure.consumers.definitions.verdicts import Done as Done
     from perdure.consumers.definitions.verdicts import NotDone as NotDone
     from perdure.consumers.definitions.verdicts import Unknown as Unknown
-    from perdure.consumers.execution.context import Context as Context
-    from perdure.consumers.llm.mcp_server import MCPServer as MCPServer
+    from perdure.consumers.errors import SignalTimeout as SignalTimeout
+    from perdure.consumers.errors import ToolError as ToolError
+    from perdure.consumers.errors import Transient as Transient
     from perdure.ops.admin.client import Admin as Admin
     from perdure.producers.async_client import AsyncBatch as AsyncBatch
     from perdure.producers.async_client import AsyncClient as AsyncClient

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, cast
 from pydantic import BaseModel, TypeAdapter
 
 from perdure.consumers.definitions.base_agent import BaseAgent, Tools
+from perdure.consumers.definitions.builtin_tools import Builtins
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import Compaction, Hooks
 from perdure.consumers.definitions.retry import Retry
-from perdure.consumers.execution.context import Context
 from perdure.consumers.workspaces.base import Workspace
-from perdure.consumers.workspaces.builtins import Builtins
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from perdure.consumers.definitions import retry as retries
+from perdure.consumers.definitions.builtin_tools import Builtins, tools_for
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import Hooks
+from perdure.consumers.definitions.mcp_server import MCPServer
 from perdure.consumers.definitions.retry import Retry
 from perdure.consumers.definitions.tool import AnyTool, Tool, by_name
-from perdure.consumers.execution.context import Context
-from perdure.consumers.llm.mcp_server import MCPServer
 from perdure.consumers.workspaces.base import Workspace
-from perdure.consumers.workspaces.builtins import Builtins, tools_for
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from inspect import Parameter
 from typing import Any
 
-from perdure.consumers.execution.context import Context
+from perdure.consumers.definitions.context import Context
 from perdure.state.common.errors import InvalidInput
 
 _ALL_VALUES = ("arguments", "args")
@@ -15,7 +15,7 @@ def is_context(parameter: Parameter) -> bool:
     return parameter.name == "ctx" or parameter.annotation in (Context, "Context")
 
 
-class Companion:
+class CallbackBinding:
     def __init__(self, function: Callable[..., Any], names: Collection[str] | None, what: str) -> None:
         """`names` are the values that a call has, or None if it can have any."""
         self.function = function

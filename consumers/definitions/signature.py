@@ -11,7 +11,7 @@ import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
-from perdure.consumers.execution.context import Context
+from perdure.consumers.definitions.context import Context
 from perdure.state.common import codec
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from perdure.consumers.definitions.callback_binding import Companion
+from perdure.consumers.definitions.callback_binding import CallbackBinding
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import Hooks
 from perdure.consumers.definitions.notices import Notice, read_notice
 from perdure.consumers.definitions.tool import AnyTool
-from perdure.consumers.execution.context import Context
 from perdure.consumers.workspaces.base import Workspace
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model.leases import Lease
@@ -40,10 +40,10 @@ class Target:
         if original is not None and names is not None:
             names = (*names, "result")
 
-        def companion(function: Callable[..., Any] | None, option: str) -> Companion | None:
-            return function and Companion(function, names, f"{option}= of {(original or tool).name}")
+        def companion(function: Callable[..., Any] | None, option: str) -> CallbackBinding | None:
+            return function and CallbackBinding(function, names, f"{option}= of {(original or tool).name}")
 
-        self._call: Companion | None = None
+        self._call: CallbackBinding | None = None
         if kind in ("notice", "undo"):
             option = "on" if kind == "notice" else "compensate"
             if tool.approval or tool.key or tool.compensation:

@@ -9,9 +9,9 @@ from itertools import islice
 from typing import Any
 
 from perdure.consumers.definitions.app import where
-from perdure.consumers.definitions.errors import ToolError, Transient
 from perdure.consumers.definitions.retry import is_transient, try_later
 from perdure.consumers.definitions.tool import AnyTool, is_async
+from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.execution import fault_points
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.output import Output
@@ -57,7 +57,7 @@ class Attempt:
                     return await self.finish(function(*args, **kwargs))
                 return await self._on_thread(function, args, kwargs)
         except BaseException as error:
-            if self.runtime.stopping or self.lease.revoked or self._cut_with_parent():
+            if self.runtime.stopping or self.lease.revoked or self._cancelled_with_parent():
                 raise asyncio.CancelledError from None
             if self.deadline.expired():
                 return self.interrupted(f"it passed its deadline of {self.tool.timeout:g} s")
@@ -106,7 +106,7 @@ class Attempt:
         # An effect that could not be undone needs a person.
         return (Park if "undoes" in self.lease.record else Fail)("failed", why, self.output.text)
 
-    def _cut_with_parent(self) -> bool:
+    def _cancelled_with_parent(self) -> bool:
         task = asyncio.current_task()
         return self.lease.parent is not None and task is not None and task.cancelling() > 0
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from perdure.consumers.definitions.errors import Transient
+from perdure.consumers.errors import Transient
 from perdure.state.common import codec
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import documents

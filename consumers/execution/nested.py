@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from perdure.consumers.definitions.app import handler_of
 from perdure.consumers.definitions.callback_binding import is_context
-from perdure.consumers.definitions.errors import SignalTimeout, ToolError
+from perdure.consumers.definitions.context import Context, StepOptions, nested_context
 from perdure.consumers.definitions.tool import AnyTool, Tool
+from perdure.consumers.errors import SignalTimeout, ToolError
 from perdure.consumers.execution.attempt import Attempt
 from perdure.consumers.execution.branches import Branches
-from perdure.consumers.execution.context import Context, StepOptions, nested_context
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt
 from perdure.state import commands
 from perdure.state.commands.client import plain_input_for
@@ -37,16 +37,16 @@ _DEADLINE_MARGIN = 1.0
 _CULPRIT = "_perdure_culprit"
 
 
-class NotYet(Exception):
+class MustWait(Exception):
     """The operation cannot go on in this attempt."""
 
 
-class Ended(NamedTuple):
+class StepResult(NamedTuple):
     value: Any
     ok: bool
 
 
-class Inner:
+class NestedOperations:
     def __init__(self, attempt: Attempt, context: Context) -> None:
         self.branches = Branches()
         self._attempt = attempt
@@ -78,7 +78,7 @@ class Inner:
         if info.status is Status.DONE:
             return answer
         kind = RunCancelled if info.status is Status.CANCELLED else RunFailed
-        raise _blaming(kind(info.id, info.error or "no reason was stored"), info.id)
+        raise _with_culprit(kind(info.id, info.error or "no reason was stored"), info.id)
 
     async def map(self, name: str, target: object, inputs: Iterable[object], concurrency: int) -> list[ItemResult]:
         checks.count(concurrency, "concurrency=", most=10_000)
@@ -104,7 +104,7 @@ class Inner:
         self.branches.waits[operation.id] = words
         try:
             return await self.branches.operate(work)
-        except NotYet:
+        except MustWait:
             pass
         except InvalidInput:
             self.branches.unsettled.discard(operation.id)  # it was refused, so waiting for it would never end
@@ -114,7 +114,7 @@ class Inner:
     async def _advance(self, call: Call[Progress], name: str) -> Progress:
         progress = await self._runtime.pipeline.run(call)
         if progress.state in ("wait", "held"):
-            raise NotYet(progress.state)
+            raise MustWait(progress.state)
         if progress.state == "mismatch":
             raise InvalidInput(
                 f"{self._attempt.tool.name} came to {checks.brief(name)} again with another input. Whatever can "
@@ -152,13 +152,13 @@ class Inner:
         tool: AnyTool,
         attempt: Callable[[Lease], Awaitable[Outcome]],
         **shown: Any,
-    ) -> Ended:
+    ) -> StepResult:
         runtime, unsettled = self._runtime, self.branches.unsettled
         timeout = max(tool.timeout, self._attempt.tool.timeout) + _DEADLINE_MARGIN
         # An intent is stored only for a step that can start at once.
         async with nullcontext() if tool.is_async else runtime.nested_threads:
             if runtime.draining or self.branches.closed:
-                raise NotYet
+                raise MustWait
             unsettled.add(operation.id)
             while True:
                 asked = time.monotonic()
@@ -169,14 +169,14 @@ class Inner:
                 if progress.state != "run":
                     unsettled.discard(operation.id)
                     if progress.state == "failed":
-                        raise _blaming(ToolError(progress.error()), operation.id)
-                    return Ended(progress.result(), progress.ok())
+                        raise _with_culprit(ToolError(progress.error()), operation.id)
+                    return StepResult(progress.result(), progress.ok())
                 self._extend_deadline(timeout)
                 lease = progress.lease()
                 outcome, settled = await runtime.perform(lease, asked, partial(attempt, lease))
                 if isinstance(outcome, Commit) and not settled.late:
                     unsettled.discard(operation.id)
-                    return Ended(codec.decode(outcome.result), outcome.ok)
+                    return StepResult(codec.decode(outcome.result), outcome.ok)
 
     def _extend_deadline(self, seconds: float) -> None:
         deadline, later = self._attempt.deadline, asyncio.get_running_loop().time() + seconds
@@ -242,7 +242,7 @@ def _culprits(error: BaseException) -> tuple[str, ...]:
     return (*found, *(culprit for other in linked if other is not error for culprit in _culprits(other)))
 
 
-def _blaming(error: Exception, culprit: str) -> Exception:
+def _with_culprit(error: Exception, culprit: str) -> Exception:
     setattr(error, _CULPRIT, culprit)
     return error
 

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from perdure.consumers.definitions.callback_binding import Companion
-from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.definitions.callback_binding import CallbackBinding
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
+from perdure.consumers.errors import ToolError
 from perdure.consumers.execution.attempt import Attempt
-from perdure.consumers.execution.context import Context
 from perdure.state.common import checks, codec
 from perdure.state.model.outcomes import Outcome, Prechecked
 from perdure.state.model.status_text import by_whom
 
 
-class ScreenAttempt(Attempt):
+class PrecheckAttempt(Attempt):
     __slots__ = ()
 
     async def run(self, target: Target, values: dict[str, Any], context: Context) -> Outcome:
@@ -24,13 +24,13 @@ class ScreenAttempt(Attempt):
                 return self.failed(f"The call was denied{by_whom(note['by'], note['reason'])}, and was not made.")
             case "expired":
                 return self.failed("Nobody approved the call in time, so it was not made.")
-        return await self.call(self._screen, (target, values, context), {})
+        return await self.call(self._precheck, (target, values, context), {})
 
     def returned(self, value: Any) -> Outcome:
         assert isinstance(value, Prechecked)
         return value
 
-    async def _screen(self, target: Target, values: dict[str, Any], context: Context) -> Prechecked:
+    async def _precheck(self, target: Target, values: dict[str, Any], context: Context) -> Prechecked:
         tool, input = self.tool, None
         if target.hooks.before_tool:
             given = await ask(self.runtime.threads, target.hooks.before_tool, context, tool.name, self.lease.input())
@@ -58,6 +58,6 @@ class ScreenAttempt(Attempt):
             )
         return Prechecked(key, final if needed else None, tool.approval_timeout, input)
 
-    async def _ask(self, companion: Companion, values: dict[str, Any], context: Context) -> Any:
+    async def _ask(self, companion: CallbackBinding, values: dict[str, Any], context: Context) -> Any:
         args, kwargs = companion.arrange(values, context)
         return await ask(self.runtime.threads, companion.function, *args, **kwargs)

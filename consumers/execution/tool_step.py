@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from perdure.consumers.definitions.errors import ToolError, Transient
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import HOOK_SECONDS, ask
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
+from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.execution.attempt import HOW_TO_DECLARE, Attempt
 from perdure.consumers.execution.branches import Suspended
-from perdure.consumers.execution.context import Context
 from perdure.consumers.execution.drafts import Drafts
-from perdure.consumers.execution.nested import Inner, with_culprits
-from perdure.consumers.execution.precheck_step import ScreenAttempt
+from perdure.consumers.execution.nested import NestedOperations, with_culprits
+from perdure.consumers.execution.precheck_step import PrecheckAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt, VerifyAttempt
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.workspaces.base import Files
@@ -34,7 +34,7 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
     attempt = _ATTEMPTS.get(lease.mode or target.kind, ToolAttempt)(runtime, lease, tool)
     try:
         values = target.values(lease)
-        if tool.docs and not isinstance(attempt, ScreenAttempt | VerifyAttempt):
+        if tool.docs and not isinstance(attempt, PrecheckAttempt | VerifyAttempt):
             attempt.drafts = Drafts(lease, tool.docs)
     except BadArguments as problem:
         return attempt.failed(f"The arguments for {tool.name} are not valid: {problem}")
@@ -43,14 +43,14 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
     if hook := target.hooks.after_tool:
         attempt.review = partial(_review, hook, attempt)
     files = None
-    if target.workspace is not None and not isinstance(attempt, ScreenAttempt):
+    if target.workspace is not None and not isinstance(attempt, PrecheckAttempt):
         files = await target.workspace._open(runtime, lease.session)
         attempt.review = partial(_with_files, files, attempt.review)
     if isinstance(attempt, ToolAttempt):
         return await attempt.run(target, values, files)
     context = Context(lease, runtime.deps, attempt.output, attempt.drafts)
     context._files = files
-    if isinstance(attempt, ScreenAttempt):
+    if isinstance(attempt, PrecheckAttempt):
         return await attempt.run(target, values, context)
     if target.reconcile is not None:
         return await attempt.call(target.reconcile.function, *target.reconcile.arrange(values, context))
@@ -82,22 +82,22 @@ async def _review(hook: Callable[..., Any], attempt: Attempt, commit: Commit) ->
 class ToolAttempt(Attempt):
     """The call itself."""
 
-    __slots__ = ("_inner",)
+    __slots__ = ("_nested_operations",)
 
     async def run(self, target: Target, values: dict[str, Any], files: Files | None) -> Outcome:
-        self._inner = context = None
+        self._nested_operations = context = None
         if target.takes_context:
             context = Context(self.lease, self.runtime.deps, self.output, self.drafts)
             context._files = files
             if self.tool.replay == "safe":
-                self._inner = context._inner = Inner(self, context)
+                self._nested_operations = context._nested_operations = NestedOperations(self, context)
         return await self.call(self.tool.function, *target.arrange(values, context))
 
     async def finish(self, started: Any) -> Outcome:
-        if self._inner is None or inspect.isasyncgen(started):
+        if self._nested_operations is None or inspect.isasyncgen(started):
             return await super().finish(started)
         try:
-            return self.returned(await self._inner.branches.drive(started))
+            return self.returned(await self._nested_operations.branches.drive(started))
         except Suspended as suspended:
             return suspended.outcome
 
@@ -105,7 +105,7 @@ class ToolAttempt(Attempt):
         return with_culprits(super().raised(error), error)
 
 
-_ATTEMPTS: dict[str, type[Attempt]] = {"screen": ScreenAttempt, "reconcile": ReconcileAttempt, "check": VerifyAttempt}
+_ATTEMPTS: dict[str, type[Attempt]] = {"screen": PrecheckAttempt, "reconcile": ReconcileAttempt, "check": VerifyAttempt}
 
 
 def report_uncertain(lease: Lease) -> Outcome:

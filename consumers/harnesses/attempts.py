@@ -6,8 +6,8 @@ from typing import Any
 from perdure.consumers.llm import models  # noqa: F401  (first, because it quietens pydantic-ai)
 
 # isort: split
-from perdure.consumers.definitions.errors import ToolError
 from perdure.consumers.definitions.tool import AnyTool
+from perdure.consumers.errors import ToolError
 from perdure.consumers.execution.attempt import Attempt
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.harnesses.base import Response, Result

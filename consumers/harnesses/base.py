@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from perdure.consumers.definitions.base_agent import BaseAgent, Tools
+from perdure.consumers.definitions.builtin_tools import Builtins
 from perdure.consumers.definitions.hooks import Hooks
 from perdure.consumers.definitions.retry import Retry
 from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.workspaces.base import Workspace
-from perdure.consumers.workspaces.builtins import Builtins
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
@@ -100,7 +100,7 @@ class Harness(BaseAgent, ABC):
 
     def _check(self) -> None:
         super()._check()
-        from perdure.consumers.harnesses import step  # noqa: F401  (before processes are forked)
+        from perdure.consumers.harnesses import harness_step  # noqa: F401  (before processes are forked)
 
     @abstractmethod
     async def run(self, turn: "Turn") -> Any:

@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.tool import AnyTool, Tool
+from perdure.consumers.errors import ToolError
 from perdure.consumers.execution.attempt import Attempt
 from perdure.consumers.execution.branches import Branches
-from perdure.consumers.execution.context import Context
-from perdure.consumers.execution.nested import Ended, Inner, NotYet
+from perdure.consumers.execution.nested import MustWait, NestedOperations, StepResult
 from perdure.consumers.execution.tool_step import report_uncertain
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
 from perdure.consumers.harnesses.base import Harness, Replay, Response, Result
@@ -39,7 +39,7 @@ _ERROR_CHARS = 4000
 Function = Callable[[], Awaitable[Any]]
 
 
-class Operations(Inner):
+class HarnessOperations(NestedOperations):
     def __init__(self, attempt: Attempt, context: Context, harness: Harness, stores: Stores) -> None:
         super().__init__(attempt, context)
         self.branches = Branches(_PATIENCE_SECONDS)
@@ -147,13 +147,13 @@ class Operations(Inner):
     async def _advance(self, call: Call[Progress], name: str) -> Progress:
         try:
             return await super()._advance(call, name)
-        except NotYet as refusal:
+        except MustWait as refusal:
             self.held_by = self._gate if refusal.args == ("held",) else self.held_by
             raise
 
     async def _nested(
         self, operation: Operation, name: str, input: Any, tool: AnyTool, kind: Callable[..., Attempt], **shown: Any
-    ) -> Ended:
+    ) -> StepResult:
         stored = False
 
         async def attempt(lease: Lease) -> Outcome:
@@ -172,7 +172,7 @@ class Operations(Inner):
                     self._storing.release()
             return outcome
 
-        async def work() -> Ended:
+        async def work() -> StepResult:
             try:
                 return await self._step(operation, name, input, tool, attempt, on_uncertain=tool.on_uncertain, **shown)
             finally:
@@ -194,7 +194,7 @@ class Operations(Inner):
             timeout=harness.timeout,
         )
 
-        async def work() -> Ended:
+        async def work() -> StepResult:
             self.branches.unsettled.add(step)
             started, pause = time.monotonic(), _POLL_SECONDS[0]
             while (progress := await self._advance(call, tool.name)).state != "done":
@@ -204,12 +204,12 @@ class Operations(Inner):
                     or self.branches.closed
                     or time.monotonic() - started > _LINGER_SECONDS[progress.state]
                 ):
-                    raise NotYet
+                    raise MustWait
                 await asyncio.sleep(pause := min(pause * 1.5, _POLL_SECONDS[1]))
             self.branches.unsettled.discard(step)
             if tool.workspace:
                 await self.stores.load_workspace()
-            return Ended(progress.result(), progress.ok())
+            return StepResult(progress.result(), progress.ok())
 
         return _result(await self._operate(operation, f"its call of {tool.name}", work()))
 
@@ -218,7 +218,7 @@ async def _refuse(why: str) -> None:
     raise ToolError(why[:_ERROR_CHARS])
 
 
-def _result(ended: Ended) -> Result:
+def _result(ended: StepResult) -> Result:
     return Result(
         codec.well_formed(Commit.of(ended.value).excerpt or codec.as_text(ended.value)), ended.ok, ended.value
     )

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from perdure.consumers.definitions.base_agent import BaseAgent
-from perdure.consumers.execution.context import Context
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.harnesses.base import Replay, Response, Result, ToolSpec
 from perdure.consumers.workspaces.base import Files
 from perdure.state.common.errors import InvalidInput
@@ -13,7 +13,7 @@ from perdure.state.model.exchanges import Message, ToolCall
 from perdure.state.model.history import History
 
 if TYPE_CHECKING:
-    from perdure.consumers.harnesses.operations import Operations
+    from perdure.consumers.harnesses.operations import HarnessOperations
 
 
 class Turn:
@@ -26,7 +26,7 @@ class Turn:
     """Those that came with the prompt."""
     tools: list[ToolSpec]
 
-    def __init__(self, harness: BaseAgent, context: Context, history: History, operations: "Operations") -> None:
+    def __init__(self, harness: BaseAgent, context: Context, history: History, operations: "HarnessOperations") -> None:
         self.ctx, self._history, self._operations = context, history, operations
         self._input = history.started[context.run_id].prompts[0]
         self.prompt, self.files = prompts.text_of(self._input), prompts.files_of(self._input)

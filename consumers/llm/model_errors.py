@@ -4,8 +4,8 @@ import math
 
 from pydantic_ai import exceptions
 
-from perdure.consumers.definitions.errors import Transient
 from perdure.consumers.definitions.retry import Retry, is_transient, try_later
+from perdure.consumers.errors import Transient
 from perdure.state.common.redaction import error_text
 from perdure.state.model.outcomes import Abort, Fail, Park
 

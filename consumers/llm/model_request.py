@@ -17,7 +17,7 @@ from perdure.consumers.llm.model_errors import StreamBroken
 from perdure.state.model.usage import Usage
 
 
-class Requester:
+class ModelClient:
     """Makes an attempt's requests, and adds up their usage, whether or not they succeed."""
 
     def __init__(self, agent: Agent, model: AgentModel, deadline: float) -> None:

@@ -13,14 +13,14 @@ from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.models import ModelRequestParameters
 
 from perdure.consumers.definitions.agent import Agent
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.execution import fault_points
-from perdure.consumers.execution.context import Context
 from perdure.consumers.execution.output import Output
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.llm import compaction, conversation, model_errors
 from perdure.consumers.llm.decide import decide
-from perdure.consumers.llm.model_request import Requester
+from perdure.consumers.llm.model_request import ModelClient
 from perdure.consumers.llm.models import AgentModel
 from perdure.state import commands
 from perdure.state.common import checks
@@ -62,7 +62,7 @@ class ModelAttempt:
             self._model = await self._choose_model()
             if not await self._may_request(self._model.gate):
                 return HeldBack(self._model.gate)
-            requester = Requester(agent, self._model, self._deadline)
+            requester = ModelClient(agent, self._model, self._deadline)
             outcome = await self._respond(history, requester, self._model)
         except CorruptData:
             raise
@@ -108,7 +108,7 @@ class ModelAttempt:
             return True
         return await self.runtime.pipeline.run(commands.worker.pass_model(self.lease, gate))
 
-    async def _respond(self, history: History, requester: Requester, model: AgentModel) -> Commit | Compacted:
+    async def _respond(self, history: History, requester: ModelClient, model: AgentModel) -> Commit | Compacted:
         rules = self.agent.compaction
         if rules is None:
             return await self._request(history, requester)
@@ -126,7 +126,7 @@ class ModelAttempt:
                     return compacted
             raise
 
-    async def _request(self, history: History, requester: Requester) -> Commit:
+    async def _request(self, history: History, requester: ModelClient) -> Commit:
         agent, hooks = self.agent, self.agent.hooks
         instructions = await self._ask(agent.instructions) if callable(agent.instructions) else agent.instructions
         offered = await self._offered_tools()
@@ -158,7 +158,7 @@ class ModelAttempt:
         self.output.write(text, kind=kind)
         fault_points.at("stream", self.lease)
 
-    async def _compact(self, history: History, requester: Requester, keep_chars: int) -> Compacted | None:
+    async def _compact(self, history: History, requester: ModelClient, keep_chars: int) -> Compacted | None:
         """None if there is nothing that a summary could replace."""
         older, kept = compaction.split(history, self.lease.run, keep_chars)
         if not older or self.agent.compaction is None:

@@ -19,7 +19,7 @@ from typing import Any
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.execution import tracing
 from perdure.consumers.worker.executor import Executor
-from perdure.consumers.worker.meter import Attempted
+from perdure.consumers.worker.meter import AttemptReport
 from perdure.consumers.worker.settings import Settings
 from perdure.state.common.redaction import error_text
 from perdure.state.redis.store import Store
@@ -54,7 +54,7 @@ class Child:
         self._settings = settings
         self._task = task
         self._line = line
-        self._observed: list[Attempted] = []
+        self._observed: list[AttemptReport] = []
         self._ready = False
 
     def main(self, supervisor: int) -> None:
@@ -111,7 +111,7 @@ class Child:
         executor.stop_claiming()
         self._tell(retiring=True)
 
-    def _observe(self, attempt: Attempted) -> None:
+    def _observe(self, attempt: AttemptReport) -> None:
         if not self._observed:
             asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._report)
         self._observed.append(attempt)

@@ -20,7 +20,7 @@ from perdure.consumers.execution.tool_step import run_tool_step
 from perdure.consumers.harnesses.base import Harness
 from perdure.consumers.worker.audit import Audit
 from perdure.consumers.worker.janitor import Janitor
-from perdure.consumers.worker.meter import Attempted
+from perdure.consumers.worker.meter import AttemptReport
 from perdure.consumers.worker.replication import Replication
 from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
@@ -57,7 +57,7 @@ class Executor:
     def __init__(
         self, app: apps.App, store: Store, settings: Settings, *, holder: str, queues: Sequence[str], deps: Any
     ) -> None:
-        self.observe: Callable[[Attempted], None] | None = None
+        self.observe: Callable[[AttemptReport], None] | None = None
         self.on_stuck: Callable[[], None] = lambda: None
         """Called when threads past their deadline will not end, so that only ending the process frees them."""
         self._runnables = apps.runnables(app)
@@ -86,7 +86,7 @@ class Executor:
         self._process = liveness.own_identity()
         self._token_prefix, self._serials = identifiers.new_token()[:8], itertools.count(1)
         self._steps: set[asyncio.Task[None]] = set()
-        self._aftermath: set[asyncio.Task[None]] = set()
+        self._followups: set[asyncio.Task[None]] = set()
         self._stuck_threads = 0
         self._wake = asyncio.Event()
         self._claiming = self._backlog = False
@@ -131,8 +131,8 @@ class Executor:
         return claimed
 
     async def finish(self) -> None:
-        while self._steps or self._aftermath:
-            await asyncio.wait(self._steps | self._aftermath)
+        while self._steps or self._followups:
+            await asyncio.wait(self._steps | self._followups)
 
     def stop_claiming(self) -> None:
         self._claiming, self._runtime.draining = False, True
@@ -141,7 +141,7 @@ class Executor:
     async def close(self) -> None:
         """Drop whatever still runs. Releasing the holder hands those steps back."""
         self._runtime.stopping = True
-        if unfinished := self._steps | self._aftermath:
+        if unfinished := self._steps | self._followups:
             for task in unfinished:
                 task.cancel()
             await asyncio.wait(unfinished, timeout=0.5)
@@ -246,7 +246,7 @@ class Executor:
             handler = lease.handler
             if handler.startswith("agent:") and not usage and step_kind(lease.record) != "model":
                 handler = handlers.for_tool(handlers.parse(handler).name, "(harness)")  # it is no model request
-            self.observe(Attempted(lease.queue, handler, label, label == "delayed", seconds, waited, *spent))
+            self.observe(AttemptReport(lease.queue, handler, label, label == "delayed", seconds, waited, *spent))
 
     def _needs_replicas(self, lease: Lease) -> bool:
         return self._replication is not None and lease.record["replay"] == "never"
@@ -268,7 +268,7 @@ class Executor:
                 from perdure.consumers.llm.model_step import ModelAttempt
 
                 return await ModelAttempt(self._runtime, lease, runnable).run()
-            from perdure.consumers.harnesses.step import HarnessAttempt
+            from perdure.consumers.harnesses.harness_step import HarnessAttempt
 
             return await HarnessAttempt(self._runtime, lease, cast(Harness, runnable)).run()
         except CorruptData as error:
@@ -295,7 +295,7 @@ class Executor:
                 if settled.late:
                     log.warning("%s step %s: attempt %d ended too late to count", lease.run, lease.step, lease.attempt)
                 if self._replication and self._needs_replicas(lease) and not settled.late:
-                    self._spawn(self._keep(self._replication, lease, outcome, token), self._aftermath)
+                    self._spawn(self._keep(self._replication, lease, outcome, token), self._followups)
                 return settled
         return Settled(late=True)
 
@@ -313,7 +313,7 @@ class Executor:
         if not self._runtime.stopping:
             self._stuck_threads += 1
             call.add_done_callback(ended)
-            self._spawn(self._await_abandoned(lease, call, review), self._aftermath)
+            self._spawn(self._await_abandoned(lease, call, review), self._followups)
             if self._stuck_threads >= _SPARE_THREADS:
                 self.on_stuck()
 

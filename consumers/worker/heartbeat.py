@@ -43,7 +43,7 @@ class Heartbeat:
         self._sweep_cursor, self._next_sweep = "0", 0.0
         self._failing = False
 
-    def take_on(self, app: apps.App, *, schedules: bool) -> None:
+    def register_app(self, app: apps.App, *, schedules: bool) -> None:
         self.queues = self._settings.queues or apps.declared_queues(app)
         self.catalog = apps.catalog(app)
         self._tenant_limits = limits.tenant_gates(app.tenant_limits)

@@ -11,7 +11,7 @@ from perdure.state.redis.store import Store
 
 
 @asynccontextmanager
-async def held_executor(
+async def in_process_executor(
     app: apps.App, store: Store, settings: Settings, *, schedules: bool = False
 ) -> AsyncIterator[Executor]:
     if app.agents:
@@ -20,7 +20,7 @@ async def held_executor(
     apps.check_machine(app)
     await apps.discover(app)
     heartbeat = Heartbeat(store, settings, listed=False)
-    heartbeat.take_on(app, schedules=schedules)
+    heartbeat.register_app(app, schedules=schedules)
     async with apps.lifespan(app) as deps:
         holder = heartbeat.add_holder()
         executor = Executor(app, store, settings, holder=holder, queues=heartbeat.queues, deps=deps)

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 
-class Attempted(NamedTuple):
+class AttemptReport(NamedTuple):
     """One attempt's end. Of one that died with its process, the times are unknown."""
 
     queue: str
@@ -18,7 +18,7 @@ class Attempted(NamedTuple):
 
 
 class Meter(Protocol):
-    def attempted(self, attempt: Attempted) -> None: ...
+    def attempted(self, attempt: AttemptReport) -> None: ...
 
     def redis_failed(self, times: int) -> None: ...
 

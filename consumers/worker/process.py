@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from perdure.consumers.worker.child import Assignment
-from perdure.consumers.worker.meter import Attempted, Meter
+from perdure.consumers.worker.meter import AttemptReport, Meter
 
 WATCHED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD)
 
@@ -39,7 +39,7 @@ class Process:
         childs_end.close()
         self.line.setblocking(False)
 
-    def read_news(self, meter: Meter | None) -> None:
+    def read_messages(self, meter: Meter | None) -> None:
         """Take in what the child has said."""
         with suppress(BlockingIOError, ConnectionError):
             while chunk := self.line.recv(1 << 16):
@@ -54,7 +54,7 @@ class Process:
             if meter is not None:
                 meter.redis_failed(news.get("errors", 0))
                 for step in news.get("steps", ()):
-                    meter.attempted(Attempted(*step))
+                    meter.attempted(AttemptReport(*step))
 
     def poll(self) -> str | None:
         """How the process ended, if it has."""

@@ -18,7 +18,7 @@ from perdure.consumers.worker import isolation
 from perdure.consumers.worker.burst import Burst
 from perdure.consumers.worker.child import Assignment, Child
 from perdure.consumers.worker.heartbeat import Heartbeat
-from perdure.consumers.worker.meter import Attempted, Meter
+from perdure.consumers.worker.meter import AttemptReport, Meter
 from perdure.consumers.worker.process import WATCHED_SIGNALS, Process
 from perdure.consumers.worker.settings import Settings
 from perdure.state.commands.maintenance import Beat, Interrupted
@@ -62,7 +62,7 @@ class Supervisor:
             self._app = app = apps.load(app_path)
             preload(app)
             self._exports_spans = tracing.preload()
-        self.heartbeat.take_on(app, schedules=schedules)
+        self.heartbeat.register_app(app, schedules=schedules)
         return app
 
     def run(self, until: Callable[[], bool] | None = None) -> None:
@@ -160,7 +160,7 @@ class Supervisor:
     def _collect(self) -> None:
         for child in list(self._children):
             ending, was_ready = child.poll(), child.ready
-            child.read_news(self._meter)
+            child.read_messages(self._meter)
             if child.ready and not self._was_ready:
                 self._was_ready = True
                 queues = ", ".join(self.heartbeat.queues)
@@ -168,9 +168,9 @@ class Supervisor:
             if child.ready and not was_ready and child.task.lane:
                 self.heartbeat.next_beat = 0.0  # more steps may wait in the lanes
             if ending is not None:
-                self._bury(child, ending)
+                self._reap(child, ending)
 
-    def _bury(self, child: Process, ending: str) -> None:
+    def _reap(self, child: Process, ending: str) -> None:
         self._children.remove(child)
         child.line.close()
         asked = self._stopping and (child.kill_at is None or not child.ready)
@@ -247,7 +247,7 @@ class Supervisor:
     def _observe_interrupted(self, steps: list[Interrupted]) -> None:
         if self._meter is not None:
             for step in steps:
-                self._meter.attempted(Attempted(step.queue, step.handler, "interrupted", step.will_retry))
+                self._meter.attempted(AttemptReport(step.queue, step.handler, "interrupted", step.will_retry))
 
 
 def preload(app: apps.App) -> None:

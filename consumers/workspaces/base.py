@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.errors import ToolError
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces.base import ROOT, CommandResult, Files, PathInfo, Workspace, outside
 from perdure.consumers.workspaces.disk import Disk, TooMuch
 from perdure.state.common import checks

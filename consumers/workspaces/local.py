@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces import process
 from perdure.consumers.workspaces.base import (
     MIB,
@@ -22,7 +22,7 @@ from perdure.consumers.workspaces.base import (
     environment,
     outside,
 )
-from perdure.consumers.workspaces.process import Order
+from perdure.consumers.workspaces.process import ProcessSpec
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration, brief
 from perdure.state.common.errors import InvalidInput
@@ -60,9 +60,9 @@ class Local(Workspace):
     async def _open(self, runtime: "Runtime", session: str) -> "FolderFiles":
         return FolderFiles(self, runtime)
 
-    def _order(self, arguments: Sequence[str], home: str) -> Order:
+    def _process_spec(self, arguments: Sequence[str], home: str) -> ProcessSpec:
         env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "LANG": "C.UTF-8"} | self._env()
-        return Order(list(arguments), env, str(self.folder))
+        return ProcessSpec(list(arguments), env, str(self.folder))
 
 
 class FolderFiles(Files):
@@ -117,7 +117,7 @@ class FolderFiles(Files):
     async def _run(self, command: str, timeout: float, on_output: Callable[[str], None]) -> CommandResult:
         home = self._scratch.new_disk()
         try:
-            order = self._workspace._order(["bash", "-c", command], home.path)
+            order = self._workspace._process_spec(["bash", "-c", command], home.path)
             order.seconds = timeout
             return await process.run(order, self._workspace.max_output, on_output)
         finally:

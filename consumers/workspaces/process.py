@@ -18,7 +18,7 @@ _END_SECONDS = 5.0
 
 
 @dataclass
-class Order:
+class ProcessSpec:
     """What the supervisor is to start, and within which limits."""
 
     arguments: list[str]
@@ -35,10 +35,10 @@ class Order:
 
 
 class Process:
-    def __init__(self, order: Order, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
+    def __init__(self, order: ProcessSpec, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
         assert supervisor.stdout is not None
         self.output = supervisor.stdout
-        self._order, self._supervisor, self._control = order, supervisor, control
+        self._process_spec, self._supervisor, self._control = order, supervisor, control
 
     async def give_input(self, data: bytes) -> None:
         assert self._supervisor.stdin is not None
@@ -68,13 +68,13 @@ class Process:
         verdict = json.loads(said or '{"stopped": "asked"}')
         if "code" in verdict:
             return CommandResult(output, verdict["code"])
-        limit = getattr(self._order, unit := verdict["stopped"], 0)
+        limit = getattr(self._process_spec, unit := verdict["stopped"], 0)
         what = {"seconds": f"{limit:g} s", "processes": f"{limit} processes"}.get(unit, f"{limit:,} bytes of {unit}")
         return CommandResult(output, None, f"it passed its limit of {what}" if limit else "it was killed")
 
 
 @asynccontextmanager
-async def started(order: Order) -> AsyncIterator[Process]:
+async def started(order: ProcessSpec) -> AsyncIterator[Process]:
     """When the block ends, so has everything that the program started."""
     control, theirs = socket.socketpair()
     with control:
@@ -107,7 +107,7 @@ async def _drained(supervisor: asyncio.subprocess.Process) -> None:
     await supervisor.wait()
 
 
-async def run(order: Order, max_output: int, on_output: Callable[[str], None]) -> CommandResult:
+async def run(order: ProcessSpec, max_output: int, on_output: Callable[[str], None]) -> CommandResult:
     decoder, texts, room = codecs.getincrementaldecoder("utf-8")("replace"), [], max_output
     async with started(order) as process:
         await process.give_input(b"")

@@ -11,7 +11,7 @@ from perdure.consumers.workspaces import process
 from perdure.consumers.workspaces.base import MIB, ROOT, CommandResult, Environment, environment
 from perdure.consumers.workspaces.disk import TooMuch
 from perdure.consumers.workspaces.journaled import Journaled, Seed, TreeFiles, undone
-from perdure.consumers.workspaces.process import Order
+from perdure.consumers.workspaces.process import ProcessSpec
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
@@ -80,9 +80,9 @@ class Sandbox(Journaled):
             raise InvalidInput(f"The workspace's mounts= names {missing}, which this machine does not have.")
         super()._check()
 
-    def _order(
+    def _process_spec(
         self, arguments: Sequence[str], disk: str, *, home: str | None = None, programs: Sequence[str] = ()
-    ) -> Order:
+    ) -> ProcessSpec:
         """`programs` are more of the host's paths to show, read-only."""
         options = [_bubblewrap(os.environ.get("PATH")), *_ISOLATION, *["--share-net"] * self.network]
         for path in ("/tmp", "/dev/shm", *[HOME] * (home is None)):
@@ -93,7 +93,7 @@ class Sandbox(Journaled):
         options += [*(["--bind", home, HOME] if home else []), "--bind", disk, ROOT, "--chdir", ROOT]
         for inner, outer in ({path: path for path in programs} | self._mounts).items():
             options += ["--ro-bind", outer, inner]
-        return Order(
+        return ProcessSpec(
             [*options, "--remount-ro", "/dev", "--remount-ro", "/", "--", *arguments],
             {"PATH": PATH, "HOME": HOME, "USER": "agent", "LANG": "C.UTF-8"} | self._env(),
             memory=self.max_memory,
@@ -109,7 +109,7 @@ class Sandbox(Journaled):
         disk, sound = scratch.take(files.session), False
         try:
             await asyncio.to_thread(disk.write, dict(files.tree))
-            order = self._order(["/bin/bash", "-c", command], disk.path)
+            order = self._process_spec(["/bin/bash", "-c", command], disk.path)
             order.seconds = timeout
             result = await process.run(order, self.max_output, on_output)
             try:

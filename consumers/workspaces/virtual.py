@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces.base import MIB, ROOT, CommandResult
 from perdure.consumers.workspaces.disk import TooMuch
 from perdure.consumers.workspaces.journaled import Journaled, Seed, TreeFiles, undone

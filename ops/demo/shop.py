@@ -8,9 +8,9 @@ from typing import Any
 
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.app import App
-from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.tool import tool
-from perdure.consumers.execution.context import Context
+from perdure.consumers.errors import ToolError
 
 BOOK_VARIABLE, MODEL_VARIABLE = "PERDURE_DEMO_BOOK", "PERDURE_DEMO_MODEL"
 

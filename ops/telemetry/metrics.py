@@ -4,7 +4,7 @@ from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
 
-from perdure.consumers.worker.meter import Attempted
+from perdure.consumers.worker.meter import AttemptReport
 from perdure.state.common import handlers
 from perdure.state.common.errors import InvalidInput
 
@@ -32,7 +32,7 @@ class WorkerMetrics:
                 f"Metrics cannot be served on {host}:{port} ({error}). Choose another --metrics-port."
             ) from None
 
-    def attempted(self, attempt: Attempted) -> None:
+    def attempted(self, attempt: AttemptReport) -> None:
         parsed = handlers.parse(attempt.handler)
         step = (attempt.queue, parsed.agent or "", "" if parsed.kind == "agent" else parsed.name)
         self._steps.labels(*step, attempt.outcome).inc()

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 
 from perdure.consumers.definitions.app import App
-from perdure.consumers.worker.in_process import held_executor
+from perdure.consumers.worker.in_process import in_process_executor
 from perdure.consumers.worker.settings import Settings
 from perdure.state.redis.store import Store
 
@@ -32,7 +32,7 @@ def worker(
     ended: Future[None] = Future()
 
     async def serve() -> None:
-        async with held_executor(app, store, settings, schedules=schedules) as executor:
+        async with in_process_executor(app, store, settings, schedules=schedules) as executor:
             stop, serving = asyncio.Event(), asyncio.create_task(executor.serve())
             started.set_result((asyncio.get_running_loop(), stop))
             await stop.wait()

@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 
 import httpx2
 
-from perdure.consumers.definitions.errors import ToolError, Transient
+from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.base import Replay, Response, Result
-from perdure.consumers.harnesses.known import WHOLE_RUN, Known, missed
+from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
 from perdure.consumers.harnesses.programs.base import WIRES, Program
-from perdure.consumers.harnesses.programs.gateway import Asked
+from perdure.consumers.harnesses.programs.gateway import GatewayRequest
 from perdure.consumers.harnesses.programs.provider import TOO_LONG, Provider
-from perdure.consumers.harnesses.programs.running import SESSION_FOLDER, Running
+from perdure.consumers.harnesses.programs.running import SESSION_FOLDER, ProgramProcess
 from perdure.consumers.harnesses.programs.wires import GO_ON, STAND_IN, Json, Reply
 from perdure.consumers.harnesses.turn import Turn
 from perdure.consumers.llm import compaction, models
@@ -39,18 +39,18 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _NOT_SEEN = "[The program summarised this call's result before it could be recorded.]"
 
 
-class _Piece(NamedTuple):
+class _SingleCall(NamedTuple):
     """One call of a response, as a response of its own."""
 
     call: ToolCall
     number: int
     parts: list[Json]
     about: Json
-    after: Known
+    after: Position
     """What the transcript holds once the call has ended."""
 
 
-class _Ended(Exception):
+class _Exited(Exception):
     def __init__(self, how: CommandResult) -> None:
         self.how = how
 
@@ -60,22 +60,22 @@ class Driver:
         self._harness, self._turn, self._operations = harness, turn, turn._operations
         self._wire = WIRES[harness.provider]
         self._provider = Provider(self._wire, harness._address(), harness._credentials())
-        self._running = Running(harness, turn, self._arrived)
-        self._requests: asyncio.Queue[Asked] = asyncio.Queue()
+        self._running = ProgramProcess(harness, turn, self._arrived)
+        self._requests: asyncio.Queue[GatewayRequest] = asyncio.Queue()
         self._asides: list[asyncio.Task[None]] = []
         self._aside_names: Counter[str] = Counter()
-        self._given: _Piece | None = None
+        self._given: _SingleCall | None = None
         self._broken: str | None = None
         self._limit: asyncio.Timeout | None = None
         self._result: tuple[str, bool] | None = None
-        self._asked: Asked
+        self._asked: GatewayRequest
         """The request that the program waits on."""
         self._follows: dict[str, str] = {}
         for earlier in (each for exchange in turn._history.started.values() for each in exchange.turns):
             self._note_order(earlier.calls())
 
     async def run(self) -> str:
-        known = Known.read(self._turn)
+        known = Position.read(self._turn)
         resumes = known.run == self._turn.ctx.run_id
         async with (
             httpx2.AsyncClient(verify=_trusted()) as self._client,
@@ -83,8 +83,8 @@ class Driver:
         ):
             try:
                 await self._first_request()
-                return await self._converse(known if resumes else Known())
-            except _Ended as ended:
+                return await self._converse(known if resumes else Position())
+            except _Exited as ended:
                 raise Transient(self._explained(ended.how)) from None
             except (TooMuch, OSError) as error:
                 # Something that it left running has changed the disk between calls.
@@ -93,7 +93,7 @@ class Driver:
                 for task in self._asides:
                     task.cancel()
 
-    async def _converse(self, known: Known) -> str:
+    async def _converse(self, known: Position) -> str:
         for number in range(1, WHOLE_RUN):
             try:
                 response = await self._operations.request(partial(self._forward, self._asked), self._gate(self._asked))
@@ -129,7 +129,7 @@ class Driver:
                 self._asked = await self._next()
         except TimeoutError:
             raise Transient(f"{self._harness._command} made no request within {_START_SECONDS:g} s") from None
-        except _Ended as ended:
+        except _Exited as ended:
             if ended.how.exit_code is None or ended.how.exit_code > 128:
                 raise
             raise ToolError(f"Before its first request, {self._explained(ended.how)}") from None
@@ -141,7 +141,7 @@ class Driver:
                 f"offer its model. It has: {', '.join(name for name in offered if not name.endswith(STAND_IN))}."
             )
 
-    async def _make(self, piece: _Piece) -> None:
+    async def _make(self, piece: _SingleCall) -> None:
         harness, call = self._harness, piece.call
         name = call.name.removeprefix(harness._prefix)
         if call.name.startswith(harness._prefix) and name in harness.tools:
@@ -161,7 +161,7 @@ class Driver:
         if self._given is not piece:
             await self._give_recorded(piece, result)
 
-    async def _give_recorded(self, piece: _Piece, result: Result) -> Result:
+    async def _give_recorded(self, piece: _SingleCall, result: Result) -> Result:
         """The call has its outcome, so the program must be told of it without making it."""
         stand_in, wire = self._stand_in(self._asked) or STAND_IN, self._wire
         parts = [
@@ -170,7 +170,7 @@ class Driver:
         ]
         return await self._give(piece._replace(parts=parts), result)
 
-    async def _own_call(self, piece: _Piece, replay: Replay) -> Result:
+    async def _own_call(self, piece: _SingleCall, replay: Replay) -> Result:
         place = self._harness._place
         try:
             return await self._give(piece, None, limit=place.timeout + _SPARE_SECONDS)
@@ -178,7 +178,7 @@ class Driver:
             self._broken = f"it passed its limit of {place.timeout:g} s"
         except TooMuch as error:
             self._broken = f"it left {error} in the workspace"
-        except _Ended as ended:
+        except _Exited as ended:
             self._broken = ended.how.stopped or self._explained(ended.how)
             if not ended.how.stopped:
                 raise ConnectionError(self._broken) from None
@@ -187,7 +187,7 @@ class Driver:
         undone = " Its changes to files were undone." * place._journaled
         return Result(f"The call was stopped: {self._broken}.{undone}", False)
 
-    async def _give(self, piece: _Piece, known_result: Result | None, *, limit: float | None = None) -> Result:
+    async def _give(self, piece: _SingleCall, known_result: Result | None, *, limit: float | None = None) -> Result:
         """Let the program make one call, and wait until it has."""
         self._given, self._result, self._running.gateway.result = piece, None, known_result
         self._asked.reply(b"".join(self._wire.stream(piece.parts, piece.about, piece.number)))
@@ -208,14 +208,14 @@ class Driver:
         self._asked.reply(b"".join(self._wire.stream(reply.parts, reply.about, 1)))
         try:
             self._asked = await self._next()
-        except _Ended as ended:
+        except _Exited as ended:
             # OpenCode ends with 1 if it has recovered from an error.
             if ended.how.exit_code not in (0, 1):
                 raise
             await asyncio.gather(*self._asides)
             await self._running.read_workspace()
             await self._running.read_session(None)
-            Known(self._turn.ctx.run_id, WHOLE_RUN).write(self._turn)
+            Position(self._turn.ctx.run_id, WHOLE_RUN).write(self._turn)
             return True
         return False
 
@@ -223,29 +223,29 @@ class Driver:
         self._refuse(self._asked, str(refusal).removeprefix(TOO_LONG))
         try:
             self._asked = await self._next()
-        except _Ended:
+        except _Exited:
             raise refusal from None
 
-    def _pieces(self, turn: int, response: Response, reply: Reply) -> Iterator[_Piece]:
+    def _pieces(self, turn: int, response: Response, reply: Reply) -> Iterator[_SingleCall]:
         """All that is not a call goes with the first."""
         run, words = self._turn.ctx.run_id, [part for part in reply.parts if not self._wire.call_in(part)]
         for number, (call, part) in enumerate(
             zip(response.calls, filter(self._wire.call_in, reply.parts), strict=True), 1
         ):
-            after = Known(run, turn + 1, 1) if number == len(response.calls) else Known(run, turn, number + 1)
-            yield _Piece(call, number, [*words * (number == 1), part], reply.about, after)
+            after = Position(run, turn + 1, 1) if number == len(response.calls) else Position(run, turn, number + 1)
+            yield _SingleCall(call, number, [*words * (number == 1), part], reply.about, after)
 
-    async def _next(self) -> Asked:
+    async def _next(self) -> GatewayRequest:
         arrival = asyncio.Task(self._requests.get())
         try:
             await asyncio.wait([arrival, self._ending], return_when=asyncio.FIRST_COMPLETED)
         finally:
             arrival.cancel()
         if self._ending.done():
-            raise _Ended(self._ending.result())
+            raise _Exited(self._ending.result())
         return arrival.result()
 
-    def _arrived(self, asked: Asked) -> None:
+    def _arrived(self, asked: GatewayRequest) -> None:
         if self._given is not None and self._result is None:
             self._result = self._wire.result_in(asked.body, self._given.call.id)
         # A copy of the program that a command starts finds the gateway too, but has none of perdure's tools.
@@ -260,7 +260,7 @@ class Driver:
         else:
             self._refuse(asked, "The program has made too many requests of its own.")
 
-    async def _aside(self, asked: Asked) -> None:
+    async def _aside(self, asked: GatewayRequest) -> None:
         """Such as for a summary. Whatever calls its response has are dropped, since they would have no intent."""
         name = f"request {codec.fingerprint(asked.body[self._wire.conversation])[:12]}"
         self._aside_names[name] += 1
@@ -274,7 +274,7 @@ class Driver:
             b"".join(self._wire.stream([part for part in reply.parts if not self._wire.call_in(part)], reply.about, 1))
         )
 
-    async def _forward(self, asked: Asked, *, aside: bool = False) -> Response:
+    async def _forward(self, asked: GatewayRequest, *, aside: bool = False) -> Response:
         def tell(text: str, thinking: bool) -> None:
             if text and not aside:
                 self._turn.emit(text, thinking=thinking)
@@ -291,10 +291,10 @@ class Driver:
         """The program's tools, named as its calls are."""
         return [name.replace("/", "__") for name in self._wire.tool_names(self._asked.body)]
 
-    def _stand_in(self, asked: Asked) -> str | None:
+    def _stand_in(self, asked: GatewayRequest) -> str | None:
         return next((name for name in self._wire.tool_names(asked.body) if name.endswith(STAND_IN)), None)
 
-    def _gate(self, asked: Asked) -> dict[str, Any]:
+    def _gate(self, asked: GatewayRequest) -> dict[str, Any]:
         model, provider = str(asked.body.get("model")), self._provider
         identity = f"{model} {provider.base_url} {provider.credentials}"
         return models.gate(
@@ -304,7 +304,7 @@ class Driver:
     def _note_order(self, calls: Sequence[ToolCall]) -> None:
         self._follows |= {later.id: earlier.id for earlier, later in pairwise(calls)}
 
-    def _refuse(self, asked: Asked, why: str) -> None:
+    def _refuse(self, asked: GatewayRequest, why: str) -> None:
         error = {
             "type": "invalid_request_error",
             "code": "context_length_exceeded" * ("context" in why) or None,

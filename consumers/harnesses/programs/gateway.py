@@ -24,7 +24,7 @@ _STAND_IN_SPEC = ToolSpec(
 
 
 @dataclass
-class Asked:
+class GatewayRequest:
     """A model request of the program's, which waits for its answer."""
 
     body: Json
@@ -38,7 +38,7 @@ class Asked:
 
 
 class Gateway:
-    def __init__(self, wire: Wire, tools: Sequence[ToolSpec], on_request: Callable[[Asked], None]) -> None:
+    def __init__(self, wire: Wire, tools: Sequence[ToolSpec], on_request: Callable[[GatewayRequest], None]) -> None:
         self.token = secrets.token_hex(16)
         """Other users of the machine may reach the port, so each path starts with this."""
         self.result: Result | None = None
@@ -100,7 +100,7 @@ class Gateway:
         ):
             return await writer.whole(404, b'{"error": {"message": "perdure passes on only streamed model requests."}}')
         self._on_request(
-            asked := Asked(body, {name.decode(): value.decode() for name, value in request.headers}, query)
+            asked := GatewayRequest(body, {name.decode(): value.decode() for name, value in request.headers}, query)
         )
         while not (await asyncio.wait([asked.answer], timeout=_QUIET_SECONDS))[0]:
             await writer.part(b": waiting\n\n")

@@ -13,7 +13,7 @@ from pydantic_ai.exceptions import ModelHTTPError, ModelQuotaExceededError
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.usage import RequestUsage
 
-from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.errors import ToolError
 from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire
 from perdure.consumers.llm.model_errors import StreamBroken
 from perdure.consumers.llm.model_request import usage_of

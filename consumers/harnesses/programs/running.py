@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from perdure.consumers.harnesses.programs.base import WIRES, Program, Setting
-from perdure.consumers.harnesses.programs.gateway import Asked, Gateway
+from perdure.consumers.harnesses.programs.gateway import Gateway, GatewayRequest
 from perdure.consumers.harnesses.turn import Turn
 from perdure.consumers.workspaces import process
 from perdure.consumers.workspaces.base import CommandResult
@@ -27,8 +27,8 @@ _OUTPUT_BYTES = 1500
 _FLUSH_SECONDS = 3.0
 
 
-class Running:
-    def __init__(self, harness: Program, turn: Turn, on_request: Callable[[Asked], None]) -> None:
+class ProgramProcess:
+    def __init__(self, harness: Program, turn: Turn, on_request: Callable[[GatewayRequest], None]) -> None:
         self.gateway = Gateway(WIRES[harness.provider], turn.tools, on_request)
         self._harness, self._turn = harness, turn
         self._scratch = turn._operations._runtime.scratch
@@ -106,7 +106,7 @@ class Running:
         }
         return self._harness._to_store(whole, Path(self._spare.path))
 
-    async def _prepare(self, port: int) -> process.Order:
+    async def _prepare(self, port: int) -> process.ProcessSpec:
         harness, place = self._harness, self._harness._place
         saved = {
             path.removeprefix(SESSION_FOLDER): data
@@ -126,9 +126,9 @@ class Running:
         command, shown = harness._installed
         arguments = [*command, *launch.arguments]
         if isinstance(place, Sandbox):
-            order = place._order(arguments, self._disk.path, home=self._home.path, programs=shown)
+            order = place._process_spec(arguments, self._disk.path, home=self._home.path, programs=shown)
         else:
-            order = place._order(arguments, self._home.path)
+            order = place._process_spec(arguments, self._home.path)
         secret = {value.removeprefix("Bearer ") for value in harness._credentials().values()}
         order.env = {
             name: value for name, value in (order.env | harness._env()).items() if value not in secret

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
-from perdure.consumers.execution.context import Context
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.harnesses.base import Harness, HarnessOptions, approval_of
 from perdure.consumers.harnesses.turn import Turn
 from perdure.state.common import checks

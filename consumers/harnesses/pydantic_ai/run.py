@@ -15,7 +15,7 @@ from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
 from perdure.consumers.definitions.hooks import ask
-from perdure.consumers.harnesses.known import WHOLE_RUN, Known, missed
+from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
 from perdure.consumers.harnesses.pydantic_ai.units import Durability, Units, current_units
 from perdure.consumers.harnesses.turn import Turn
 from perdure.consumers.llm import conversation
@@ -78,7 +78,7 @@ async def run(harness: "PydanticAI", turn: Turn) -> Any:
         **options,
     )
     turn.state[_MESSAGES] = result.all_messages_json()
-    Known(turn.ctx.run_id, WHOLE_RUN).write(turn)
+    Position(turn.ctx.run_id, WHOLE_RUN).write(turn)
     return result.output
 
 

@@ -18,8 +18,8 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.function import FunctionModel
 
-from perdure.consumers.definitions.errors import ToolError, Transient
 from perdure.consumers.definitions.retry import is_transient
+from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.attempts import Fatal
 from perdure.consumers.harnesses.base import Replay, Response, Result
 from perdure.consumers.harnesses.turn import Turn

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, cast
 
-from perdure.consumers.definitions.errors import ToolError, Transient
 from perdure.consumers.definitions.signature import BadArguments, Signature
 from perdure.consumers.definitions.tool import AnyTool, Tool, ToolOptions
+from perdure.consumers.errors import ToolError, Transient
 from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.tool import Tool
 from perdure.consumers.execution.attempt import Attempt
 from perdure.consumers.execution.branches import Suspended
-from perdure.consumers.execution.context import Context
 from perdure.consumers.execution.nested import with_culprits
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.harnesses.base import Harness
-from perdure.consumers.harnesses.operations import Operations
+from perdure.consumers.harnesses.operations import HarnessOperations
 from perdure.consumers.harnesses.stores import Stores
 from perdure.consumers.harnesses.turn import Turn
 from perdure.state.common import codec
@@ -34,7 +34,7 @@ class HarnessAttempt(Attempt):
         stores = Stores(runtime, lease.session, harness.name, harness.workspace)
         await stores.load()
         context = Context(lease, runtime.deps, self.output)
-        self._operations = context._inner = Operations(self, context, harness, stores)
+        self._operations = context._nested_operations = HarnessOperations(self, context, harness, stores)
         return await self.call(self.tool.function, (Turn(harness, context, history, self._operations),), {})
 
     async def finish(self, started: Any) -> Outcome:

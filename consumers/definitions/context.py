@@ -16,7 +16,7 @@ from perdure.state.model.views import ItemResult
 
 if TYPE_CHECKING:
     from perdure.consumers.definitions.base_agent import BaseAgent
-    from perdure.consumers.execution.nested import Inner
+    from perdure.consumers.execution.nested import NestedOperations
     from perdure.consumers.workspaces.base import Files
 
     Callee = BaseAgent | Callable[..., Any] | str
@@ -65,7 +65,7 @@ class Context:
         self._lease = lease
         self._output = output
         self._drafts = drafts
-        self._inner: Inner | None = None
+        self._nested_operations: NestedOperations | None = None
         self._files: Files | None = None
 
     @property
@@ -134,7 +134,7 @@ class Context:
         nested = nested_context.get()
         return nested if nested is not None and nested._lease.parent is self._lease else self
 
-    def _durable(self, method: str) -> "Inner":
+    def _durable(self, method: str) -> "NestedOperations":
         if self._lease.parent is not None or self._innermost() is not self:
             raise InvalidInput(f"ctx.{method} was called inside a ctx.step. Call it from the tool itself.")
         if self._files is not None:
@@ -142,9 +142,9 @@ class Context:
                 f"ctx.{method} does not work in a tool with workspace=True, whose files commit only at its end. "
                 "Make it two tools."
             )
-        if self._inner is None or not self._inner.branches.driving:
+        if self._nested_operations is None or not self._nested_operations.branches.driving:
             raise InvalidInput(
                 f'ctx.{method} works only in an async tool with replay="safe", because the tool is entered again '
                 "from its top. Mark the tool safe, and make each of its effects a ctx.step."
             )
-        return self._inner
+        return self._nested_operations

@@ -9,9 +9,9 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
-from perdure.consumers.definitions.errors import ToolError
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.tool import AnyTool, Tool, ToolOptions
-from perdure.consumers.execution.context import Context
+from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.state.common import checks, codec
 from perdure.state.common.checks import brief

@@ -11,7 +11,7 @@ from perdure.state.model.exchanges import Exchange
 _FILE = "known.json"
 
 
-class Known(NamedTuple):
+class Position(NamedTuple):
     """All that comes before this call of this response of the run."""
 
     run: str = ""
@@ -19,7 +19,7 @@ class Known(NamedTuple):
     call: int = 0
 
     @classmethod
-    def read(cls, turn: Turn) -> "Known":
+    def read(cls, turn: Turn) -> "Position":
         return cls(*json.loads(turn.state.get(_FILE, b"[]")))
 
     def write(self, turn: Turn) -> None:
@@ -31,7 +31,7 @@ WHOLE_RUN = 10**9
 
 def missed(turn: Turn) -> list[Exchange]:
     """Appended messages, other agents' runs, and the part of a run that ended before the state had it."""
-    known = Known.read(turn)
+    known = Position.read(turn)
     exchanges = list(turn._history.started.values())
     at = next((index for index, each in enumerate(exchanges) if each.run == known.run), -1)
     later = [each for each in exchanges[at + 1 :] if each.taken and each.run != turn.ctx.run_id]
