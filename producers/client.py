@@ -31,7 +31,7 @@ class Connected:
 
     def __init__(self, url: str | None = None, *, namespace: str | None = None, archive: str | None = None) -> None:
         """Use the Redis at `url` or PERDURE_URL, or else the embedded server that runs in this folder."""
-        self._service = Service(url, namespace, archive)
+        self._service = self.__perdure__ = Service(url, namespace, archive)
         weakref.finalize(self, _close_soon, self._service).atexit = False
 
 
@@ -59,7 +59,7 @@ class Handle:
 
     def __init__(self, owner: Connected, id: str) -> None:
         self._owner = owner
-        self._service = owner._service
+        self._service = owner.__perdure__
         self.id = id
 
     def __repr__(self) -> str:

@@ -1,8 +1,8 @@
 """Helpers for testing agents. The pytest fixtures, named `perdure_*`, need no import."""
 
+from perdure.ops.drill.assertion import drill
 from perdure.ops.drill.report import DrillReport
 from perdure.ops.testing.clock import Clock
-from perdure.ops.testing.drilling import drill
 from perdure.ops.testing.fake_model import fake_model
 from perdure.ops.testing.harness import worker
 from perdure.ops.testing.model_server import ScriptedModel

@@ -1,36 +1,26 @@
 """The agents and tasks that a worker may run, and how a worker finds them."""
 
 import importlib
-import inspect
 import os
 import sys
-import threading
 import traceback
-from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Container, Iterable, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from perdure.consumers.definitions import limits
-from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.base_agent import BaseAgent
-from perdure.consumers.definitions.hooks import HOOK_SECONDS, Hooks
 from perdure.consumers.definitions.limits import Limits
 from perdure.consumers.definitions.notices import EVENTS
 from perdure.consumers.definitions.schedule import Schedule
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.definitions.tool import AnyTool, Tool, by_name
-from perdure.consumers.harnesses.base import Harness
-from perdure.consumers.workspaces import scratch
 from perdure.state.commands.client import plain_input_for
-from perdure.state.commands.maintenance import CatalogEntry
 from perdure.state.common import checks, handlers
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 from perdure.state.model import prompts
-from perdure.state.model.usage import budget_fields
 
 
 class Scheduled(NamedTuple):
@@ -75,29 +65,50 @@ class App:
         if lifespan is not None and not callable(lifespan):
             raise InvalidInput(f"lifespan= is {checks.brief(lifespan)}: pass the function, without calling it.")
         self.lifespan = lifespan
-        self._runnables: dict[str, BaseAgent | Target] = {}
-        for name, task in self.tasks.items():
+        self.__perdure__ = Registry(self, {} if on is None else on, schedules)
+
+
+class Registry:
+    """The engine's interface to an app: its handlers, subscriptions and schedules."""
+
+    def __init__(self, app: App, on: object, schedules: object) -> None:
+        self.runnables: dict[str, BaseAgent | Target] = {}
+        """The code for each handler. Nothing else is ever run, whatever a job says."""
+        for name, task in app.tasks.items():
             self._add_tool(handlers.for_task(name), task)
-        for agent in self.agents.values():
-            self._runnables[handlers.for_agent(agent.name)] = agent
+        for agent in app.agents.values():
+            self.runnables[handlers.for_agent(agent.name)] = agent
             for name, tool in agent.tools.items():
                 self._add_tool(handlers.for_tool(agent.name, name), tool, agent)
-            for name, approval in agent._approvals.items() if isinstance(agent, Harness) else ():
+            for name, approval in agent.__perdure__.approvals.items():
                 self._add_tool(handlers.for_tool(agent.name, name), approval)
             if hook := agent.hooks.on_end:
                 task = hook if isinstance(hook, Tool) else Tool(hook, name=agent.name)
-                self._runnables[handlers.for_notice("ended", agent.name)] = Target("notice", task)
-        self._subscriptions = self._subscribe({} if on is None else on)
-        self._schedules = [self._schedule(schedule) for schedule in checks.several(schedules, "schedules=")]
-        if len({scheduled.schedule.name for scheduled in self._schedules}) < len(self._schedules):
+                self.runnables[handlers.for_notice("ended", agent.name)] = Target("notice", task)
+        self.subscriptions = self._subscribe(on)
+        self.schedules = [self._schedule(app, schedule) for schedule in checks.several(schedules, "schedules=")]
+        if len({scheduled.schedule.name for scheduled in self.schedules}) < len(self.schedules):
             raise InvalidInput("schedules= has two schedules of one name: rename one.")
+
+    def queues(self) -> tuple[str, ...]:
+        named = [(each if isinstance(each, BaseAgent) else each.tool).queue for each in self.runnables.values()]
+        return tuple(dict.fromkeys([checks.DEFAULT_QUEUE, *filter(None, named)]))
+
+    async def discover(self) -> None:
+        """Add the tools of the agents' MCP servers. They are listed once, so a worker's catalog does not change."""
+        for agent in [each for each in self.runnables.values() if isinstance(each, BaseAgent)]:
+            for server in agent.servers:
+                for tool in await server.__perdure__.discover():
+                    if agent.tools.setdefault(tool.name, tool) is not tool:
+                        raise InvalidInput(f"{agent.name} has two tools named {tool.name}: rename one.")
+                    self._add_tool(handlers.for_tool(agent.name, tool.name), tool, agent)
 
     def _add_tool(self, handler: str, tool: AnyTool, agent: BaseAgent | None = None) -> None:
         hooks, workspace = (agent.hooks, agent.workspace) if agent else (None, None)
-        self._runnables[handler] = Target(handlers.parse(handler).kind, tool, hooks=hooks, workspace=workspace)
-        self._runnables[handlers.companion("check", handler)] = Target("check", tool)
+        self.runnables[handler] = Target(handlers.parse(handler).kind, tool, hooks=hooks, workspace=workspace)
+        self.runnables[handlers.companion("check", handler)] = Target("check", tool)
         if tool.compensation is not None:
-            self._runnables[handlers.companion("undo", handler)] = Target(
+            self.runnables[handlers.companion("undo", handler)] = Target(
                 "undo", tool.compensation, tool, workspace=workspace
             )
 
@@ -107,24 +118,23 @@ class App:
         subscriptions = {}
         for event, task in on.items():
             checks.choice(event, "An event in on=", EVENTS)
-            subscriptions[event] = handlers.for_notice(
-                event, (tool := task if isinstance(task, Tool) else Tool(task)).name
-            )
-            self._runnables[subscriptions[event]] = Target("notice", tool)
+            tool = task if isinstance(task, Tool) else Tool(task)
+            subscriptions[event] = handlers.for_notice(event, tool.name)
+            self.runnables[subscriptions[event]] = Target("notice", tool)
         return subscriptions
 
-    def _schedule(self, schedule: object) -> Scheduled:
+    def _schedule(self, app: App, schedule: object) -> Scheduled:
         if not isinstance(schedule, Schedule):
             raise InvalidInput(f"schedules= holds {checks.brief(schedule)}: pass perdure.Schedule objects.")
-        handler = handler_of(schedule.target, self._runnables, schedule.input)
-        if handler not in self._runnables:
+        handler = handler_of(schedule.target, self.runnables, schedule.input)
+        if handler not in self.runnables:
             raise InvalidInput(
                 f"The target of the schedule {schedule.name} is not in this App: add it to agents= or tasks=."
             )
         input = plain_input_for(handler, schedule.input)
         try:
             if handler.startswith("task:"):
-                self.tasks[handlers.parse(handler).name].signature.validate(input)
+                app.tasks[handlers.parse(handler).name].signature.validate(input)
         except BadArguments as problem:
             raise InvalidInput(f"The input of the schedule {schedule.name} is not valid: {problem}.") from None
         return Scheduled(schedule, handler, input)
@@ -139,138 +149,6 @@ def handler_of(target: object, known: Container[str], input: object) -> str:
     if (as_agent in known) != (as_task in known):
         return as_agent if as_agent in known else as_task
     return as_agent if prompts.is_prompt(input) else as_task
-
-
-def check_machine(app: App) -> None:
-    """Refuse to start a worker that lacks what an agent needs, such as bubblewrap."""
-    for agent in app.agents.values():
-        try:
-            agent._check()
-        except InvalidInput as error:
-            raise InvalidInput(f"{agent.name}: {error}") from None
-
-
-async def discover(app: App) -> None:
-    """Add the tools of the agents' MCP servers. They are listed once, so a worker's catalog does not change."""
-    for agent in app.agents.values():
-        for server in agent.servers:
-            for tool in await server._discover():
-                if agent.tools.setdefault(tool.name, tool) is not tool:
-                    raise InvalidInput(f"{agent.name} has two tools named {tool.name}: rename one.")
-                app._add_tool(handlers.for_tool(agent.name, tool.name), tool, agent)
-
-
-def runnables(app: App) -> dict[str, BaseAgent | Target]:
-    """What runs each handler. Nothing else is ever run, whatever a job says."""
-    return app._runnables
-
-
-def schedules(app: App) -> list[Scheduled]:
-    return app._schedules
-
-
-def catalog(app: App) -> list[CatalogEntry]:
-    entries = [_entry(app, handler, runnable) for handler, runnable in app._runnables.items()]
-    return [replace(entry, tenants=bool(app.tenant_limits)) for entry in entries]
-
-
-def _entry(app: App, handler: str, runnable: BaseAgent | Target) -> CatalogEntry:
-    subscriptions = app._subscriptions or None
-    if isinstance(runnable, BaseAgent):
-        return _agent_entry(app, handler, runnable)
-    kind, tool = runnable.kind, runnable.tool
-    if kind == "check":
-        return CatalogEntry(handler, "safe", "hold", tool.timeout, tool.queue)
-    return CatalogEntry(
-        handler,
-        tool.replay,
-        tool.on_uncertain if kind == "tool" else "hold",
-        tool.timeout + (HOOK_SECONDS if runnable.hooks.after_tool else 0),
-        # A compensation that names no queue stays on that of the call which it undoes.
-        {"tool": None, "undo": tool.queue}.get(kind, tool.queue or checks.DEFAULT_QUEUE),
-        screen=bool(tool.approval or tool.key or runnable.hooks.before_tool),
-        reads=runnable.takes_context
-        or bool(tool.docs or tool.approval or tool.key or tool.reconcile)
-        or runnable.hooks != Hooks(),
-        writes=list(tool.docs),
-        workspace=tool.workspace,
-        reconcile=bool(tool.reconcile),
-        undo=handlers.companion("undo", handler) if tool.compensation else None,
-        subscriptions=subscriptions if kind == "task" else None,
-        limits=limits.gates(tool.limits, f"the tool {tool.name}"),
-    )
-
-
-def _agent_entry(app: App, handler: str, agent: BaseAgent) -> CatalogEntry:
-    ended = {"ended": handlers.for_notice("ended", agent.name)} if agent.hooks.on_end else {}
-    entry = CatalogEntry(
-        handler,
-        "safe",
-        "hold",
-        agent.timeout,
-        agent.queue,
-        budget=budget_fields(agent.budget),
-        subscriptions=app._subscriptions | ended or None,
-    )
-    if not isinstance(agent, Agent):
-        return replace(entry, reads=True, harness=True)
-    from perdure.consumers.llm import models
-
-    hooks = agent.hooks
-    asked = (
-        agent.model,
-        *agent.fallbacks,
-        agent.instructions,
-        agent.choose_tools,
-        hooks.before_model,
-        hooks.after_model,
-    )
-    return replace(entry, reads=any(map(callable, asked)), model=models.first_gate(agent, app.model_limits))
-
-
-def declared_queues(app: App) -> tuple[str, ...]:
-    named = [(each if isinstance(each, BaseAgent) else each.tool).queue for each in app._runnables.values()]
-    return tuple(dict.fromkeys([checks.DEFAULT_QUEUE, *filter(None, named)]))
-
-
-@asynccontextmanager
-async def lifespan(app: App) -> AsyncIterator[Any]:
-    if any(agent.workspace for agent in app.agents.values()):
-        threading.Thread(target=scratch.sweep, daemon=True).start()
-    async with _users_lifespan(app) as deps:
-        try:
-            yield deps
-        finally:
-            for server in (server for agent in app.agents.values() for server in agent.servers):
-                await server._close()
-
-
-@asynccontextmanager
-async def _users_lifespan(app: App) -> AsyncIterator[Any]:
-    factory = app.lifespan
-    if factory is None:
-        yield None
-        return
-    if inspect.isasyncgenfunction(factory):
-        factory = asynccontextmanager(factory)
-    elif inspect.isgeneratorfunction(factory):
-        factory = contextmanager(factory)
-    manager: Any = factory(app) if _wants_app(factory) else factory()
-    async with AsyncExitStack() as stack:
-        if hasattr(manager, "__aenter__"):
-            yield await stack.enter_async_context(manager)
-        elif hasattr(manager, "__enter__"):
-            yield stack.enter_context(manager)
-        else:
-            raise InvalidInput("lifespan= gave no context manager: make it a function that yields ctx.deps.")
-
-
-def _wants_app(factory: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(factory).bind()
-    except TypeError:
-        return True
-    return False
 
 
 def load(path: str | None) -> App:

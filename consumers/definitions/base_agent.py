@@ -1,7 +1,7 @@
 """What perdure's own agents and wrapped ones have in common."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.consumers.definitions import retry as retries
 from perdure.consumers.definitions.builtin_tools import Builtins, tools_for
@@ -17,6 +17,15 @@ from perdure.state.common.errors import InvalidInput
 from perdure.state.model.usage import Budget, budget_fields
 
 Tools = Iterable["Callable[..., Any] | BaseAgent | MCPServer"]
+
+
+class AgentSetup(NamedTuple):
+    """The engine's interface to an agent, beyond the agent's public options."""
+
+    check: Callable[[], None]
+    """Raises `InvalidInput` if this machine cannot run the agent."""
+    approvals: dict[str, AnyTool]
+    """For each of a harness's own tools that may need approval, the step that asks for it."""
 
 
 class BaseAgent:
@@ -60,13 +69,18 @@ class BaseAgent:
         self.hooks = hooks or Hooks()
         if not isinstance(self.hooks, Hooks):
             raise InvalidInput(f"hooks= of {name} is {checks.brief(hooks)}: pass perdure.Hooks(...).")
+        self._approvals: dict[str, AnyTool] = {}
+
+    @property
+    def __perdure__(self) -> AgentSetup:
+        return AgentSetup(self._check, self._approvals)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
     def _check(self) -> None:
         if self.workspace is not None:
-            self.workspace._check()
+            self.workspace.__perdure__.check()
 
 
 def _checked_prices(prices: Any, name: str) -> dict[str, tuple[float, float]]:

@@ -137,12 +137,14 @@ def tools_for(workspace: Workspace | None, chosen: object, agent: str) -> list[A
     for name in given:
         checks.choice(name, f"A name in builtins= of {agent}", tuple(_FUNCTIONS))
     # What commits with its step has changed nothing when it is cut.
-    unsafe = {"bash"} if workspace._journaled else {"bash", "edit"}
+    unsafe = {"bash"} if workspace.__perdure__.journaled else {"bash", "edit"}
     tools = []
     for name, function in _FUNCTIONS.items():
         if (own := given.get(name, True)) is not False:
             options: Any = {"name": name, "workspace": True, "timeout": workspace.timeout + _SPARE_SECONDS}
-            options |= {"replay": "safe"} if workspace._sealed or name not in unsafe else {"on_uncertain": "report"}
+            options |= (
+                {"replay": "safe"} if workspace.__perdure__.sealed or name not in unsafe else {"on_uncertain": "report"}
+            )
             tools.append(Tool(function, **options | ({} if own is True else dict(own))))
     return tools
 

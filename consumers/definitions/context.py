@@ -1,27 +1,18 @@
 """What a running tool is told about itself, and the durable operations that it can ask for."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Protocol, TypedDict, Unpack
 
+from perdure.consumers.definitions.read_only import read_only
 from perdure.consumers.definitions.retry import Retry
-from perdure.consumers.execution.drafts import Drafts
-from perdure.consumers.execution.output import Output
+from perdure.consumers.workspaces.base import Files
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
-from perdure.state.model.documents import Document
+from perdure.state.model.documents import Document, name_of
 from perdure.state.model.leases import Lease
 from perdure.state.model.views import ItemResult
-
-if TYPE_CHECKING:
-    from perdure.consumers.definitions.base_agent import BaseAgent
-    from perdure.consumers.execution.nested import NestedOperations
-    from perdure.consumers.workspaces.base import Files
-
-    Callee = BaseAgent | Callable[..., Any] | str
-
-nested_context: ContextVar["Context | None"] = ContextVar("perdure_nested_context", default=None)
 
 
 class StepOptions(TypedDict, total=False):
@@ -32,6 +23,47 @@ class StepOptions(TypedDict, total=False):
     settle: Duration
     timeout: Duration
     retry: Retry | None
+
+
+class NamedAgent(Protocol):
+    name: str
+    max_turns: int
+
+
+Callee = NamedAgent | Callable[..., Any] | str
+
+
+class OutputSink(Protocol):
+    def write(self, text: str, *, kind: str | None) -> None: ...
+
+
+class DurableOperations(Protocol):
+    @property
+    def active(self) -> bool: ...
+    async def step(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], options: StepOptions
+    ) -> Any: ...
+    async def wait(self, name: str, until: object, *, signal: bool) -> Any: ...
+    async def call(self, caller: "Context", name: str, target: object, input: object) -> Any: ...
+    async def map(
+        self, caller: "Context", name: str, target: object, inputs: Iterable[object], concurrency: int
+    ) -> list[ItemResult]: ...
+
+
+class NestedStep(Protocol):
+    lease: Lease
+
+    @property
+    def output(self) -> OutputSink: ...
+
+
+nested_step: ContextVar[NestedStep | None] = ContextVar("perdure_nested_step", default=None)
+
+
+def step_inside(lease: Lease) -> NestedStep | None:
+    """The nested step that the calling code is in. A closure over the tool's context must use that step's key."""
+    nested = nested_step.get()
+    return nested if nested is not None and nested.lease.parent is lease else None
 
 
 class Context:
@@ -51,7 +83,16 @@ class Context:
     deps: Any
     """What the app's lifespan gave. It is never stored."""
 
-    def __init__(self, lease: Lease, deps: Any, output: Output, drafts: Drafts | None = None) -> None:
+    def __init__(
+        self,
+        lease: Lease,
+        deps: Any,
+        output: OutputSink,
+        drafts: Mapping[str, Any] | None = None,
+        *,
+        files: Files | None = None,
+        operations: DurableOperations | None = None,
+    ) -> None:
         submitted = lease.context()
         # `perdure verify` shows a reconciler the call that it is to check, and not the run that checks it.
         subject = lease.input() if lease.handler.startswith("check:") else {}
@@ -62,21 +103,18 @@ class Context:
         self.metadata = submitted.get("metadata", {})
         self.deps = deps
         self._key: str = subject.get("idempotency_key", lease.idempotency_key)
-        self._lease = lease
-        self._output = output
-        self._drafts = drafts
-        self._nested_operations: NestedOperations | None = None
-        self._files: Files | None = None
+        self._lease, self._output, self._drafts = lease, output, drafts
+        self._files, self._operations = files, operations
 
     @property
     def idempotency_key(self) -> str:
         """The same in every attempt at this step. Inside a `ctx.step`, it is that step's own."""
-        return self._innermost()._key
+        return nested.lease.idempotency_key if (nested := step_inside(self._lease)) else self._key
 
     @property
     def attempt(self) -> int:
         """Counts from 1. Going on after a wait is not a new attempt."""
-        return max(self._innermost()._lease.attempt, 1)
+        return max((nested.lease if (nested := step_inside(self._lease)) else self._lease).attempt, 1)
 
     @property
     def cancelled(self) -> bool:
@@ -84,14 +122,14 @@ class Context:
         return self._lease.revoked
 
     def output(self, text: str) -> None:
-        """Report progress. If the call is cut, the last 4,000 characters are kept as evidence."""
-        self._innermost()._output.write(str(text), kind="output")
+        """Report progress. If the call is interrupted, the last 4,000 characters are kept as evidence."""
+        (nested.output if (nested := step_inside(self._lease)) else self._output).write(str(text), kind="output")
 
     def doc(self, document: Document | str) -> Any:
         """A document of the run's session, as a dict or its model. Edit it in place if the tool declares it."""
-        if self._drafts is None:
-            self._drafts = Drafts(self._lease.parent or self._lease, {})
-        return self._drafts.get(document)
+        if self._drafts and (name := name_of(document)) in self._drafts:
+            return self._drafts[name]
+        return read_only(self._lease.parent or self._lease, document)
 
     @property
     def workspace(self) -> "Files":
@@ -121,30 +159,25 @@ class Context:
 
     async def call(self, name: str, target: "Callee", input: object = None) -> Any:
         """Run an agent or a task as a child, and give its answer. Raises `RunFailed` or `RunCancelled`."""
-        return await self._durable("call").call(name, target, input)
+        return await self._durable("call").call(self, name, target, input)
 
     async def map(
         self, name: str, target: "Callee", inputs: Iterable[object], *, concurrency: int = 10
     ) -> list[ItemResult]:
         """Run a child for each input, so many at a time, and give how each ended, in the inputs' order."""
-        return await self._durable("map").map(name, target, inputs, concurrency)
+        return await self._durable("map").map(self, name, target, inputs, concurrency)
 
-    def _innermost(self) -> "Context":
-        """A closure over the tool's context must not send every nested step's effect under one key."""
-        nested = nested_context.get()
-        return nested if nested is not None and nested._lease.parent is self._lease else self
-
-    def _durable(self, method: str) -> "NestedOperations":
-        if self._lease.parent is not None or self._innermost() is not self:
+    def _durable(self, method: str) -> DurableOperations:
+        if self._lease.parent is not None or step_inside(self._lease):
             raise InvalidInput(f"ctx.{method} was called inside a ctx.step. Call it from the tool itself.")
         if self._files is not None:
             raise InvalidInput(
                 f"ctx.{method} does not work in a tool with workspace=True, whose files commit only at its end. "
                 "Make it two tools."
             )
-        if self._nested_operations is None or not self._nested_operations.branches.driving:
+        if self._operations is None or not self._operations.active:
             raise InvalidInput(
                 f'ctx.{method} works only in an async tool with replay="safe", because the tool is entered again '
                 "from its top. Mark the tool safe, and make each of its effects a ctx.step."
             )
-        return self._nested_operations
+        return self._operations

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from typing import Any, cast
 
 from perdure.consumers.definitions.signature import BadArguments, Signature
@@ -42,17 +43,35 @@ class MCPServer:
         self.name = checks.name(name, "The MCP server's name")
         if bool(command) == bool(url):
             raise InvalidInput(f"The MCP server {name} needs either command= or url=.")
-        self._command = command and [str(part) for part in checks.several(command, f"command= of {name}")]
-        self._env, self._url, self._headers = dict(env or {}), url, dict(headers or {})
-        self._only = None if tools is None else checks.several(tools, f"tools= of {name}")
-        self._options = dict(options or {})
-        self._tools: list[AnyTool] | None = None
-        self._connection: tuple[asyncio.Task[None], asyncio.Future[Any]] | None = None
+        self.__perdure__ = _Connection(
+            self.name,
+            [str(part) for part in checks.several(command, f"command= of {name}")] if command else None,
+            dict(env or {}),
+            url,
+            dict(headers or {}),
+            None if tools is None else checks.several(tools, f"tools= of {name}"),
+            dict(options or {}),
+        )
 
     def __repr__(self) -> str:
         return f"<MCPServer {self.name}>"
 
-    async def _discover(self) -> list[AnyTool]:
+
+@dataclass(eq=False, repr=False)
+class _Connection:
+    """The engine's interface to a server. It connects on first use."""
+
+    name: str
+    _command: list[str] | None
+    _env: dict[str, str]
+    _url: str | None
+    _headers: dict[str, str]
+    _only: list[str] | None
+    _options: dict[str, ToolOptions]
+    _tools: list[AnyTool] | None = None
+    _connection: tuple[asyncio.Task[None], asyncio.Future[Any]] | None = None
+
+    async def discover(self) -> list[AnyTool]:
         if self._tools is not None:
             return self._tools
         listed: list[Any] = []
@@ -92,7 +111,7 @@ class MCPServer:
         if self._connection is None or self._connection[0].done():
             ready: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
             self._connection = asyncio.create_task(self._stay_connected(ready)), ready
-        holder, ready = self._connection
+        task, ready = self._connection
         client = await asyncio.shield(ready)
         if isinstance(client, Exception):
             raise Transient(f"the MCP server {self.name} cannot be reached: {_why(client)}")
@@ -101,9 +120,9 @@ class MCPServer:
         except Exception as error:
             if isinstance(error, MCPError) and error.code in _REFUSALS:
                 raise ToolError(error_text(error, named=False)) from None
-            if self._connection is not None and self._connection[0] is holder:
+            if self._connection is not None and self._connection[0] is task:
                 self._connection = None
-            holder.cancel()
+            task.cancel()
             raise ConnectionError(f"the MCP server {self.name} gave no answer: {_why(error)}") from None
         text = "\n".join(
             block.text if block.type == "text" else f"[{block.type}, left out]" for block in result.content
@@ -123,7 +142,7 @@ class MCPServer:
             if not ready.done():
                 ready.set_result(error)
 
-    async def _close(self) -> None:
+    async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
             connection[0].cancel()

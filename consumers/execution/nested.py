@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from perdure.consumers.definitions.app import handler_of
 from perdure.consumers.definitions.callback_binding import is_context
-from perdure.consumers.definitions.context import Context, StepOptions, nested_context
+from perdure.consumers.definitions.context import Context, StepOptions, nested_step
 from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.errors import SignalTimeout, ToolError
-from perdure.consumers.execution.attempt import Attempt
 from perdure.consumers.execution.branches import Branches
+from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt
 from perdure.state import commands
 from perdure.state.commands.client import plain_input_for
@@ -34,6 +34,7 @@ MAX_ITEMS = 100_000
 _RESULTS_PER_CALL = 100
 # So that a nested step reports its own deadline before its tool's cuts it short.
 _DEADLINE_MARGIN = 1.0
+_OPTIONS_THAT_NEED_A_JOB = ("approval", "key", "compensation", "docs", "limits", "workspace")
 _CULPRIT = "_perdure_culprit"
 
 
@@ -47,12 +48,15 @@ class StepResult(NamedTuple):
 
 
 class NestedOperations:
-    def __init__(self, attempt: Attempt, context: Context) -> None:
-        self.branches = Branches()
+    def __init__(self, attempt: FunctionAttempt, patience: float | None = None) -> None:
+        self.branches = Branches(patience)
+        self.runtime = attempt.runtime
         self._attempt = attempt
-        self._runtime = attempt.runtime
-        self._context = context
         self._names: set[str] = set()
+
+    @property
+    def active(self) -> bool:
+        return self.branches.driving
 
     async def step(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], options: StepOptions) -> Any:
         tool = self._policy(function, options)
@@ -73,17 +77,19 @@ class NestedOperations:
             raise SignalTimeout(f"No signal {checks.brief(name)} came in time.")
         return None
 
-    async def call(self, name: str, target: object, input: object) -> Any:
-        ((info, answer),) = await self._run_children(name, "call", target, [input], 1)
+    async def call(self, caller: Context, name: str, target: object, input: object) -> Any:
+        ((info, answer),) = await self._run_children(caller, name, "call", target, [input], 1)
         if info.status is Status.DONE:
             return answer
         kind = RunCancelled if info.status is Status.CANCELLED else RunFailed
         raise _with_culprit(kind(info.id, info.error or "no reason was stored"), info.id)
 
-    async def map(self, name: str, target: object, inputs: Iterable[object], concurrency: int) -> list[ItemResult]:
+    async def map(
+        self, caller: Context, name: str, target: object, inputs: Iterable[object], concurrency: int
+    ) -> list[ItemResult]:
         checks.count(concurrency, "concurrency=", most=10_000)
         listed = checks.several(inputs, "The inputs of ctx.map", most=MAX_ITEMS)
-        ended = await self._run_children(name, "map", target, listed, concurrency)
+        ended = await self._run_children(caller, name, "map", target, listed, concurrency)
         return [
             ItemResult(info.id, n, info.status is Status.DONE, answer, info.error)
             for n, (info, answer) in enumerate(ended)
@@ -112,7 +118,7 @@ class NestedOperations:
         await self.branches.block(operation.id)
 
     async def _advance(self, call: Call[Progress], name: str) -> Progress:
-        progress = await self._runtime.pipeline.run(call)
+        progress = await self.runtime.pipeline.run(call)
         if progress.state in ("wait", "held"):
             raise MustWait(progress.state)
         if progress.state == "mismatch":
@@ -127,14 +133,7 @@ class NestedOperations:
         outer = self._attempt.tool
         policy: dict[str, Any] = {"timeout": outer.timeout, "retry": outer.retry, "settle": outer.settle}
         if isinstance(function, Tool):
-            if (
-                function.approval
-                or function.key
-                or function.compensation
-                or function.docs
-                or function.limits
-                or function.workspace
-            ):
+            if any(getattr(function, option) for option in _OPTIONS_THAT_NEED_A_JOB):
                 raise InvalidInput(
                     f"{function.name} has approval=, key=, compensate=, docs=, limit= or workspace=: "
                     "run it with ctx.call."
@@ -153,7 +152,7 @@ class NestedOperations:
         attempt: Callable[[Lease], Awaitable[Outcome]],
         **shown: Any,
     ) -> StepResult:
-        runtime, unsettled = self._runtime, self.branches.unsettled
+        runtime, unsettled = self.runtime, self.branches.unsettled
         timeout = max(tool.timeout, self._attempt.tool.timeout) + _DEADLINE_MARGIN
         # An intent is stored only for a step that can start at once.
         async with nullcontext() if tool.is_async else runtime.nested_threads:
@@ -184,29 +183,29 @@ class NestedOperations:
             deadline.reschedule(max(later, deadline.when() or 0))
 
     async def _nested_attempt(
-        self, lease: Lease, tool: AnyTool, args: tuple[Any, ...], kind: Callable[..., Attempt] = Attempt
+        self, lease: Lease, tool: AnyTool, args: tuple[Any, ...], kind: Callable[..., FunctionAttempt] = FunctionAttempt
     ) -> Outcome:
-        nested = (ReconcileAttempt if lease.mode else kind)(self._runtime, lease, tool)
+        nested = (ReconcileAttempt if lease.mode else kind)(self.runtime, lease, tool)
         if (function := tool.reconcile if lease.mode else tool.function) is None:
             return nested.failed("the step no longer has one")
         lease.parent = self._attempt.lease
-        context = Context(lease, self._runtime.deps, nested.output)
-        nested_context.set(context)
+        context = Context(lease, self.runtime.deps, nested.output)
+        nested_step.set(nested)
         return await nested.call(function, (context, *args) if _lacks_context(function, args) else args, {})
 
     async def _run_children(
-        self, name: str, kind: str, target: object, inputs: list[Any], limit: int
+        self, caller: Context, name: str, kind: str, target: object, inputs: list[Any], limit: int
     ) -> list[tuple[RunInfo, Any]]:
-        known, context = self._runtime.handlers, self._context
+        known = self.runtime.handlers
         handler = handler_of(target, known, inputs[0] if inputs else None)
         if handler not in known and not isinstance(target, str):
             raise InvalidInput(f"{checks.brief(target)} is not in this App: add it to agents= or tasks=.")
         inherited: dict[str, Any] = {
-            "session": context.session_id,
-            "principal": context.principal,
-            "metadata": context.metadata,
+            "session": caller.session_id,
+            "principal": caller.principal,
+            "metadata": caller.metadata,
         }
-        inherited |= {"tenant": context.tenant} if context.tenant != context.principal else {}
+        inherited |= {"tenant": caller.tenant} if caller.tenant != caller.principal else {}
         inherited |= {"trace": trace} if (trace := traces.current()) else {}
         wanted = Children(handler, [plain_input_for(handler, input) for input in inputs], limit, inherited)
         operation = self._operation(name, [kind, handler, wanted.inputs])
@@ -222,12 +221,11 @@ class NestedOperations:
             offset = progress.offset()
         if progress.state == "deep":
             raise InvalidInput("Child runs are nested 16 deep, which is the limit. Check for a call of itself.")
-        ids = [
-            identifiers.child_run_id(operation.lease.run, operation.id, index) for index in range(len(wanted.inputs))
-        ]
+        run = operation.lease.run
+        ids = [identifiers.child_run_id(run, operation.id, index) for index in range(len(wanted.inputs))]
         ended = []
         for start in range(0, len(ids), _RESULTS_PER_CALL):
-            ended += await self._runtime.pipeline.run(run_queries.outcomes(ids[start : start + _RESULTS_PER_CALL]))
+            ended += await self.runtime.pipeline.run(run_queries.outcomes(ids[start : start + _RESULTS_PER_CALL]))
         return ended
 
 

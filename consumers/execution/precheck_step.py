@@ -1,4 +1,4 @@
-"""Before a call starts: let its hook have a say, find its business key, and whether it needs approval."""
+"""Before a call starts: run its hook, compute its business key, and decide whether it needs approval."""
 
 from typing import Any
 
@@ -8,13 +8,13 @@ from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.errors import ToolError
-from perdure.consumers.execution.attempt import Attempt
+from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.state.common import checks, codec
 from perdure.state.model.outcomes import Outcome, Prechecked
 from perdure.state.model.status_text import by_whom
 
 
-class PrecheckAttempt(Attempt):
+class PrecheckAttempt(FunctionAttempt):
     __slots__ = ()
 
     async def run(self, target: Target, values: dict[str, Any], context: Context) -> Outcome:
@@ -49,15 +49,14 @@ class PrecheckAttempt(Attempt):
         needed = await self._ask(target.approval, values, context) if target.approval else tool.approval
         if needed is None:
             raise ToolError(f"approval= of {tool.name} gave None: it must give True or False.")
-        if needed and codec.fingerprint(final) != codec.fingerprint(
-            codec.plain_result(target.values(self.lease, input))[0]
-        ):
+        again = codec.plain_result(target.values(self.lease, input))[0] if needed else None
+        if needed and codec.fingerprint(final) != codec.fingerprint(again):
             raise ToolError(
                 f"The arguments of {tool.name} differ each time they are validated, so they cannot be approved. "
                 "Move defaults such as a new id or the time into the tool's body."
             )
         return Prechecked(key, final if needed else None, tool.approval_timeout, input)
 
-    async def _ask(self, companion: CallbackBinding, values: dict[str, Any], context: Context) -> Any:
-        args, kwargs = companion.arrange(values, context)
-        return await ask(self.runtime.threads, companion.function, *args, **kwargs)
+    async def _ask(self, callback: CallbackBinding, values: dict[str, Any], context: Context) -> Any:
+        args, kwargs = callback.arrange(values, context)
+        return await ask(self.runtime.threads, callback.function, *args, **kwargs)

@@ -6,7 +6,7 @@ from perdure.consumers.definitions.retry import backoff, try_later
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.definitions.verdicts import Done, NotDone, Unknown
 from perdure.consumers.execution import liveness
-from perdure.consumers.execution.attempt import Attempt
+from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.runtime import Runtime
 from perdure.state.common import checks
 from perdure.state.common.redaction import error_text, redact
@@ -20,7 +20,7 @@ def _no_answer(verdict: Any) -> str:
     return f"it returned {checks.brief(type(verdict))}, and must return Done(result), NotDone() or Unknown()"
 
 
-class ReconcileAttempt(Attempt):
+class ReconcileAttempt(FunctionAttempt):
     __slots__ = ("_gone",)
 
     def __init__(self, runtime: Runtime, lease: Lease, tool: AnyTool) -> None:
@@ -47,7 +47,7 @@ class ReconcileAttempt(Attempt):
         return MarkUncertain("error", why)
 
 
-class VerifyAttempt(Attempt):
+class VerifyAttempt(FunctionAttempt):
     """Whatever the reconciler does, the step's result says so."""
 
     __slots__ = ()

@@ -5,10 +5,11 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from perdure.consumers.definitions.limits import Limit
 from perdure.consumers.execution.output import OutputWriter
+from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.commands.worker import Settled
 from perdure.state.model.history import History
@@ -17,9 +18,6 @@ from perdure.state.model.outcomes import Outcome
 from perdure.state.queries import folding
 from perdure.state.queries.volumes import Volumes
 from perdure.state.redis.pipeline import Pipeline
-
-if TYPE_CHECKING:
-    from perdure.consumers.llm.models import AgentModel
 
 Review = Callable[[Outcome], Awaitable[Outcome]]
 
@@ -80,7 +78,10 @@ class Runtime:
     model_limits: dict[str, list[Limit]]
     volumes: Volumes
     scratch: Scratch = field(default_factory=Scratch)
-    models: dict[tuple[str, object], "AgentModel"] = field(default_factory=dict)
-    """By agent and model. Built in each process, because an HTTP client belongs to one event loop."""
+    models: dict[tuple[str, object], Any] = field(default_factory=dict)
+    """The cache of `llm.models.AgentModel`. Built in each process, because an HTTP client belongs to one event loop."""
     draining: bool = False
     stopping: bool = False
+
+    async def open(self, workspace: Workspace, session: str) -> Files:
+        return await workspace.__perdure__.open(self.volumes, self.scratch, session)

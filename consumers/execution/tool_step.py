@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,15 +11,17 @@ from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import HOOK_SECONDS, ask
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
+from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.errors import ToolError, Transient
-from perdure.consumers.execution.attempt import HOW_TO_DECLARE, Attempt
 from perdure.consumers.execution.branches import Suspended
 from perdure.consumers.execution.drafts import Drafts
+from perdure.consumers.execution.function_attempt import HOW_TO_DECLARE, FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations, with_culprits
 from perdure.consumers.execution.precheck_step import PrecheckAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt, VerifyAttempt
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.workspaces.base import Files
+from perdure.consumers.workspaces.journaled import TreeFiles
 from perdure.state.common import codec
 from perdure.state.common.redaction import error_text
 from perdure.state.model import status_text
@@ -28,28 +30,36 @@ from perdure.state.model.outcomes import Commit, Outcome
 
 
 async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outcome:
+    """The stages: validate the arguments, load the documents, open the workspace, call, and review the result."""
     if lease.mode == "report":
         return report_uncertain(lease)
-    tool = target.tool
-    attempt = _ATTEMPTS.get(lease.mode or target.kind, ToolAttempt)(runtime, lease, tool)
+    tool, kind = target.tool, _ATTEMPTS.get(lease.mode or target.kind, ToolAttempt)
+    attempt = kind(runtime, lease, tool)
+    may_write = kind is ToolAttempt or kind is ReconcileAttempt
     try:
         values = target.values(lease)
-        if tool.docs and not isinstance(attempt, PrecheckAttempt | VerifyAttempt):
-            attempt.drafts = Drafts(lease, tool.docs)
+        attempt.drafts = Drafts(lease, tool.docs) if tool.docs and may_write else None
     except BadArguments as problem:
         return attempt.failed(f"The arguments for {tool.name} are not valid: {problem}")
     except Transient as error:
         return attempt.raised(error)
-    if hook := target.hooks.after_tool:
-        attempt.review = partial(_review, hook, attempt)
-    files = None
-    if target.workspace is not None and not isinstance(attempt, PrecheckAttempt):
-        files = await target.workspace._open(runtime, lease.session)
-        attempt.review = partial(_with_files, files, attempt.review)
+    files = await runtime.open(target.workspace, lease.session) if target.workspace and may_write else None
+    if target.hooks.after_tool or files:
+        attempt.review = partial(_review, attempt, target.hooks.after_tool, files)
+    return await _call(attempt, target, values, files)
+
+
+async def _call(attempt: FunctionAttempt, target: Target, values: dict[str, Any], files: Files | None) -> Outcome:
+    """Call the tool, its precheck or its reconciler."""
+    lease, drafts, operations = attempt.lease, attempt.drafts.values if attempt.drafts else None, None
     if isinstance(attempt, ToolAttempt):
-        return await attempt.run(target, values, files)
-    context = Context(lease, runtime.deps, attempt.output, attempt.drafts)
-    context._files = files
+        if not target.takes_context:
+            return await attempt.call(target.tool.function, *target.arrange(values, None))
+        if target.tool.replay == "safe":
+            operations = attempt.operations = NestedOperations(attempt)
+    context = Context(lease, attempt.runtime.deps, attempt.output, drafts, files=files, operations=operations)
+    if isinstance(attempt, ToolAttempt):
+        return await attempt.call(target.tool.function, *target.arrange(values, context))
     if isinstance(attempt, PrecheckAttempt):
         return await attempt.run(target, values, context)
     if target.reconcile is not None:
@@ -59,12 +69,15 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
     return attempt.failed("the tool no longer has one")
 
 
-async def _with_files(files: Files, review: Callable[[Commit], Awaitable[Commit]] | None, commit: Commit) -> Commit:
-    commit, edit = await review(commit) if review else commit, await asyncio.to_thread(files._edit)
+async def _review(
+    attempt: FunctionAttempt, hook: Callable[..., Any] | None, files: Files | None, commit: Commit
+) -> Commit:
+    commit = await _after_tool(hook, attempt, commit) if hook else commit
+    edit = await asyncio.to_thread(files.edit) if isinstance(files, TreeFiles) else None
     return replace(commit, files=[edit]) if edit else commit
 
 
-async def _review(hook: Callable[..., Any], attempt: Attempt, commit: Commit) -> Commit:
+async def _after_tool(hook: Callable[..., Any], attempt: FunctionAttempt, commit: Commit) -> Commit:
     """The tool has acted, so nothing that the hook does may make it run again, or let an unreviewed result out."""
     lease, runtime = attempt.lease, attempt.runtime
     try:
@@ -79,25 +92,20 @@ async def _review(hook: Callable[..., Any], attempt: Attempt, commit: Commit) ->
     return commit if value is None else replace(Commit.of(value), edits=commit.edits)
 
 
-class ToolAttempt(Attempt):
-    """The call itself."""
+class ToolAttempt(FunctionAttempt):
+    """The call of a tool or a harness. With nested operations, it can also end by suspending."""
 
-    __slots__ = ("_nested_operations",)
+    __slots__ = ("operations",)
 
-    async def run(self, target: Target, values: dict[str, Any], files: Files | None) -> Outcome:
-        self._nested_operations = context = None
-        if target.takes_context:
-            context = Context(self.lease, self.runtime.deps, self.output, self.drafts)
-            context._files = files
-            if self.tool.replay == "safe":
-                self._nested_operations = context._nested_operations = NestedOperations(self, context)
-        return await self.call(self.tool.function, *target.arrange(values, context))
+    def __init__(self, runtime: Runtime, lease: Lease, tool: AnyTool) -> None:
+        super().__init__(runtime, lease, tool)
+        self.operations: NestedOperations | None = None
 
     async def finish(self, started: Any) -> Outcome:
-        if self._nested_operations is None or inspect.isasyncgen(started):
+        if self.operations is None or inspect.isasyncgen(started):
             return await super().finish(started)
         try:
-            return self.returned(await self._nested_operations.branches.drive(started))
+            return self.returned(await self.operations.branches.drive(started))
         except Suspended as suspended:
             return suspended.outcome
 
@@ -105,7 +113,7 @@ class ToolAttempt(Attempt):
         return with_culprits(super().raised(error), error)
 
 
-_ATTEMPTS: dict[str, type[Attempt]] = {"screen": PrecheckAttempt, "reconcile": ReconcileAttempt, "check": VerifyAttempt}
+_ATTEMPTS = {"screen": PrecheckAttempt, "reconcile": ReconcileAttempt, "check": VerifyAttempt}
 
 
 def report_uncertain(lease: Lease) -> Outcome:

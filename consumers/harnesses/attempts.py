@@ -3,12 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from perdure.consumers.llm import models  # noqa: F401  (first, because it quietens pydantic-ai)
-
-# isort: split
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.errors import ToolError
-from perdure.consumers.execution.attempt import Attempt
+from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.harnesses.base import Response, Result
 from perdure.consumers.llm import model_errors
@@ -21,7 +18,7 @@ from perdure.state.model.outcomes import Commit, Fail, Outcome
 from perdure.state.model.usage import Usage
 
 
-class RequestAttempt(Attempt):
+class RequestAttempt(FunctionAttempt):
     """Its marker is that of an agent's request, so that it is folded, streamed and shown as one."""
 
     __slots__ = ("_gate",)
@@ -46,14 +43,12 @@ class RequestAttempt(Attempt):
     def raised(self, error: BaseException) -> Outcome:
         if isinstance(error, ToolError):
             return Fail("failed", redact(str(error)), self.output.text, usage=Usage(requests=1))
-        outcome = model_errors.outcome_of(error, self.tool.retry, self.lease.failures, self.output.text)
-        if self._gate and (seconds := model_errors.cooling(error, self.tool.retry)) is not None:
-            outcome.cool = (self._gate["key"], seconds)
+        outcome = model_errors.outcome_of(error, self.tool.retry, self.lease.failures, self.output.text, self._gate)
         outcome.usage = Usage(requests=1)
         return outcome
 
 
-class CallAttempt(Attempt):
+class CallAttempt(FunctionAttempt):
     """A failure is a result, which the harness is given."""
 
     __slots__ = ()

@@ -1,9 +1,8 @@
-"""The protocol behind every harness."""
+"""The options and the values that every harness shares."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from perdure.consumers.definitions.base_agent import BaseAgent, Tools
 from perdure.consumers.definitions.builtin_tools import Builtins
@@ -16,9 +15,6 @@ from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model.exchanges import ToolCall
 from perdure.state.model.usage import Budget, Usage
-
-if TYPE_CHECKING:
-    from perdure.consumers.harnesses.turn import Turn
 
 Replay = Literal["safe", "never"]
 
@@ -74,8 +70,8 @@ class HarnessOptions(TypedDict, total=False):
     hooks: Hooks | None
 
 
-class Harness(BaseAgent, ABC):
-    """An agent with a loop of its own. A subclass implements `run`."""
+class BaseHarness(BaseAgent):
+    """A harness's options, which are all that its operations need of it."""
 
     def __init__(self, name: str, **options: Unpack[HarnessOptions]) -> None:
         checks.known_names(options, HarnessOptions, f"{type(self).__name__} has no option")
@@ -97,14 +93,6 @@ class Harness(BaseAgent, ABC):
         self._approvals = {tool: approval_of(tool) for tool in self.approve}
         if self.hooks.before_model or self.hooks.after_model:
             raise InvalidInput(f"{name} makes its own requests, so it takes no before_model or after_model hook.")
-
-    def _check(self) -> None:
-        super()._check()
-        from perdure.consumers.harnesses import harness_step  # noqa: F401  (before processes are forked)
-
-    @abstractmethod
-    async def run(self, turn: "Turn") -> Any:
-        """Answer `turn.prompt`. After a wait or a crash it is entered again from its top."""
 
 
 def approval_of(name: str) -> AnyTool:

@@ -8,24 +8,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from perdure.consumers.definitions.context import Context
+from perdure.consumers.definitions.context import step_inside
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.errors import ToolError
-from perdure.consumers.execution.attempt import Attempt
-from perdure.consumers.execution.branches import Branches
+from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.nested import MustWait, NestedOperations, StepResult
 from perdure.consumers.execution.tool_step import report_uncertain
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
-from perdure.consumers.harnesses.base import Harness, Replay, Response, Result
+from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result
 from perdure.consumers.harnesses.stores import Stores
-from perdure.consumers.llm.decide import MAX_CALLS_PER_TURN, checked_object, checked_tool
+from perdure.consumers.llm.decide import MAX_CALLS_PER_TURN, TOO_MANY_CALLS, checked_object, checked_tool, out_of_turns
 from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import checks, codec, handlers
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import step_ids
 from perdure.state.model.exchanges import ToolCall
+from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Outcome
 from perdure.state.redis.scripts import Call
@@ -40,10 +40,12 @@ Function = Callable[[], Awaitable[Any]]
 
 
 class HarnessOperations(NestedOperations):
-    def __init__(self, attempt: Attempt, context: Context, harness: Harness, stores: Stores) -> None:
-        super().__init__(attempt, context)
-        self.branches = Branches(_PATIENCE_SECONDS)
-        self.stores = stores
+    """The engine's side of a `Turn`."""
+
+    def __init__(self, attempt: FunctionAttempt, harness: BaseHarness, history: History, stores: Stores) -> None:
+        super().__init__(attempt, _PATIENCE_SECONDS)
+        self.history, self.stores = history, stores
+        self.input = history.started[attempt.lease.run].prompts[0]
         self.held_by: dict[str, Any] | None = None
         """The gates of the model that kept a request from starting."""
         self._harness, self._requests, self._gate = harness, 0, None
@@ -56,12 +58,9 @@ class HarnessOperations(NestedOperations):
     ) -> Response:
         harness, self._requests = self._harness, self._requests + 1
         if (number := self._requests) > harness.max_turns:
-            raise ToolError(
-                f"{harness.name} gave no answer within max_turns={harness.max_turns}. Raise it, and retry the run."
-            )
-        response = await self._ask(
-            self._placed(step_ids.wrapped(number), "request"), f"request {number}", function, gate
-        )
+            raise ToolError(out_of_turns(harness))
+        operation = self._placed(step_ids.wrapped(number), "request")
+        response = await self._ask(operation, f"request {number}", function, gate)
         self._places |= {id(call): (number, index, call) for index, call in enumerate(response.calls, 1)}
         return response
 
@@ -73,15 +72,13 @@ class HarnessOperations(NestedOperations):
 
     async def unit(self, name: str, function: Function, replay: Replay) -> Result:
         """Work of the harness's that no response called for."""
-        operation = self._operation(name, "unit")
-        return _result(
-            await self._nested(operation, name, {"name": name}, self._own_policy(function, replay), CallAttempt)
-        )
+        operation, tool = self._operation(name, "unit"), self._own_policy(function, replay)
+        return _result(await self._nested(operation, name, {"name": name}, tool, CallAttempt))
 
     async def make(self, call: ToolCall, function: Function | None, replay: Replay, **options: Any) -> Result:
         harness, (number, index) = self._harness, self._place_of(call)
         if index > MAX_CALLS_PER_TURN:
-            return Result(f"One response may make at most {MAX_CALLS_PER_TURN} calls. This one was not run.", False)
+            return Result(TOO_MANY_CALLS, False)
         if function is None:
             try:
                 tool = checked_tool(harness, list(harness.tools), replace(call, name=options.get("name", call.name)))
@@ -95,16 +92,8 @@ class HarnessOperations(NestedOperations):
         name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] if options.pop("known", True) else "unknown"
         tool = self._own_policy(function, self.policy_of(call.name, replay), **options)
         operation = self._placed(step_ids.wrapped(number, index), "call")
-        return _result(
-            await self._nested(
-                operation,
-                name,
-                call.arguments,
-                tool,
-                CallAttempt,
-                handler=handlers.for_tool(harness.name, name or "unknown"),
-            )
-        )
+        handler = handlers.for_tool(harness.name, name or "unknown")
+        return _result(await self._nested(operation, name, call.arguments, tool, CallAttempt, handler=handler))
 
     async def approval(self, call: ToolCall) -> Result:
         try:
@@ -115,8 +104,11 @@ class HarnessOperations(NestedOperations):
             return Result(f"The arguments for {call.name} are not valid: {problem}", False)
         step = step_ids.wrapped(*self._place_of(call), approval=True)
         if step not in self._verdicts:
-            self._verdicts[step] = await self._queued(step, self._harness._approvals[call.name], arguments)
+            self._verdicts[step] = await self._queued(step, self._harness.__perdure__.approvals[call.name], arguments)
         return self._verdicts[step]
+
+    def emit(self, text: str, kind: str) -> None:
+        (step_inside(self._attempt.lease) or self._attempt).output.write(text, kind=kind)
 
     def policy_of(self, name: str, default: Replay) -> Replay:
         return self._harness.replay.get(name) or self._harness.replay.get("*", default)
@@ -152,7 +144,13 @@ class HarnessOperations(NestedOperations):
             raise
 
     async def _nested(
-        self, operation: Operation, name: str, input: Any, tool: AnyTool, kind: Callable[..., Attempt], **shown: Any
+        self,
+        operation: Operation,
+        name: str,
+        input: Any,
+        tool: AnyTool,
+        kind: Callable[..., FunctionAttempt],
+        **shown: Any,
     ) -> StepResult:
         stored = False
 
@@ -199,11 +197,8 @@ class HarnessOperations(NestedOperations):
             started, pause = time.monotonic(), _POLL_SECONDS[0]
             while (progress := await self._advance(call, tool.name)).state != "done":
                 self._extend_deadline(harness.timeout)
-                if (
-                    self._runtime.draining
-                    or self.branches.closed
-                    or time.monotonic() - started > _LINGER_SECONDS[progress.state]
-                ):
+                lingered = time.monotonic() - started > _LINGER_SECONDS[progress.state]
+                if lingered or self.runtime.draining or self.branches.closed:
                     raise MustWait
                 await asyncio.sleep(pause := min(pause * 1.5, _POLL_SECONDS[1]))
             self.branches.unsettled.discard(step)
@@ -219,6 +214,5 @@ async def _refuse(why: str) -> None:
 
 
 def _result(ended: StepResult) -> Result:
-    return Result(
-        codec.well_formed(Commit.of(ended.value).excerpt or codec.as_text(ended.value)), ended.ok, ended.value
-    )
+    text = Commit.of(ended.value).excerpt or codec.as_text(ended.value)
+    return Result(codec.well_formed(text), ended.ok, ended.value)

@@ -32,7 +32,7 @@ WHOLE_RUN = 10**9
 def missed(turn: Turn) -> list[Exchange]:
     """Appended messages, other agents' runs, and the part of a run that ended before the state had it."""
     known = Position.read(turn)
-    exchanges = list(turn._history.started.values())
+    exchanges = list(turn.__perdure__.history.started.values())
     at = next((index for index, each in enumerate(exchanges) if each.run == known.run), -1)
     later = [each for each in exchanges[at + 1 :] if each.taken and each.run != turn.ctx.run_id]
     rest = [each for each in exchanges[at].turns if each.number >= known.turn] if at >= 0 else []

@@ -27,9 +27,9 @@ class Stores:
     async def load_workspace(self) -> None:
         if self._workspace is None:
             return
-        fresh = await self._workspace._open(self._runtime, self._session)
+        fresh = await self._runtime.open(self._workspace, self._session)
         if isinstance(self.files, TreeFiles) and isinstance(fresh, TreeFiles):
-            self.files.tree, self.files._volume = fresh.tree, fresh._volume
+            self.files.tree, self.files.volume = fresh.tree, fresh.volume
         else:
             self.files = fresh
 
@@ -39,7 +39,7 @@ class Stores:
         if self.state != self._stored:
             found.append(await asyncio.to_thread(self._volume.edit, self._state_tree()))
         if isinstance(self.files, TreeFiles) and self.files.changed:
-            found.append(await asyncio.to_thread(self.files._edit))
+            found.append(await asyncio.to_thread(self.files.edit))
         return list(filter(None, found))
 
     async def note_stored(self) -> None:
@@ -49,7 +49,7 @@ class Stores:
             volume = await self._runtime.volumes.load(self._session, WORKSPACE)
             if self.files.tree == self._tree_then:
                 self.files.tree = dict(volume.tree)  # one of perdure's tools may have changed it since
-            self.files._volume = volume
+            self.files.volume = volume
 
     async def _load_state(self) -> None:
         """Harnesses that share a session each have a folder."""

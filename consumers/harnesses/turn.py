@@ -1,11 +1,12 @@
-"""What a harness is given: its prompt, and the operations that make its work durable."""
+"""The protocol behind every harness: `Harness.run` is given a `Turn`, whose operations make its work durable."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from perdure.consumers.definitions.base_agent import BaseAgent
 from perdure.consumers.definitions.context import Context
-from perdure.consumers.harnesses.base import Replay, Response, Result, ToolSpec
+from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result, ToolSpec
 from perdure.consumers.workspaces.base import Files
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import prompts
@@ -27,9 +28,8 @@ class Turn:
     tools: list[ToolSpec]
 
     def __init__(self, harness: BaseAgent, context: Context, history: History, operations: "HarnessOperations") -> None:
-        self.ctx, self._history, self._operations = context, history, operations
-        self._input = history.started[context.run_id].prompts[0]
-        self.prompt, self.files = prompts.text_of(self._input), prompts.files_of(self._input)
+        self.ctx, self._history, self.__perdure__ = context, history, operations
+        self.prompt, self.files = prompts.text_of(operations.input), prompts.files_of(operations.input)
         self.tools = [
             ToolSpec(name, tool.signature.description, tool.signature.json_schema)
             for name, tool in harness.tools.items()
@@ -44,18 +44,18 @@ class Turn:
     @property
     def state(self) -> dict[str, bytes]:
         """The harness's own files in this session. Edits are stored with the next request, call or answer."""
-        return self._operations.stores.state
+        return self.__perdure__.stores.state
 
     @property
     def workspace(self) -> Files:
         """Edit it inside a `call`, with which the edits are stored."""
-        if (files := self._operations.stores.files) is None:
+        if (files := self.__perdure__.stores.files) is None:
             raise InvalidInput("turn.workspace needs a harness with a workspace=.")
         return files
 
     async def request(self, function: Callable[[], Awaitable[Response]]) -> Response:
         """Make the run's next model request. What may pass is tried again, and anything else raises `ToolError`."""
-        return await self._operations.request(function)
+        return await self.__perdure__.request(function)
 
     async def call(
         self, call: ToolCall, function: Callable[[], Awaitable[Any]] | None = None, *, replay: Replay = "never"
@@ -64,8 +64,16 @@ class Turn:
 
         The harness's `replay=` overrides `replay`.
         """
-        return await self._operations.make(call, function, replay)
+        return await self.__perdure__.make(call, function, replay)
 
     def emit(self, text: str, *, thinking: bool = False) -> None:
         """Inside a request: more of the model's text, for live readers."""
-        self.ctx._innermost()._output.write(text, kind="thinking" if thinking else "text")
+        self.__perdure__.emit(text, "thinking" if thinking else "text")
+
+
+class Harness(BaseHarness, ABC):
+    """An agent with a loop of its own. A subclass implements `run`."""
+
+    @abstractmethod
+    async def run(self, turn: Turn) -> Any:
+        """Answer `turn.prompt`. After a wait or a crash it is entered again from its top."""

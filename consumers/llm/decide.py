@@ -12,6 +12,7 @@ from perdure.state.model.exchanges import ToolCall, Turn, parse_arguments
 from perdure.state.model.outcomes import Commit, NewStep
 
 MAX_CALLS_PER_TURN = 1000
+TOO_MANY_CALLS = f"One response may make at most {MAX_CALLS_PER_TURN} calls. This one was not run."
 
 
 def decide(
@@ -30,7 +31,7 @@ def decide(
                     "The response reached its token limit, so this call may be incomplete. It was not run."
                 )
             if number > MAX_CALLS_PER_TURN:
-                raise BadArguments(f"One response may make at most {MAX_CALLS_PER_TURN} calls. This one was not run.")
+                raise BadArguments(TOO_MANY_CALLS)
             if call.name == OUTPUT_TOOL and agent.output_adapter is not None:
                 if len(calls) > 1:
                     raise BadArguments(f"Call {OUTPUT_TOOL} alone, once you have seen the other calls' results.")
@@ -68,6 +69,10 @@ def _tool_step(agent: Agent, offered: list[str], call: ToolCall, step: str, queu
     """A call is checked before it is a step, so that a bad one can never become uncertain."""
     tool = checked_tool(agent, offered, call)
     return NewStep(step, handlers.for_tool(agent.name, tool.name), tool.queue or queue, call.arguments)
+
+
+def out_of_turns(agent: BaseAgent) -> str:
+    return f"{agent.name} gave no answer within max_turns={agent.max_turns}. Raise it, and retry the run."
 
 
 def checked_tool(agent: BaseAgent, offered: list[str], call: ToolCall) -> AnyTool:

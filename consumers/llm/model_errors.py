@@ -1,6 +1,7 @@
 """Sort a model request's errors into those to wait out, to park for, and to fail on."""
 
 import math
+from typing import Any
 
 from pydantic_ai import exceptions
 
@@ -18,7 +19,16 @@ class StreamBroken(Exception):
     """The stream stalled, or ended before the response did."""
 
 
-def outcome_of(error: BaseException, retry: Retry, failures: int, partial: str) -> Abort:
+def outcome_of(error: BaseException, retry: Retry, failures: int, partial: str, gate: dict[str, Any] | None) -> Abort:
+    """A 429 also holds back every other request that goes through the model's gate."""
+    outcome = _classify(error, retry, failures, partial)
+    rate_limited = getattr(error, "status_code", None) == _TOO_MANY_REQUESTS
+    if gate and rate_limited and not isinstance(error, exceptions.ModelQuotaExceededError):
+        outcome.cool = (gate["key"], min(retry.delay, 1.0) if (seconds := _retry_after(error)) is None else seconds)
+    return outcome
+
+
+def _classify(error: BaseException, retry: Retry, failures: int, partial: str) -> Abort:
     if isinstance(error, exceptions.FallbackExceptionGroup):
         error = error.exceptions[-1]
     if isinstance(error, Transient):
@@ -27,21 +37,12 @@ def outcome_of(error: BaseException, retry: Retry, failures: int, partial: str) 
     status = getattr(error, "status_code", None) or 0
     if isinstance(error, exceptions.ModelQuotaExceededError) or status == _PAYMENT_REQUIRED:
         return Park("quota", f"the model's quota is spent: {text}", partial)
-    if isinstance(error, retry.on) or _may_pass(error, status, retry):
+    if isinstance(error, retry.on) or _is_retryable(error, status, retry):
         return try_later(retry, failures, text, partial, after=_retry_after(error))
     return Fail("failed", f"the model request failed: {text}", partial)
 
 
-def cooling(error: BaseException, retry: Retry) -> float | None:
-    """For how long a 429 asks everyone to hold back."""
-    if getattr(error, "status_code", None) != _TOO_MANY_REQUESTS or isinstance(
-        error, exceptions.ModelQuotaExceededError
-    ):
-        return None
-    return min(retry.delay, 1.0) if (seconds := _retry_after(error)) is None else seconds
-
-
-def _may_pass(error: BaseException, status: int, retry: Retry) -> bool:
+def _is_retryable(error: BaseException, status: int, retry: Retry) -> bool:
     if isinstance(error, exceptions.ModelRequestRejectedError | exceptions.ContentFilterError):
         return False
     if 400 <= status < 500:

@@ -1,12 +1,10 @@
 """One streamed request to a model, and what it cost."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
-from perdure.consumers.llm.models import AgentModel  # first, because it quietens pydantic-ai
-
-# isort: split
 from pydantic_ai import messages
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.exceptions import ContentFilterError
@@ -14,13 +12,14 @@ from pydantic_ai.models import ModelRequestParameters
 
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.llm.model_errors import StreamBroken
+from perdure.consumers.llm.models import AgentModel
 from perdure.state.model.usage import Usage
 
 
 class ModelClient:
     """Makes an attempt's requests, and adds up their usage, whether or not they succeed."""
 
-    def __init__(self, agent: Agent, model: AgentModel, deadline: float) -> None:
+    def __init__(self, agent: Agent, model: AgentModel, deadline: asyncio.Timeout) -> None:
         self.usage = Usage()
         self._agent, self._model, self._deadline = agent, model, deadline
 
@@ -28,32 +27,34 @@ class ModelClient:
         self,
         request: list[messages.ModelMessage],
         parameters: ModelRequestParameters,
-        tell: Callable[[str, str | None], None],
+        on_delta: Callable[[str, str | None], None],
     ) -> messages.ModelResponse:
         loop, agent, model, stream = asyncio.get_running_loop(), self._agent, self._model, None
+        # While the stream is open, the attempt's deadline is brought forward to catch a stall.
+        deadline, end = self._deadline, self._deadline.when() or math.inf
+        deadline.reschedule(min(loop.time() + agent.stall_timeout, end))
         try:
-            async with (
-                asyncio.timeout_at(min(loop.time() + agent.stall_timeout, self._deadline)) as limit,
-                model_request_stream(
-                    model.model, request, model_settings=model.settings, model_request_parameters=parameters
-                ) as stream,
-            ):
+            async with model_request_stream(
+                model.model, request, model_settings=model.settings, model_request_parameters=parameters
+            ) as stream:
                 async for event in stream:
-                    limit.reschedule(min(loop.time() + agent.stall_timeout, self._deadline))
+                    deadline.reschedule(min(loop.time() + agent.stall_timeout, end))
                     text, kind = delta_of(event)
                     if text:
-                        tell(text, kind)
+                        on_delta(text, kind)
                 response = stream.get()
-        except BaseException as error:
-            self.usage += Usage(requests=1)
+        except BaseException:
             with suppress(Exception):
                 self._count(stream.get() if stream else None)
-            if not (isinstance(error, TimeoutError) and limit.expired()):
+            if not deadline.expired():
                 raise
-            if limit.when() == self._deadline:
+            if deadline.when() == end:
                 raise StreamBroken(f"the model request passed its deadline of {agent.timeout:g} s") from None
             raise StreamBroken(f"the model's stream stalled for {agent.stall_timeout:g} s") from None
-        self.usage += Usage(requests=1)
+        finally:
+            self.usage += Usage(requests=1)
+            if not deadline.expired():
+                deadline.reschedule(end)
         self._count(response)
         check_complete(response)
         return response

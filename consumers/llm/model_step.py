@@ -1,13 +1,10 @@
 """One attempt at a model step: its request or, if the context is too large for that, a summary first."""
 
-import asyncio
 import copy
+import time
 from dataclasses import replace
 from typing import Any
 
-from perdure.consumers.llm import models  # first, because it quietens pydantic-ai
-
-# isort: split
 from pydantic_ai import messages
 from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.models import ModelRequestParameters
@@ -16,10 +13,10 @@ from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.execution import fault_points
-from perdure.consumers.execution.output import Output
+from perdure.consumers.execution.attempt import Attempt
 from perdure.consumers.execution.runtime import Runtime
-from perdure.consumers.llm import compaction, conversation, model_errors
-from perdure.consumers.llm.decide import decide
+from perdure.consumers.llm import compaction, conversation, model_errors, models
+from perdure.consumers.llm.decide import decide, out_of_turns
 from perdure.consumers.llm.model_request import ModelClient
 from perdure.consumers.llm.models import AgentModel
 from perdure.state import commands
@@ -34,44 +31,41 @@ _CHARS_PER_TOKEN = 4
 _SUMMARY_TRIES = 6
 
 
-class ModelAttempt:
+class ModelAttempt(Attempt):
     def __init__(self, runtime: Runtime, lease: Lease, agent: Agent) -> None:
-        self.runtime = runtime
-        self.lease = lease
-        self.agent = agent
-        self.turn = int(lease.step)
-        self.output = Output(runtime.outputs, lease)
+        super().__init__(runtime, lease)
+        self.agent, self.turn = agent, int(lease.step)
         self._context = Context(lease, runtime.deps, self.output)
-        self._deadline = asyncio.get_running_loop().time() + agent.timeout
         # Each model in turn gets the agent's retries.
-        self._stage = min(lease.failures // agent.retry.attempts, len(agent.fallbacks))
+        self._fallback = min(lease.failures // agent.retry.attempts, len(agent.fallbacks))
         self._model: AgentModel | None = None
+        self._client: ModelClient | None = None
 
     async def run(self) -> Outcome:
-        agent = self.agent
+        """The stages: load the history, choose the model, pass its limits, request or summarise, and add the usage."""
+        agent, started = self.agent, time.monotonic()
         if self.turn > agent.max_turns:
-            return Fail(
-                "failed",
-                f"{agent.name} gave no answer within max_turns={agent.max_turns}. Raise it, and retry the run.",
-            )
+            return Fail("failed", out_of_turns(agent))
         history = self._checked(await self.runtime.histories.load(self.lease))
-        fault_points.at("call", self.lease)
-        requester = None
-        outcome: Commit | Compacted | Abort
-        try:
-            self._model = await self._choose_model()
-            if not await self._may_request(self._model.gate):
-                return HeldBack(self._model.gate)
-            requester = ModelClient(agent, self._model, self._deadline)
-            outcome = await self._respond(history, requester, self._model)
-        except CorruptData:
-            raise
-        except Exception as error:
-            outcome = self._after(error)
-        finally:
-            self.output.close()
-        outcome.usage = requester.usage if requester else None
+        outcome = await self.within_deadline(agent.timeout - (time.monotonic() - started), self._respond(history))
+        if self._client and isinstance(outcome, Commit | Compacted | Abort):
+            outcome.usage = self._client.usage
         return outcome
+
+    def raised(self, error: BaseException) -> Outcome:
+        if isinstance(error, CorruptData) or not isinstance(error, Exception):
+            raise error
+        agent, model = self.agent, self._model
+        spent = self.lease.failures - self._fallback * agent.retry.attempts
+        outcome = model_errors.outcome_of(error, agent.retry, spent, self.output.text, model.gate if model else None)
+        if model is not None:
+            outcome = replace(outcome, error=model.without_key(outcome.error))
+        if isinstance(outcome, Park) and self._fallback < len(agent.fallbacks):
+            why = f"{outcome.error}. The next model takes over"
+            return BackOff("transient", why, outcome.output, counted=agent.retry.attempts - spent, cool=outcome.cool)
+        return outcome
+
+    timed_out = raised  # a request can always be made again, so its deadline is an ordinary transient error
 
     def _checked(self, history: History) -> History:
         run = self.lease.run
@@ -87,20 +81,20 @@ class ModelAttempt:
         return history
 
     async def _ask(self, function: Any, *args: Any) -> Any:
-        async with asyncio.timeout_at(self._deadline):
-            return await ask(self.runtime.threads, function, self._context, *args)
+        return await ask(self.runtime.threads, function, self._context, *args)
 
     async def _choose_model(self) -> AgentModel:
-        agent, chosen = self.agent, self.agent.fallbacks[self._stage - 1] if self._stage else self.agent.model
+        agent, chosen = self.agent, self.agent.fallbacks[self._fallback - 1] if self._fallback else self.agent.model
         limits = self.runtime.model_limits
         if callable(chosen):
             chosen = await self._ask(chosen)
             if not isinstance(chosen, str):
                 return AgentModel(agent, chosen, limits)  # it may hold one customer's credentials, so it is not kept
-        elif not self._stage:
+        elif not self._fallback:
             chosen = self.lease.model() or chosen
         key = (agent.name, chosen if isinstance(chosen, str) else id(chosen))
-        return self.runtime.models.get(key) or self.runtime.models.setdefault(key, AgentModel(agent, chosen, limits))
+        cache: dict[Any, AgentModel] = self.runtime.models
+        return cache.get(key) or cache.setdefault(key, AgentModel(agent, chosen, limits))
 
     async def _may_request(self, gate: dict[str, Any]) -> bool:
         record = self.lease.record
@@ -108,25 +102,29 @@ class ModelAttempt:
             return True
         return await self.runtime.pipeline.run(commands.worker.pass_model(self.lease, gate))
 
-    async def _respond(self, history: History, requester: ModelClient, model: AgentModel) -> Commit | Compacted:
+    async def _respond(self, history: History) -> Commit | Compacted | HeldBack:
+        model = self._model = await self._choose_model()
+        if not await self._may_request(model.gate):
+            return HeldBack(model.gate)
+        client = self._client = ModelClient(self.agent, model, self.deadline)
         rules = self.agent.compaction
         if rules is None:
-            return await self._request(history, requester)
+            return await self._request(history, client)
         window = model.model.context_window
         limit = rules.at_tokens or (int(window * _WINDOW_SHARE) if window else _UNKNOWN_WINDOW_TOKENS)
         keep = _CHARS_PER_TOKEN * (limit // 4 if rules.keep_tokens is None else rules.keep_tokens)
         keep = min(keep, history.chars // 2)
-        if history.tokens() >= limit and (compacted := await self._compact(history, requester, keep)):
+        if history.tokens() >= limit and (compacted := await self._compact(history, client, keep)):
             return compacted
         try:
-            return await self._request(history, requester)
+            return await self._request(history, client)
         except ModelContextWindowExceededError:
             for size in (keep, 0):
-                if compacted := await self._compact(history, requester, size):
+                if compacted := await self._compact(history, client, size):
                     return compacted
             raise
 
-    async def _request(self, history: History, requester: ModelClient) -> Commit:
+    async def _request(self, history: History, client: ModelClient) -> Commit:
         agent, hooks = self.agent, self.agent.hooks
         instructions = await self._ask(agent.instructions) if callable(agent.instructions) else agent.instructions
         offered = await self._offered_tools()
@@ -137,7 +135,7 @@ class ModelAttempt:
         if hooks.before_model:
             request = copy.deepcopy(request)  # the originals are kept for later requests
             request = await self._ask(hooks.before_model, request) or request
-        response = await requester.request(request, models.parameters(agent, tuple(offered)), self._tell)
+        response = await client.request(request, models.parameters(agent, tuple(offered)), self._on_delta)
         if hooks.after_model:
             response = await self._ask(hooks.after_model, response) or response
         return decide(agent, offered, self.turn, conversation.to_data(response), self.lease.context().get("queue"))
@@ -154,11 +152,11 @@ class ModelAttempt:
             )
         return list(dict.fromkeys(names))
 
-    def _tell(self, text: str, kind: str | None) -> None:
+    def _on_delta(self, text: str, kind: str | None) -> None:
         self.output.write(text, kind=kind)
         fault_points.at("stream", self.lease)
 
-    async def _compact(self, history: History, requester: ModelClient, keep_chars: int) -> Compacted | None:
+    async def _compact(self, history: History, client: ModelClient, keep_chars: int) -> Compacted | None:
         """None if there is nothing that a summary could replace."""
         older, kept = compaction.split(history, self.lease.run, keep_chars)
         if not older or self.agent.compaction is None:
@@ -169,7 +167,7 @@ class ModelAttempt:
                 [messages.UserPromptPart(text)], instructions=self.agent.compaction.instructions
             )
             try:
-                response = await requester.request([request], ModelRequestParameters(), lambda *_: None)
+                response = await client.request([request], ModelRequestParameters(), lambda *_: None)
                 break
             except ModelContextWindowExceededError:
                 if not tries_left:
@@ -178,15 +176,3 @@ class ModelAttempt:
         if not (response.text or "").strip():
             raise model_errors.StreamBroken("the model gave an empty summary")
         return Compacted(history.as_checkpoint(response.text or "", kept))
-
-    def _after(self, error: Exception) -> Abort:
-        agent, spent = self.agent, self.lease.failures - self._stage * self.agent.retry.attempts
-        outcome = model_errors.outcome_of(error, agent.retry, spent, self.output.text)
-        if self._model is not None:
-            outcome = replace(outcome, error=self._model.without_key(outcome.error))
-            if (seconds := model_errors.cooling(error, agent.retry)) is not None:
-                outcome.cool = (self._model.gate["key"], seconds)
-        if isinstance(outcome, Park) and self._stage < len(agent.fallbacks):
-            why = f"{outcome.error}. The next model takes over"
-            return BackOff("transient", why, outcome.output, counted=agent.retry.attempts - spent, cool=outcome.cool)
-        return outcome

@@ -2,13 +2,9 @@
 
 import copy
 import functools
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, cast
-
-os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
-os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
 
 from pydantic_ai.exceptions import UserError
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model

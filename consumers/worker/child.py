@@ -21,6 +21,7 @@ from perdure.consumers.execution import tracing
 from perdure.consumers.worker.executor import Executor
 from perdure.consumers.worker.meter import AttemptReport
 from perdure.consumers.worker.settings import Settings
+from perdure.consumers.worker.startup import lifespan
 from perdure.state.common.redaction import error_text
 from perdure.state.redis.store import Store
 
@@ -77,7 +78,7 @@ class Child:
         self._store.on_error = (
             partial(_call_soon, loop, partial(self._tell, errors=1)) if task.observed else lambda: None
         )
-        async with apps.lifespan(self._app) as deps:
+        async with lifespan(self._app) as deps:
             if task.exports_spans:
                 tracing.export()
             executor = Executor(

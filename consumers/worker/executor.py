@@ -17,7 +17,7 @@ from perdure.consumers.execution import current, fault_points, liveness, tracing
 from perdure.consumers.execution.output import OutputWriter
 from perdure.consumers.execution.runtime import Histories, Review, Runtime
 from perdure.consumers.execution.tool_step import run_tool_step
-from perdure.consumers.harnesses.base import Harness
+from perdure.consumers.harnesses.turn import Harness
 from perdure.consumers.worker.audit import Audit
 from perdure.consumers.worker.janitor import Janitor
 from perdure.consumers.worker.meter import AttemptReport
@@ -60,7 +60,7 @@ class Executor:
         self.observe: Callable[[AttemptReport], None] | None = None
         self.on_stuck: Callable[[], None] = lambda: None
         """Called when threads past their deadline will not end, so that only ending the process frees them."""
-        self._runnables = apps.runnables(app)
+        self._runnables = app.__perdure__.runnables
         self._settings = settings
         self._tracer = tracing.tracer()
         self._holder = holder

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions import limits
+from perdure.consumers.worker.catalog import catalog
 from perdure.consumers.worker.scheduler import Scheduler
 from perdure.consumers.worker.settings import Settings
 from perdure.state import commands
@@ -44,10 +45,10 @@ class Heartbeat:
         self._failing = False
 
     def register_app(self, app: apps.App, *, schedules: bool) -> None:
-        self.queues = self._settings.queues or apps.declared_queues(app)
-        self.catalog = apps.catalog(app)
+        self.queues = self._settings.queues or app.__perdure__.queues()
+        self.catalog = catalog(app)
         self._tenant_limits = limits.tenant_gates(app.tenant_limits)
-        self.scheduler = Scheduler(self.link, apps.schedules(app)) if schedules else None
+        self.scheduler = Scheduler(self.link, app.__perdure__.schedules) if schedules else None
         self.next_beat = 0.0
 
     def add_holder(self) -> str:

@@ -7,6 +7,7 @@ from perdure.consumers.definitions import app as apps
 from perdure.consumers.worker.executor import Executor
 from perdure.consumers.worker.heartbeat import Heartbeat
 from perdure.consumers.worker.settings import Settings
+from perdure.consumers.worker.startup import lifespan, prepare_agents
 from perdure.state.redis.store import Store
 
 
@@ -14,14 +15,10 @@ from perdure.state.redis.store import Store
 async def in_process_executor(
     app: apps.App, store: Store, settings: Settings, *, schedules: bool = False
 ) -> AsyncIterator[Executor]:
-    if app.agents:
-        import perdure.consumers.llm.model_step  # noqa: F401  (takes seconds, which no step's deadline should pay)
-
-    apps.check_machine(app)
-    await apps.discover(app)
+    await prepare_agents(app)
     heartbeat = Heartbeat(store, settings, listed=False)
     heartbeat.register_app(app, schedules=schedules)
-    async with apps.lifespan(app) as deps:
+    async with lifespan(app) as deps:
         holder = heartbeat.add_holder()
         executor = Executor(app, store, settings, holder=holder, queues=heartbeat.queues, deps=deps)
         try:

@@ -1,6 +1,5 @@
 """`perdure worker`: import the app once, fork children from it, and answer for their leases."""
 
-import asyncio
 import logging
 import resource
 import select
@@ -12,7 +11,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from perdure.consumers.definitions import app as apps
-from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.execution import tracing
 from perdure.consumers.worker import isolation
 from perdure.consumers.worker.burst import Burst
@@ -21,6 +19,7 @@ from perdure.consumers.worker.heartbeat import Heartbeat
 from perdure.consumers.worker.meter import AttemptReport, Meter
 from perdure.consumers.worker.process import WATCHED_SIGNALS, Process
 from perdure.consumers.worker.settings import Settings
+from perdure.consumers.worker.startup import preload
 from perdure.state.commands.maintenance import Beat, Interrupted
 from perdure.state.common.errors import InvalidInput, StoreError, StoreUnavailable
 from perdure.state.queries import overview
@@ -248,25 +247,6 @@ class Supervisor:
         if self._meter is not None:
             for step in steps:
                 self._meter.attempted(AttemptReport(step.queue, step.handler, "interrupted", step.will_retry))
-
-
-def preload(app: apps.App) -> None:
-    """Import what the app's models need, once for all the processes that are forked later."""
-    if app.agents:
-        from perdure.consumers.llm import (
-            model_step,  # noqa: F401
-            models,
-        )
-
-        apps.check_machine(app)
-        asyncio.run(apps.discover(app))
-        own = [agent for agent in app.agents.values() if isinstance(agent, Agent)]
-        for warning in filter(None, map(models.prepare, own)):
-            log.warning("%s", warning)
-        used = [model for agent in own for model in (agent.model, *agent.fallbacks)]
-        if len(own) == len(app.agents) and not any(map(callable, used)):
-            for name in app.model_limits.keys() - {"*", *(name for model in used for name in models.names_of(model))}:
-                log.warning("model_limits= names %r, which no agent uses. Check its spelling.", name)
 
 
 def _raise_file_limit() -> None:

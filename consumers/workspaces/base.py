@@ -2,17 +2,16 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from perdure.consumers.errors import ToolError
+from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from perdure.consumers.execution.runtime import Runtime
+from perdure.state.queries.volumes import Volumes
 
 ROOT = "/workspace"
 MIB = 1024 * 1024
@@ -38,23 +37,62 @@ class CommandResult:
     stopped: str | None = None
 
 
+@dataclass
+class ProcessSpec:
+    """What the supervisor is to start, and within which limits."""
+
+    arguments: list[str]
+    env: dict[str, str]
+    folder: str = "/"
+    seconds: float | None = None
+    memory: int | None = None
+    processes: int | None = None
+    disk: int | None = None
+    written: list[str] = field(default_factory=list)
+    """The folders that count against `disk`."""
+    port: int | None = None
+    """For bubblewrap: where to listen, inside its network."""
+
+
+class Backend(NamedTuple):
+    """The engine's interface to a workspace."""
+
+    sealed: bool
+    """Whether a command can change nothing but files that commit with its step."""
+    journaled: bool
+    """Whether the files are stored with the session."""
+    check: Callable[[], None]
+    open: Callable[[Volumes, Scratch, str], Awaitable["Files"]]
+    process_spec: Callable[[Sequence[str], str, str, Sequence[str]], ProcessSpec]
+    ignores: Callable[[str], bool]
+
+
 class Workspace(ABC):
     """`Virtual`, `Sandbox` or `Local`."""
 
-    _sealed = True
-    """Whether a command can change nothing but files that commit with its step."""
-    _journaled = True
+    _sealed = _journaled = True
 
     def __init__(self, *, timeout: Duration, max_output: int) -> None:
         self.timeout = checks.seconds(timeout, "The workspace's timeout=", positive=True)
         self.max_output = checks.count(max_output, "The workspace's max_output=", most=16 * MIB)
 
-    @abstractmethod
-    def _check(self) -> None:
-        """Raise `InvalidInput` if this machine cannot provide it."""
+    @property
+    def __perdure__(self) -> Backend:
+        return Backend(self._sealed, self._journaled, self._check, self._open, self._process_spec, self._ignores)
 
     @abstractmethod
-    async def _open(self, runtime: "Runtime", session: str) -> "Files": ...
+    def _check(self) -> None:
+        """Raise `InvalidInput` if this machine cannot provide the workspace."""
+
+    @abstractmethod
+    async def _open(self, volumes: Volumes, scratch: Scratch, session: str) -> "Files": ...
+
+    def _process_spec(self, arguments: Sequence[str], disk: str, home: str, programs: Sequence[str]) -> ProcessSpec:
+        """How to start a real program here. `programs` are more of the host's paths to show, read-only."""
+        raise NotImplementedError
+
+    def _ignores(self, path: str) -> bool:
+        return False
 
 
 class Files(ABC):
@@ -92,10 +130,6 @@ class Files(ABC):
 
     @abstractmethod
     async def _run(self, command: str, timeout: float, on_output: Callable[[str], None]) -> CommandResult: ...
-
-    def _edit(self) -> dict[str, Any] | None:
-        """What to commit with the step."""
-        return None
 
 
 def outside(path: str) -> ToolError:

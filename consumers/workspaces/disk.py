@@ -28,7 +28,7 @@ class Disk:
         self.path = path
         self.tree: Tree = {}
         """What the folder held when it was last written or scanned."""
-        self._stamps: dict[str, tuple[int, ...]] = {}
+        self.stamps: dict[str, tuple[int, ...]] = {}
 
     def write(self, tree: Tree) -> None:
         """Make the folder hold this tree, by writing what differs."""
@@ -53,7 +53,7 @@ class Disk:
         scan = _Scan(self, max_bytes, ignores, repair)
         with _closing(os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)) as root:
             scan.folder(root, "")
-        self.tree, self._stamps = scan.tree, scan.stamps
+        self.tree, self.stamps = scan.tree, scan.stamps
         return scan.tree
 
     @contextmanager
@@ -101,7 +101,7 @@ class _Scan:
             self._add(path, Node("link", os.fsencode(os.readlink(name, dir_fd=parent))))
         elif stat.S_ISREG(found.st_mode):
             stamp = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-            known = self._disk.tree.get(path) if self._disk._stamps.get(path) == stamp else None
+            known = self._disk.tree.get(path) if self._disk.stamps.get(path) == stamp else None
             self._add(path, known or self._file(parent, name, found))
             if found.st_ctime_ns < self._settled:
                 self.stamps[path] = stamp

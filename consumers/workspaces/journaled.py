@@ -3,25 +3,24 @@
 import asyncio
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import Any
 
 from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces.base import ROOT, CommandResult, Files, PathInfo, Workspace, outside
 from perdure.consumers.workspaces.disk import Disk, TooMuch
+from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration, brief
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import trees
 from perdure.state.model.trees import FOLDER, WORKSPACE, Tree
-from perdure.state.queries.volumes import Volume
-
-if TYPE_CHECKING:
-    from perdure.consumers.execution.runtime import Runtime
+from perdure.state.queries.volumes import Volume, Volumes
 
 Seed = Mapping[str, str | bytes] | str | os.PathLike[str] | None
+Execute = Callable[["TreeFiles", str, float, Callable[[str], None]], Awaitable[CommandResult]]
 
 _MOST_LINKS = 40
 
@@ -58,19 +57,25 @@ class Journaled(Workspace):
         name = path.rpartition("/")[2]
         return any(fnmatchcase(name, pattern) for pattern in self._patterns)
 
-    async def _open(self, runtime: "Runtime", session: str) -> "TreeFiles":
-        volume = await runtime.volumes.load(session, WORKSPACE)
+    async def _open(self, volumes: Volumes, scratch: Scratch, session: str) -> "TreeFiles":
+        volume = await volumes.load(session, WORKSPACE)
         tree = dict(volume.tree)
         if self._given_seed and not volume.seeded:
             # What the app wrote before the first run lies over the seed.
             for path, node in sorted((await asyncio.to_thread(lambda: self._seed)).items()):
                 if all(tree.get(parent) == FOLDER for parent in trees.parents(path)):
                     tree.setdefault(path, node)
-        return TreeFiles(self, runtime, session, volume, tree)
+        return TreeFiles(self, volume, tree, partial(self._execute, scratch, session), lambda: bool(self._seed))
 
     @abstractmethod
     async def _execute(
-        self, files: "TreeFiles", command: str, timeout: float, on_output: Callable[[str], None]
+        self,
+        scratch: Scratch,
+        session: str,
+        files: "TreeFiles",
+        command: str,
+        timeout: float,
+        on_output: Callable[[str], None],
     ) -> CommandResult:
         """Run a command, and replace `files.tree` with what it left."""
 
@@ -80,15 +85,17 @@ class TreeFiles(Files):
 
     _workspace: Journaled
 
-    def __init__(self, workspace: Journaled, runtime: "Runtime", session: str, volume: Volume, tree: Tree) -> None:
+    def __init__(
+        self, workspace: Journaled, volume: Volume, tree: Tree, execute: Execute, seeded: Callable[[], bool]
+    ) -> None:
         super().__init__(workspace)
-        self.runtime, self.session, self.tree = runtime, session, tree
-        self._volume = volume
+        self.volume, self.tree = volume, tree
+        self._execute, self._seeded = execute, seeded
         self._one_command = asyncio.Lock()
 
     @property
     def changed(self) -> bool:
-        return self.tree != self._volume.tree
+        return self.tree != self.volume.tree
 
     def read(self, path: str) -> bytes:
         if (node := self.tree.get(found := self._existing(path), FOLDER)) == FOLDER:
@@ -97,7 +104,7 @@ class TreeFiles(Files):
 
     def write(self, path: str, content: str | bytes) -> None:
         found, tree = self._resolved(path), dict(self.tree)
-        if any(map(self._workspace._ignores, (*trees.parents(found), found))):
+        if any(map(self._workspace.__perdure__.ignores, (*trees.parents(found), found))):
             raise ToolError(f"{brief(found)} is among the names that this workspace does not keep.")
         try:
             trees.put(tree, found or ".", trees.as_bytes(content, path))
@@ -124,10 +131,11 @@ class TreeFiles(Files):
 
     async def _run(self, command: str, timeout: float, on_output: Callable[[str], None]) -> CommandResult:
         async with self._one_command:
-            return await self._workspace._execute(self, command, timeout, on_output)
+            return await self._execute(self, command, timeout, on_output)
 
-    def _edit(self) -> dict[str, Any] | None:
-        return self._volume.edit(self.tree, seeded=bool(self._workspace._seed))
+    def edit(self) -> dict[str, Any] | None:
+        """The change to commit with the step."""
+        return self.volume.edit(self.tree, seeded=self._seeded())
 
     def _existing(self, path: str) -> str:
         if (found := self._resolved(path)) and found not in self.tree:

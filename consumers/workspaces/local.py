@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces import process
@@ -18,18 +17,17 @@ from perdure.consumers.workspaces.base import (
     Environment,
     Files,
     PathInfo,
+    ProcessSpec,
     Workspace,
     environment,
     outside,
 )
-from perdure.consumers.workspaces.process import ProcessSpec
+from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration, brief
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import trees
-
-if TYPE_CHECKING:
-    from perdure.consumers.execution.runtime import Runtime
+from perdure.state.queries.volumes import Volumes
 
 MAX_FILE_BYTES = 64 * MIB
 
@@ -57,20 +55,18 @@ class Local(Workspace):
         if not self.folder.is_dir():
             raise InvalidInput(f"The Local workspace {self.folder} is not a folder on this machine. Make it first.")
 
-    async def _open(self, runtime: "Runtime", session: str) -> "FolderFiles":
-        return FolderFiles(self, runtime)
+    async def _open(self, volumes: Volumes, scratch: Scratch, session: str) -> "FolderFiles":
+        return FolderFiles(self, scratch)
 
-    def _process_spec(self, arguments: Sequence[str], home: str) -> ProcessSpec:
+    def _process_spec(self, arguments: Sequence[str], disk: str, home: str, programs: Sequence[str]) -> ProcessSpec:
         env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "LANG": "C.UTF-8"} | self._env()
         return ProcessSpec(list(arguments), env, str(self.folder))
 
 
 class FolderFiles(Files):
-    _workspace: Local
-
-    def __init__(self, workspace: Local, runtime: "Runtime") -> None:
+    def __init__(self, workspace: Local, scratch: Scratch) -> None:
         super().__init__(workspace)
-        self._root, self._scratch = workspace.folder, runtime.scratch
+        self._root, self._scratch = workspace.folder, scratch
 
     def read(self, path: str) -> bytes:
         with _explained(path):
@@ -117,7 +113,7 @@ class FolderFiles(Files):
     async def _run(self, command: str, timeout: float, on_output: Callable[[str], None]) -> CommandResult:
         home = self._scratch.new_disk()
         try:
-            order = self._workspace._process_spec(["bash", "-c", command], home.path)
+            order = self._workspace.__perdure__.process_spec(["bash", "-c", command], "", home.path, ())
             order.seconds = timeout
             return await process.run(order, self._workspace.max_output, on_output)
         finally:

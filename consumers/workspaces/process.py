@@ -8,30 +8,12 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from perdure.consumers.workspaces.base import CommandResult
+from perdure.consumers.workspaces.base import CommandResult, ProcessSpec
 
 _SUPERVISOR = str(Path(__file__).with_name("command_supervisor.py"))
 _END_SECONDS = 5.0
-
-
-@dataclass
-class ProcessSpec:
-    """What the supervisor is to start, and within which limits."""
-
-    arguments: list[str]
-    env: dict[str, str]
-    folder: str = "/"
-    seconds: float | None = None
-    memory: int | None = None
-    processes: int | None = None
-    disk: int | None = None
-    written: list[str] = field(default_factory=list)
-    """The folders that count against `disk`."""
-    port: int | None = None
-    """For bubblewrap: where to listen, inside its network."""
 
 
 class Process:

@@ -8,10 +8,10 @@ import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from perdure.consumers.workspaces import process
-from perdure.consumers.workspaces.base import MIB, ROOT, CommandResult, Environment, environment
+from perdure.consumers.workspaces.base import MIB, ROOT, CommandResult, Environment, ProcessSpec, environment
 from perdure.consumers.workspaces.disk import TooMuch
 from perdure.consumers.workspaces.journaled import Journaled, Seed, TreeFiles, undone
-from perdure.consumers.workspaces.process import ProcessSpec
+from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
@@ -80,12 +80,9 @@ class Sandbox(Journaled):
             raise InvalidInput(f"The workspace's mounts= names {missing}, which this machine does not have.")
         super()._check()
 
-    def _process_spec(
-        self, arguments: Sequence[str], disk: str, *, home: str | None = None, programs: Sequence[str] = ()
-    ) -> ProcessSpec:
-        """`programs` are more of the host's paths to show, read-only."""
+    def _process_spec(self, arguments: Sequence[str], disk: str, home: str, programs: Sequence[str]) -> ProcessSpec:
         options = [_bubblewrap(os.environ.get("PATH")), *_ISOLATION, *["--share-net"] * self.network]
-        for path in ("/tmp", "/dev/shm", *[HOME] * (home is None)):
+        for path in ("/tmp", "/dev/shm", *[HOME] * (not home)):
             options += ["--size", str(self.max_memory // 4 + 1), "--tmpfs", path]
         options += _shown((*_SYSTEM, *_NETWORK * self.network))
         for name in ("passwd", "group", *["hosts"] * (not self.network)):
@@ -103,13 +100,18 @@ class Sandbox(Journaled):
         )
 
     async def _execute(
-        self, files: TreeFiles, command: str, timeout: float, on_output: Callable[[str], None]
+        self,
+        scratch: Scratch,
+        session: str,
+        files: TreeFiles,
+        command: str,
+        timeout: float,
+        on_output: Callable[[str], None],
     ) -> CommandResult:
-        scratch = files.runtime.scratch
-        disk, sound = scratch.take(files.session), False
+        disk, sound = scratch.take(session), False
         try:
             await asyncio.to_thread(disk.write, dict(files.tree))
-            order = self._process_spec(["/bin/bash", "-c", command], disk.path)
+            order = self._process_spec(["/bin/bash", "-c", command], disk.path, "", ())
             order.seconds = timeout
             result = await process.run(order, self.max_output, on_output)
             try:
@@ -120,7 +122,7 @@ class Sandbox(Journaled):
             return result
         finally:
             if sound:
-                scratch.keep(files.session, disk)
+                scratch.keep(session, disk)
             else:
                 scratch.discard(disk)
 

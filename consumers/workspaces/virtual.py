@@ -9,6 +9,7 @@ from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces.base import MIB, ROOT, CommandResult
 from perdure.consumers.workspaces.disk import TooMuch
 from perdure.consumers.workspaces.journaled import Journaled, Seed, TreeFiles, undone
+from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
@@ -36,7 +37,13 @@ class Virtual(Journaled):
         super()._check()
 
     async def _execute(
-        self, files: TreeFiles, command: str, timeout: float, on_output: Callable[[str], None]
+        self,
+        scratch: Scratch,
+        session: str,
+        files: TreeFiles,
+        command: str,
+        timeout: float,
+        on_output: Callable[[str], None],
     ) -> CommandResult:
         shell = _bashkit().Bash(
             username="agent",

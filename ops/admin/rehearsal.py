@@ -31,7 +31,7 @@ class Hazard:
 
 
 async def rehearse(pipeline: Pipeline, app: apps.App) -> list[Hazard]:
-    await apps.discover(app)
+    await app.__perdure__.discover()
     rehearsal, hazards = _Rehearsal(app), list[Hazard]()
     for group in snapshots.in_groups(await run_queries.index(pipeline, "sessions")):
         for found in await asyncio.gather(*(snapshots.read(pipeline, each) for each in group), return_exceptions=True):
@@ -46,7 +46,7 @@ async def rehearse(pipeline: Pipeline, app: apps.App) -> list[Hazard]:
 
 class _Rehearsal:
     def __init__(self, app: apps.App) -> None:
-        self._runnables, self._queues = apps.runnables(app), apps.declared_queues(app)
+        self._runnables, self._queues = app.__perdure__.runnables, app.__perdure__.queues()
         # Two tools may declare one document differently, and it must suit both.
         self._documents = {
             document

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from perdure.ops.cli import attention, data, look, prove, queues, serve, steer, submit, work
-from perdure.ops.cli.printing import complain
+from perdure.ops.printing import complain
 from perdure.ops.telemetry import logs
 from perdure.state.common.errors import PerdureError
 

@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
+from perdure.ops import printing
 from perdure.ops.admin.client import Admin
 from perdure.ops.admin.service import ParkedFilter
-from perdure.ops.cli import options, printing
+from perdure.ops.cli import options
 from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
-from perdure.ops.cli.printing import age, short
 from perdure.ops.cli.submit import print_changed
+from perdure.ops.printing import age, short
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model.views import StepInfo
 
@@ -87,18 +88,8 @@ def print_parked(steps: list[StepInfo]) -> None:
     )
 
 
-def print_evidence(steps: list[StepInfo]) -> None:
-    for step in steps:
-        printing.fields([
-            ("Run", step.run_id), ("Step", f"{step.step} ({step.kind} {step.name}, queue {step.queue})"),
-            ("Arguments", short(step.arguments, 2000)), ("Cause", step.cause), ("Error", step.error),
-            ("Attempts", step.attempts), ("Since", step.since.isoformat(timespec="seconds")), ("Output", step.output),
-        ])  # fmt: skip
-        printing.say("")
-
-
 _add_reading_command("list", "List the parked steps.", print_parked)
-_add_reading_command("show", "Show parked steps with their evidence.", print_evidence)
+_add_reading_command("show", "Show parked steps with their evidence.", printing.evidence)
 _add_changing_command("retry", "Requeue parked runs, with fresh retries.", Admin.retry_parked, "Requeued")
 _add_changing_command("discard", "Fail parked runs, so that their sessions go on.", Admin.discard_parked, "Discarded")
 

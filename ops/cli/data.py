@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from perdure.ops import printing
 from perdure.ops.admin.client import Admin
-from perdure.ops.cli import options, printing
+from perdure.ops.cli import options
 from perdure.ops.cli.options import Json, Namespace, Url
 from perdure.state.common import checks
 from perdure.state.common import encryption as keyring

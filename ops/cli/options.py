@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from perdure.ops.cli import printing
+from perdure.ops import printing
 from perdure.ops.telemetry import logs
 from perdure.state.common.errors import InvalidInput
 from perdure.state.redis.store import Store

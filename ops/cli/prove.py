@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
+from perdure.ops import printing
 from perdure.ops.admin.client import Admin
-from perdure.ops.cli import options, printing
+from perdure.ops.cli import options
 from perdure.ops.cli.options import Json, Namespace, Url
-from perdure.ops.cli.printing import short
+from perdure.ops.printing import short
 from perdure.state.common.errors import InvalidInput
 
 _OWN_QUEUE = "verify"

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from perdure.ops import printing
 from perdure.ops.admin.client import Admin
-from perdure.ops.cli import options, printing
+from perdure.ops.cli import options
 from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
 from perdure.state.queries.overview import QueueInfo
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from perdure.ops.cli import options, printing
+from perdure.ops import printing
+from perdure.ops.cli import options
 from perdure.ops.cli.options import Json, LogFormat, LogLevel, Namespace, Url
 from perdure.ops.server import tokens as token_files
 from perdure.ops.telemetry import logs

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from perdure.ops.cli import options, printing
+from perdure.ops import printing
+from perdure.ops.cli import options
 from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
-from perdure.ops.cli.printing import age, short
+from perdure.ops.printing import age, short
 from perdure.producers.client import Client
 from perdure.state.common import codec
 from perdure.state.common.errors import Conflict

@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
+from perdure.ops import printing
 from perdure.ops.admin.data import seekable
 from perdure.ops.admin.input_file import InputFile
-from perdure.ops.cli import options, printing
+from perdure.ops.cli import options
 from perdure.ops.cli.options import Json, Key, Namespace, Queue, Session, Timeout, Url
 from perdure.producers import background
 from perdure.producers.client import Client, Run
@@ -152,7 +153,7 @@ def _submit_file(
 ) -> None:
     batch = os.path.basename(file) if batch is None else batch
     with seekable(sys.stdin.buffer if file == "-" else file) as opened, printing.progress("Submitting") as progress:
-        done = background.wait(InputFile(opened, target, field, batch, chosen).submit(client._service, progress))
+        done = background.wait(InputFile(opened, target, field, batch, chosen).submit(client.__perdure__, progress))
     summary = f"Batch {batch}: {done.new:,} new, {done.known:,} submitted before."
     if not wait and timeout is None:
         return printing.emit(done) if json else printing.say(summary)

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from perdure.consumers.worker.settings import Settings
+from perdure.ops import printing
 from perdure.ops.admin.client import Admin
-from perdure.ops.cli import options, printing
+from perdure.ops.cli import options
 from perdure.ops.cli.options import Json, Key, LogFormat, LogLevel, Namespace, Session, Url
 from perdure.ops.cli.submit import print_result
 from perdure.ops.telemetry import logs

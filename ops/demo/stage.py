@@ -13,8 +13,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from perdure.ops.admin.client import Admin
-from perdure.ops.cli.printing import say
 from perdure.ops.demo import shop
+from perdure.ops.printing import say
 from perdure.ops.testing.model_server import ScriptedModel
 from perdure.ops.testing.script import Reply
 from perdure.producers.client import Client

@@ -5,11 +5,10 @@ import sys
 import time
 from contextlib import ExitStack
 
-from perdure.ops.cli.attention import print_evidence
-from perdure.ops.cli.look import print_journal
-from perdure.ops.cli.printing import say, table
 from perdure.ops.demo import shop
 from perdure.ops.demo.stage import LEASE_SECONDS, Stage
+from perdure.ops.journal_table import print_journal
+from perdure.ops.printing import evidence, say, table
 from perdure.producers.client import Run
 
 _PROMPT = "My teapot arrived broken. Please refund order 7."
@@ -64,7 +63,7 @@ def _crash_loop(stage: Stage) -> None:
     run = stage.client.enqueue("print_label", {"order_id": "7"})
     stage.wait_until(lambda: _settled(run))
     say(f"$ perdure parked show {run.id}")
-    print_evidence(stage.admin.parked([run.id]))
+    evidence(stage.admin.parked([run.id]))
     shop.query("update printer set jammed = 0", book=stage.book)
     say(f"The printer is fixed.\n$ perdure parked retry {run.id}")
     stage.admin.retry_parked([run.id], by="demo")

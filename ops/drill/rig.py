@@ -16,7 +16,8 @@ from perdure.consumers.definitions import app as apps
 from perdure.consumers.execution import fault_points
 from perdure.consumers.worker.child import die_with
 from perdure.consumers.worker.settings import Settings
-from perdure.consumers.worker.supervisor import Supervisor, preload
+from perdure.consumers.worker.startup import preload
+from perdure.consumers.worker.supervisor import Supervisor
 from perdure.ops.drill.trace import Tracer, Trap
 from perdure.ops.telemetry import logs
 from perdure.state.common.errors import PerdureError

@@ -18,7 +18,7 @@ from perdure.ops.drill import trace
 from perdure.ops.drill.report import MOMENTS, DrillReport, Window, judge, plan
 from perdure.ops.drill.rig import Rig
 from perdure.ops.drill.trace import Trap
-from perdure.ops.testing.clock import Clock
+from perdure.ops.testing import clock
 from perdure.producers.background import wait
 from perdure.producers.client import Client, Run
 from perdure.producers.service import Service
@@ -105,8 +105,8 @@ class Drill:
             run = (client.enqueue if self._is_task else client.submit)(self._agent, self._prompt, delay=_HELD_BACK)
             for name, payload in self._signals.items():
                 run.signal(name, payload)
-            Clock(client)._jump(_HELD_BACK)
-            with closing(Link(client._service.store)) as link:
+            clock.jump(client, _HELD_BACK)
+            with closing(Link(client.__perdure__.store)) as link:
                 self._follow(client, link)
             self._rig.kill_worker()
             info = run.info()
@@ -127,7 +127,7 @@ class Drill:
 
     def _follow(self, client: Client, link: Link) -> None:
         """Play the people and the clock, and replace the worker when it dies, until nothing more will happen."""
-        deadline, clock = time.monotonic() + self._timeout, Clock(client)
+        deadline = time.monotonic() + self._timeout
         while time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
             with suppress(StoreUnavailable, TimeoutError, Conflict):
@@ -135,14 +135,14 @@ class Drill:
                 if self._replace_killed_worker(client, link):
                     continue
                 if now.approvals:
-                    wait(asyncio.wait_for(self._approve(client._service), 1))  # Redis may be killed meanwhile
+                    wait(asyncio.wait_for(self._approve(client.__perdure__), 1))  # Redis may be killed meanwhile
                 elif not any(queue.queued or queue.running for queue in now.queues):
                     if not any(queue.delayed for queue in now.queues):
                         time.sleep(5 * _POLL_SECONDS)  # a trap after the last marker springs just after it
                         if not self._replace_killed_worker(client, link):
                             return
-                    elif not self._real_time and (rest := clock._until_next_timer()) and rest > _SHORTEST_SKIP:
-                        clock._jump(rest)
+                    elif not self._real_time and (rest := clock.until_next_timer(client)) and rest > _SHORTEST_SKIP:
+                        clock.jump(client, rest)
                 continue
             self._replace_killed_worker(client, link)
 
@@ -162,7 +162,7 @@ class Drill:
         self._killed = True
         self._server.start()
         # What the next worker would do once the lease had run out.
-        for holder in wait(run_queries.index(client._service.pipeline, "holders")):
+        for holder in wait(run_queries.index(client.__perdure__.pipeline, "holders")):
             link.run(commands.maintenance.release(holder=holder, cause="lost"))
         self._start_worker(None)
         return True

@@ -1,12 +1,15 @@
 """The timers' clock of one namespace, which a test can move."""
 
 import time
+from collections.abc import Sequence
 
+from perdure.producers.background import wait
 from perdure.producers.client import Client
 from perdure.state import commands
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.queries import overview
+from perdure.state.queries.overview import QueueInfo
 
 _PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.005
@@ -29,27 +32,31 @@ class Clock:
             if left <= 0:
                 return
             step = left if rest is None or rest <= 0 else min(rest, left)
-            self._jump(step)
+            jump(self._client, step)
             left -= step
-
-    def _jump(self, seconds: float) -> None:
-        self._client._run(commands.operator.skip_time(seconds))
-
-    def _until_next_timer(self) -> float | None:
-        """Of the queues that have a worker. It is not positive if a timer is about to fire."""
-        served = {queue.name for queue in self._client._run(overview.read()).overview.queues if queue.workers}
-        dues = [step.due for run in self._client.pending() for step in run.steps if step.due and step.queue in served]
-        return min(dues).timestamp() - self._client._run(commands.operator.skip_time(0)) if dues else None
 
     def _come_to_rest(self) -> float | None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
-            before, rest = self._client.pending(), self._until_next_timer()
-            busy = any(
-                q.running or (q.queued and q.workers and not q.paused)
-                for q in self._client._run(overview.read()).overview.queues
-            )
+            before, rest = self._client.pending(), until_next_timer(self._client)
+            busy = any(q.running or (q.queued and q.workers and not q.paused) for q in _queues(self._client))
             at_rest = not busy and (rest is None or rest > 0) and before == self._client.pending()
             if at_rest or time.monotonic() > deadline:
                 return rest
             time.sleep(_POLL_SECONDS)
+
+
+def jump(client: Client, seconds: float) -> float:
+    """Move the clock at once. Returns its new time."""
+    return wait(client.__perdure__.run(commands.operator.skip_time(seconds)))
+
+
+def until_next_timer(client: Client) -> float | None:
+    """Counts only the queues that have a worker. Zero or less if a timer is about to fire."""
+    served = {queue.name for queue in _queues(client) if queue.workers}
+    dues = [step.due for run in client.pending() for step in run.steps if step.due and step.queue in served]
+    return min(dues).timestamp() - jump(client, 0) if dues else None
+
+
+def _queues(client: Client) -> Sequence[QueueInfo]:
+    return wait(client.__perdure__.run(overview.read())).overview.queues

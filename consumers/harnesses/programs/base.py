@@ -5,15 +5,15 @@ import os
 import shutil
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Unpack
 
-from perdure.consumers.harnesses.base import Harness, HarnessOptions
+from perdure.consumers.harnesses.base import HarnessOptions
+from perdure.consumers.harnesses.programs.spec import Launch, ProgramSpec, Setting, Traits
 from perdure.consumers.harnesses.programs.wire_anthropic import Anthropic
 from perdure.consumers.harnesses.programs.wire_openai import Chat, Responses
 from perdure.consumers.harnesses.programs.wires import Wire
-from perdure.consumers.harnesses.turn import Turn
+from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.workspaces.base import Environment, environment
 from perdure.consumers.workspaces.local import Local
 from perdure.consumers.workspaces.sandbox import Sandbox
@@ -24,26 +24,6 @@ from perdure.state.model import trees
 WIRES: dict[str, Wire] = {"anthropic": Anthropic(), "openai": Responses(), "openai-chat": Chat()}
 _ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 _MAX_TURNS = 500
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What a program is started in. Paths are as it sees them."""
-
-    home: str
-    url: str
-    """The gateway's. Its MCP server is at /mcp."""
-    resume: bool
-
-
-@dataclass
-class Launch:
-    """How to start a program. The prompt is its standard input."""
-
-    arguments: list[str]
-    env: dict[str, str]
-    home: dict[str, str] = field(default_factory=dict)
-    """Files to write in its home folder."""
 
 
 class Program(Harness):
@@ -60,20 +40,9 @@ class Program(Harness):
         home: Files for its home folder, such as skills: a mapping of paths to text or bytes.
     """
 
-    _command: ClassVar[str]
-    _package: ClassVar[str]
+    _traits: ClassVar[Traits]
     _providers: ClassVar[tuple[str, ...]] = tuple(WIRES)
     _needs_model: ClassVar[bool] = True
-    _transcripts: ClassVar[tuple[str, ...]]
-    """Patterns of the files in its home folder that are its session."""
-    _result_line: ClassVar[str | None]
-    """A pattern of the transcript's line with a call's result, with ID for its id. None if that is never late."""
-    _readers: ClassVar[tuple[str, ...]]
-    """Its tools that change nothing."""
-    _prefix: ClassVar[str]
-    """What it puts before the names of perdure's tools."""
-    _summary_prompts: ClassVar[tuple[str, ...]] = ()
-    """Words by which a request for a summary is known, if that offers tools as the conversation's do."""
 
     def __init__(
         self,
@@ -97,7 +66,7 @@ class Program(Harness):
             raise InvalidInput(
                 f"{kind} is a real program, and needs real files: give {name} a Sandbox or a Local workspace."
             )
-        self._place = self.workspace
+        self._workspace = self.workspace
         provider, _, self.model_name = checks.text(model or "", f"model= of {name}").partition(":")
         if (model is not None or self._needs_model) and not (provider in self._providers and self.model_name):
             forms = " or ".join(f"'{each}:NAME'" for each in self._providers)
@@ -106,7 +75,7 @@ class Program(Harness):
         self.instructions = checks.optional_text(instructions, f"instructions= of {name}")
         self._base_url = checks.optional_text(base_url, f"base_url= of {name}")
         self._api_key = checks.optional_text(api_key, f"api_key= of {name}")
-        self._program = self._command if program is None else os.fspath(program)
+        self._program = self._traits.command if program is None else os.fspath(program)
         self._args = [
             checks.text(each, f"An item of args= of {name}") for each in checks.several(args, f"args= of {name}")
         ]
@@ -117,7 +86,11 @@ class Program(Harness):
     async def run(self, turn: Turn) -> Any:
         from perdure.consumers.harnesses.programs.driver import Driver
 
-        return await Driver(self, turn).run()
+        spec = ProgramSpec(
+            self._traits, self._workspace, self.provider, WIRES[self.provider], self._address(), self._credentials(),
+            lambda: self._installed, self._home, self._env, self._launch, self._to_store,
+        )  # fmt: skip
+        return await Driver(self, spec, turn).run()
 
     @abstractmethod
     def _launch(self, setting: Setting) -> Launch: ...
@@ -153,7 +126,7 @@ class Program(Harness):
         if (found := shutil.which(self._program)) is None:
             raise InvalidInput(
                 f"There is no program {self._program!r} here. "
-                f"Run `npm install --global {self._package}`, or pass program=."
+                f"Run `npm install --global {self._traits.package}`, or pass program=."
             )
         program = Path(found).resolve()
         with program.open("rb") as file:

@@ -10,30 +10,29 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from perdure.consumers.harnesses.programs.base import Launch, Program, Setting
+from perdure.consumers.harnesses.programs.base import Program
+from perdure.consumers.harnesses.programs.spec import Launch, Setting, Traits
 
 _DUMMY_KEY = "perdure-holds-the-key"
 _CLAUDE_OFF = "Agent,Task,Workflow,ListAgents,SendMessage,ScheduleWakeup,EnterWorktree,ExitWorktree"
 
 
 class ClaudeCode(Program):
-    _command, _package = "claude", "@anthropic-ai/claude-code"
+    _traits = Traits(
+        "claude",
+        "@anthropic-ai/claude-code",
+        transcripts=(".claude/projects/*",),
+        result_line='"tool_use_id":ID',
+        readers=("Read", "Glob", "Grep", "WebFetch", "WebSearch"),
+        prefix="mcp__perdure__",
+        summary_prompts=("Your task is to create a detailed summary of", "Perform a web search for the query"),
+    )
     _providers, _needs_model = ("anthropic",), False
-    _transcripts = (".claude/projects/*",)
-    _result_line = '"tool_use_id":ID'
-    _readers = ("Read", "Glob", "Grep", "WebFetch", "WebSearch")
-    _prefix = "mcp__perdure__"
-    _summary_prompts = ("Your task is to create a detailed summary of", "Perform a web search for the query")
 
     def _launch(self, setting: Setting) -> Launch:
         servers = {"mcpServers": {"perdure": {"type": "http", "url": f"{setting.url}/mcp"}}}
-        arguments = [
-            "--print",
-            "--permission-mode",
-            "bypassPermissions",
-            "--disallowed-tools",
-            _CLAUDE_OFF + ",WebSearch,WebFetch" * self._place._sealed,
-        ]
+        disallowed = _CLAUDE_OFF + ",WebSearch,WebFetch" * self._workspace.__perdure__.sealed
+        arguments = ["--print", "--permission-mode", "bypassPermissions", "--disallowed-tools", disallowed]
         arguments += ["--mcp-config", f"{setting.home}/perdure/mcp.json", *["--continue"] * setting.resume]
         arguments += [f"--model={self.model_name}"] * bool(self.model_name)
         arguments += ["--append-system-prompt-file", f"{setting.home}/perdure/instructions"] * bool(self.instructions)
@@ -54,13 +53,16 @@ class ClaudeCode(Program):
 
 
 class Codex(Program):
-    _command, _package = "codex", "@openai/codex"
+    _traits = Traits(
+        "codex",
+        "@openai/codex",
+        transcripts=(".codex/sessions/*",),
+        result_line=r'_output",[^\n]{0,200}"call_id":ID',
+        readers=("view_image", "update_plan"),
+        summary_prompts=("You are performing a CONTEXT CHECKPOINT COMPACTION",),
+        prefix="mcp__perdure__",
+    )
     _providers, _needs_model = ("openai",), False
-    _transcripts = (".codex/sessions/*",)
-    _result_line = r'_output",[^\n]{0,200}"call_id":ID'
-    _readers = ("view_image", "update_plan")
-    _summary_prompts = ("You are performing a CONTEXT CHECKPOINT COMPACTION",)
-    _prefix = "mcp__perdure__"
 
     def _launch(self, setting: Setting) -> Launch:
         provider = {"name": "perdure", "base_url": setting.url, "wire_api": "responses"}
@@ -91,15 +93,18 @@ class Codex(Program):
 
 
 class OpenCode(Program):
-    _command, _package = "opencode", "opencode-ai"
-    _transcripts = (".local/share/opencode/opencode.db", ".local/share/opencode/opencode.db-wal")
-    _result_line = None
-    _readers = ("read", "glob", "grep", "list", "webfetch", "skill")
-    _prefix = "perdure_"
+    _traits = Traits(
+        "opencode",
+        "opencode-ai",
+        transcripts=(".local/share/opencode/opencode.db", ".local/share/opencode/opencode.db-wal"),
+        result_line=None,
+        readers=("read", "glob", "grep", "list", "webfetch", "skill"),
+        prefix="perdure_",
+    )
 
     def _to_store(self, files: dict[str, bytes], spare_folder: Path) -> dict[str, bytes]:
         """The log holds each version of each page, so it is folded into a copy of the database."""
-        database, log = self._transcripts
+        database, log = self._traits.transcripts
         if not files.get(log) or database not in files:
             return files
         (copy := spare_folder / "copy.db").write_bytes(files[database])
@@ -131,11 +136,14 @@ class OpenCode(Program):
 
 
 class Pi(Program):
-    _command, _package = "pi", "@earendil-works/pi-coding-agent"
-    _transcripts = (".pi/agent/sessions/*",)
-    _result_line = '"toolCallId":ID'
-    _readers = ("read", "grep", "find", "ls")
-    _prefix = ""
+    _traits = Traits(
+        "pi",
+        "@earendil-works/pi-coding-agent",
+        transcripts=(".pi/agent/sessions/*",),
+        result_line='"toolCallId":ID',
+        readers=("read", "grep", "find", "ls"),
+        prefix="",
+    )
 
     def _launch(self, setting: Setting) -> Launch:
         api = {"anthropic": "anthropic-messages", "openai": "openai-responses", "openai-chat": "openai-completions"}

@@ -20,12 +20,12 @@ import httpx2
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.base import Replay, Response, Result
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
-from perdure.consumers.harnesses.programs.base import WIRES, Program
 from perdure.consumers.harnesses.programs.gateway import GatewayRequest
 from perdure.consumers.harnesses.programs.provider import TOO_LONG, Provider
 from perdure.consumers.harnesses.programs.running import SESSION_FOLDER, ProgramProcess
+from perdure.consumers.harnesses.programs.spec import ProgramSpec
 from perdure.consumers.harnesses.programs.wires import GO_ON, STAND_IN, Json, Reply
-from perdure.consumers.harnesses.turn import Turn
+from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm import compaction, models
 from perdure.consumers.workspaces.base import CommandResult
 from perdure.consumers.workspaces.disk import TooMuch
@@ -56,11 +56,11 @@ class _Exited(Exception):
 
 
 class Driver:
-    def __init__(self, harness: Program, turn: Turn) -> None:
-        self._harness, self._turn, self._operations = harness, turn, turn._operations
-        self._wire = WIRES[harness.provider]
-        self._provider = Provider(self._wire, harness._address(), harness._credentials())
-        self._running = ProgramProcess(harness, turn, self._arrived)
+    def __init__(self, harness: Harness, spec: ProgramSpec, turn: Turn) -> None:
+        self._harness, self._turn, self._operations = harness, turn, turn.__perdure__
+        self._spec, self._traits, self._wire, self._backend = spec, spec.traits, spec.wire, spec.workspace.__perdure__
+        self._provider = Provider(spec.wire, spec.address, spec.credentials)
+        self._running = ProgramProcess(spec, turn, self._arrived)
         self._requests: asyncio.Queue[GatewayRequest] = asyncio.Queue()
         self._asides: list[asyncio.Task[None]] = []
         self._aside_names: Counter[str] = Counter()
@@ -71,7 +71,7 @@ class Driver:
         self._asked: GatewayRequest
         """The request that the program waits on."""
         self._follows: dict[str, str] = {}
-        for earlier in (each for exchange in turn._history.started.values() for each in exchange.turns):
+        for earlier in (each for exchange in self._operations.history.started.values() for each in exchange.turns):
             self._note_order(earlier.calls())
 
     async def run(self) -> str:
@@ -128,36 +128,36 @@ class Driver:
             async with asyncio.timeout(_START_SECONDS):
                 self._asked = await self._next()
         except TimeoutError:
-            raise Transient(f"{self._harness._command} made no request within {_START_SECONDS:g} s") from None
+            raise Transient(f"{self._traits.command} made no request within {_START_SECONDS:g} s") from None
         except _Exited as ended:
             if ended.how.exit_code is None or ended.how.exit_code > 128:
                 raise
             raise ToolError(f"Before its first request, {self._explained(ended.how)}") from None
         if not self._stand_in(self._asked):
-            raise Transient(f"{self._harness._command} has not loaded perdure's tools")
+            raise Transient(f"{self._traits.command} has not loaded perdure's tools")
         if unknown := self._harness.approve - set(offered := self._offered()):
             raise ToolError(
-                f"approve= of {self._harness.name} names {min(unknown)!r}, which {self._harness._command} does not "
+                f"approve= of {self._harness.name} names {min(unknown)!r}, which {self._traits.command} does not "
                 f"offer its model. It has: {', '.join(name for name in offered if not name.endswith(STAND_IN))}."
             )
 
     async def _make(self, piece: _SingleCall) -> None:
         harness, call = self._harness, piece.call
-        name = call.name.removeprefix(harness._prefix)
-        if call.name.startswith(harness._prefix) and name in harness.tools:
+        name = call.name.removeprefix(self._traits.prefix)
+        if call.name.startswith(self._traits.prefix) and name in harness.tools:
             result = await self._operations.make(call, None, "never", name=name)
             await self._running.write_workspace()
             # A program may refuse arguments that the tool took. The next attempt leaves it no such choice.
             await (self._give if self._turn.ctx.attempt == 1 else self._give_recorded)(piece, result)
             return
-        replay: Replay = "safe" if harness._place._sealed or call.name in harness._readers else "never"
+        replay: Replay = "safe" if self._backend.sealed or call.name in self._traits.readers else "never"
         known = call.name in self._offered()
-        timeout = harness._place.timeout + harness.timeout
+        timeout = self._spec.workspace.timeout + harness.timeout
         result = await self._operations.make(
             call, partial(self._own_call, piece, replay), replay, known=known, timeout=timeout
         )
         if self._broken:
-            raise Transient(f"{harness._command} is started again, because {self._broken}")
+            raise Transient(f"{self._traits.command} is started again, because {self._broken}")
         if self._given is not piece:
             await self._give_recorded(piece, result)
 
@@ -171,11 +171,11 @@ class Driver:
         return await self._give(piece._replace(parts=parts), result)
 
     async def _own_call(self, piece: _SingleCall, replay: Replay) -> Result:
-        place = self._harness._place
+        workspace = self._spec.workspace
         try:
-            return await self._give(piece, None, limit=place.timeout + _SPARE_SECONDS)
+            return await self._give(piece, None, limit=workspace.timeout + _SPARE_SECONDS)
         except TimeoutError:
-            self._broken = f"it passed its limit of {place.timeout:g} s"
+            self._broken = f"it passed its limit of {workspace.timeout:g} s"
         except TooMuch as error:
             self._broken = f"it left {error} in the workspace"
         except _Exited as ended:
@@ -184,7 +184,7 @@ class Driver:
                 raise ConnectionError(self._broken) from None
         if self._operations.policy_of(piece.call.name, replay) == "never":
             raise ConnectionError(f"the call was stopped, because {self._broken}")
-        undone = " Its changes to files were undone." * place._journaled
+        undone = " Its changes to files were undone." * self._backend.journaled
         return Result(f"The call was stopped: {self._broken}.{undone}", False)
 
     async def _give(self, piece: _SingleCall, known_result: Result | None, *, limit: float | None = None) -> Result:
@@ -197,7 +197,7 @@ class Driver:
         finally:
             self._limit = None
         if self._running.gateway.result is not None:
-            raise Transient(f"{self._harness._command} did not take the result of {piece.call.name}")
+            raise Transient(f"{self._traits.command} did not take the result of {piece.call.name}")
         await self._running.read_workspace()
         if await self._running.read_session(piece.call.id):
             piece.after.write(self._turn)
@@ -251,7 +251,7 @@ class Driver:
         # A copy of the program that a command starts finds the gateway too, but has none of perdure's tools.
         converses = self._stand_in(asked) if self._given else self._wire.tool_names(asked.body)
         latest = json.dumps(asked.body[self._wire.conversation][-2:])
-        if converses and not any(words in latest for words in self._harness._summary_prompts):
+        if converses and not any(words in latest for words in self._traits.summary_prompts):
             self._requests.put_nowait(asked)
         elif len(self._asides) < _MOST_ASIDES:
             if self._limit is not None and not self._limit.expired():
@@ -279,7 +279,7 @@ class Driver:
             if text and not aside:
                 self._turn.emit(text, thinking=thinking)
 
-        body = self._wire.restore(asked.body, self._follows, offline=self._harness._place._sealed)
+        body = self._wire.restore(asked.body, self._follows, offline=self._backend.sealed)
         reply = await self._provider.ask(self._client, body, asked.headers, asked.query, tell)
         usage = self._provider.usage(reply, str(body.get("model")), self._harness.prices)
         if aside:
@@ -297,9 +297,7 @@ class Driver:
     def _gate(self, asked: GatewayRequest) -> dict[str, Any]:
         model, provider = str(asked.body.get("model")), self._provider
         identity = f"{model} {provider.base_url} {provider.credentials}"
-        return models.gate(
-            [f"{self._harness.provider}:{model}", model], identity, self._operations._runtime.model_limits
-        )
+        return models.gate([f"{self._spec.provider}:{model}", model], identity, self._operations.runtime.model_limits)
 
     def _note_order(self, calls: Sequence[ToolCall]) -> None:
         self._follows |= {later.id: earlier.id for earlier, later in pairwise(calls)}
@@ -314,7 +312,7 @@ class Driver:
 
     def _explained(self, how: CommandResult) -> str:
         ending = f"was stopped, because {how.stopped}" if how.stopped else f"ended with exit code {how.exit_code}"
-        return f"{self._harness._command} {ending}" + f": {_COLOURS.sub('', how.output)}" * bool(how.output)
+        return f"{self._traits.command} {ending}" + f": {_COLOURS.sub('', how.output)}" * bool(how.output)
 
 
 @cache

@@ -10,11 +10,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from perdure.consumers.harnesses.programs.base import WIRES, Program, Setting
 from perdure.consumers.harnesses.programs.gateway import Gateway, GatewayRequest
+from perdure.consumers.harnesses.programs.spec import ProgramSpec, Setting
 from perdure.consumers.harnesses.turn import Turn
 from perdure.consumers.workspaces import process
-from perdure.consumers.workspaces.base import CommandResult
+from perdure.consumers.workspaces.base import CommandResult, ProcessSpec
 from perdure.consumers.workspaces.disk import Disk
 from perdure.consumers.workspaces.journaled import TreeFiles
 from perdure.consumers.workspaces.sandbox import HOME, Sandbox
@@ -28,10 +28,10 @@ _FLUSH_SECONDS = 3.0
 
 
 class ProgramProcess:
-    def __init__(self, harness: Program, turn: Turn, on_request: Callable[[GatewayRequest], None]) -> None:
-        self.gateway = Gateway(WIRES[harness.provider], turn.tools, on_request)
-        self._harness, self._turn = harness, turn
-        self._scratch = turn._operations._runtime.scratch
+    def __init__(self, spec: ProgramSpec, turn: Turn, on_request: Callable[[GatewayRequest], None]) -> None:
+        self.gateway = Gateway(spec.wire, turn.tools, on_request)
+        self._spec, self._turn, self._backend = spec, turn, spec.workspace.__perdure__
+        self._scratch = turn.__perdure__.runtime.scratch
         self._files = turn.workspace if isinstance(turn.workspace, TreeFiles) else None
 
     @asynccontextmanager
@@ -42,8 +42,7 @@ class ProgramProcess:
             for disk in disks:
                 stack.callback(self._scratch.discard, disk)
             stack.callback(self.gateway.close)
-            place = self._harness._place
-            listener = None if place._sealed else stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            listener = None if self._backend.sealed else stack.enter_context(socket.create_server(("127.0.0.1", 0)))
             order = await self._prepare(listener.getsockname()[1] if listener else _PORT_INSIDE)
             order.port = None if listener else _PORT_INSIDE
             program = await stack.enter_async_context(process.started(order))
@@ -61,13 +60,13 @@ class ProgramProcess:
 
     async def read_workspace(self) -> None:
         """Raises `TooMuch`."""
-        if self._files is not None and isinstance(place := self._harness._place, Sandbox):
-            self._files.tree = dict(await asyncio.to_thread(self._disk.scan, place.max_bytes, place._ignores))
+        if self._files is not None and isinstance(sandbox := self._spec.workspace, Sandbox):
+            self._files.tree = dict(await asyncio.to_thread(self._disk.scan, sandbox.max_bytes, self._backend.ignores))
 
     async def read_session(self, call_id: str | None) -> bool:
         """Take its session into the harness's state, once that has the call's result. False if it never does."""
         # Pi may join a second id to the call's, after a bar.
-        pattern, deadline = self._harness._result_line, time.monotonic() + _FLUSH_SECONDS
+        pattern, deadline = self._spec.traits.result_line, time.monotonic() + _FLUSH_SECONDS
         wanted = (
             pattern
             and call_id
@@ -81,18 +80,20 @@ class ProgramProcess:
                 return False
             await asyncio.sleep(0.02)
         state = self._turn.state
-        for path in [
-            path for path in state if path.startswith(SESSION_FOLDER) and self._is_session(path[len(SESSION_FOLDER) :])
-        ]:
-            del state[path]
+        for path in filter(self._is_session, self._saved_files()):
+            del state[SESSION_FOLDER + path]
         state |= {SESSION_FOLDER + path: data for path, data in files.items()}
         return True
 
+    def _saved_files(self) -> dict[str, bytes]:
+        state = self._turn.state.items()
+        return {path.removeprefix(SESSION_FOLDER): data for path, data in state if path.startswith(SESSION_FOLDER)}
+
     def _is_session(self, path: str) -> bool:
-        return any(fnmatchcase(path, pattern) for pattern in self._harness._transcripts)
+        return any(fnmatchcase(path, pattern) for pattern in self._spec.traits.transcripts)
 
     def _session_files(self) -> dict[str, bytes]:
-        folders = [pattern.partition("*")[0] for pattern in self._harness._transcripts]
+        folders = [pattern.partition("*")[0] for pattern in self._spec.traits.transcripts]
 
         def ignores(path: str) -> bool:
             return not any(folder.startswith(path) or path.startswith(folder) for folder in folders)
@@ -104,35 +105,21 @@ class ProgramProcess:
             for path, data in found.items()
             if self._is_session(path)
         }
-        return self._harness._to_store(whole, Path(self._spare.path))
+        return self._spec.to_store(whole, Path(self._spare.path))
 
-    async def _prepare(self, port: int) -> process.ProcessSpec:
-        harness, place = self._harness, self._harness._place
-        saved = {
-            path.removeprefix(SESSION_FOLDER): data
-            for path, data in self._turn.state.items()
-            if path.startswith(SESSION_FOLDER)
-        }
-        launch = harness._launch(
-            Setting(
-                HOME if isinstance(place, Sandbox) else self._home.path,
-                f"http://127.0.0.1:{port}/{self.gateway.token}",
-                any(map(self._is_session, saved)),
-            )
-        )
-        trees.put_all(home := dict(harness._home), launch.home | saved, "the program's home folder")
+    async def _prepare(self, port: int) -> ProcessSpec:
+        spec, saved = self._spec, self._saved_files()
+        seen_home = HOME if isinstance(spec.workspace, Sandbox) else self._home.path
+        url = f"http://127.0.0.1:{port}/{self.gateway.token}"
+        launch = spec.launch(Setting(seen_home, url, resume=any(map(self._is_session, saved))))
+        trees.put_all(home := dict(spec.home), launch.home | saved, "the program's home folder")
         await asyncio.to_thread(self._home.write, home)
         await self.write_workspace()
-        command, shown = harness._installed
-        arguments = [*command, *launch.arguments]
-        if isinstance(place, Sandbox):
-            order = place._process_spec(arguments, self._disk.path, home=self._home.path, programs=shown)
-        else:
-            order = place._process_spec(arguments, self._home.path)
-        secret = {value.removeprefix("Bearer ") for value in harness._credentials().values()}
-        order.env = {
-            name: value for name, value in (order.env | harness._env()).items() if value not in secret
-        } | launch.env
+        command, shown = spec.locate()
+        order = self._backend.process_spec([*command, *launch.arguments], self._disk.path, self._home.path, shown)
+        secrets = {value.removeprefix("Bearer ") for value in spec.credentials.values()}
+        env = {name: value for name, value in (order.env | spec.env()).items() if value not in secrets}
+        order.env = env | launch.env
         return order
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from perdure.consumers.definitions.context import Context
-from perdure.consumers.harnesses.base import Harness, HarnessOptions, approval_of
-from perdure.consumers.harnesses.turn import Turn
+from perdure.consumers.harnesses.base import HarnessOptions, approval_of
+from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput
 
@@ -54,4 +54,4 @@ class PydanticAI(Harness):
     async def run(self, turn: Turn) -> Any:
         from perdure.consumers.harnesses.pydantic_ai import run
 
-        return await run.run(self, turn)
+        return await run.run(self, self.agent, turn, self.deps, dict(self.run_options))

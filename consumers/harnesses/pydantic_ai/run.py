@@ -1,6 +1,6 @@
 """One run of a Pydantic AI agent: its history, perdure's tools and approvals, and its answer."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from perdure.consumers.llm import models  # first, because it quietens pydantic-ai
 
@@ -17,12 +17,9 @@ from pydantic_core import SchemaValidator, core_schema
 from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
 from perdure.consumers.harnesses.pydantic_ai.units import Durability, Units, current_units
-from perdure.consumers.harnesses.turn import Turn
+from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm import conversation
 from perdure.state.common.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from perdure.consumers.harnesses.pydantic_ai.harness import PydanticAI
 
 _MESSAGES = "messages.json"
 _ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
@@ -42,7 +39,7 @@ def prepare(agent: Agent[Any, Any], name: str, require_finish_reason: bool) -> t
                     f"Pydantic AI cannot make the calls of {type(leaf).__name__} in {name} durable, so they would be "
                     "repeated. Give the toolset through a function, as toolsets=[lambda ctx: toolset]."
                 )
-        elif leaf._explicit_id is None:
+        elif leaf._explicit_id is None:  # noqa: SLF001  (`id` does not tell a given id from a derived one)
             vars(leaf)["_id"] = f"toolset-{number}"  # durable_exec names its units by this
     try:
         Durability(name=name).for_agent(agent)
@@ -53,22 +50,21 @@ def prepare(agent: Agent[Any, Any], name: str, require_finish_reason: bool) -> t
     return [tool for leaf in static for tool in leaf.tools], listed_in_full
 
 
-async def run(harness: "PydanticAI", turn: Turn) -> Any:
-    units, options = Units(harness, turn), dict(harness.run_options)
+async def run(harness: Harness, agent: Agent[Any, Any], turn: Turn, make_deps: Any, options: dict[str, Any]) -> Any:
+    units, operations = Units(harness, agent, turn), turn.__perdure__
     current_units.set(units)
-    threads = turn._operations._runtime.threads
-    deps = await ask(threads, harness.deps, turn.ctx) if harness.deps else turn.ctx.deps
+    deps = await ask(operations.runtime.threads, make_deps, turn.ctx) if make_deps else turn.ctx.deps
     history = messages.ModelMessagesTypeAdapter.validate_json(turn.state.get(_MESSAGES, b"[]"))
     history += [message for exchange in missed(turn) for message in conversation.render(exchange)]
     if history and _MESSAGES not in turn.state:
         # The library adds these only to an empty history.
-        opening = await harness.agent.system_prompt_parts(deps=deps, prompt=turn.prompt)
+        opening = await agent.system_prompt_parts(deps=deps, prompt=turn.prompt)
         history[:0] = [messages.ModelRequest(opening)] if opening else []
     durability = Durability(name=harness.name, event_stream_handler=units.tell if units.streams else None)
     # An SDK's own retries would sleep in the worker, and be lost with it.
     options["model_settings"] = {"max_retries": 0, **options.get("model_settings", {})}
-    result = await harness.agent.run(
-        conversation.prompt_part(turn._input).content,
+    result = await agent.run(
+        conversation.prompt_part(operations.input).content,
         message_history=history,
         deps=deps,
         run_id=turn.ctx.run_id,
@@ -116,8 +112,8 @@ class _PerdureTools(AbstractToolset[Any]):
 class _Approvals(AbstractCapability[Any]):
     """A tool that needs approval asks as perdure's do, and frees its worker meanwhile."""
 
-    def __init__(self, harness: "PydanticAI", turn: Turn, units: Units) -> None:
-        self._askable, self._operations, self._units = harness._approvals, turn._operations, units
+    def __init__(self, harness: Harness, turn: Turn, units: Units) -> None:
+        self._askable, self._operations, self._units = harness.__perdure__.approvals, turn.__perdure__, units
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests

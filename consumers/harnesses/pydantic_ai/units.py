@@ -4,13 +4,13 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from perdure.consumers.llm import models  # first, because it quietens pydantic-ai
 
 # isort: split
 from pydantic import TypeAdapter
-from pydantic_ai import RunContext, durable_exec
+from pydantic_ai import Agent, RunContext, durable_exec
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.durable_exec._model_error_codec import decode_model_error, encode_model_error
 from pydantic_ai.exceptions import ModelAPIError, ToolFailed
@@ -22,14 +22,11 @@ from perdure.consumers.definitions.retry import is_transient
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.attempts import Fatal
 from perdure.consumers.harnesses.base import Replay, Response, Result
-from perdure.consumers.harnesses.turn import Turn
+from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm.model_request import check_complete, delta_of, usage_of
 from perdure.state.common import codec
 from perdure.state.common.redaction import error_text
 from perdure.state.model.exchanges import ToolCall, parse_arguments
-
-if TYPE_CHECKING:
-    from perdure.consumers.harnesses.pydantic_ai.harness import PydanticAI
 
 Body = Callable[[], Awaitable[Any]]
 
@@ -43,21 +40,21 @@ _PLAIN_RETURN = "tool_return"
 class Units:
     """The units of one attempt at one run."""
 
-    def __init__(self, harness: "PydanticAI", turn: Turn) -> None:
-        self.harness, self._turn, self._operations = harness, turn, turn._operations
+    def __init__(self, harness: Harness, agent: Agent[Any, Any], turn: Turn) -> None:
+        self.harness, self._turn, self._operations = harness, turn, turn.__perdure__
         self._calls: list[ToolCall] = []
         self._taken: set[int] = set()
         self._seen: Counter[str] = Counter()
-        model = harness.agent.model
+        model = agent.model
         self.streams = not (isinstance(model, FunctionModel) and model.stream_function is None) and (
             not isinstance(model, Model) or type(model).request_stream is not Model.request_stream
         )
         self._gate = None
         if model is not None:
             identity = models.identity_of(model) if isinstance(model, Model) else model
-            self._gate = models.gate(models.names_of(model), identity, self._operations._runtime.model_limits)
+            self._gate = models.gate(models.names_of(model), identity, self._operations.runtime.model_limits)
         handlers: list[AbstractCapability[Any]] = []
-        harness.agent.root_capability.apply(handlers.append)
+        agent.root_capability.apply(handlers.append)
         self._handles_errors = any(map(_handles_model_errors, handlers))
 
     async def tell(self, _: RunContext[Any], events: AsyncIterable[Any]) -> None:

@@ -6,7 +6,6 @@ import pytest
 
 from apps import effects
 from perdure import Agent, App, Context, InvalidInput, Schedule, tool
-from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions.schedule import tick_after, tick_until
 from perdure.consumers.worker.scheduler import Scheduler
 from perdure.state import commands
@@ -34,7 +33,7 @@ class Ticker:
         self.site, self.link = site, Link(Store(site.url))
         site.stack.callback(self.link.close)
         app = App(tasks=[effects.tick], schedules=[Schedule("daily", "0 9 * * *", "tick", **options)])
-        self.schedulers = [Scheduler(self.link, apps.schedules(app)) for _ in range(2)]
+        self.schedulers = [Scheduler(self.link, app.__perdure__.schedules) for _ in range(2)]
 
     def at(self, time):
         """The ticks that have unfinished runs, once the workers have looked at that time."""

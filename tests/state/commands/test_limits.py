@@ -9,8 +9,8 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from perdure import Agent, App, Context, InvalidInput, Limit, Retry, tool
-from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions import limits
+from perdure.consumers.worker.catalog import catalog
 from perdure.state import commands
 from perdure.state.model.outcomes import Commit, Prechecked
 from perdure.testing import Fault, Reply
@@ -23,7 +23,7 @@ def driver(site, tenant_limits=None, **tools):
         tasks=[tool(lambda: None, name=name, replay="safe", **options) for name, options in tools.items()],
         tenant_limits=tenant_limits,
     )
-    return Driver(site, apps.catalog(app), limits.tenant_gates(app.tenant_limits))
+    return Driver(site, catalog(app), limits.tenant_gates(app.tenant_limits))
 
 
 def tenants(leases):

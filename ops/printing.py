@@ -14,6 +14,7 @@ from rich.text import Text
 
 from perdure.ops.rendering import inert, jsonable
 from perdure.state.common import codec
+from perdure.state.model.views import StepInfo
 
 _COLOURS = {
     "done": "green",
@@ -68,6 +69,16 @@ def fields(pairs: Iterable[tuple[str, object]]) -> None:
     for name, value in pairs:
         if value is not None and value != "":
             say(f"{name + ':':<11}{value}")
+
+
+def evidence(steps: list[StepInfo]) -> None:
+    for step in steps:
+        fields([
+            ("Run", step.run_id), ("Step", f"{step.step} ({step.kind} {step.name}, queue {step.queue})"),
+            ("Arguments", short(step.arguments, 2000)), ("Cause", step.cause), ("Error", step.error),
+            ("Attempts", step.attempts), ("Since", step.since.isoformat(timespec="seconds")), ("Output", step.output),
+        ])  # fmt: skip
+        say("")
 
 
 def emit(value: Any, indent: int | None = 2) -> None:

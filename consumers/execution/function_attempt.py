@@ -1,0 +1,116 @@
+"""An attempt that calls a user's function, and the outcome that follows from how the function ends."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import islice
+from typing import Any
+
+from perdure.consumers.definitions.app import where
+from perdure.consumers.definitions.retry import is_transient, try_later
+from perdure.consumers.definitions.tool import AnyTool, is_async
+from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.execution.attempt import Attempt
+from perdure.consumers.execution.drafts import Drafts
+from perdure.consumers.execution.runtime import Runtime
+from perdure.state.common import codec
+from perdure.state.common.redaction import error_text
+from perdure.state.model.leases import Lease
+from perdure.state.model.outcomes import Commit, Fail, MarkUncertain, Outcome, Park
+
+log = logging.getLogger("perdure.step")
+
+HOW_TO_DECLARE = "(a tool that knows it failed can raise ToolError, or Transient if nothing happened)"
+
+
+class FunctionAttempt(Attempt):
+    """`tool` gives the policy. Subclasses call something other than the tool, and override how its end is read."""
+
+    __slots__ = ("drafts", "review", "tool")
+
+    def __init__(self, runtime: Runtime, lease: Lease, tool: AnyTool) -> None:
+        super().__init__(runtime, lease)
+        self.tool = tool
+        self.drafts: Drafts | None = None
+        self.review: Callable[[Commit], Awaitable[Commit]] | None = None
+
+    async def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
+        awaited = self.tool.is_async if function is self.tool.function else is_async(function)
+        work = (self._on_loop if awaited else self._on_thread)(function, args, kwargs)
+        outcome = await self.within_deadline(self.tool.timeout, work)
+        return await self._reviewed(outcome) if self.review else outcome
+
+    async def _reviewed(self, outcome: Outcome) -> Outcome:
+        return await self.review(outcome) if self.review and isinstance(outcome, Commit) and outcome.ok else outcome
+
+    async def finish(self, started: Any) -> Outcome:
+        if not inspect.isasyncgen(started):
+            return self.returned(await started)
+        items = []
+        async for item in started:
+            items.append(item)
+            if len(items) > codec.MAX_ITEMS:
+                break
+        return self.returned(items)
+
+    def returned(self, value: Any) -> Outcome:
+        commit = Commit.of(value)
+        commit.edits = self.drafts.edits() if self.drafts else None
+        return commit
+
+    def timed_out(self, error: BaseException) -> Outcome:
+        return self.interrupted(f"it passed its deadline of {self.tool.timeout:g} s")
+
+    def raised(self, error: BaseException) -> Outcome:
+        if isinstance(error, ToolError):
+            return self.failed(error_text(error, named=False))
+        if isinstance(error, Transient):
+            text, after = error_text(error, named=False), getattr(error, "after", None)
+            return try_later(self.tool.retry, self.lease.failures, text, self.output.text, after=after)
+        text = error_text(error)
+        log.warning("%s step %s: %s raised%s: %r", self.lease.run, self.lease.step, self.tool.name, where(error), text)
+        if self.lease.record["replay"] == "never":
+            return self.interrupted(f"it raised {text} {HOW_TO_DECLARE}")
+        return self.interrupted(text) if is_transient(self.tool.retry, error) else self.failed(text)
+
+    def interrupted(self, why: str) -> Outcome:
+        """The function may have acted."""
+        if self.lease.record["replay"] == "never":
+            return MarkUncertain("error", why, self.output.text)
+        return try_later(self.tool.retry, self.lease.failures, why, self.output.text, cut=True)
+
+    def failed(self, why: str) -> Outcome:
+        if "parent" in self.lease.record:
+            return Fail("failed", why, self.output.text)
+        if self.lease.handler.startswith("tool:"):
+            return Commit.of(why, ok=False)
+        # An effect that could not be undone needs a person.
+        return (Park if "undoes" in self.lease.record else Fail)("failed", why, self.output.text)
+
+    async def _on_loop(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
+        return await self.finish(function(*args, **kwargs))
+
+    async def _on_thread(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
+        call: asyncio.Future[Any] = asyncio.wrap_future(
+            self.runtime.threads.submit(contextvars.copy_context().run, self._call, function, args, kwargs)
+        )
+        try:
+            outcome: Outcome | Awaitable[Any] = await asyncio.shield(call)
+        except asyncio.CancelledError:
+            self.runtime.abandon(self.lease, call, self._reviewed)
+            raise
+        # A decorator can hide an async function behind a plain one.
+        return await self.finish(outcome) if isinstance(outcome, Awaitable) else outcome
+
+    def _call(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Outcome | Awaitable[Any]:
+        try:
+            value = function(*args, **kwargs)
+            if inspect.isgenerator(value):
+                value = list(islice(value, codec.MAX_ITEMS + 1))
+            return value if inspect.isawaitable(value) else self.returned(value)
+        except BaseException as error:
+            return self.raised(error)

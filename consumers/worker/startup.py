@@ -1,0 +1,85 @@
+"""Prepare an app to run: check the machine, import the libraries, and enter the app's lifespan."""
+
+import asyncio
+import inspect
+import logging
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any
+
+from perdure.consumers.definitions.agent import Agent
+from perdure.consumers.definitions.app import App
+from perdure.consumers.workspaces import scratch
+from perdure.state.common.errors import InvalidInput
+
+log = logging.getLogger("perdure.worker")
+
+
+async def prepare_agents(app: App) -> None:
+    """Refuse a machine that lacks something, such as bubblewrap. Imports take seconds, which no step should pay."""
+    for agent in app.agents.values():
+        import perdure.consumers.llm.model_step
+
+        if not isinstance(agent, Agent):
+            import perdure.consumers.harnesses.harness_step  # noqa: F401
+        try:
+            agent.__perdure__.check()
+        except InvalidInput as error:
+            raise InvalidInput(f"{agent.name}: {error}") from None
+    await app.__perdure__.discover()
+
+
+def preload(app: App) -> None:
+    """Import what the app's models need, once for all the processes that are forked later."""
+    if app.agents:
+        from perdure.consumers.llm import models
+
+        asyncio.run(prepare_agents(app))
+        own = [agent for agent in app.agents.values() if isinstance(agent, Agent)]
+        for warning in filter(None, map(models.prepare, own)):
+            log.warning("%s", warning)
+        used = [model for agent in own for model in (agent.model, *agent.fallbacks)]
+        if len(own) == len(app.agents) and not any(map(callable, used)):
+            for name in app.model_limits.keys() - {"*", *(name for model in used for name in models.names_of(model))}:
+                log.warning("model_limits= names %r, which no agent uses. Check its spelling.", name)
+
+
+@asynccontextmanager
+async def lifespan(app: App) -> AsyncIterator[Any]:
+    if any(agent.workspace for agent in app.agents.values()):
+        threading.Thread(target=scratch.sweep, daemon=True).start()
+    async with _users_lifespan(app) as deps:
+        try:
+            yield deps
+        finally:
+            for server in (server for agent in app.agents.values() for server in agent.servers):
+                await server.__perdure__.close()
+
+
+@asynccontextmanager
+async def _users_lifespan(app: App) -> AsyncIterator[Any]:
+    factory = app.lifespan
+    if factory is None:
+        yield None
+        return
+    if inspect.isasyncgenfunction(factory):
+        factory = asynccontextmanager(factory)
+    elif inspect.isgeneratorfunction(factory):
+        factory = contextmanager(factory)
+    manager: Any = factory(app) if _wants_app(factory) else factory()
+    async with AsyncExitStack() as stack:
+        if hasattr(manager, "__aenter__"):
+            yield await stack.enter_async_context(manager)
+        elif hasattr(manager, "__enter__"):
+            yield stack.enter_context(manager)
+        else:
+            raise InvalidInput("lifespan= gave no context manager: make it a function that yields ctx.deps.")
+
+
+def _wants_app(factory: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(factory).bind()
+    except TypeError:
+        return True
+    return False
