@@ -15,6 +15,7 @@ def run(namespace: str) -> None:
 
     async def run_step() -> None:
         async with in_process_executor(app, store, Settings(concurrency=1, name="rq")) as executor:
-            await executor.run_claimed(limit=1, job=job)
+            await executor.claim(limit=1, job=job)
+            await executor.finish()
 
     asyncio.run(run_step())

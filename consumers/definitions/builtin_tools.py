@@ -78,12 +78,8 @@ def list_files(ctx: Context, path: str = ".", depth: PositiveInt = 2) -> str:
     found = ctx.workspace.walk(path)
     deepest = min((each.path.count("/") for each in found), default=0) + depth
     marks = {"folder": "/", "link": "@", "file": ""}
-    lines = (
-        f"{each.path}{marks[each.kind]}\n"
-        for each in found
-        if each.path.count("/") < deepest and not _in_git(each.path)
-    )
-    return _listing(lines, "The folder is empty.")
+    shown = (each for each in found if each.path.count("/") < deepest and not _in_git(each.path))
+    return _listing((f"{each.path}{marks[each.kind]}\n" for each in shown), "The folder is empty.")
 
 
 def search(ctx: Context, pattern: str, path: str = ".", glob: str = "*") -> str:

@@ -54,10 +54,8 @@ def gates(limits: list[Limit], subject: str, *, per_tenant: bool = False) -> lis
     found: dict[str, dict[str, Any]] = {}
     for limit in limits:
         each = per_tenant or limit.per_tenant
-        for field, most, per in (
-            ("concurrency", limit.concurrency, None),
-            ("rate", limit.rate, checks.millis(limit.per)),
-        ):
+        kinds = ("concurrency", limit.concurrency, None), ("rate", limit.rate, checks.millis(limit.per))
+        for field, most, per in kinds:
             if most is not None:
                 id = identifiers.opaque(f"{subject} {each} {per}")[:16]
                 what = f"the {field} limit of {subject}"

@@ -56,12 +56,8 @@ def try_later(
 ) -> Abort:
     """The outcome of a transient failure that follows `failures` others."""
     if failures + 1 >= retry.attempts:
-        return Park(
-            "exhausted",
-            f"its retries are spent after {failures + 1} of {retry.attempts} tries, the last: {error}",
-            output,
-            cut,
-        )
+        why = f"its retries are spent after {failures + 1} of {retry.attempts} tries, the last: {error}"
+        return Park("exhausted", why, output, cut)
     delay = backoff(retry, failures)
     if after is not None:
         # Spread those who were all told the same time.
@@ -80,10 +76,7 @@ def is_transient(retry: Retry, error: BaseException) -> bool:
         if isinstance(current, retry.on) or any(k.__name__ in _BROKEN_CONNECTION_NAMES for k in type(current).__mro__):
             return True
         # urllib keeps the socket's error in `args`.
-        linked = (
-            current.__cause__,
-            *current.args,
-            *(current.exceptions if isinstance(current, BaseExceptionGroup) else ()),
-        )
+        members = current.exceptions if isinstance(current, BaseExceptionGroup) else ()
+        linked = (current.__cause__, *current.args, *members)
         pending += [other for other in linked if isinstance(other, BaseException)]
     return False

@@ -40,7 +40,7 @@ class Target:
         if original is not None and names is not None:
             names = (*names, "result")
 
-        def companion(function: Callable[..., Any] | None, option: str) -> CallbackBinding | None:
+        def bind(function: Callable[..., Any] | None, option: str) -> CallbackBinding | None:
             return function and CallbackBinding(function, names, f"{option}= of {(original or tool).name}")
 
         self._call: CallbackBinding | None = None
@@ -50,10 +50,10 @@ class Target:
                 raise InvalidInput(
                     f"{tool.name} serves as {option}=, so it cannot have approval=, key= or compensate=."
                 )
-            self._call = companion(tool.function, option)
-        self.reconcile = companion(tool.reconcile, "reconcile")
-        self.key = companion(tool.key, "key")
-        self.approval = companion(tool.approval if callable(tool.approval) else None, "approval")
+            self._call = bind(tool.function, option)
+        self.reconcile = bind(tool.reconcile, "reconcile")
+        self.key = bind(tool.key, "key")
+        self.approval = bind(tool.approval if callable(tool.approval) else None, "approval")
 
     def values(self, lease: Lease, arguments: Any = None) -> dict[str, Any]:
         """The step's arguments, or a hook's in their place, validated. Raises `BadArguments`."""

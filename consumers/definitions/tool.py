@@ -101,11 +101,9 @@ class Tool(Generic[P, R]):
         }
         self.workspace = bool(options.get("workspace"))
         undo = options.get("compensate")
-        self.compensation: AnyTool | None = (
-            undo
-            if undo is None or isinstance(undo, Tool)
-            else Tool(undo, name=self.name, timeout=self.timeout, retry=self.retry, limit=self.limits)
-        )
+        if undo is not None and not isinstance(undo, Tool):
+            undo = Tool(undo, name=self.name, timeout=self.timeout, retry=self.retry, limit=self.limits)
+        self.compensation: AnyTool | None = undo
 
     @functools.cached_property
     def signature(self) -> Signature:

@@ -90,10 +90,7 @@ class NestedOperations:
         checks.count(concurrency, "concurrency=", most=10_000)
         listed = checks.several(inputs, "The inputs of ctx.map", most=MAX_ITEMS)
         ended = await self._run_children(caller, name, "map", target, listed, concurrency)
-        return [
-            ItemResult(info.id, n, info.status is Status.DONE, answer, info.error)
-            for n, (info, answer) in enumerate(ended)
-        ]
+        return [ItemResult(run.id, n, run.status is Status.DONE, out, run.error) for n, (run, out) in enumerate(ended)]
 
     def _operation(self, name: str, input: Any) -> Operation:
         if self.branches.closed:
@@ -200,11 +197,7 @@ class NestedOperations:
         handler = handler_of(target, known, inputs[0] if inputs else None)
         if handler not in known and not isinstance(target, str):
             raise InvalidInput(f"{checks.brief(target)} is not in this App: add it to agents= or tasks=.")
-        inherited: dict[str, Any] = {
-            "session": caller.session_id,
-            "principal": caller.principal,
-            "metadata": caller.metadata,
-        }
+        inherited = {"session": caller.session_id, "principal": caller.principal, "metadata": caller.metadata}
         inherited |= {"tenant": caller.tenant} if caller.tenant != caller.principal else {}
         inherited |= {"trace": trace} if (trace := traces.current()) else {}
         wanted = Children(handler, [plain_input_for(handler, input) for input in inputs], limit, inherited)
@@ -214,11 +207,9 @@ class NestedOperations:
         return await self._operate(operation, words, self._children(operation, name, wanted))
 
     async def _children(self, operation: Operation, name: str, wanted: Children) -> list[tuple[RunInfo, Any]]:
-        offset = None
-        while (
-            progress := await self._advance(commands.nested.children(operation, wanted, offset), name)
-        ).state == "more":
-            offset = progress.offset()
+        progress = await self._advance(commands.nested.children(operation, wanted, None), name)
+        while progress.state == "more":
+            progress = await self._advance(commands.nested.children(operation, wanted, progress.offset()), name)
         if progress.state == "deep":
             raise InvalidInput("Child runs are nested 16 deep, which is the limit. Check for a call of itself.")
         run = operation.lease.run

@@ -124,11 +124,8 @@ class Output:
             evidence = self._stored = self.text
             self._stored_at = loop.time()
         while (batch := self._next_batch()) or evidence is not None:
-            writes.append(
-                self._writer.pipeline.run(
-                    commands.worker.still_held(self._lease, output=evidence, deltas=batch, offset=self._batches)
-                )
-            )
+            call = commands.worker.still_held(self._lease, output=evidence, deltas=batch, offset=self._batches)
+            writes.append(self._writer.pipeline.run(call))
             self._batches, evidence = self._batches + bool(batch), None
         asyncio.gather(*writes, return_exceptions=True).add_done_callback(
             lambda _: loop.call_later(_BATCH_SECONDS, self._send)

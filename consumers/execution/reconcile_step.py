@@ -60,8 +60,7 @@ class VerifyAttempt(FunctionAttempt):
     def raised(self, error: BaseException) -> Outcome:
         return self.failed(f"it raised {error_text(error)}")
 
-    def interrupted(self, why: str) -> Outcome:
-        return self.failed(why)
-
     def failed(self, why: str) -> Outcome:
         return Commit.of({"verdict": "unknown", "detail": why})
+
+    interrupted = failed

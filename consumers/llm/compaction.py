@@ -32,11 +32,8 @@ def transcript(summary: str | None, exchanges: list[Exchange]) -> str:
     """As one text, which any provider takes, with or without the tools that it mentions."""
     lines = [f"summary of what came before: {summary}"] if summary else []
     for message in (message for exchange in exchanges for message in exchange.messages()):
-        role = (
-            f"{'error' if message.is_error else 'result'} of {message.tool_name}"
-            if message.role == "tool"
-            else message.role
-        )
+        kind = "error" if message.is_error else "result"
+        role = f"{kind} of {message.tool_name}" if message.role == "tool" else message.role
         calls = [f"calls {call.name}({codec.as_text(call.arguments)})" for call in message.tool_calls]
         files = [f"[file {file.name or file.media_type}]" for file in message.files]
         lines.append(f"{role}: {' '.join(filter(None, [message.content, *files, *calls]))}")

@@ -21,13 +21,8 @@ class Audit:
     def __init__(self, pipeline: Pipeline, holder: str) -> None:
         self.at_work: set[Lease] = set()
         self._pipeline, self._holder = pipeline, holder
-        self._task = asyncio.create_task(self._watch())
 
-    async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
-
-    async def _watch(self) -> None:
+    async def run(self) -> None:
         audited, suspects = 1, set[str]()
         while True:
             await asyncio.sleep(_LOOK_SECONDS)

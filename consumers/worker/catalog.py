@@ -14,8 +14,8 @@ from perdure.state.model.usage import budget_fields
 
 
 def catalog(app: App) -> list[CatalogEntry]:
-    entries = [_entry(app, handler, runnable) for handler, runnable in app.__perdure__.runnables.items()]
-    return [replace(entry, tenants=bool(app.tenant_limits)) for entry in entries]
+    runnables = app.__perdure__.runnables.items()
+    return [replace(_entry(app, *each), tenants=bool(app.tenant_limits)) for each in runnables]
 
 
 def _entry(app: App, handler: str, runnable: BaseAgent | Target) -> CatalogEntry:
@@ -47,15 +47,8 @@ def _entry(app: App, handler: str, runnable: BaseAgent | Target) -> CatalogEntry
 
 def _agent_entry(app: App, handler: str, agent: BaseAgent) -> CatalogEntry:
     ended = {"ended": handlers.for_notice("ended", agent.name)} if agent.hooks.on_end else {}
-    entry = CatalogEntry(
-        handler,
-        "safe",
-        "hold",
-        agent.timeout,
-        agent.queue,
-        budget=budget_fields(agent.budget),
-        subscriptions=app.__perdure__.subscriptions | ended or None,
-    )
+    entry = CatalogEntry(handler, "safe", "hold", agent.timeout, agent.queue, budget=budget_fields(agent.budget))
+    entry = replace(entry, subscriptions=app.__perdure__.subscriptions | ended or None)
     if not isinstance(agent, Agent):
         return replace(entry, reads=True, harness=True)
     from perdure.consumers.llm import models

@@ -10,7 +10,6 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -70,14 +69,16 @@ class Child:
             asyncio.new_event_loop().run_until_complete(self._run())
         except Exception as error:
             source = "The worker's process" if self._ready else "The app's lifespan"
-            self._tell(failed=f"{source} failed{apps.where(error)}: {error_text(error)}")
+            self._send(failed=f"{source} failed{apps.where(error)}: {error_text(error)}")
 
     async def _run(self) -> None:
         loop, task = asyncio.get_running_loop(), self._task
         loop.add_reader(self._line, os._exit, 1)  # readable only once the supervisor is gone
-        self._store.on_error = (
-            partial(_call_soon, loop, partial(self._tell, errors=1)) if task.observed else lambda: None
-        )
+
+        def count_error() -> None:
+            loop.call_soon_threadsafe(partial(self._send, errors=1))
+
+        self._store.on_error = count_error if task.observed else lambda: None
         async with lifespan(self._app) as deps:
             if task.exports_spans:
                 tracing.export()
@@ -94,13 +95,13 @@ class Child:
             tracing.flush()
             if not work.cancelled():
                 work.result()
-            self._tell(leaving=True)
+            self._send(leaving=True)
 
     async def _work(self, executor: Executor) -> None:
         if self._task.lane is not None:
             await executor.claim(limit=self._task.limit, lane=self._task.lane)
         self._ready = True
-        self._tell(ready=True)
+        self._send(ready=True)
         await (executor.serve() if self._task.lane is None else executor.finish())
 
     def _drain(self, executor: Executor, work: asyncio.Task[None]) -> None:
@@ -110,7 +111,7 @@ class Child:
 
     def _retire(self, executor: Executor) -> None:
         executor.stop_claiming()
-        self._tell(retiring=True)
+        self._send(retiring=True)
 
     def _observe(self, attempt: AttemptReport) -> None:
         if not self._observed:
@@ -119,16 +120,12 @@ class Child:
 
     def _report(self) -> None:
         if self._observed:
-            self._tell(steps=self._observed)
+            self._send(steps=self._observed)
             self._observed = []
 
-    def _tell(self, **news: Any) -> None:
+    def _send(self, **message: Any) -> None:
         with suppress(OSError):
-            self._line.sendall(json.dumps(news).encode() + b"\n")
-
-
-def _call_soon(loop: asyncio.AbstractEventLoop, call: Callable[[], None]) -> None:
-    loop.call_soon_threadsafe(call)
+            self._line.sendall(json.dumps(message).encode() + b"\n")
 
 
 def die_with(supervisor: int) -> None:

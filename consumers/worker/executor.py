@@ -50,7 +50,7 @@ _SPARE_THREADS = 16
 _NESTED_THREADS = 32
 _ABANDONED_SECONDS = 10.0
 _SETTLE_TRIES = 3
-_REPLICA_SECONDS = 2.0
+_REPLICA_DELAY = 2.0
 
 
 class Executor:
@@ -80,8 +80,10 @@ class Executor:
             Volumes(self._pipeline),
         )
         self._listener = Listener(store)
-        self._revocations = Revocations(self._pipeline, self._listener, holder)
+        self._revocations = Revocations()
         self._audit = Audit(self._pipeline, holder)
+        watchers = self._revocations.run(self._pipeline, self._listener, holder), self._audit.run()
+        self._watchers = [asyncio.create_task(watcher) for watcher in watchers]
         self._replication = Replication(store) if store.replicas else None
         self._process = liveness.own_identity()
         self._token_prefix, self._serials = identifiers.new_token()[:8], itertools.count(1)
@@ -99,16 +101,11 @@ class Executor:
         janitor = Janitor(store, self._listener, self._settings.archive_after)
         async with aclosing(janitor):
             with self._listener.watching(channels, self._wake):
-                rest = 0.0
+                delay = 0.0
                 while self._claiming:
-                    if rest:
-                        await pause(self._wake, rest)
-                    rest = await self._fill() if self._claiming else 0
-        await self.finish()
-
-    async def run_claimed(self, *, limit: int, lane: str | None = None, job: str | None = None) -> None:
-        """Claim once, and run those steps but not their successors."""
-        await self.claim(limit=limit, lane=lane, job=job)
+                    if delay:
+                        await pause(self._wake, delay)
+                    delay = await self._fill() if self._claiming else 0
         await self.finish()
 
     async def claim(self, *, limit: int, lane: str | None = None, job: str | None = None) -> commands.worker.Claimed:
@@ -145,8 +142,9 @@ class Executor:
             for task in unfinished:
                 task.cancel()
             await asyncio.wait(unfinished, timeout=0.5)
-        await self._revocations.close()
-        await self._audit.close()
+        for task in self._watchers:
+            task.cancel()
+        await asyncio.wait(self._watchers)
         if self._replication is not None:
             await self._replication.close()
         await self._listener.close()
@@ -210,24 +208,20 @@ class Executor:
     async def _attempt_and_settle(
         self, lease: Lease, asked: float, attempt: Callable[[], Awaitable[Outcome]], length: int
     ) -> tuple[Outcome, Settled]:
+        """The stages of every step: confirm the lease, attempt, store the outcome, and report."""
         started = time.monotonic()
-        if self._needs_replicas(lease) and self._replication and not await self._replication.has_intent(lease):
-            outcome: Outcome = BackOff(
-                "unstarted", "too few replicas had its intent", counted=0, delay=_REPLICA_SECONDS
-            )
+        if self._replication and lease.record["replay"] == "never" and not await self._replication.has_intent(lease):
+            outcome: Outcome = BackOff("unstarted", "too few replicas had its intent", counted=0, delay=_REPLICA_DELAY)
         elif time.monotonic() - asked < self._settings.lease / 2 or await self._still_held(lease):
             with self._revocations.watching(lease):
                 outcome = await attempt()
         else:
             outcome = BackOff("unstarted", "its lease ran out before it started", counted=0)
-        ended = time.monotonic()
-        if isinstance(outcome, Prechecked):
-            chain = not self._runtime.draining
-        else:
-            chain = self._claiming and 0 < length < _CHAIN_STEPS
+        ended, prechecked = time.monotonic(), isinstance(outcome, Prechecked)
+        chain = not self._runtime.draining if prechecked else self._claiming and 0 < length < _CHAIN_STEPS
         fault_points.at("acted", lease, outcome.label)
         settled = await self._settle(lease, outcome, chain=chain)
-        label = "waiting" if isinstance(outcome, Prechecked) and settled.successor is None else outcome.label
+        label = "waiting" if prechecked and settled.successor is None else outcome.label
         fault_points.at("stored", lease, label)
         settled.asked = ended
         self._report(lease, outcome, "late" if settled.late else outcome.label, ended - started)
@@ -247,9 +241,6 @@ class Executor:
             if handler.startswith("agent:") and not usage and step_kind(lease.record) != "model":
                 handler = handlers.for_tool(handlers.parse(handler).name, "(harness)")  # it is no model request
             self.observe(AttemptReport(lease.queue, handler, label, label == "delayed", seconds, waited, *spent))
-
-    def _needs_replicas(self, lease: Lease) -> bool:
-        return self._replication is not None and lease.record["replay"] == "never"
 
     async def _still_held(self, lease: Lease) -> bool:
         """After a freeze or an outage, a lease may have been taken back between its grant and its use."""
@@ -294,15 +285,15 @@ class Executor:
             else:
                 if settled.late:
                     log.warning("%s step %s: attempt %d ended too late to count", lease.run, lease.step, lease.attempt)
-                if self._replication and self._needs_replicas(lease) and not settled.late:
-                    self._spawn(self._keep(self._replication, lease, outcome, token), self._followups)
+                if self._replication and lease.record["replay"] == "never" and not settled.late:
+                    self._spawn(self._replicate(self._replication, lease, outcome, token), self._followups)
                 return settled
         return Settled(late=True)
 
-    async def _keep(self, replication: Replication, lease: Lease, outcome: Outcome, token: str) -> None:
+    async def _replicate(self, replication: Replication, lease: Lease, outcome: Outcome, token: str) -> None:
         self._audit.at_work.add(lease)
         try:
-            await replication.keep(commands.worker.settle(lease, outcome, token=token))
+            await replication.resend(commands.worker.settle(lease, outcome, token=token))
         finally:
             self._audit.at_work.discard(lease)
 

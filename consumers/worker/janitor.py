@@ -25,10 +25,10 @@ class Janitor:
     def __init__(self, store: Store, listener: Listener, archive_after: float) -> None:
         self._pipeline, self._listener = Pipeline(store, restore_all), listener
         self._idle = None if store.archive is None else archive_after
-        self._complaints: dict[object, str] = {}
-        self._tasks = [asyncio.create_task(self._keep_surveying())]
+        self._last_errors: dict[object, str] = {}
+        self._tasks = [asyncio.create_task(self._survey_loop())]
         if store.archive is not None:
-            self._tasks.append(asyncio.create_task(self._keep_waking()))
+            self._tasks.append(asyncio.create_task(self._restore_loop()))
 
     async def aclose(self) -> None:
         for task in self._tasks:
@@ -36,21 +36,21 @@ class Janitor:
         await asyncio.wait(self._tasks)
         await self._pipeline.close()
 
-    async def _keep_waking(self) -> None:
+    async def _restore_loop(self) -> None:
         wanted = asyncio.Event()
         with self._listener.watching([self._pipeline.store.keys("wake")], wanted):
             while True:
-                if not await self._try(self._wake):
+                if not await self._try(self._restore):
                     await pause(wanted, _POLL_SECONDS)
 
-    async def _keep_surveying(self) -> None:
-        rest = _STRETCH_SECONDS
+    async def _survey_loop(self) -> None:
+        delay = _STRETCH_SECONDS
         while True:
-            await asyncio.sleep(rest)
-            rest = _POLL_SECONDS if (more := await self._try(self._survey)) is None else more
+            await asyncio.sleep(delay)
+            delay = _POLL_SECONDS if (more := await self._try(self._survey)) is None else more
 
-    async def _wake(self) -> float | None:
-        """Returns how many it woke."""
+    async def _restore(self) -> float | None:
+        """Returns how many sessions were restored."""
         wanted, _ = await archiver.duties(self._pipeline)
         if not wanted:
             return 0
@@ -79,9 +79,9 @@ class Janitor:
         try:
             answer = await duty()
         except Exception as error:
-            if self._complaints.get(duty) != (complaint := str(error)):
-                log.warning("%s", complaint, exc_info=not isinstance(error, PerdureError))
-            self._complaints[duty] = complaint
+            if self._last_errors.get(duty) != (message := str(error)):
+                log.warning("%s", message, exc_info=not isinstance(error, PerdureError))
+            self._last_errors[duty] = message
             return None
-        self._complaints.pop(duty, None)
+        self._last_errors.pop(duty, None)
         return answer

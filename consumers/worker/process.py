@@ -46,14 +46,14 @@ class Process:
                 self._unread += chunk
             self.line_open = False
         *lines, self._unread = self._unread.split(b"\n")
-        for news in map(json.loads, lines):
-            self.ready |= "ready" in news
-            self.retiring |= "retiring" in news
-            self.leaving |= "leaving" in news
-            self.failure = news.get("failed", self.failure)
+        for message in map(json.loads, lines):
+            self.ready |= "ready" in message
+            self.retiring |= "retiring" in message
+            self.leaving |= "leaving" in message
+            self.failure = message.get("failed", self.failure)
             if meter is not None:
-                meter.redis_failed(news.get("errors", 0))
-                for step in news.get("steps", ()):
+                meter.redis_failed(message.get("errors", 0))
+                for step in message.get("steps", ()):
                     meter.attempted(AttemptReport(*step))
 
     def poll(self) -> str | None:

@@ -28,7 +28,7 @@ class Replication:
             return await self._pipeline.run(commands.worker.still_held(lease))
         return False
 
-    async def keep(self, report: Call[Any]) -> None:
+    async def resend(self, report: Call[Any]) -> None:
         """Send a report again until replicas have it. A primary that has it already changes nothing."""
         deadline = time.monotonic() + _FAILOVER_SECONDS
         while time.monotonic() < deadline:

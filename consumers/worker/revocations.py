@@ -17,9 +17,8 @@ _POLL_SECONDS = 2.0
 
 
 class Revocations:
-    def __init__(self, pipeline: Pipeline, listener: Listener, holder: str) -> None:
+    def __init__(self) -> None:
         self._attempts: dict[Lease, asyncio.Task[Any] | None] = {}
-        self._task = asyncio.create_task(self._watch(pipeline, listener, holder))
 
     @contextmanager
     def watching(self, lease: Lease) -> Iterator[None]:
@@ -29,11 +28,7 @@ class Revocations:
         finally:
             del self._attempts[lease]
 
-    async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
-
-    async def _watch(self, pipeline: Pipeline, listener: Listener, holder: str) -> None:
+    async def run(self, pipeline: Pipeline, listener: Listener, holder: str) -> None:
         told = asyncio.Event()
         with listener.watching([pipeline.store.keys("halt", holder)], told):
             while True:

@@ -31,50 +31,43 @@ async def prepare_agents(app: App) -> None:
 
 
 def preload(app: App) -> None:
-    """Import what the app's models need, once for all the processes that are forked later."""
-    if app.agents:
-        from perdure.consumers.llm import models
+    """Prepare the agents and their models once, for all the processes that are forked later."""
+    if not app.agents:
+        return
+    from perdure.consumers.llm import models
 
-        asyncio.run(prepare_agents(app))
-        own = [agent for agent in app.agents.values() if isinstance(agent, Agent)]
-        for warning in filter(None, map(models.prepare, own)):
-            log.warning("%s", warning)
-        used = [model for agent in own for model in (agent.model, *agent.fallbacks)]
-        if len(own) == len(app.agents) and not any(map(callable, used)):
-            for name in app.model_limits.keys() - {"*", *(name for model in used for name in models.names_of(model))}:
-                log.warning("model_limits= names %r, which no agent uses. Check its spelling.", name)
+    asyncio.run(prepare_agents(app))
+    own = [agent for agent in app.agents.values() if isinstance(agent, Agent)]
+    for warning in filter(None, map(models.prepare, own)):
+        log.warning("%s", warning)
+    used = [model for agent in own for model in (agent.model, *agent.fallbacks)]
+    if len(own) == len(app.agents) and not any(map(callable, used)):
+        for name in app.model_limits.keys() - {"*", *(name for model in used for name in models.names_of(model))}:
+            log.warning("model_limits= names %r, which no agent uses. Check its spelling.", name)
 
 
 @asynccontextmanager
 async def lifespan(app: App) -> AsyncIterator[Any]:
     if any(agent.workspace for agent in app.agents.values()):
         threading.Thread(target=scratch.sweep, daemon=True).start()
-    async with _users_lifespan(app) as deps:
-        try:
-            yield deps
-        finally:
-            for server in (server for agent in app.agents.values() for server in agent.servers):
-                await server.__perdure__.close()
+    async with AsyncExitStack() as stack:
+        deps = None if app.lifespan is None else await _enter(stack, app.lifespan, app)
+        for server in (server for agent in app.agents.values() for server in agent.servers):
+            stack.push_async_callback(server.__perdure__.close)
+        yield deps
 
 
-@asynccontextmanager
-async def _users_lifespan(app: App) -> AsyncIterator[Any]:
-    factory = app.lifespan
-    if factory is None:
-        yield None
-        return
+async def _enter(stack: AsyncExitStack, factory: Callable[..., Any], app: App) -> Any:
     if inspect.isasyncgenfunction(factory):
         factory = asynccontextmanager(factory)
     elif inspect.isgeneratorfunction(factory):
         factory = contextmanager(factory)
     manager: Any = factory(app) if _wants_app(factory) else factory()
-    async with AsyncExitStack() as stack:
-        if hasattr(manager, "__aenter__"):
-            yield await stack.enter_async_context(manager)
-        elif hasattr(manager, "__enter__"):
-            yield stack.enter_context(manager)
-        else:
-            raise InvalidInput("lifespan= gave no context manager: make it a function that yields ctx.deps.")
+    if hasattr(manager, "__aenter__"):
+        return await stack.enter_async_context(manager)
+    if hasattr(manager, "__enter__"):
+        return stack.enter_context(manager)
+    raise InvalidInput("lifespan= gave no context manager: make it a function that yields ctx.deps.")
 
 
 def _wants_app(factory: Callable[..., Any]) -> bool:

@@ -122,11 +122,8 @@ class TreeFiles(Files):
     def walk(self, path: str = ".") -> list[PathInfo]:
         found = self._existing(path)
         prefix = found + "/" if found else ""
-        inside = (
-            [each for each in self.tree if each.startswith(prefix)]
-            if self.tree.get(found, FOLDER) == FOLDER
-            else [found]
-        )
+        is_folder = self.tree.get(found, FOLDER) == FOLDER
+        inside = [each for each in self.tree if each.startswith(prefix)] if is_folder else [found]
         return [PathInfo(each, self.tree[each].kind, len(self.tree[each].data)) for each in sorted(inside)]
 
     async def _run(self, command: str, timeout: float, on_output: Callable[[str], None]) -> CommandResult:

@@ -113,9 +113,9 @@ class FolderFiles(Files):
     async def _run(self, command: str, timeout: float, on_output: Callable[[str], None]) -> CommandResult:
         home = self._scratch.new_disk()
         try:
-            order = self._workspace.__perdure__.process_spec(["bash", "-c", command], "", home.path, ())
-            order.seconds = timeout
-            return await process.run(order, self._workspace.max_output, on_output)
+            spec = self._workspace.__perdure__.process_spec(["bash", "-c", command], "", home.path, ())
+            spec.seconds = timeout
+            return await process.run(spec, self._workspace.max_output, on_output)
         finally:
             self._scratch.discard(home)
 

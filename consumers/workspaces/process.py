@@ -17,10 +17,10 @@ _END_SECONDS = 5.0
 
 
 class Process:
-    def __init__(self, order: ProcessSpec, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
+    def __init__(self, spec: ProcessSpec, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
         assert supervisor.stdout is not None
         self.output = supervisor.stdout
-        self._process_spec, self._supervisor, self._control = order, supervisor, control
+        self._spec, self._supervisor, self._control = spec, supervisor, control
 
     async def give_input(self, data: bytes) -> None:
         assert self._supervisor.stdin is not None
@@ -30,7 +30,7 @@ class Process:
         self._supervisor.stdin.close()
 
     async def listener(self) -> socket.socket | None:
-        """The socket at the order's `port`. None if the container could not be made."""
+        """The socket at the spec's `port`. None if the container could not be made."""
         readable, loop = asyncio.Event(), asyncio.get_running_loop()
         loop.add_reader(self._control, readable.set)
         try:
@@ -50,13 +50,13 @@ class Process:
         verdict = json.loads(said or '{"stopped": "asked"}')
         if "code" in verdict:
             return CommandResult(output, verdict["code"])
-        limit = getattr(self._process_spec, unit := verdict["stopped"], 0)
+        limit = getattr(self._spec, unit := verdict["stopped"], 0)
         what = {"seconds": f"{limit:g} s", "processes": f"{limit} processes"}.get(unit, f"{limit:,} bytes of {unit}")
         return CommandResult(output, None, f"it passed its limit of {what}" if limit else "it was killed")
 
 
 @asynccontextmanager
-async def started(order: ProcessSpec) -> AsyncIterator[Process]:
+async def started(spec: ProcessSpec) -> AsyncIterator[Process]:
     """When the block ends, so has everything that the program started."""
     control, theirs = socket.socketpair()
     with control:
@@ -73,8 +73,8 @@ async def started(order: ProcessSpec) -> AsyncIterator[Process]:
             )
         control.setblocking(False)
         try:
-            await asyncio.get_running_loop().sock_sendall(control, json.dumps(vars(order)).encode() + b"\n")
-            yield Process(order, supervisor, control)
+            await asyncio.get_running_loop().sock_sendall(control, json.dumps(vars(spec)).encode() + b"\n")
+            yield Process(spec, supervisor, control)
         finally:
             with suppress(OSError):
                 control.shutdown(socket.SHUT_WR)
@@ -89,9 +89,9 @@ async def _drained(supervisor: asyncio.subprocess.Process) -> None:
     await supervisor.wait()
 
 
-async def run(order: ProcessSpec, max_output: int, on_output: Callable[[str], None]) -> CommandResult:
+async def run(spec: ProcessSpec, max_output: int, on_output: Callable[[str], None]) -> CommandResult:
     decoder, texts, room = codecs.getincrementaldecoder("utf-8")("replace"), [], max_output
-    async with started(order) as process:
+    async with started(spec) as process:
         await process.give_input(b"")
         while chunk := await process.output.read(65536):
             texts.append(decoder.decode(chunk[:room]))

@@ -111,9 +111,9 @@ class Sandbox(Journaled):
         disk, sound = scratch.take(session), False
         try:
             await asyncio.to_thread(disk.write, dict(files.tree))
-            order = self._process_spec(["/bin/bash", "-c", command], disk.path, "", ())
-            order.seconds = timeout
-            result = await process.run(order, self.max_output, on_output)
+            spec = self._process_spec(["/bin/bash", "-c", command], disk.path, "", ())
+            spec.seconds = timeout
+            result = await process.run(spec, self.max_output, on_output)
             try:
                 files.tree = dict(await asyncio.to_thread(disk.scan, self.max_bytes, self._ignores))
             except TooMuch as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -120,11 +121,8 @@ class Admin(DataAdmin):
 
     def doctor(self, app: "App | None" = None) -> Diagnosis:
         """Check the server's settings, and all that is stored against the guarantees and an app. It writes nothing."""
-        link = Link(self._service.store)
-        try:
+        with closing(Link(self._service.store)) as link:
             server = health.check_server(link)
-        finally:
-            link.close()
         findings = wait(self._check_store())
         queues = self.status().queues
         unserved = [

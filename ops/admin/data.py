@@ -82,13 +82,8 @@ class DataAdmin(Blocking):
     def set_retention(self, keep: Duration | None, *, agent: str | None = None) -> None:
         """Have workers delete finished sessions that long after their last entry. None unsets it, and `math.inf` keeps
         an agent's for ever, whatever the namespace's is."""
-        seconds = (
-            keep
-            if keep is None
-            else math.inf
-            if keep == math.inf
-            else checks.seconds(keep, "The retention", positive=True)
-        )
+        forever = math.inf if keep == math.inf else None
+        seconds = None if keep is None else forever or checks.seconds(keep, "The retention", positive=True)
         self._run(erasure.retention("*" if agent is None else checks.name(agent, "agent="), seconds))
 
     def encryption(self) -> KeyUse:

@@ -1,7 +1,7 @@
 """Commands for the steps that need a person."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -45,7 +45,7 @@ def _add_reading_command(command: str, summary: str, render: Callable[[list[Step
         namespace: Namespace = None,
         json: Json = False,
     ) -> None:
-        admin = Admin(options.locate(url, namespace), namespace=namespace)
+        admin = options.admin(url, namespace)
         steps = admin.parked(runs or (), name=name, queue=queue, session=session, cause=cause, error=error)
         if json:
             printing.emit(steps)
@@ -73,7 +73,7 @@ def _add_changing_command(command: str, summary: str, change: Callable[..., list
         namespace: Namespace = None,
         json: Json = False,
     ) -> None:
-        admin = Admin(options.locate(url, namespace), namespace=namespace)
+        admin = options.admin(url, namespace)
         filters = ParkedFilter(name=name, queue=queue, session=session, cause=cause, error=error)
         changed = change(admin, runs or (), all=all, by=options.operator(by), reason=reason, **filters)
         print_changed(changed, verb, json)
@@ -97,7 +97,7 @@ _add_changing_command("discard", "Fail parked runs, so that their sessions go on
 @uncertain.command("list")
 def list_uncertain(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
     """List the uncertain calls. An id, less its last part, is the idempotency key that the call had."""
-    steps = Admin(options.locate(url, namespace), namespace=namespace).uncertain()
+    steps = options.admin(url, namespace).uncertain()
     if json:
         return printing.emit(steps)
     printing.table(
@@ -130,15 +130,6 @@ def resolve(
     if (done is not None) + not_done + fail != 1:
         raise InvalidInput("Pass exactly one of --done JSON, --not-done and --fail.")
     result = None if done is None else options.parse_json(done, "--done", """'"receipt 12"' or null""")
-    admin = Admin(options.locate(url, namespace), namespace=namespace)
-    admin.resolve(
-        id,
-        decision := "not_done" if not_done else "fail" if fail else "done",
-        result,
-        by=options.operator(by),
-        reason=reason,
-    )
-    if json:
-        printing.emit({"id": id, "decision": decision})
-    else:
-        printing.say(f"Resolved {id} as {decision}")
+    decision: Literal["done", "not_done", "fail"] = "not_done" if not_done else "fail" if fail else "done"
+    options.admin(url, namespace).resolve(id, decision, result, by=options.operator(by), reason=reason)
+    printing.emit({"id": id, "decision": decision}) if json else printing.say(f"Resolved {id} as {decision}")

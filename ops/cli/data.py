@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -32,7 +33,7 @@ def archive(
     json: Json = False,
 ) -> None:
     """Move resting sessions to PERDURE_ARCHIVE_URL now. Workers that have it also do so by themselves."""
-    admin = _admin(url, namespace)
+    admin = options.admin(url, namespace)
     with printing.progress("Archiving") as progress:
         moved = admin.archive(idle=idle, progress=progress)
     printing.emit({"sessions": moved}) if json else printing.say(f"Sessions archived: {moved:,}")
@@ -47,7 +48,7 @@ def export(
     namespace: Namespace = None,
 ) -> None:
     """Write sessions as JSON Lines, unencrypted."""
-    admin, file = _admin(url, namespace), sys.stdout.buffer if output == "-" else output
+    admin, file = options.admin(url, namespace), sys.stdout.buffer if output == "-" else output
     with printing.progress("Exporting") as progress:
         done = admin.export(file, session=session, principal=principal, all=all, progress=progress)
     sys.stdout.flush()
@@ -66,7 +67,7 @@ def import_(
     json: Json = False,
 ) -> None:
     """Store an export. Its unfinished runs go on here."""
-    admin = _admin(url, namespace)
+    admin = options.admin(url, namespace)
     with printing.progress("Importing") as progress:
         done = admin.import_(sys.stdin.buffer if file == "-" else file, progress=progress)
     if json:
@@ -87,17 +88,15 @@ def erase(
     json: Json = False,
 ) -> None:
     """Delete a session, or a principal's sessions, for good. Unfinished runs are stopped."""
-    admin = _admin(url, namespace)
-    if (
-        not yes
-        and (found := admin.erase(session=session, principal=principal, keep_forks=keep_forks, dry_run=True)).sessions
-    ):
+    admin = options.admin(url, namespace)
+    erase = partial(admin.erase, session=session, principal=principal, keep_forks=keep_forks)
+    if not yes and (found := erase(dry_run=True)).sessions:
         printing.note(f"This would remove {_listed(found)}.")
         if not sys.stdin.isatty():
             raise InvalidInput("Nothing was erased. Pass --yes to go ahead.")
         typer.confirm("It cannot be undone. Go ahead?", abort=True, err=True)
         yes = True
-    erased = admin.erase(session=session, principal=principal, keep_forks=keep_forks, dry_run=not yes)
+    erased = erase(dry_run=not yes)
     if json:
         printing.emit(erased)
     elif erased.sessions or erased.archive_rows:
@@ -109,7 +108,7 @@ def erase(
 
 def migrate(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
     """Take the namespace to this version's stored format. Older versions can then no longer use it."""
-    admin = _admin(url, namespace)
+    admin = options.admin(url, namespace)
     with printing.progress("Migrating") as progress:
         done = admin.migrate(progress=progress)
     if json:
@@ -140,14 +139,14 @@ def set_retention(
             f"The retention is {checks.brief(keep)}: give it a unit, as in 30d, or say forever or unset."
         )
     seconds = float(timed[1]) * _UNITS[timed[2]] if timed else math.inf if keep == "forever" else None
-    (admin := _admin(url, namespace)).set_retention(seconds, agent=agent)
+    (admin := options.admin(url, namespace)).set_retention(seconds, agent=agent)
     _print_retention(admin, json)
 
 
 @retention.command("show")
 def show_retention(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
     """Show what is set. * is the namespace."""
-    _print_retention(_admin(url, namespace), json)
+    _print_retention(options.admin(url, namespace), json)
 
 
 @encryption.command()
@@ -159,31 +158,22 @@ def new_key() -> None:
 @encryption.command()
 def status(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
     """Show the ids of the keys that the namespace uses."""
-    use = _admin(url, namespace).encryption()
+    use = options.admin(url, namespace).encryption()
     if json:
         return printing.emit(use)
-    printing.fields(
-        [
-            ("Needed", ", ".join(use.needed) or "none"),
-            ("Accepted", ", ".join(use.accepted)),
-            ("Here", keyring.ring.held),
-        ]
-    )
+    needed, accepted = ", ".join(use.needed) or "none", ", ".join(use.accepted)
+    printing.fields([("Needed", needed), ("Accepted", accepted), ("Here", keyring.ring.held)])
 
 
 @encryption.command()
 def rotate(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
     """Encrypt all that is stored with the first of PERDURE_ENCRYPTION_KEYS."""
-    admin = _admin(url, namespace)
+    admin = options.admin(url, namespace)
     with printing.progress("Rewriting") as progress:
         sessions = admin.rotate_key(progress=progress)
     if json:
         return printing.emit({"key": keyring.ring.write_id, "sessions": sessions})
     printing.say(f"Sessions rewritten: {sessions:,}. The namespace now needs no key but {keyring.ring.write_id}.")
-
-
-def _admin(url: str | None, namespace: str | None) -> Admin:
-    return Admin(options.locate(url, namespace), namespace=namespace)
 
 
 def _listed(erased: Erased) -> str:

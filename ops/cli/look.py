@@ -14,6 +14,7 @@ from perdure.ops.journal_table import print_journal
 from perdure.ops.printing import age, short
 from perdure.ops.rendering import inert
 from perdure.producers.client import Client
+from perdure.state.model.actions import Action
 from perdure.state.model.live_events import OutputDelta, TextDelta, ThinkingDelta
 from perdure.state.model.usage import Usage
 
@@ -109,25 +110,16 @@ def actions(
     json: Json = False,
 ) -> None:
     """List what people have done to runs and queues, newest first."""
-    found = Admin(options.locate(url, namespace), namespace=namespace).actions(limit)
+    found = options.admin(url, namespace).actions(limit)
     if json:
         return printing.emit(found)
-    printing.table(
-        ("TIME", "ACTION", "ON", "COUNT", "BY", "TOKEN", "REASON"),
-        (
-            (
-                a.time.isoformat(timespec="seconds"),
-                a.action,
-                a.run_id or a.queue,
-                a.count,
-                short(a.by),
-                a.token,
-                short(a.reason),
-            )
-            for a in found
-        ),
-        empty="Nobody has acted yet.",
-    )
+
+    def row(a: Action) -> tuple[object, ...]:
+        time = a.time.isoformat(timespec="seconds")
+        return time, a.action, a.run_id or a.queue, a.count, short(a.by), a.token, short(a.reason)
+
+    headers = ("TIME", "ACTION", "ON", "COUNT", "BY", "TOKEN", "REASON")
+    printing.table(headers, map(row, found), empty="Nobody has acted yet.")
 
 
 def doctor(
@@ -141,7 +133,7 @@ def doctor(
     """Check the server's settings, and what is stored against the guarantees. It changes nothing."""
     from perdure.consumers.definitions.app import load
 
-    found = Admin(options.locate(url, namespace), namespace=namespace).doctor(None if app is None else load(app))
+    found = options.admin(url, namespace).doctor(None if app is None else load(app))
     if json:
         printing.emit(found)
     else:

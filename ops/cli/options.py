@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from perdure.ops import printing
+from perdure.ops.admin.client import Admin
 from perdure.ops.telemetry import logs
 from perdure.state.common.errors import InvalidInput
 from perdure.state.redis.store import Store
@@ -36,6 +37,10 @@ def locate(url: str | None, namespace: str | None) -> str:
     elif store.embedded is not None:
         note(f"Using the embedded Redis in {store.embedded.folder}")
     return url
+
+
+def admin(url: str | None, namespace: str | None) -> Admin:
+    return Admin(locate(url, namespace), namespace=namespace)
 
 
 def operator(by: str | None) -> str | None:

@@ -17,28 +17,17 @@ queues = typer.Typer(help="List, pause and resume queues.", no_args_is_help=True
 @queues.command("list")
 def list_queues(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
     """List the queues, with what waits in each."""
-    found = Admin(options.locate(url, namespace), namespace=namespace).status().queues
+    found = options.admin(url, namespace).status().queues
     printing.emit(found) if json else print_queues(found)
 
 
 def print_queues(found: Iterable[QueueInfo]) -> None:
-    printing.table(
-        ("QUEUE", "QUEUED", "LIMITED", "DELAYED", "RUNNING", "WORKERS", "OLDEST", "STATE"),
-        (
-            (
-                q.name,
-                q.queued,
-                q.limited,
-                q.delayed,
-                q.running,
-                q.workers,
-                f"{q.oldest_seconds:.0f}s" if q.queued else "",
-                "paused" if q.paused else "open",
-            )
-            for q in found
-        ),
-        empty="No queue has been used yet.",
-    )
+    def row(q: QueueInfo) -> tuple[object, ...]:
+        oldest = f"{q.oldest_seconds:.0f}s" if q.queued else ""
+        return q.name, q.queued, q.limited, q.delayed, q.running, q.workers, oldest, "paused" if q.paused else "open"
+
+    headers = ("QUEUE", "QUEUED", "LIMITED", "DELAYED", "RUNNING", "WORKERS", "OLDEST", "STATE")
+    printing.table(headers, map(row, found), empty="No queue has been used yet.")
 
 
 def _add_command(command: str, summary: str, change: Callable[..., bool], state: str) -> None:
@@ -51,7 +40,7 @@ def _add_command(command: str, summary: str, change: Callable[..., bool], state:
         namespace: Namespace = None,
         json: Json = False,
     ) -> None:
-        admin = Admin(options.locate(url, namespace), namespace=namespace)
+        admin = options.admin(url, namespace)
         changed = change(admin, queue, by=options.operator(by), reason=reason)
         if json:
             return printing.emit({"queue": queue, "paused": state == "paused", "changed": changed})

@@ -3,7 +3,7 @@
 import os
 import sys
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -55,7 +55,8 @@ def submit(
     _check_source(prompt, file, batch, key)
     if prompt is None and file is None:
         raise InvalidInput("Give a prompt, or --file with one on each line.")
-    chosen = _options(session, key, queue, delay, at, deadline, principal, tenant, metadata)
+    chosen = SubmitOptions(session=session, key=key, queue=queue, principal=principal, tenant=tenant)
+    chosen |= SubmitOptions(metadata=_metadata(metadata), delay=delay, at=_time(at), deadline=deadline)
     client = Client(options.locate(url, namespace), namespace=namespace)
     if file is not None:
         return _submit_file(client, file, agent, "prompt", batch, chosen, wait, timeout, json)
@@ -86,7 +87,8 @@ def enqueue(
     check_timeout(timeout)
     _check_source(arguments, file, batch, key)
     parsed = None if arguments is None else options.parse_json(arguments, "The task's input", """'{"order_id": "7"}'""")
-    chosen = _options(session, key, queue, delay, at, deadline, principal, tenant, metadata)
+    chosen = SubmitOptions(session=session, key=key, queue=queue, principal=principal, tenant=tenant)
+    chosen |= SubmitOptions(metadata=_metadata(metadata), delay=delay, at=_time(at), deadline=deadline)
     client = Client(options.locate(url, namespace), namespace=namespace)
     if file is not None:
         return _submit_file(client, file, task, "arguments", batch, chosen, wait, timeout, json)
@@ -181,29 +183,8 @@ def _follow(run: Run, wait: bool, timeout: float | None, json: bool) -> None:
         printing.say(run.id)
 
 
-def _options(
-    session: str | None,
-    key: str | None,
-    queue: str | None,
-    delay: float | None,
-    at: str | None,
-    deadline: float | None,
-    principal: str | None,
-    tenant: str | None,
-    metadata: str | None,
-) -> SubmitOptions:
-    parsed = None if metadata is None else options.parse_json(metadata, "--metadata", """'{"plan": "pro"}'""")
-    return SubmitOptions(
-        session=session,
-        key=key,
-        queue=queue,
-        delay=delay,
-        at=_time(at),
-        deadline=deadline,
-        principal=principal,
-        tenant=tenant,
-        metadata=parsed,
-    )
+def _metadata(text: str | None) -> Any:
+    return None if text is None else options.parse_json(text, "--metadata", """'{"plan": "pro"}'""")
 
 
 def _time(at: str | None) -> datetime | None:

@@ -126,8 +126,5 @@ def stop(namespace: Namespace = None) -> None:
     server = EmbeddedServer()
     if server.is_running() and Admin("embedded://", namespace=namespace).status().workers:
         raise Conflict("A worker is using the embedded Redis, and would start it again. Stop the worker first.")
-    printing.say(
-        f"Stopped the embedded Redis in {server.folder}"
-        if server.stop()
-        else f"No embedded Redis is running in {server.folder}"
-    )
+    said = "Stopped the embedded Redis" if server.stop() else "No embedded Redis is running"
+    printing.say(f"{said} in {server.folder}")

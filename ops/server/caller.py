@@ -41,15 +41,9 @@ class Caller:
         return Note(by, reason, self.token.name)
 
     def did(self, action: str, subject: str, by: str | None) -> None:
-        fields = {"action": action, "subject": subject, "token": self.token.name, "by": by and by[:200]}
-        log.info(
-            "%s %s, with the token %s, by %s",
-            action,
-            subject,
-            self.token.name,
-            checks.brief(by),
-            extra={"fields": fields},
-        )
+        token = self.token.name
+        fields = {"action": action, "subject": subject, "token": token, "by": by and by[:200]}
+        log.info("%s %s, with the token %s, by %s", action, subject, token, checks.brief(by), extra={"fields": fields})
 
     async def check_run(self, run_id: str) -> None:
         """What is out of a token's reach looks the same as what does not exist."""

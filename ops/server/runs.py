@@ -146,11 +146,8 @@ def _submission(caller: Caller, body: bodies.Submit, key: str | None) -> Submiss
     options |= SubmitOptions(delay=body.delay, at=body.at, deadline=body.deadline, busy=body.busy, tenant=body.tenant)
     options["budget"] = _budget(caller, body.budget)
     if body.agent is not None and body.prompt is not None and body.task is None and body.arguments is None:
-        parts = (
-            body.prompt
-            if isinstance(body.prompt, str)
-            else [p if isinstance(p, str) else p.decoded() for p in body.prompt]
-        )
+        prompt = body.prompt
+        parts = prompt if isinstance(prompt, str) else [p if isinstance(p, str) else p.decoded() for p in prompt]
         return submissions.for_agent(body.agent, parts, options)
     if body.task is not None and body.agent is None and body.prompt is None:
         return submissions.for_task(body.task, body.arguments, options)

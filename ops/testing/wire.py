@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from perdure.consumers.harnesses.programs.wires import event
 from perdure.ops.testing.script import Fault, Reply, arguments_text
 
 MIDDLE = b""
@@ -22,25 +23,18 @@ def error_body(fault: Fault) -> bytes:
     return json.dumps({"type": "error", "error": {"type": kind, "code": kind, "message": fault.message}}).encode()
 
 
-def _event(kind: str, **fields: Any) -> bytes:
-    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
-
-
-def _in_halves(text: str, event: Callable[[str], bytes]) -> Iterator[bytes]:
+def _in_halves(text: str, encode: Callable[[str], bytes]) -> Iterator[bytes]:
     half = (len(text) + 1) // 2
-    yield from (event(text[:half]), MIDDLE, event(text[half:]))
+    yield from (encode(text[:half]), MIDDLE, encode(text[half:]))
 
 
 def _chat_completions(reply: Reply, body: dict[str, Any], number: int) -> Iterator[bytes]:
+    model = body.get("model", "")
+    head = {"id": f"chatcmpl-{number}", "object": "chat.completion.chunk", "created": 1, "model": model}
+
     def chunk(delta: dict[str, Any], finish: str | None = None, **more: Any) -> bytes:
-        head = {
-            "id": f"chatcmpl-{number}",
-            "object": "chat.completion.chunk",
-            "created": 1,
-            "model": body.get("model", ""),
-        }
         choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
-        return f"data: {json.dumps({**head, 'choices': choices, **more})}\n\n".encode()
+        return event(None, **head, choices=choices, **more)
 
     def call_chunks(index: int, name: str, arguments: str) -> Iterator[bytes]:
         opening = {"index": index, "id": f"call_{number}_{index}", "type": "function"}
@@ -62,32 +56,23 @@ def _chat_completions(reply: Reply, body: dict[str, Any], number: int) -> Iterat
 
 
 def _responses(reply: Reply, body: dict[str, Any], number: int) -> Iterator[bytes]:
-    response = {
-        "id": f"resp_{number}",
-        "object": "response",
-        "created_at": 1,
-        "model": body.get("model", ""),
-        "output": [],
-    }
+    model = body.get("model", "")
+    response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": model, "output": []}
     items: list[dict[str, Any]] = []
 
     def stream_item(opening: dict[str, Any], kind: str, text: str, closing: dict[str, Any]) -> Iterator[bytes]:
         place = {"output_index": len(items), "item_id": opening["id"], "content_index": 0, "summary_index": 0}
-        yield _event("response.output_item.added", output_index=len(items), item=opening)
-        yield from _in_halves(text, lambda part: _event(f"response.{kind}.delta", delta=part, logprobs=[], **place))
-        yield _event("response.output_item.done", output_index=len(items), item=opening | closing)
+        yield event("response.output_item.added", output_index=len(items), item=opening)
+        yield from _in_halves(text, lambda part: event(f"response.{kind}.delta", delta=part, logprobs=[], **place))
+        yield event("response.output_item.done", output_index=len(items), item=opening | closing)
         items.append(opening | closing)
 
-    yield _event("response.created", response=response | {"status": "in_progress"})
+    yield event("response.created", response=response | {"status": "in_progress"})
     if reply.thinking:
         summary = [{"type": "summary_text", "text": reply.thinking}]
         opening: dict[str, Any] = {"type": "reasoning", "id": f"rs_{number}", "summary": []}
-        yield from stream_item(
-            opening,
-            "reasoning_summary_text",
-            reply.thinking,
-            {"summary": summary, "encrypted_content": reply.signature},
-        )
+        closing = {"summary": summary, "encrypted_content": reply.signature}
+        yield from stream_item(opening, "reasoning_summary_text", reply.thinking, closing)
     if reply.text:
         content = [{"type": "output_text", "text": reply.text, "annotations": []}]
         opening = {
@@ -101,43 +86,39 @@ def _responses(reply: Reply, body: dict[str, Any], number: int) -> Iterator[byte
     for index, (name, arguments) in enumerate(reply.calls):
         text, suffix = arguments_text(arguments), f"{number}_{index}"
         namespace, _, name = name.rpartition("/")
+        call = {"call_id": f"call_{suffix}", "name": name}
         if _takes_free_text(body, name):
-            opening = {"type": "custom_tool_call", "id": f"ctc_{suffix}", "call_id": f"call_{suffix}", "name": name}
+            opening = {"type": "custom_tool_call", "id": f"ctc_{suffix}", **call}
             yield from stream_item(opening, "custom_tool_call_input", text, {"input": text, "status": "completed"})
             continue
-        opening = {
-            "type": "function_call",
-            "id": f"fc_{suffix}",
-            "call_id": f"call_{suffix}",
-            "name": name,
-            "arguments": "",
-        } | ({"namespace": namespace} if namespace else {})
+        opening = {"type": "function_call", "id": f"fc_{suffix}", **call, "arguments": ""}
+        opening |= {"namespace": namespace} if namespace else {}
         yield from stream_item(opening, "function_call_arguments", text, {"arguments": text, "status": "completed"})
     usage = {
         "input_tokens": 10, "output_tokens": 5, "total_tokens": 15,
         "input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0},
     }  # fmt: skip
-    yield _event("response.completed", response=response | {"status": "completed", "output": items, "usage": usage})
+    yield event("response.completed", response=response | {"status": "completed", "output": items, "usage": usage})
 
 
-def _takes_free_text(holder: dict[str, Any], name: str) -> bool:
-    inner = (*(holder.get("tools") or ()), *(holder["input"] if isinstance(holder.get("input"), list) else ()))
-    return (holder.get("type"), holder.get("name")) == ("custom", name) or any(
+def _takes_free_text(section: dict[str, Any], name: str) -> bool:
+    inner = (*(section.get("tools") or ()), *(section["input"] if isinstance(section.get("input"), list) else ()))
+    return (section.get("type"), section.get("name")) == ("custom", name) or any(
         _takes_free_text(each, name) for each in inner
     )
 
 
 def _anthropic(reply: Reply, body: dict[str, Any], number: int) -> Iterator[bytes]:
     def stream_block(index: int, block: dict[str, Any], kind: str, field: str, text: str) -> Iterator[bytes]:
-        yield _event("content_block_start", index=index, content_block=block)
+        yield event("content_block_start", index=index, content_block=block)
         yield from _in_halves(
-            text, lambda part: _event("content_block_delta", index=index, delta={"type": kind, field: part})
+            text, lambda part: event("content_block_delta", index=index, delta={"type": kind, field: part})
         )
         if block["type"] == "thinking":
-            yield _event(
+            yield event(
                 "content_block_delta", index=index, delta={"type": "signature_delta", "signature": reply.signature}
             )
-        yield _event("content_block_stop", index=index)
+        yield event("content_block_stop", index=index)
 
     blocks: list[tuple[dict[str, Any], str, str, str]] = []
     if reply.thinking:
@@ -150,20 +131,15 @@ def _anthropic(reply: Reply, body: dict[str, Any], number: int) -> Iterator[byte
         block = {"type": "tool_use", "id": f"toolu_{number}_{index}", "name": name, "input": {}}
         blocks.append((block, "input_json_delta", "partial_json", arguments_text(arguments)))
 
-    message = {
-        "id": f"msg_{number}",
-        "type": "message",
-        "role": "assistant",
-        "model": body.get("model", ""),
-        "content": [],
-    }
-    yield _event("message_start", message=message | {"usage": {"input_tokens": 10, "output_tokens": 0}})
+    model = body.get("model", "")
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model, "content": []}
+    yield event("message_start", message=message | {"usage": {"input_tokens": 10, "output_tokens": 0}})
     for index, parts in enumerate(blocks):
         yield from stream_block(index, *parts)
-    yield _event(
+    yield event(
         "message_delta", delta={"stop_reason": "tool_use" if reply.calls else "end_turn"}, usage={"output_tokens": 5}
     )
-    yield _event("message_stop")
+    yield event("message_stop")
 
 
 FORMATS = {"/v1/chat/completions": _chat_completions, "/v1/responses": _responses, "/v1/messages": _anthropic}

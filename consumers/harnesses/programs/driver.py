@@ -229,9 +229,8 @@ class Driver:
     def _pieces(self, turn: int, response: Response, reply: Reply) -> Iterator[_SingleCall]:
         """All that is not a call goes with the first."""
         run, words = self._turn.ctx.run_id, [part for part in reply.parts if not self._wire.call_in(part)]
-        for number, (call, part) in enumerate(
-            zip(response.calls, filter(self._wire.call_in, reply.parts), strict=True), 1
-        ):
+        calls = zip(response.calls, filter(self._wire.call_in, reply.parts), strict=True)
+        for number, (call, part) in enumerate(calls, 1):
             after = Position(run, turn + 1, 1) if number == len(response.calls) else Position(run, turn, number + 1)
             yield _SingleCall(call, number, [*words * (number == 1), part], reply.about, after)
 
@@ -270,9 +269,8 @@ class Driver:
         except ToolError as refusal:
             return self._refuse(asked, str(refusal).removeprefix(TOO_LONG))
         reply = Reply(**response.data)
-        asked.reply(
-            b"".join(self._wire.stream([part for part in reply.parts if not self._wire.call_in(part)], reply.about, 1))
-        )
+        words = [part for part in reply.parts if not self._wire.call_in(part)]
+        asked.reply(b"".join(self._wire.stream(words, reply.about, 1)))
 
     async def _forward(self, asked: GatewayRequest, *, aside: bool = False) -> Response:
         def tell(text: str, thinking: bool) -> None:
@@ -303,11 +301,8 @@ class Driver:
         self._follows |= {later.id: earlier.id for earlier, later in pairwise(calls)}
 
     def _refuse(self, asked: GatewayRequest, why: str) -> None:
-        error = {
-            "type": "invalid_request_error",
-            "code": "context_length_exceeded" * ("context" in why) or None,
-            "message": why,
-        }
+        code = "context_length_exceeded" if "context" in why else None
+        error = {"type": "invalid_request_error", "code": code, "message": why}
         asked.reply(json.dumps({"type": "error", "error": error}).encode(), 400)
 
     def _explained(self, how: CommandResult) -> str:

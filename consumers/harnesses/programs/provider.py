@@ -77,17 +77,12 @@ class Provider:
             return
         try:
             event = json.loads(data)
-            if (
-                problem := event.get("error")
-                or (event.get("response") or {}).get("error")
-                or event.get("type") == "error"
-            ):
+            problem = event.get("error") or (event.get("response") or {}).get("error") or event.get("type") == "error"
+            if problem:
                 said = self._without_key(json.dumps(event if problem is True else problem)[:_ERROR_BYTES])
-                raise (
-                    ToolError(TOO_LONG + said)
-                    if _has(said, _TOO_LONG_SIGNS)
-                    else StreamBroken(f"the model's stream failed: {said}")
-                )
+                if _has(said, _TOO_LONG_SIGNS):
+                    raise ToolError(TOO_LONG + said)
+                raise StreamBroken(f"the model's stream failed: {said}")
             self.wire.take(reply, event, tell)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise StreamBroken("the model's stream has an event that cannot be read") from None

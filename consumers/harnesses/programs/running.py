@@ -43,9 +43,9 @@ class ProgramProcess:
                 stack.callback(self._scratch.discard, disk)
             stack.callback(self.gateway.close)
             listener = None if self._backend.sealed else stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-            order = await self._prepare(listener.getsockname()[1] if listener else _PORT_INSIDE)
-            order.port = None if listener else _PORT_INSIDE
-            program = await stack.enter_async_context(process.started(order))
+            process_spec = await self._prepare(listener.getsockname()[1] if listener else _PORT_INSIDE)
+            process_spec.port = None if listener else _PORT_INSIDE
+            program = await stack.enter_async_context(process.started(process_spec))
             if listener := listener.dup() if listener else await program.listener():
                 await self.gateway.listen(listener)
             ending = asyncio.Task(_follow(program, prompt))
@@ -67,11 +67,8 @@ class ProgramProcess:
         """Take its session into the harness's state, once that has the call's result. False if it never does."""
         # Pi may join a second id to the call's, after a bar.
         pattern, deadline = self._spec.traits.result_line, time.monotonic() + _FLUSH_SECONDS
-        wanted = (
-            pattern
-            and call_id
-            and re.compile(pattern.replace("ID", re.escape(json.dumps(call_id)[:-1]) + '["|]').encode())
-        )
+        quoted = re.escape(json.dumps(call_id)[:-1]) + '["|]'
+        wanted = re.compile(pattern.replace("ID", quoted).encode()) if pattern and call_id else None
         while True:
             files = await asyncio.to_thread(self._session_files)
             if not wanted or any(wanted.search(data) for data in files.values()):
@@ -116,11 +113,13 @@ class ProgramProcess:
         await asyncio.to_thread(self._home.write, home)
         await self.write_workspace()
         command, shown = spec.locate()
-        order = self._backend.process_spec([*command, *launch.arguments], self._disk.path, self._home.path, shown)
+        process_spec = self._backend.process_spec(
+            [*command, *launch.arguments], self._disk.path, self._home.path, shown
+        )
         secrets = {value.removeprefix("Bearer ") for value in spec.credentials.values()}
-        env = {name: value for name, value in (order.env | spec.env()).items() if value not in secrets}
-        order.env = env | launch.env
-        return order
+        env = {name: value for name, value in (process_spec.env | spec.env()).items() if value not in secrets}
+        process_spec.env = env | launch.env
+        return process_spec
 
 
 async def _follow(program: process.Process, prompt: str) -> CommandResult:

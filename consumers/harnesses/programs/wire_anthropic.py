@@ -65,11 +65,8 @@ class Anthropic(Wire):
             yield from (event("content_block_delta", index=index, delta=delta) for delta in deltas)
             yield event("content_block_stop", index=index)
         reason = "end_turn" if about.get("stop_reason") == "tool_use" else about.get("stop_reason")
-        yield event(
-            "message_delta",
-            delta={"stop_reason": "tool_use" if any(map(self.call_in, parts)) else reason},
-            usage=about.get("usage", {}),
-        )
+        reason = "tool_use" if any(map(self.call_in, parts)) else reason
+        yield event("message_delta", delta={"stop_reason": reason}, usage=about.get("usage", {}))
         yield event("message_stop")
 
     def as_call_of(self, part: Json, name: str, arguments: Json) -> Json:
@@ -86,11 +83,8 @@ class Anthropic(Wire):
         answered: dict[str, list[Json]] = {}
         for message in conversation:
             given = _blocks(message)
-            blocks = [
-                self._original(each)
-                for each in given
-                if not is_go_on([each]) and each.get("text", "").strip() not in _FILLERS
-            ]
+            real = (each for each in given if not is_go_on([each]) and each.get("text", "").strip() not in _FILLERS)
+            blocks = list(map(self._original, real))
             calls = [each["id"] for each in blocks if each.get("type") == "tool_use"]
             if calls and follows.get(calls[0]) in asked:
                 asked[follows[calls[0]]] += blocks

@@ -31,11 +31,8 @@ class Responses(Wire):
             return None
         namespace = (part.get("namespace") or "").removesuffix("__")
         name = "__".join(filter(None, [None if namespace == _PLAIN_NAMESPACE else namespace, part.get("name")]))
-        arguments = (
-            parse_arguments(part["arguments"])
-            if "arguments" in part
-            else {"input": part.get("input", part.get("action"))}
-        )
+        free_form = {"input": part.get("input", part.get("action"))}
+        arguments = parse_arguments(part["arguments"]) if "arguments" in part else free_form
         return ToolCall(part["call_id"], name or part["type"].removesuffix("_call"), arguments)
 
     def words_in(self, part: Json) -> tuple[str, str]:
@@ -68,23 +65,18 @@ class Responses(Wire):
                 yield event("response.reasoning_summary_text.delta", summary_index=at, delta=summary["text"], **place)
                 yield event("response.reasoning_summary_part.done", summary_index=at, part=summary, **place)
             yield event("response.output_item.done", output_index=index, item=item)
-        yield event(
-            f"response.{'incomplete' if about.get('status') == 'incomplete' else 'completed'}",
-            response=about | {"output": parts},
-        )
+        status = "incomplete" if about.get("status") == "incomplete" else "completed"
+        yield event(f"response.{status}", response=about | {"output": parts})
 
     def as_call_of(self, part: Json, name: str, arguments: Json) -> Json:
         namespace, _, name = name.rpartition("/")
         call = {"type": "function_call", "id": f"fc_{part['call_id']}", "call_id": part["call_id"], "name": name}
-        return (
-            call
-            | {"arguments": json.dumps(arguments), "status": "completed"}
-            | ({"namespace": namespace} if namespace else {})
-        )
+        call |= {"arguments": json.dumps(arguments), "status": "completed"}
+        return call | {"namespace": namespace} if namespace else call
 
     def tool_names(self, body: Json) -> list[str]:
         """One in a namespace is named NAMESPACE/NAME. Newer models are given their tools among the input."""
-        listed = [tool for holder in (body, *body["input"]) for tool in holder.get("tools") or ()]
+        listed = [tool for section in (body, *body["input"]) for tool in section.get("tools") or ()]
         names = [
             f"{tool['name']}/{each['name']}" if "tools" in tool else tool.get("name", tool["type"])
             for tool in listed
@@ -149,11 +141,8 @@ class Chat(Wire):
             delta = {"tool_calls": [{"index": 0, "type": "function"} | part]} if "function" in part else part
             yield event(None, **head, choices=[{"index": 0, "delta": {"role": "assistant"} | delta}])
         reason = "stop" if about.get("finish_reason") == "tool_calls" else about.get("finish_reason")
-        ending: Json = {
-            "index": 0,
-            "delta": {},
-            "finish_reason": "tool_calls" if any(map(self.call_in, parts)) else reason,
-        }
+        reason = "tool_calls" if any(map(self.call_in, parts)) else reason
+        ending: Json = {"index": 0, "delta": {}, "finish_reason": reason}
         yield event(None, **head, choices=[ending], usage=about.get("usage"))
         yield b"data: [DONE]\n\n"
 

@@ -76,12 +76,12 @@ class Wire(ABC):
         With `offline`, the provider is not asked to reach the network in the workspace's place.
         """
 
-        def kept(holder: Json) -> Json:
-            if not holder.get("tools"):
-                return holder
-            own = (tool for tool in holder["tools"] if not _tool_name(tool).endswith(STAND_IN))
+        def kept(section: Json) -> Json:
+            if not section.get("tools"):
+                return section
+            own = (tool for tool in section["tools"] if not _tool_name(tool).endswith(STAND_IN))
             tools = (kept(tool) for tool in own if not (offline and tool.get("type", "").startswith(_ONLINE_TOOLS)))
-            return holder | {"tools": [tool for tool in tools if tool.get("tools", True)]}
+            return section | {"tools": [tool for tool in tools if tool.get("tools", True)]}
 
         body = {name: value for name, value in body.items() if not (offline and name in _ONLINE_OPTIONS)}
         return kept(body | {self.conversation: list(map(kept, self._restored(body[self.conversation], follows)))})

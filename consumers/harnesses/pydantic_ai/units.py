@@ -119,9 +119,8 @@ class Units:
                 return (await self._operations.aside(aside, request, self._gate)).data
             response = await self._operations.request(request, self._gate)
         except ToolError as failure:
-            if (encoded := str(failure).partition(_ERROR_FOLLOWS)[2]) and (
-                error := decode_model_error(json.loads(encoded))
-            ):
+            encoded = str(failure).partition(_ERROR_FOLLOWS)[2]
+            if encoded and (error := decode_model_error(json.loads(encoded))):
                 raise error from failure
             raise
         self._calls, self._taken = list(response.calls), set()
