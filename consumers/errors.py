@@ -1,4 +1,4 @@
-"""What a tool raises to say how it failed."""
+"""The exceptions with which a tool says how it failed."""
 
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration

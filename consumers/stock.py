@@ -1,4 +1,4 @@
-"""The function that every job names, for when a stock `rq worker -S json` takes one."""
+"""The function that every job names, for when a stock `rq worker -S json` takes the job."""
 
 import asyncio
 

@@ -1,1 +1,1 @@
-"""What an app needs to submit work and follow it. It needs no agent's code and no model library."""
+"""The clients that submit work and follow it. They need no agent's code and no model library."""

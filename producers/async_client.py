@@ -1,4 +1,4 @@
-"""The asyncio client, and its handles. Each method does what its namesake in client.py does."""
+"""The asyncio client, and its handles. Each method is documented in client.py."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, Self, Unpack

@@ -68,7 +68,7 @@ _outboxes: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[int, _Calls
 
 
 def _post(here: asyncio.AbstractEventLoop, to: asyncio.AbstractEventLoop, call: Callable[[], object]) -> None:
-    """Make a call on another loop. Waking one is costly, so all that this turn of `here` posts goes together."""
+    """Make a call on another loop. Waking a loop is costly, so the calls from one turn of `here` go together."""
     outbox = _outboxes.setdefault(here, {})
     if id(to) not in outbox:
         outbox[id(to)] = []

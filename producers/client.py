@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 class Connected:
-    """Holds a connection, which opens on first use and closes when its holder is gone."""
+    """Holds a connection, which opens on first use and closes when this object is collected."""
 
     def __init__(self, url: str | None = None, *, namespace: str | None = None, archive: str | None = None) -> None:
         """Use the Redis at `url` or PERDURE_URL, or else the embedded server that runs in this folder."""
@@ -112,7 +112,7 @@ class Run(Handle):
     def events(
         self, after: str | None = None, *, follow: bool = True, timeout: Duration | None = None
     ) -> Iterator[Event]:
-        """Its events from the start, or after a cursor, until it ends. `timeout` is the longest wait for one."""
+        """Its events from the start, or after a cursor, until it ends. `timeout` is the longest wait for the next."""
         return iter(feeds.RunEvents(self._service, self.id, after, follow, timeout))
 
 
@@ -190,7 +190,7 @@ class Batch(Handle):
         return wait(batches.counts(self._service, self.id))
 
     def results(self, *, timeout: Duration | None = None) -> Iterator[ItemResult]:
-        """Each run's outcome as it ends, until all have. `timeout` is the longest wait for one."""
+        """Each run's outcome as it ends, until all have. `timeout` is the longest wait for the next."""
         return iter(feeds.BatchResults(self._service, self.id, timeout))
 
     def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> int:
@@ -216,7 +216,7 @@ class Client(Blocking):
     def submit_many(
         self, target: str, inputs: Iterable[object], *, batch: str, **options: Unpack[SubmitOptions]
     ) -> Batch:
-        """Submit prompts to an agent, or arguments to a task. Calling it again adds only what is missing."""
+        """Submit prompts to an agent, or arguments to a task. Calling it again adds only the missing inputs."""
         wait(batches.submit(self._service, batches.prepare(target, inputs, batch, options)))
         return Batch(self, batch)
 

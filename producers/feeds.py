@@ -60,7 +60,7 @@ class Feed(Generic[T]):
         raise NotImplementedError
 
     async def first_page(self) -> list[T]:
-        """What there is now, which may be nothing. As `next_page`, it runs on the service's loop."""
+        """The items that are available now, if any. As `next_page`, it runs on the service's loop."""
         await self._watch_channel()
         return await self._read()
 
@@ -71,7 +71,7 @@ class Feed(Generic[T]):
             self._changed.set()  # the first read does not wait for the subscription
 
     async def next_page(self) -> list[T]:
-        """Wait for news. Whoever calls this, and does not iterate, must `close` the feed."""
+        """Wait for news. A caller that does not iterate must `close` the feed."""
         await self._watch_channel()
         deadline = float("inf") if self._timeout is None else time.monotonic() + self._timeout
         while True:
@@ -139,7 +139,7 @@ class RunEvents(SessionEvents):
 
 
 class DocumentChanges(Feed[DocumentChanged]):
-    """The first change replaces the whole document with what it is now."""
+    """The first change replaces the whole document with its current value."""
 
     def __init__(self, service: Service, session: str, document: Document | str, timeout: Duration | None) -> None:
         super().__init__(service, session, timeout)

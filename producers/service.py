@@ -1,4 +1,4 @@
-"""What clients do, written once. Its coroutines run on the background loop."""
+"""The operations that both clients share. The coroutines run on the background loop."""
 
 import asyncio
 import os
@@ -43,7 +43,7 @@ MAX_SIGNAL_BYTES = 1024 * 1024
 _POLL_SECONDS = 2.0
 _LAST_LOOK_SECONDS = 2.0
 
-# What a forked process inherited. Closing or collecting it would disturb the parent's connections.
+# The connections that a forked process inherited. Closing or collecting them would disturb the parent.
 _inherited: list[object] = []
 
 

@@ -1,4 +1,4 @@
-"""What clients do to a session as a whole. Its coroutines run on the background loop."""
+"""The clients' operations on a whole session. The coroutines run on the background loop."""
 
 import asyncio
 import secrets

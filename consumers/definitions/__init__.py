@@ -1,1 +1,1 @@
-"""What users declare: apps, agents, tools, retries, limits, schedules and hooks."""
+"""The objects that users declare: apps, agents, tools, retries, limits, schedules and hooks."""

@@ -30,13 +30,13 @@ class Agent(BaseAgent):
     Args:
         model: A pydantic-ai model name, such as "openai:gpt-6.2-sol", a `Model`, or a function of the context.
         instructions: Text, or a function of the context. Such functions are asked at every attempt.
-        choose_tools: A function of the context that gives those of `tools` to offer.
+        choose_tools: A function of the context that returns the subset of `tools` to offer.
         fallbacks: Models that take over in turn when a step's retries, or the quota, are spent.
         prices: Dollars for a million input and output tokens, by the model's name without its provider.
         tools: Tools, plain functions, MCP servers, or other agents, each call of which is a child run.
         builtins: Give it read, write, edit, list, search and bash in its `workspace`. A mapping gives some of them
             `@tool`'s options, or leaves them out with False.
-        description: What this agent is for, as told to an agent that has it as a tool.
+        description: The agent's purpose, shown to other agents that use it as a tool.
         max_turns: A run fails rather than make more model requests than this.
         retry: For model requests. Each tool has its own.
         timeout: The deadline of one model request.

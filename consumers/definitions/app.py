@@ -34,8 +34,8 @@ class App:
 
     Args:
         lifespan: A context manager's factory or a generator function, sync or async. It runs once in each worker
-            process, and what it yields is `ctx.deps`.
-        on: A task for any of the events 'approval', 'parked', 'uncertain' and 'finished'. It is given a `Notice`.
+            process, and the value that it yields is `ctx.deps`.
+        on: A task for any of the events 'approval', 'parked', 'uncertain' and 'finished'. Each gets a `Notice`.
         model_limits: Limits on the requests to each model, by its name. '*' stands for each other model.
         tenant_limits: Limits on all the steps of each tenant. '*' stands for each other tenant.
     """

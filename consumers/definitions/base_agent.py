@@ -1,4 +1,4 @@
-"""What perdure's own agents and wrapped ones have in common."""
+"""The options that perdure's own agents and harnesses share."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple

@@ -132,7 +132,7 @@ def tools_for(workspace: Workspace | None, chosen: object, agent: str) -> list[A
         raise InvalidInput(f"builtins= of {agent} is {brief(chosen)}: pass True, or {{'bash': {{'approval': True}}}}.")
     for name in given:
         checks.choice(name, f"A name in builtins= of {agent}", tuple(_FUNCTIONS))
-    # What commits with its step has changed nothing when it is cut.
+    # If the files commit with the step, an interrupted call has changed nothing.
     unsafe = {"bash"} if workspace.__perdure__.journaled else {"bash", "edit"}
     tools = []
     for name, function in _FUNCTIONS.items():

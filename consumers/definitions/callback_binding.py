@@ -1,4 +1,4 @@
-"""A function that goes with a tool, such as its reconciler, and takes whichever of the call's values it names."""
+"""Bind a call's values by name to the parameters of a tool's callback, such as its reconciler."""
 
 import inspect
 from collections.abc import Callable, Collection

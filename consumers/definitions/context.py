@@ -1,4 +1,4 @@
-"""What a running tool is told about itself, and the durable operations that it can ask for."""
+"""A running tool's context, and the interfaces through which the context reaches the engine."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -78,10 +78,10 @@ class Context:
     run_id: str
     principal: str | None
     tenant: str | None
-    """What the run was submitted with, or else its principal."""
+    """The tenant that the run was submitted with, or else its principal."""
     metadata: dict[str, Any]
     deps: Any
-    """What the app's lifespan gave. It is never stored."""
+    """The value that the app's lifespan yielded. It is never stored."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Context:
 
     @property
     def cancelled(self) -> bool:
-        """Whether the step has been taken from this attempt. A thread cannot be interrupted, so it may ask."""
+        """Whether this attempt has lost its step. A thread cannot be interrupted, so it can poll this."""
         return self._lease.revoked
 
     def output(self, text: str) -> None:
@@ -140,7 +140,7 @@ class Context:
 
     @property
     def model(self) -> str | None:
-        """In a model request's functions and hooks: what `session.set_model` was given."""
+        """In a model request's functions and hooks: the name that was given to `session.set_model`."""
         return self._lease.model()
 
     async def step(self, name: str, function: Callable[..., Any], /, *args: Any, **options: Unpack[StepOptions]) -> Any:

@@ -1,4 +1,4 @@
-"""What a task in `App(on=...)` is told."""
+"""The notice that a task in `App(on=...)` receives."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ class Notice:
     event: str
     """'approval', 'parked', 'uncertain' or 'finished'."""
     id: str
-    """What `client.approve` or `admin.resolve` takes, or else the run's id."""
+    """The id to pass to `client.approve` or `admin.resolve`, or else the run's id."""
     run_id: str
     name: str
     """The run's agent or task."""

@@ -60,7 +60,7 @@ def try_later(
         return Park("exhausted", why, output, cut)
     delay = backoff(retry, failures)
     if after is not None:
-        # Spread those who were all told the same time.
+        # Jitter, because many steps may have been given the same time.
         delay = max(delay, after + random.uniform(0, min(after / 10, 1)))
     return BackOff("transient", error, output, cut, delay=delay)
 

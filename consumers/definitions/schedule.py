@@ -22,7 +22,7 @@ class Schedule:
             it repeats fires once.
         missed: After a time with no worker, fire the 'latest' missed tick, or 'skip' it if it is a minute old.
         overlap: While the last tick's run is unfinished, 'skip' a tick or 'allow' it.
-        session: With one, the ticks' runs go in order, and an agent sees the earlier ones.
+        session: With a session, the ticks' runs go in order, and an agent sees the earlier runs.
     """
 
     def __init__(

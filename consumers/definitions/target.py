@@ -1,4 +1,4 @@
-"""A tool in one of its roles, with the functions that go with it, checked against its parameters."""
+"""A tool in one role (call, compensation, notice or check), with its callbacks bound to its parameters."""
 
 import dataclasses
 from collections.abc import Callable

@@ -41,7 +41,7 @@ class ToolOptions(TypedDict, total=False):
     limit: Limits | None
     """Holds across all workers, and for every agent that has a tool of this name."""
     reconcile: Callable[..., Any] | None
-    """Finds out what became of an uncertain call, and answers `Done(result)`, `NotDone()` or `Unknown()`."""
+    """Finds out whether an uncertain call took effect, and answers `Done(result)`, `NotDone()` or `Unknown()`."""
     settle: Duration
     """How long a dead attempt's request may still take effect: 30 seconds by default. `NotDone` waits that out."""
     key: Callable[..., Any] | None

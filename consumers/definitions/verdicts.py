@@ -1,4 +1,4 @@
-"""What a reconciler can answer."""
+"""A reconciler's possible answers."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Done:
-    """The call took effect. `result` stands for what it would have returned."""
+    """The call took effect. `result` replaces the value that it would have returned."""
 
     result: Any = None
 
@@ -18,6 +18,6 @@ class NotDone:
 
 @dataclass(frozen=True)
 class Unknown:
-    """It cannot be told now. The reconciler is asked again after a backoff, and in the end a person is."""
+    """The outcome is not known yet. The reconciler is retried after a backoff, and then an operator decides."""
 
     reason: str = "it gave no reason"

@@ -1,1 +1,1 @@
-"""One attempt at a step."""
+"""One attempt at a step, and the nested operations inside it."""

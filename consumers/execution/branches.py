@@ -1,6 +1,6 @@
 """Run a tool until it ends, or until every branch of it waits for something durable.
 
-A waiting call never raises: it blocks. So its siblings go on, and the tool is cut only when none of them can.
+A waiting call never raises: it blocks. So its siblings go on, and the tool is suspended only when none can.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.02
 # A library may keep a task of its own alive for ever, so other tasks are not waited for without limit.
 _PATIENCE_SECONDS = 10.0
-# A task's end reaches the one that awaits it through a callback for each gather or group in between.
+# A task's end reaches the task that awaits it through a callback for each gather or group in between.
 _SETTLING_TURNS = 12
 _WAITS_SHOWN = 3
 _ASYNCIO = os.path.dirname(asyncio.__file__)
@@ -34,13 +34,13 @@ class Suspended(BaseException):
 
 class Branches:
     def __init__(self, patience: float | None = None) -> None:
-        """With `patience`, a tool is cut that long after its last operation, whatever else its tasks await."""
+        """With `patience`, a tool suspends that long after its last operation, whatever else its tasks await."""
         self._patience = patience
         self.driving = self.closed = False
         self.waits: dict[str, str] = {}
-        """What the tool waits for, in words, by operation."""
+        """A description of each wait, by operation id."""
         self.unsettled: set[str] = set()
-        """Those of them that may have had an effect. The tool cannot end before they are settled."""
+        """The operations that may have had an effect. The tool cannot end before they are settled."""
         self._tasks: set[asyncio.Task[Any]] = set()
         self._blocked: dict[asyncio.Future[None], str] = {}
         self._operations: set[asyncio.Task[Any]] = set()
@@ -48,7 +48,7 @@ class Branches:
         self._last_change = time.monotonic()
 
     async def drive(self, started: Awaitable[T]) -> T:
-        """The tool's result. Raises what it raises, or `Suspended`."""
+        """The tool's result. Raises the tool's exception, or `Suspended`."""
         loop = asyncio.get_running_loop()
         _watch_new_tasks(loop)
         self.driving = True
@@ -65,8 +65,8 @@ class Branches:
                 raise Suspended(self._suspension(waiting | self.unsettled))
         finally:
             self.closed = True
-            for cut in (root, *self._operations, *self._blocked):
-                cut.cancel()
+            for pending in (root, *self._operations, *self._blocked):
+                pending.cancel()
             self._tasks.clear()
         value, error = root.result()
         if error is not None:

@@ -14,7 +14,7 @@ _LONGEST_SESSION_ID = 200
 
 
 def submitted(lease: Lease) -> dict[str, Any]:
-    """What the run was submitted with. A step whose data is corrupt is still logged and traced."""
+    """The run's submission options. A step whose data is corrupt is still logged and traced."""
     with suppress(CorruptData):
         if isinstance(context := lease.context(), dict):
             return context

@@ -1,4 +1,4 @@
-"""The durable operations inside a tool: its own steps, its waits and its child runs."""
+"""The nested operations of a tool: its own steps, its waits and its child runs."""
 
 import asyncio
 import inspect
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 MAX_ITEMS = 100_000
 _RESULTS_PER_CALL = 100
-# So that a nested step reports its own deadline before its tool's cuts it short.
+# So that a nested step reports its own deadline before the tool's deadline interrupts it.
 _DEADLINE_MARGIN = 1.0
 _OPTIONS_THAT_NEED_A_JOB = ("approval", "key", "compensation", "docs", "limits", "workspace")
 _CULPRIT = "_perdure_culprit"
@@ -94,7 +94,7 @@ class NestedOperations:
 
     def _operation(self, name: str, input: Any) -> Operation:
         if self.branches.closed:
-            raise asyncio.CancelledError  # as from a `finally`, while the tool is being put to sleep
+            raise asyncio.CancelledError  # as from a `finally`, while the tool is being suspended
         if checks.text(name, "The name") in self._names:
             raise InvalidInput(
                 f"The name {checks.brief(name)} is used twice in one call of {self._attempt.tool.name}. "

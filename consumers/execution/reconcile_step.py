@@ -1,4 +1,4 @@
-"""Ask a reconciler what became of a call: one that was cut, or for `perdure verify` one that finished."""
+"""Ask a reconciler whether a call took effect: an interrupted call, or for `perdure verify` a finished call."""
 
 from typing import Any
 

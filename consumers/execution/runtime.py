@@ -1,4 +1,4 @@
-"""What the steps of one process share."""
+"""The resources that the steps of one worker process share."""
 
 import asyncio
 from collections import OrderedDict

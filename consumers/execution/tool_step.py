@@ -1,4 +1,4 @@
-"""One attempt at a step that is not a model request."""
+"""One attempt at a tool's step: the call itself, its precheck, or its reconciliation."""
 
 import asyncio
 import inspect

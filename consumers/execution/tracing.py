@@ -1,4 +1,4 @@
-"""An OpenTelemetry span for each attempt, in the trace of whoever submitted its run."""
+"""An OpenTelemetry span for each attempt, in the trace of the producer that submitted its run."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""How the end of a harness's request, or of one of its own calls, is read."""
+"""The attempts inside a harness: a model request, and a call of the harness's own tool."""
 
 from dataclasses import replace
 from typing import Any

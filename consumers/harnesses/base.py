@@ -56,7 +56,7 @@ class HarnessOptions(TypedDict, total=False):
     on_uncertain: Literal["hold", "report"]
     """For its own tools."""
     approve: Iterable[str]
-    """Those of its own tools that a person must approve."""
+    """The harness's own tools that need approval."""
     tools: Tools
     workspace: Workspace | None
     builtins: Builtins

@@ -31,7 +31,7 @@ from perdure.state.model.outcomes import Commit, Outcome
 from perdure.state.redis.scripts import Call
 
 _PATIENCE_SECONDS = 0.1
-# Starting a harness again costs, so it stays for a tool that is at work. It may itself hold the slot that one needs.
+# A restart is slow, so a harness waits for a running tool. A queued tool may need the harness's own slot.
 _LINGER_SECONDS = {"queued": 2.0, "running": 60.0}
 _POLL_SECONDS = (0.005, 0.2)
 _ERROR_CHARS = 4000
@@ -159,7 +159,7 @@ class HarnessOperations(NestedOperations):
             if lease.mode == "report":
                 return report_uncertain(lease)
             outcome = await self._nested_attempt(lease, tool, (), kind)
-            # Only a step of the conversation stores files: any other could carry those of a call that has not ended.
+            # Only a step of the conversation stores files: another step could include an unfinished call's edits.
             if isinstance(outcome, Commit) and step_ids.place_of(operation.id):
                 if not stored:
                     await self._storing.acquire()  # two changes must not be made from one version

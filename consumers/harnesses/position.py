@@ -1,4 +1,4 @@
-"""How much of a session's conversation a harness's own state holds, and so what it has missed."""
+"""How far into a session's conversation a harness's own state reaches, and the exchanges that it has missed."""
 
 import json
 from dataclasses import replace
@@ -12,7 +12,7 @@ _FILE = "known.json"
 
 
 class Position(NamedTuple):
-    """All that comes before this call of this response of the run."""
+    """The state holds everything before this call of this response of the run."""
 
     run: str = ""
     turn: int = 0

@@ -1,4 +1,4 @@
-"""A harness's state and workspace during one attempt. What has changed goes with the next step that ends."""
+"""A harness's state and workspace during one attempt. Changes commit with the next step that ends."""
 
 import asyncio
 from typing import Any

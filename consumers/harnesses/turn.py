@@ -24,7 +24,7 @@ class Turn:
     """With `ctx.step`, `ctx.sleep`, `ctx.wait_for` and `ctx.call`, as in a safe tool."""
     prompt: str
     files: tuple[prompts.File, ...]
-    """Those that came with the prompt."""
+    """The files attached to the prompt."""
     tools: list[ToolSpec]
 
     def __init__(self, harness: BaseAgent, context: Context, history: History, operations: "HarnessOperations") -> None:
@@ -54,7 +54,7 @@ class Turn:
         return files
 
     async def request(self, function: Callable[[], Awaitable[Response]]) -> Response:
-        """Make the run's next model request. What may pass is tried again, and anything else raises `ToolError`."""
+        """Make the run's next model request. A transient error is retried, and any other raises `ToolError`."""
         return await self.__perdure__.request(function)
 
     async def call(

@@ -1,4 +1,4 @@
-"""Model requests, and what follows from their responses."""
+"""Model requests, and the steps that follow from their responses."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Choose what a summary replaces, and set that out for the model that writes it. It is pure."""
+"""Pure functions that choose the exchanges to summarise, and format them for the model."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ def split(history: History, run: str, keep_chars: int) -> tuple[list[Exchange], 
         if exchange.run != run and room < 0:
             older.append(exchange)
             continue
-        # What steered the run is still to be followed, so the latest of it stays word for word.
+        # The model must still follow prompts that steered the run, so the latest stay verbatim.
         steering = exchange.turns[-1].joined if cut == len(exchange.turns) > 0 else []
         kept.append(replace(exchange, prompts=exchange.prompts + steering, turns=exchange.turns[cut:]))
         if cut:

@@ -1,4 +1,4 @@
-"""What follows a model's response: tool calls, a correction, or the run's answer. It is pure."""
+"""Pure functions that turn a model's response into tool calls, a correction, or the run's answer."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Sort a model request's errors into those to wait out, to park for, and to fail on."""
+"""Classify a model request's error: retry, park or fail."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""One streamed request to a model, and what it cost."""
+"""One streamed request to a model, and its cost."""
 
 import asyncio
 import math
@@ -32,8 +32,8 @@ class ModelClient:
         loop, agent, model, stream = asyncio.get_running_loop(), self._agent, self._model, None
         # While the stream is open, the attempt's deadline is brought forward to catch a stall.
         deadline, end = self._deadline, self._deadline.when() or math.inf
-        deadline.reschedule(min(loop.time() + agent.stall_timeout, end))
         try:
+            deadline.reschedule(min(loop.time() + agent.stall_timeout, end))
             async with model_request_stream(
                 model.model, request, model_settings=model.settings, model_request_parameters=parameters
             ) as stream:

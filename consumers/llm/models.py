@@ -1,4 +1,4 @@
-"""An agent's pydantic-ai model, set up so that perdure alone retries, and a cut stream is noticed."""
+"""An agent's pydantic-ai model, set up so that perdure alone retries, and a truncated stream is noticed."""
 
 import copy
 import functools
@@ -61,7 +61,7 @@ def names_of(chosen: Any) -> list[str]:
 
 
 def gate(names: list[str], identity: str, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any]:
-    """Limits go by the model's name. A 429 holds back only those who share its address and credential too."""
+    """Limits go by the model's name. A 429 holds back only requests with the same address and credential."""
     listed = next((name for name in names if name in model_limits), None)
     own = model_limits.get(ANY_OTHER, []) if listed is None else model_limits[listed]
     return {"key": identifiers.opaque(identity)[:20], "limits": limits.gates(own, f"the model {listed or names[0]}")}
@@ -80,7 +80,7 @@ def first_gate(agent: Agent, model_limits: Mapping[str, list[Limit]]) -> dict[st
 
 
 def prepare(agent: Agent) -> str | None:
-    """Load what the agent's requests need before processes are forked. Returns a warning, if there is one."""
+    """Import the agent's model library before processes are forked. Returns a warning, or None."""
     if callable(agent.model):
         return None
     try:

@@ -16,10 +16,10 @@ _LOOK_SECONDS = 1.0
 
 
 class Audit:
-    """Whenever the process has had to connect again, it hands back what it holds and is not at work on."""
+    """After each reconnection, gives back the steps that this process has leased but is not running."""
 
     def __init__(self, pipeline: Pipeline, holder: str) -> None:
-        self.at_work: set[Lease] = set()
+        self.running: set[Lease] = set()
         self._pipeline, self._holder = pipeline, holder
 
     async def run(self) -> None:
@@ -30,7 +30,7 @@ class Audit:
                 continue
             with suppress(StoreError):
                 held = await self._pipeline.run(commands.worker.held(self._holder))
-                idle = held - set(map(leases.attempt_name, self.at_work))
+                idle = held - set(map(leases.attempt_name, self.running))
                 # Twice in a row, since an attempt may be on its way in or out.
                 if forgotten := idle & suspects:
                     await self._pipeline.run(commands.worker.give_back_steps(self._holder, forgotten))

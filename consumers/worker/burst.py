@@ -6,8 +6,8 @@ from perdure.state.queries.overview import Fleet
 
 
 class Burst:
-    """It is done when nothing on its queues needs it now. A step that another worker holds needs it until that
-    worker is seen to renew its lease: otherwise no worker might stay long enough to take a dead one's steps back."""
+    """A burst worker is done when its queues have no work now. Another worker's step counts as work until that
+    worker is seen to renew its lease: otherwise no worker might stay long enough to take over from a dead one."""
 
     def __init__(self, worker: str, queues: Sequence[str]) -> None:
         self._worker, self._queues = worker, set(queues)

@@ -1,4 +1,4 @@
-"""A child process: enter the app's lifespan, run steps, and keep the supervisor told."""
+"""A child process: enter the app's lifespan, run steps, and report to the supervisor."""
 
 import asyncio
 import ctypes
@@ -61,7 +61,7 @@ class Child:
         die_with(supervisor)
         with suppress(OSError, ValueError):  # stderr may not be a file
             faulthandler.enable()
-        # What was imported before the fork is then never scanned, and its pages stay shared.
+        # Objects imported before the fork are then never scanned, and their pages stay shared.
         gc.freeze()
         gc.set_threshold(*_GC_THRESHOLDS)
         try:

@@ -1,4 +1,4 @@
-"""Claim steps, run them, and report how they ended. One executor is one lease holder."""
+"""Claim steps, run them, and report how they ended. Each worker process has one executor, and one lease."""
 
 import asyncio
 import itertools
@@ -136,7 +136,7 @@ class Executor:
         self._wake.set()
 
     async def close(self) -> None:
-        """Drop whatever still runs. Releasing the holder hands those steps back."""
+        """Cancel the running steps. Releasing the process's lease then gives them back."""
         self._runtime.stopping = True
         if unfinished := self._steps | self._followups:
             for task in unfinished:
@@ -154,7 +154,7 @@ class Executor:
         self._runtime.threads.shutdown(wait=False, cancel_futures=True)
 
     async def _fill(self) -> float:
-        """Claim only what can start at once. Returns how long to rest."""
+        """Claim only as many steps as can start at once. Returns the seconds until the next claim."""
         free = self._settings.concurrency - len(self._steps) - max(self._stuck_threads - _SPARE_THREADS, 0)
         self._backlog = free <= 0
         if self._backlog:
@@ -193,7 +193,7 @@ class Executor:
     ) -> tuple[Outcome, Settled]:
         """`length` is the step's place in its chain. A nested step has none."""
         outer = current.lease.set(lease)
-        self._audit.at_work.add(lease)
+        self._audit.running.add(lease)
         try:
             if self._tracer is None:
                 return await self._attempt_and_settle(lease, asked, attempt, length)
@@ -202,7 +202,7 @@ class Executor:
                 tracing.note_outcome(span, outcome, "late" if settled.late else outcome.label)
                 return outcome, settled
         finally:
-            self._audit.at_work.discard(lease)
+            self._audit.running.discard(lease)
             current.lease.reset(outer)
 
     async def _attempt_and_settle(
@@ -291,11 +291,11 @@ class Executor:
         return Settled(late=True)
 
     async def _replicate(self, replication: Replication, lease: Lease, outcome: Outcome, token: str) -> None:
-        self._audit.at_work.add(lease)
+        self._audit.running.add(lease)
         try:
             await replication.resend(commands.worker.settle(lease, outcome, token=token))
         finally:
-            self._audit.at_work.discard(lease)
+            self._audit.running.discard(lease)
 
     def _abandon(self, lease: Lease, call: asyncio.Future[Outcome], review: Review) -> None:
         def ended(_: object) -> None:
@@ -309,7 +309,7 @@ class Executor:
                 self.on_stuck()
 
     async def _await_abandoned(self, lease: Lease, call: asyncio.Future[Outcome], review: Review) -> None:
-        """A thread cannot be interrupted. If it ends soon after all, its result still says what happened."""
+        """A thread cannot be interrupted. If it ends soon after all, its result is still stored."""
         await asyncio.wait([call], timeout=_ABANDONED_SECONDS)
         if not call.done():
             self.on_stuck()

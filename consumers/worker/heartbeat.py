@@ -1,4 +1,4 @@
-"""A worker's standing duties in Redis: hold its processes' leases, recover others', fire schedules, and sweep."""
+"""Renew the leases of a worker's processes, recover expired leases, fire schedules, and restore lost jobs."""
 
 import itertools
 import logging
@@ -26,7 +26,7 @@ _SWEEP_SECONDS = 1.0
 
 
 class Heartbeat:
-    """It has a connection of its own, so that no amount of work can delay a renewal."""
+    """Uses its own connection, so that no amount of work can delay a renewal."""
 
     def __init__(self, store: Store, settings: Settings, *, listed: bool) -> None:
         self.id = settings.new_worker_id()
@@ -51,14 +51,14 @@ class Heartbeat:
         self.scheduler = Scheduler(self.link, app.__perdure__.schedules) if schedules else None
         self.next_beat = 0.0
 
-    def add_holder(self) -> str:
+    def add_process(self) -> str:
         holder = f"{self.id}/{next(self._numbers)}"
         self._holders.append(holder)
         with suppress(StoreError):  # the next beat finds it unregistered
             self._register(holder)
         return holder
 
-    def end_holder(self, holder: str, cause: str, detail: str | None = None) -> None:
+    def end_process(self, holder: str, cause: str, detail: str | None = None) -> None:
         """Have the next beat, which is now due, hand back the steps of a process that is gone."""
         self._holders.remove(holder)
         self._ended[holder] = (cause, detail)
@@ -84,7 +84,7 @@ class Heartbeat:
 
     @contextmanager
     def beating(self) -> Iterator[None]:
-        """Beat on a thread for as long as this one is busy."""
+        """Beat on another thread while the block runs."""
         stop = threading.Event()
 
         def keep_beating() -> None:

@@ -19,12 +19,12 @@ async def in_process_executor(
     heartbeat = Heartbeat(store, settings, listed=False)
     heartbeat.register_app(app, schedules=schedules)
     async with lifespan(app) as deps:
-        holder = heartbeat.add_holder()
+        holder = heartbeat.add_process()
         executor = Executor(app, store, settings, holder=holder, queues=heartbeat.queues, deps=deps)
         try:
             with heartbeat.beating():
                 yield executor
         finally:
             await executor.close()
-            heartbeat.end_holder(holder, "drain")
+            heartbeat.end_process(holder, "drain")
             heartbeat.close()

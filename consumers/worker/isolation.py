@@ -1,4 +1,4 @@
-"""How many processes to give to interrupted steps, so that a guilty one is found and the rest soon finish.
+"""How many processes to give to interrupted steps, so that the crashing step is found and the others finish.
 
 A step that was interrupted once is a `suspect`, and shares a process only with other suspects. After a second
 time it runs `alone`. If it was alone when its whole worker was lost, it is the `sole` such step on its worker.
@@ -15,7 +15,7 @@ _MOST_PROCESSES = {"suspect": 8, "alone": 4, "sole": 1}
 
 
 def plan(depths: dict[str, int], running: Sequence[tuple[str, int]], settings: Settings) -> list[tuple[str, int]]:
-    """The lane and the number of steps for each process to start, given those of the ones that run."""
+    """The lane and the number of steps for each process to start, given the same for the running processes."""
     slots = settings.processes * settings.concurrency - sum(limit for _, limit in running)
     processes = Counter(lane for lane, _ in running)
     planned = []

@@ -1,4 +1,4 @@
-"""Wake the sessions that steps and clients want, archive those that rest, and delete those past their retention."""
+"""Restore archived sessions on request, archive idle sessions, and delete sessions past their retention."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ _STRETCH_SECONDS = 0.1
 
 
 class Janitor:
-    """It has a connection of its own, so that a large session does not hold up commits."""
+    """Uses its own connection, so that a large session does not delay commits."""
 
     def __init__(self, store: Store, listener: Listener, archive_after: float) -> None:
         self._pipeline, self._listener = Pipeline(store, restore_all), listener
@@ -63,7 +63,7 @@ class Janitor:
         return len(wanted) - left
 
     async def _survey(self) -> float | None:
-        """Returns how long to rest, if a pass is under way."""
+        """Returns the seconds until the next page, if a scan is under way."""
         found = await self._pipeline.run(archiver.survey(idle=self._idle))
         for expired in snapshots.in_groups(found.expired):
             if count := (await erasure.expire(self._pipeline, expired)).sessions:

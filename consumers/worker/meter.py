@@ -1,10 +1,10 @@
-"""What a worker tells whoever keeps its metrics."""
+"""The interface through which a worker reports metrics."""
 
 from typing import NamedTuple, Protocol
 
 
 class AttemptReport(NamedTuple):
-    """One attempt's end. Of one that died with its process, the times are unknown."""
+    """One attempt's end. The times are unknown if the attempt died with its process."""
 
     queue: str
     handler: str

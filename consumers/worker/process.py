@@ -40,7 +40,7 @@ class Process:
         self.line.setblocking(False)
 
     def read_messages(self, meter: Meter | None) -> None:
-        """Take in what the child has said."""
+        """Read the child's pending messages."""
         with suppress(BlockingIOError, ConnectionError):
             while chunk := self.line.recv(1 << 16):
                 self._unread += chunk

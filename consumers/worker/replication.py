@@ -17,7 +17,7 @@ _FAILOVER_SECONDS = 60.0
 
 
 class Replication:
-    """It has a connection of its own, so that other steps go on while it waits for a replica."""
+    """Uses its own connection, so that other steps go on during a wait for a replica."""
 
     def __init__(self, store: Store) -> None:
         self._pipeline = ReplicatedPipeline(store, restore_all, _PATIENCE_SECONDS)

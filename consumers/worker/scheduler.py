@@ -26,7 +26,7 @@ class Scheduler:
         self._refused = False
 
     def fire(self, now: float) -> float:
-        """Fire what is due by the server's time. Returns the seconds until the next tick."""
+        """Fire the schedules that are due by the server's time. Returns the seconds until the next tick."""
         try:
             for scheduled in self._schedules:
                 self._fire(scheduled, now)

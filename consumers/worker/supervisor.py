@@ -1,4 +1,4 @@
-"""`perdure worker`: import the app once, fork children from it, and answer for their leases."""
+"""`perdure worker`: import the app once, fork children from it, and renew their leases."""
 
 import logging
 import resource
@@ -84,7 +84,7 @@ class Supervisor:
                 child.send(signal.SIGKILL)
                 while child.poll() is None:
                     time.sleep(0.01)
-                self.heartbeat.end_holder(child.task.holder, "drain")
+                self.heartbeat.end_process(child.task.holder, "drain")
             self.heartbeat.close()
         log.info("Worker %s has stopped", self.heartbeat.id)
 
@@ -176,11 +176,11 @@ class Supervisor:
         if self._meter is not None and (child.hung or not (child.leaving or asked)):
             self._meter.process_died()
         if child.hung:
-            self.heartbeat.end_holder(child.task.holder, "crash", "it was ended because a step in it hung")
+            self.heartbeat.end_process(child.task.holder, "crash", "it was ended because a step in it hung")
         elif child.leaving or asked:
-            self.heartbeat.end_holder(child.task.holder, "drain")
+            self.heartbeat.end_process(child.task.holder, "drain")
         else:
-            self.heartbeat.end_holder(child.task.holder, "crash", ending)
+            self.heartbeat.end_process(child.task.holder, "crash", ending)
             log.warning("Process %d ended: %s", child.pid, child.failure or ending)
         if not child.ready and not self._stopping:
             if not self._was_ready and child.failure:
@@ -226,7 +226,7 @@ class Supervisor:
         return not self._stopping and time.monotonic() >= self._start_after
 
     def _start(self, lane: str | None, limit: int) -> None:
-        holder, queues = self.heartbeat.add_holder(), tuple(self.heartbeat.queues)
+        holder, queues = self.heartbeat.add_process(), tuple(self.heartbeat.queues)
         task = Assignment(holder, queues, self._meter is not None, self._exports_spans, lane, limit)
         settings = replace(self._settings, concurrency=limit) if lane else self._settings
 
@@ -240,7 +240,7 @@ class Supervisor:
             self._children.append(Process(task, main))
         except OSError as error:
             log.error("Could not start a process: %s", error)
-            self.heartbeat.end_holder(task.holder, "drain")
+            self.heartbeat.end_process(task.holder, "drain")
             self._start_after = time.monotonic() + _FAILED_START_SECONDS
 
     def _observe_interrupted(self, steps: list[Interrupted]) -> None:

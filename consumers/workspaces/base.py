@@ -1,4 +1,4 @@
-"""What every workspace has: its declaration, and its files as one attempt sees them."""
+"""The base classes of every workspace: its declaration, and its files as one attempt sees them."""
 
 import os
 from abc import ABC, abstractmethod
@@ -39,7 +39,7 @@ class CommandResult:
 
 @dataclass
 class ProcessSpec:
-    """What the supervisor is to start, and within which limits."""
+    """A program for the command supervisor to start, with its limits."""
 
     arguments: list[str]
     env: dict[str, str]
@@ -96,7 +96,7 @@ class Workspace(ABC):
 
 
 class Files(ABC):
-    """A workspace, as `ctx.workspace`. Paths are relative to its root. What cannot be done raises `ToolError`."""
+    """A workspace, as `ctx.workspace`. Paths are relative to its root. A failed operation raises `ToolError`."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace

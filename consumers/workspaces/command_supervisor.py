@@ -36,7 +36,7 @@ def _descendants() -> list[int]:
 
 
 def _memory(process: int) -> int:
-    """What it holds that is not a mapped file's."""
+    """The process's memory, without mapped files."""
     try:
         with open(f"/proc/{process}/status", "rb") as file:
             return sum(int(line.split()[1]) for line in file if line.startswith((b"RssAnon", b"RssShmem"))) * 1024

@@ -20,18 +20,18 @@ _REPLACED_MEANWHILE = (errno.ENOENT, errno.ELOOP, errno.ENOTDIR, errno.EINVAL, e
 
 
 class TooMuch(Exception):
-    """The text says what the folder holds that a tree cannot."""
+    """The folder holds something that a tree cannot. The text names it."""
 
 
 class Disk:
     def __init__(self, path: str) -> None:
         self.path = path
         self.tree: Tree = {}
-        """What the folder held when it was last written or scanned."""
+        """The folder's content when it was last written or scanned."""
         self.stamps: dict[str, tuple[int, ...]] = {}
 
     def write(self, tree: Tree) -> None:
-        """Make the folder hold this tree, by writing what differs."""
+        """Make the folder hold this tree, by writing only the paths that differ."""
         old = self.tree
         stale = [path for path, node in old.items() if tree.get(path) != node]
         for path in sorted(stale, reverse=True):
@@ -47,7 +47,7 @@ class Disk:
         self.tree = tree
 
     def scan(self, max_bytes: int, ignores: Callable[[str], bool], *, repair: bool = True) -> Tree:
-        """With `repair`, what its owner has made unreadable is made readable."""
+        """With `repair`, unreadable files and folders are made readable."""
         if repair:
             os.chmod(self.path, 0o700)
         scan = _Scan(self, max_bytes, ignores, repair)

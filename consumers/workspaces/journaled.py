@@ -61,7 +61,7 @@ class Journaled(Workspace):
         volume = await volumes.load(session, WORKSPACE)
         tree = dict(volume.tree)
         if self._given_seed and not volume.seeded:
-            # What the app wrote before the first run lies over the seed.
+            # Files that the app wrote before the first run take precedence over the seed.
             for path, node in sorted((await asyncio.to_thread(lambda: self._seed)).items()):
                 if all(tree.get(parent) == FOLDER for parent in trees.parents(path)):
                     tree.setdefault(path, node)
@@ -77,7 +77,7 @@ class Journaled(Workspace):
         timeout: float,
         on_output: Callable[[str], None],
     ) -> CommandResult:
-        """Run a command, and replace `files.tree` with what it left."""
+        """Run a command, and replace `files.tree` with the files that it left."""
 
 
 class TreeFiles(Files):

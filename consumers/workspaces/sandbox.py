@@ -33,7 +33,7 @@ class Sandbox(Journaled):
     """The container has the host's programs in /usr, read-only, and the session's files in /workspace.
 
     Args:
-        seed: What each session starts with: a folder, or a mapping of paths to text or bytes.
+        seed: Each session's first files: a folder, or a mapping of paths to text or bytes.
         network: Share the host's network. Commands can then have effects, so they are `never`.
         env: Variables for commands: a mapping, or the names of the worker's own to pass on.
         mounts: More of the host, read-only: each path in the container, with the host's path.

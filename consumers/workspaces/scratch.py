@@ -25,7 +25,7 @@ class Scratch:
             unlocked = tempfile.mkdtemp()
             lock = os.open(unlocked, os.O_RDONLY)
             fcntl.flock(lock, fcntl.LOCK_EX)
-            # It gets the name that `sweep` looks for only now that it is locked.
+            # Renamed only once it is locked, or `sweep` could delete it.
             path = os.path.join(os.path.dirname(unlocked), _PREFIX + os.path.basename(unlocked))
             os.rename(unlocked, path)
             self._root = path, lock

@@ -22,7 +22,7 @@ _LIMIT_PASSED = "resource limit exceeded: "
 
 class Virtual(Journaled):
     """Args:
-    seed: What each session starts with: a folder, or a mapping of paths to text or bytes.
+    seed: Each session's first files: a folder, or a mapping of paths to text or bytes.
     max_bytes: Of all its files.
     timeout: Of one command, as is `max_output`.
     """
@@ -90,7 +90,7 @@ def _bashkit() -> Any:
 
 
 def _fill(system: Any, tree: Tree) -> dict[str, float]:
-    """Returns the time that the shell gives each file, by which an untouched one is known."""
+    """Returns the time that the shell gives each file, by which an untouched file is recognised."""
     system.mkdir(ROOT, True)
     times = {}
     for path, node in sorted(tree.items()):

@@ -1,1 +1,1 @@
-"""What operators do, in Python."""
+"""The operator's API."""

@@ -1,4 +1,4 @@
-"""What the operator's commands do, in Python."""
+"""`Admin`: the operator's commands, in Python."""
 
 import asyncio
 from collections.abc import Iterable
@@ -40,11 +40,11 @@ class Diagnosis:
     problems: list[str]
     warnings: list[str]
     hazards: list["Hazard"]
-    """What the app that was given would do to stored runs and documents."""
+    """The stored runs and documents that deploying the given app would affect."""
 
 
 class Admin(DataAdmin):
-    """Inspect a namespace, and act on what needs a person. `by` and `reason` go into the journal and the log."""
+    """Inspect a namespace, and act on held steps. `by` and `reason` go into the journal and the log."""
 
     def status(self) -> Overview:
         return self._run(overview.read()).overview
@@ -111,7 +111,7 @@ class Admin(DataAdmin):
         return wait(operate.set_paused(self._service, queue, False, Note(by, reason)))
 
     def actions(self, limit: int = 100) -> list[Action]:
-        """What people have done to runs and queues, newest first. The latest 10,000 are kept."""
+        """Operators' actions on runs and queues, newest first. The latest 10,000 are kept."""
         return self._run(action_queries.page(checks.count(limit, "limit=", most=10_000))).items
 
     def verify(self, run_id: str, *, timeout: Duration = 30.0, queue: str | None = None) -> list[EffectCheck]:

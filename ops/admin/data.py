@@ -36,7 +36,7 @@ class DataAdmin(Blocking):
     """`progress` is called with how much is done, and of how much if that is known."""
 
     def archive(self, *, idle: Duration = 86400.0, progress: Progress = _silent) -> int:
-        """Move the sessions that have rested for that long to the archive now. Returns how many."""
+        """Move the sessions that have been idle for that long to the archive now. Returns how many."""
         if self._service.store.archive is None:
             raise InvalidInput(f"There is no archive. Set {ARCHIVE_VARIABLE}, such as to sqlite:///archive.db.")
         return wait(archiver.move_all(self._service.pipeline, checks.seconds(idle, "idle="), progress))

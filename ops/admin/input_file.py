@@ -27,7 +27,7 @@ class Submitted:
     batch: str
     new: int = 0
     known: int = 0
-    """Those that had been submitted before."""
+    """The inputs that had been submitted before."""
 
 
 class InputFile:

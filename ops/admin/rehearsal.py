@@ -1,4 +1,4 @@
-"""Hold what is stored up against an app's code, and say what a deploy of it would do. It writes nothing."""
+"""Compare the stored runs with an app's code, and predict the effect of deploying it. Read-only."""
 
 import asyncio
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from perdure.state.redis.refusals import NewerSession
 
 @dataclass(frozen=True)
 class Hazard:
-    """`outcome` is what the run would come to: 'park', 'fail', 'uncertain' or 'wait'."""
+    """`outcome` is the run's predicted state: 'park', 'fail', 'uncertain' or 'wait'."""
 
     run_id: str | None
     session_id: str

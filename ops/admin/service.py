@@ -1,4 +1,4 @@
-"""What operators do, written once for `Admin` and the HTTP API. Its coroutines run on the service's loop."""
+"""Operators' actions, shared by `Admin` and the HTTP API. The coroutines run on the service's loop."""
 
 import asyncio
 from collections.abc import Callable, Iterable

@@ -19,7 +19,7 @@ from perdure.state.queries import runs as run_queries
 
 @dataclass(frozen=True)
 class EffectCheck:
-    """What a reconciler says now of one finished call."""
+    """A reconciler's current verdict on one finished call."""
 
     run_id: str
     step: str
@@ -86,7 +86,7 @@ async def _ask(service: Service, run: RunInfo, effect: _Effect, timeout: float, 
 
 
 async def _effects(service: Service, run_id: str, undone: set[str]) -> AsyncIterator[_Effect]:
-    """The calls that finished well, in the run and its descendants. Adds those that were undone to `undone`."""
+    """The successful calls of the run and its descendants. Adds the compensated calls to `undone`."""
     arguments: dict[str, Any] = {}
     intents: dict[str, Intent] = {}
     children: list[str] = []

@@ -1,4 +1,4 @@
-"""Commands that hold a run up against the outside world."""
+"""Commands that check a run against the outside world."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What the demo runs on: a private Redis, a model, an order book and workers. All of it goes at the end."""
+"""The demo's temporary environment: a private Redis, a model, an order book and workers."""
 
 import os
 import secrets

@@ -1,1 +1,1 @@
-"""`perdure drill`: kill a worker in every window of a run, and see what the outside world is left with."""
+"""`perdure drill`: kill a worker in every window of a run, and check the effects on the outside world."""

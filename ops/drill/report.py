@@ -1,4 +1,4 @@
-"""The windows that a first run shows, and what is made of each drilled run."""
+"""The windows that a first run shows, and the verdict on each drilled run."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Window:
     reused: int
     """Steps that had finished before the kill."""
     reconciled: list[str]
-    """What the reconcilers answered: 'done' or 'not done'."""
+    """The reconcilers' answers: 'done' or 'not done'."""
     status: str
     """The run's, but 'held' if it is uncertain."""
     check: str

@@ -25,7 +25,7 @@ from perdure.state.redis.store import Store
 
 
 class Rig:
-    """The drill's end. Whatever the workers print goes to `log`."""
+    """The drill's side of the rig. The workers' output goes to `log`."""
 
     def __init__(self, app: str, log: Path) -> None:
         self._log = log

@@ -161,7 +161,7 @@ class Drill:
             raise self._rig.failure()
         self._killed = True
         self._server.start()
-        # What the next worker would do once the lease had run out.
+        # Release the leases now, as the next worker would once they had expired.
         for holder in wait(run_queries.index(client.__perdure__.pipeline, "holders")):
             link.run(commands.maintenance.release(holder=holder, cause="lost"))
         self._start_worker(None)

@@ -1,4 +1,4 @@
-"""What a drilled worker did, in a file that outlives it, and the trap that kills it."""
+"""A drilled worker's trace, in a file that outlives the worker, and the trap that kills the worker."""
 
 import json
 import os
@@ -49,7 +49,7 @@ def read(path: Path) -> list[Mark]:
 
 
 class Tracer:
-    """The probe's hook in a drilled worker."""
+    """The hook for the fault points in a drilled worker."""
 
     def __init__(self, path: Path, trap: Trap | None, redis_pid: int) -> None:
         self._path = path

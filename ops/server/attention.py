@@ -1,4 +1,4 @@
-"""Routes for what waits for a person."""
+"""Routes for approvals, and for parked and uncertain steps."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, cast

@@ -1,4 +1,4 @@
-"""The bodies that the API takes, and those of its replies that the rest of perdure has no type for."""
+"""The bodies that the API takes, and the replies that have no type elsewhere in perdure."""
 
 import base64
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The caller of a route: what its token lets it do, and what it can see."""
+"""The caller of a route: its token's role and scope."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -46,7 +46,7 @@ class Caller:
         log.info("%s %s, with the token %s, by %s", action, subject, token, checks.brief(by), extra={"fields": fields})
 
     async def check_run(self, run_id: str) -> None:
-        """What is out of a token's reach looks the same as what does not exist."""
+        """A run outside the token's scope looks the same as a missing run."""
         run_queries.check_run_id(run_id)
         if self.token.scope and not await self.service.run(access.reaches_run(self.token.scope, run_id)):
             raise run_queries.no_such_run(run_id)

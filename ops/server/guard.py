@@ -1,4 +1,4 @@
-"""What every request passes before a route sees it: its host, its origin, its token and its size."""
+"""The checks on every request before a route sees it: its host, its origin, its token and its size."""
 
 import asyncio
 import ipaddress

@@ -1,4 +1,4 @@
-"""A run's journal as the dashboard shows it: each entry in words, with long values cut."""
+"""A run's journal as the dashboard shows it: each entry in words, with long values truncated."""
 
 from typing import Any
 

@@ -27,7 +27,7 @@ _FIELDS = ("role", "sha256", "secret_env", "principal", "agents")
 
 
 class Role(IntEnum):
-    """Each includes those before it."""
+    """Each role includes the roles before it."""
 
     read = 1
     produce = 2

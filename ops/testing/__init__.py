@@ -1,1 +1,1 @@
-"""What `perdure.testing` exports."""
+"""The implementation of `perdure.testing`."""

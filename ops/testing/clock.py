@@ -25,7 +25,7 @@ class Clock:
         self._client = client
 
     def skip(self, duration: Duration) -> None:
-        """Go forward timer by timer, and let the workers come to rest before and after each."""
+        """Go forward timer by timer, and let the workers become idle before and after each."""
         left = checks.seconds(duration, "The time to skip")
         while True:
             rest = self._come_to_rest()

@@ -1,4 +1,4 @@
-"""What a scripted model is asked, and what it can answer."""
+"""A scripted model's requests, replies and faults."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -26,7 +26,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Fault:
-    """A failure, made by one of the class methods. Those in a stream come halfway through its last part."""
+    """A failure, made by one of the class methods. A stream's fault comes halfway through its last part."""
 
     kind: Literal["status", "cut", "truncate", "stall"]
     code: int = 200

@@ -47,7 +47,7 @@ class _SingleCall(NamedTuple):
     parts: list[Json]
     about: Json
     after: Position
-    """What the transcript holds once the call has ended."""
+    """The transcript's position once the call has ended."""
 
 
 class _Exited(Exception):
@@ -260,7 +260,7 @@ class Driver:
             self._refuse(asked, "The program has made too many requests of its own.")
 
     async def _aside(self, asked: GatewayRequest) -> None:
-        """Such as for a summary. Whatever calls its response has are dropped, since they would have no intent."""
+        """A side request, such as for a summary. Its response's calls are dropped: they would have no intent."""
         name = f"request {codec.fingerprint(asked.body[self._wire.conversation])[:12]}"
         self._aside_names[name] += 1
         forward = partial(self._forward, asked, aside=True)

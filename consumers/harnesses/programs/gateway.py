@@ -42,7 +42,7 @@ class Gateway:
         self.token = secrets.token_hex(16)
         """Other users of the machine may reach the port, so each path starts with this."""
         self.result: Result | None = None
-        """What the program's next call of one of our tools is given. Nothing runs because it asks."""
+        """The result for the program's next call of a perdure tool. The call itself runs nothing."""
         self._wire, self._tools, self._on_request = wire, [*tools, _STAND_IN_SPEC], on_request
         self._server: asyncio.Server | None = None
         self._connections: set[asyncio.Task[Any]] = set()

@@ -54,7 +54,7 @@ class ProgramProcess:
             yield ending
 
     async def write_workspace(self) -> None:
-        """One of perdure's tools may have changed it."""
+        """A perdure tool may have changed the workspace."""
         if self._files is not None and self._files.tree != self._disk.tree:
             await asyncio.to_thread(self._disk.write, dict(self._files.tree))
 

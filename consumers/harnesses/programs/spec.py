@@ -29,7 +29,7 @@ class Traits:
 
 @dataclass(frozen=True)
 class Setting:
-    """What a program is started in. Paths are as it sees them."""
+    """The environment that a program starts in. Paths are as the program sees them."""
 
     home: str
     url: str

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire, event, is_go_on, text_of
 from perdure.state.model.exchanges import ToolCall, parse_arguments
 
-# What Claude Code puts between a tool's result and the prompt with which it is started again.
+# The texts that Claude Code inserts between a tool's result and the prompt that restarts it.
 _FILLERS = ("No response requested.", "Continue from where you left off.")
 _STREAMED = ("text", "thinking")
 

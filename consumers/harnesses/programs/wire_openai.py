@@ -75,7 +75,7 @@ class Responses(Wire):
         return call | {"namespace": namespace} if namespace else call
 
     def tool_names(self, body: Json) -> list[str]:
-        """One in a namespace is named NAMESPACE/NAME. Newer models are given their tools among the input."""
+        """A tool in a namespace is named NAMESPACE/NAME. Newer models are given their tools among the input."""
         listed = [tool for section in (body, *body["input"]) for tool in section.get("tools") or ()]
         names = [
             f"{tool['name']}/{each['name']}" if "tools" in tool else tool.get("name", tool["type"])

@@ -18,7 +18,7 @@ Tell = Callable[[str, bool], None]
 """Takes more text, and whether it is thinking."""
 
 STAND_IN = "recorded_call"
-"""A tool that a program is made to call in the place of one that must not run. Its argument is the original."""
+"""A tool that a program is made to call in place of a tool that must not run. Its argument is the original call."""
 GO_ON = "[perdure: go on]"
 """The prompt with which a program is started again. No provider sees it."""
 
@@ -56,7 +56,7 @@ class Wire(ABC):
 
     @abstractmethod
     def stream(self, parts: list[Json], about: Json, number: int) -> Iterator[bytes]:
-        """A response with these parts. `number` tells those of one response apart."""
+        """A response with these parts. `number` tells apart the pieces of one original response."""
 
     @abstractmethod
     def as_call_of(self, part: Json, name: str, arguments: Json) -> Json: ...

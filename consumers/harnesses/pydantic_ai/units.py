@@ -131,7 +131,7 @@ class Units:
         guarded = self._guarded(body, replay)
 
         async def call() -> Any:
-            """A plain result is stored as itself, which is what people and later runs are shown."""
+            """A plain result is stored unwrapped, because people and later runs are shown it."""
             payload = await guarded()
             plain = payload.keys() == {"kind", "result"} and payload["kind"] == _PLAIN_RETURN
             return payload["result"] if plain and not _is_envelope(payload["result"]) else {"pydantic_ai": payload}
@@ -145,7 +145,7 @@ class Units:
         return _payload(result)
 
     def _guarded(self, body: Body, replay: Replay) -> Body:
-        """What the library would let end the run must still end it, and not become a result."""
+        """An error that would end the run in the library must still end it, and not become a result."""
 
         async def guarded() -> Any:
             try:
