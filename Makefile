@@ -71,13 +71,25 @@ test-servers: setup
 screenshot: setup $(VENV)/stack-installed
 	PYTHONPATH=tests $(BIN)/python benchmarks/screenshot.py docs/dashboard.png
 
-lint: setup
+LUA_TOOLS := .venv-lua
+$(LUA_TOOLS)/bin/stylua:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches the Lua checkers." >&2; exit 1; }
+	micromamba create -q -y -p $(CURDIR)/$(LUA_TOOLS) -c conda-forge lua-language-server=3.17.1 stylua=2.5.2
+
+lint: setup $(LUA_TOOLS)/bin/stylua
+	@scripts/ensure-programs luacheck:lua-check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/declare_lua.py --check
+	$(LUA_TOOLS)/bin/stylua --check state/lua
+	luacheck --quiet state/lua
+	$(LUA_TOOLS)/bin/lua-language-server --check state/lua --configpath $(CURDIR)/.luarc.json --checklevel Warning
 
-format: setup
+format: setup $(LUA_TOOLS)/bin/stylua
+	$(BIN)/python scripts/declare_lua.py
+	$(LUA_TOOLS)/bin/stylua state/lua
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 

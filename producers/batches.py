@@ -71,7 +71,7 @@ async def submit(service: Service, prepared: list[Submission]) -> None:
 
 
 async def counts(service: Service, batch: str) -> BatchCounts:
-    return (await service.run(listing.batch(identifiers.opaque(batch), 2**31)))[0]
+    return (await service.run(listing.batch(batch, 2**31))).counts
 
 
 async def cancel(service: Service, batch: str, compensate: bool, note: Note) -> int:

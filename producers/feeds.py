@@ -106,9 +106,9 @@ class SessionEvents(Feed[Event]):
 
     async def _read(self) -> list[Event]:
         reply = await self._service.run(self._position.read())
-        if reply[0]:
+        if reply.more:
             self._changed.set()
-        self.ended = not reply[0] and not self._follow
+        self.ended = not reply.more and not self._follow
         return list(self._position.advance(reply))
 
 
@@ -132,8 +132,8 @@ class RunEvents(SessionEvents):
             if isinstance(event, Noted) and event.kind == "joined":
                 self._position.run = event.details["into"]
         self._may_have_ended = ended or any(isinstance(event, RunEnded) for event in page)
-        self.ended = not reply[0] and (ended or not self._follow)
-        if reply[0] or self._may_have_ended:
+        self.ended = not reply.more and (ended or not self._follow)
+        if reply.more or self._may_have_ended:
             self._changed.set()
         return page
 
@@ -154,13 +154,13 @@ class DocumentChanges(Feed[DocumentChanged]):
         position = self._position
         if not self._begun:
             state = await self._service.run(sessions.read(position.session, document=self._document))
-            position.entry, self._begun, stored = state.head, True, state.document
+            position.entry, self._begun, stored = state.head or None, True, state.document
             whole = [{"op": "replace", "path": "", "value": stored.value}]
             return [
                 DocumentChanged(position.cursor, None, None, self._document, stored.revision, stored.version, whole)
             ]
         reply = await self._service.run(position.read())
-        if reply[0]:
+        if reply.more:
             self._changed.set()
         return [e for e in position.advance(reply) if isinstance(e, DocumentChanged) and e.name == self._document]
 
@@ -175,14 +175,14 @@ class BatchResults(Feed[ItemResult]):
         return self._service.store.keys("changed", identifiers.opaque(self._name))
 
     async def _read(self) -> list[ItemResult]:
-        counts, ids = await self._service.run(listing.batch(identifiers.opaque(self._name), self._offset))
-        ended = await self._service.run(run_queries.outcomes(ids, may_be_gone=True)) if ids else []
+        counts, ids = await self._service.run(listing.batch(self._name, self._offset))
+        ended = await self._service.run(run_queries.stored(ids, result=True)) if ids else []
         self._offset += len(ids)
         self.ended = not ids and not counts.unfinished
         if ids:
             self._changed.set()
         page = []
-        for info, answer in ended:
+        for info, answer in map(run_queries.outcome, ended):
             # A run that was retried is listed once for each of its ends.
             if info.ended is not None and (info.id, info.ended) not in self._given:
                 self._given.add((info.id, info.ended))

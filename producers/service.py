@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from perdure.state import commands
-from perdure.state.commands.client import Submission
+from perdure.state.commands.client import Accepted, Submission
 from perdure.state.common import checks, codec, identifiers
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import (
@@ -69,20 +69,21 @@ class Service:
         return await self.pipeline.run(call)
 
     async def submit(self, submission: Submission) -> str:
+        accepted: Accepted | None
         try:
             accepted = await self.pipeline.run(commands.client.submit(submission))
         except StoreFull:
             accepted = await self.pipeline.run(commands.client.find_submission(submission))
             if not accepted:
                 raise
-        if accepted == ("foreign",):
+        if accepted.refusal == "foreign":
             raise ForeignSession(
                 f"The session {checks.brief(submission.session)} is another's, so the input was not stored. "
                 "A session belongs to its first principal: use one of this principal's own."
             )
-        if accepted == ("busy",):
+        if accepted.refusal == "busy":
             raise SessionBusy("The session has an active run, so the input was rejected and not stored.")
-        run_id, fingerprint = accepted
+        run_id, fingerprint = accepted.run, accepted.fingerprint
         if run_id != submission.run and fingerprint != submission.fingerprint():
             raise Conflict(
                 f"The key {checks.brief(submission.key)} belongs to {run_id}, which has another target, "
@@ -173,7 +174,7 @@ class Service:
             raise Conflict(f"The request {id} was already {verdict.first}{verdict.by}. That decision stands.")
 
     async def retry_session(self, session_id: str) -> list[str]:
-        active = await run_queries.index(self.pipeline, "session", session=identifiers.opaque(session_id))
+        active = await run_queries.index(self.pipeline, "session", of=identifiers.opaque(session_id))
         return [
             run for run in active if await self.pipeline.run(commands.operator.retry(run=run, parked_only=True)) == "ok"
         ]

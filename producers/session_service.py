@@ -15,7 +15,7 @@ from perdure.state.model import documents, events, prompts, trees
 from perdure.state.model.documents import Document, Stored
 from perdure.state.model.exchanges import CallResult, Exchange, Message, Turn
 from perdure.state.model.history import History
-from perdure.state.model.trees import HARNESS, WORKSPACE
+from perdure.state.model.trees import HARNESS, WORKSPACE, FilesEdit
 from perdure.state.model.usage import Usage
 from perdure.state.queries import folding, sessions, volumes
 from perdure.state.queries import runs as run_queries
@@ -91,7 +91,7 @@ class SessionService:
     async def set_model(self, model: str | None) -> None:
         if model is not None and ":" not in checks.text(model, "The model's name"):
             raise InvalidInput(f"The model's name is {checks.brief(model)}: pass 'PROVIDER:MODEL', or None.")
-        await self._amend(model=model or "")
+        await self._amend(model=model or "", entries=[commands.client.entry("model", model or None)])
 
     async def fork(self, new_id: str | None, at: str | None) -> str:
         new_id = f"fork_{secrets.token_hex(10)}" if new_id is None else checks.text(new_id, "The fork's id")
@@ -125,6 +125,7 @@ class SessionService:
             raise InvalidInput("The session holds over 64 MiB of conversation, which is too much to fork.")
         edits = [documents.edit(name, Stored({}, doc.version, 0), doc.value) for name, doc in docs.items()]
         files = [edit for name, head in heads.items() if (edit := await self._copy_of_volume(name, head))]
+        entries += [] if model is None else [commands.client.entry("model", model)]
         call = commands.client.amend(
             identifiers.opaque(new_id),
             new=True,
@@ -143,7 +144,7 @@ class SessionService:
     async def _volume(self, name: str, at: str | None = None) -> Volume:
         return await volumes.load(self._service.pipeline, self._session, Volume(name), at=at)
 
-    async def _copy_of_volume(self, name: str, at: str) -> dict[str, Any] | None:
+    async def _copy_of_volume(self, name: str, at: str) -> FilesEdit | None:
         source = await self._volume(name, at)
         return await asyncio.to_thread(Volume(name).edit, source.tree, seeded=source.seeded)
 

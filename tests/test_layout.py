@@ -19,7 +19,6 @@ def folders(top):
 @pytest.mark.parametrize("top", ["consumers", "ops", "producers", "sdk", "state"])
 def test_no_source_folder_has_too_many_files(top):
     sizes = {str(each.relative_to(ROOT)): sum(map(Path.is_file, each.iterdir())) for each in folders(ROOT / top)}
-    sizes = {name: size for name, size in sizes.items() if not name.startswith("state/lua")}
     assert sizes
     assert {name: size for name, size in sizes.items() if size > MOST_FILES} == {}
 

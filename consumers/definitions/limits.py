@@ -6,6 +6,7 @@ from typing import Any
 from perdure.state.common import checks, identifiers
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
+from perdure.state.model import records
 
 ANY_OTHER = "*"
 
@@ -49,9 +50,9 @@ def by_name(limits: object, what: str) -> dict[str, list[Limit]]:
     }
 
 
-def gates(limits: list[Limit], subject: str, *, per_tenant: bool = False) -> list[dict[str, Any]] | None:
+def gates(limits: list[Limit], subject: str, *, per_tenant: bool = False) -> list[records.Limit] | None:
     """The limits as the scripts take them. An id leaves out the numbers, so old and new code share it in a deploy."""
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, Any] = {}
     for limit in limits:
         each = per_tenant or limit.per_tenant
         kinds = ("concurrency", limit.concurrency, None), ("rate", limit.rate, checks.millis(limit.per))
@@ -66,7 +67,7 @@ def gates(limits: list[Limit], subject: str, *, per_tenant: bool = False) -> lis
     return list(found.values()) or None
 
 
-def tenant_gates(limits: dict[str, list[Limit]]) -> dict[str, list[dict[str, Any]]]:
+def tenant_gates(limits: dict[str, list[Limit]]) -> dict[str, list[records.Limit]]:
     return {
         name if name == ANY_OTHER else identifiers.opaque(name): gates(each, "its tenant", per_tenant=True) or []
         for name, each in limits.items()

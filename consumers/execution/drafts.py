@@ -18,7 +18,7 @@ class Drafts:
         self.values = {name: self._load(document) for name, document in writable.items()}
         self._before = {name: codec.fingerprint(codec.plain_result(value)[0]) for name, value in self.values.items()}
 
-    def edits(self) -> list[dict[str, Any]] | None:
+    def edits(self) -> list[documents.DocumentEdit] | None:
         found = []
         for name, document in self._writable.items():
             plain = documents.to_plain(document, self.values[name])

@@ -14,14 +14,14 @@ from perdure.consumers.definitions.callback_binding import is_context
 from perdure.consumers.definitions.context import Context, StepOptions, nested_step
 from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.errors import SignalTimeout, ToolError
-from perdure.consumers.execution.branches import Branches
+from perdure.consumers.execution.branches import Branches, Suspended
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt
 from perdure.state import commands
 from perdure.state.commands.client import plain_input_for
 from perdure.state.commands.nested import Children, Operation, Progress
 from perdure.state.common import checks, codec, identifiers, traces
-from perdure.state.common.errors import InvalidInput, RunCancelled, RunFailed
+from perdure.state.common.errors import CorruptData, InvalidInput, RunCancelled, RunFailed
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Fail, Outcome
 from perdure.state.model.views import ItemResult, RunInfo, Status
@@ -31,7 +31,6 @@ from perdure.state.redis.scripts import Call
 T = TypeVar("T")
 
 MAX_ITEMS = 100_000
-_RESULTS_PER_CALL = 100
 # So that a nested step reports its own deadline before the tool's deadline interrupts it.
 _DEADLINE_MARGIN = 1.0
 _OPTIONS_THAT_NEED_A_JOB = ("approval", "key", "compensation", "docs", "limits", "workspace")
@@ -53,10 +52,20 @@ class NestedOperations:
         self.runtime = attempt.runtime
         self._attempt = attempt
         self._names: set[str] = set()
+        self._replay = attempt.runtime.replays.of(attempt.lease)
 
     @property
     def active(self) -> bool:
         return self.branches.driving
+
+    async def drive(self, started: Awaitable[T]) -> T:
+        """The tool's result. Raises what the tool raises, or `Suspended`."""
+        try:
+            return await self.branches.drive(started)
+        except Suspended:
+            if self._replay:
+                self._replay.suspend()
+            raise
 
     async def step(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], options: StepOptions) -> Any:
         tool = self._policy(function, options)
@@ -70,7 +79,7 @@ class NestedOperations:
         operation = self._operation(name, ["signal" if signal else "sleep", delay, at])
         call = commands.nested.wait(operation, delay=delay, at=at, signal=name if signal else None)
         words = f"{'the signal' if signal else 'the end of its sleep'} {checks.brief(name)}"
-        progress = await self._operate(operation, words, self._advance(call, name))
+        progress = await self._operate(operation, words, self._advance(operation, call, name, is_signal=signal))
         if progress.state == "done":
             return progress.result()
         if signal:
@@ -114,8 +123,14 @@ class NestedOperations:
             raise
         await self.branches.block(operation.id)
 
-    async def _advance(self, call: Call[Progress], name: str) -> Progress:
-        progress = await self.runtime.pipeline.run(call)
+    async def _advance(
+        self, operation: Operation, call: Call[Progress], name: str, is_signal: bool = False
+    ) -> Progress:
+        if (replay := self._replay) is None:
+            progress = await self.runtime.pipeline.run(call)
+        else:
+            progress = await replay.recall(operation, is_signal=is_signal) or await self.runtime.pipeline.run(call)
+            replay.remember(operation.id, operation.digest, progress)
         if progress.state in ("wait", "held"):
             raise MustWait(progress.state)
         if progress.state == "mismatch":
@@ -161,14 +176,13 @@ class NestedOperations:
                 call = commands.nested.step(
                     operation, input=input, replay=tool.replay, reconcile=bool(tool.reconcile), timeout=timeout, **shown
                 )
-                progress = await self._advance(call, name)
-                if progress.state != "run":
+                progress = await self._advance(operation, call, name)
+                if (lease := progress.lease) is None:
                     unsettled.discard(operation.id)
                     if progress.state == "failed":
                         raise _with_culprit(ToolError(progress.error()), operation.id)
                     return StepResult(progress.result(), progress.ok())
                 self._extend_deadline(timeout)
-                lease = progress.lease()
                 outcome, settled = await runtime.perform(lease, asked, partial(attempt, lease))
                 if isinstance(outcome, Commit) and not settled.late:
                     unsettled.discard(operation.id)
@@ -207,17 +221,21 @@ class NestedOperations:
         return await self._operate(operation, words, self._children(operation, name, wanted))
 
     async def _children(self, operation: Operation, name: str, wanted: Children) -> list[tuple[RunInfo, Any]]:
-        progress = await self._advance(commands.nested.children(operation, wanted, None), name)
+        progress = await self._advance(operation, commands.nested.children(operation, wanted, None), name)
         while progress.state == "more":
-            progress = await self._advance(commands.nested.children(operation, wanted, progress.offset()), name)
+            progress = await self._advance(
+                operation, commands.nested.children(operation, wanted, progress.offset), name
+            )
         if progress.state == "deep":
             raise InvalidInput("Child runs are nested 16 deep, which is the limit. Check for a call of itself.")
-        run = operation.lease.run
-        ids = [identifiers.child_run_id(run, operation.id, index) for index in range(len(wanted.inputs))]
-        ended = []
-        for start in range(0, len(ids), _RESULTS_PER_CALL):
-            ended += await self.runtime.pipeline.run(run_queries.outcomes(ids[start : start + _RESULTS_PER_CALL]))
-        return ended
+        if (ended := self._replay.children(operation) if self._replay else None) is None:
+            ids = [identifiers.child_run_id(operation.lease.run, operation.id, n) for n in range(len(wanted.inputs))]
+            ended = await self.runtime.pipeline.run(run_queries.stored(ids, result=True))
+            if len(ended) < len(ids):
+                raise CorruptData("a child run is missing")
+            if self._replay:
+                self._replay.remember_children(operation, ended)
+        return list(map(run_queries.outcome, ended))
 
 
 def with_culprits(outcome: Outcome, error: BaseException) -> Outcome:

@@ -9,6 +9,7 @@ from typing import Any
 
 from perdure.consumers.definitions.limits import Limit
 from perdure.consumers.execution.output import OutputWriter
+from perdure.consumers.execution.replay import Replays
 from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.commands.worker import Settled
@@ -77,6 +78,7 @@ class Runtime:
     """The threads that sync functions in `ctx.step` share."""
     model_limits: dict[str, list[Limit]]
     volumes: Volumes
+    replays: Replays
     scratch: Scratch = field(default_factory=Scratch)
     models: dict[tuple[str, object], Any] = field(default_factory=dict)
     """The cache of `llm.models.AgentModel`. Built in each process, because an HTTP client belongs to one event loop."""

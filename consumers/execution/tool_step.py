@@ -105,7 +105,7 @@ class ToolAttempt(FunctionAttempt):
         if self.operations is None or inspect.isasyncgen(started):
             return await super().finish(started)
         try:
-            return self.returned(await self.operations.branches.drive(started))
+            return self.returned(await self.operations.drive(started))
         except Suspended as suspended:
             return suspended.outcome
 

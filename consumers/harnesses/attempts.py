@@ -15,6 +15,7 @@ from perdure.state.common.redaction import redact
 from perdure.state.model.exchanges import Turn
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Fail, Outcome
+from perdure.state.model.records import ModelGates
 from perdure.state.model.usage import Usage
 
 
@@ -23,7 +24,7 @@ class RequestAttempt(FunctionAttempt):
 
     __slots__ = ("_gate",)
 
-    def __init__(self, runtime: Runtime, lease: Lease, tool: AnyTool, *, gate: dict[str, Any] | None) -> None:
+    def __init__(self, runtime: Runtime, lease: Lease, tool: AnyTool, *, gate: ModelGates | None) -> None:
         super().__init__(runtime, lease, tool)
         self._gate = gate
 

@@ -28,6 +28,7 @@ from perdure.state.model.exchanges import ToolCall
 from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Outcome
+from perdure.state.model.records import ModelGates
 from perdure.state.redis.scripts import Call
 
 _PATIENCE_SECONDS = 0.1
@@ -46,16 +47,14 @@ class HarnessOperations(NestedOperations):
         super().__init__(attempt, _PATIENCE_SECONDS)
         self.history, self.stores = history, stores
         self.input = history.started[attempt.lease.run].prompts[0]
-        self.held_by: dict[str, Any] | None = None
+        self.held_by: ModelGates | None = None
         """The gates of the model that kept a request from starting."""
         self._harness, self._requests, self._gate = harness, 0, None
         self._places: dict[int, tuple[int, int, ToolCall]] = {}
         self._verdicts: dict[str, Result] = {}
         self._storing = asyncio.Lock()
 
-    async def request(
-        self, function: Callable[[], Awaitable[Response]], gate: dict[str, Any] | None = None
-    ) -> Response:
+    async def request(self, function: Callable[[], Awaitable[Response]], gate: ModelGates | None = None) -> Response:
         harness, self._requests = self._harness, self._requests + 1
         if (number := self._requests) > harness.max_turns:
             raise ToolError(out_of_turns(harness))
@@ -64,9 +63,7 @@ class HarnessOperations(NestedOperations):
         self._places |= {id(call): (number, index, call) for index, call in enumerate(response.calls, 1)}
         return response
 
-    async def aside(
-        self, name: str, function: Callable[[], Awaitable[Response]], gate: dict[str, Any] | None
-    ) -> Response:
+    async def aside(self, name: str, function: Callable[[], Awaitable[Response]], gate: ModelGates | None) -> Response:
         """A request that is no part of the conversation, such as for a summary."""
         return await self._ask(self._operation(name, "aside"), name, function, gate)
 
@@ -136,9 +133,11 @@ class HarnessOperations(NestedOperations):
         ended = await self._nested(operation, name, {"name": name}, policy, kind, model=gate)
         return response_of(ended.value)
 
-    async def _advance(self, call: Call[Progress], name: str) -> Progress:
+    async def _advance(
+        self, operation: Operation, call: Call[Progress], name: str, is_signal: bool = False
+    ) -> Progress:
         try:
-            return await super()._advance(call, name)
+            return await super()._advance(operation, call, name, is_signal)
         except MustWait as refusal:
             self.held_by = self._gate if refusal.args == ("held",) else self.held_by
             raise
@@ -195,7 +194,7 @@ class HarnessOperations(NestedOperations):
         async def work() -> StepResult:
             self.branches.unsettled.add(step)
             started, pause = time.monotonic(), _POLL_SECONDS[0]
-            while (progress := await self._advance(call, tool.name)).state != "done":
+            while (progress := await self._advance(operation, call, tool.name)).state != "done":
                 self._extend_deadline(harness.timeout)
                 lingered = time.monotonic() - started > _LINGER_SECONDS[progress.state]
                 if lingered or self.runtime.draining or self.branches.closed:

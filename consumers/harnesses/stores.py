@@ -1,13 +1,12 @@
 """A harness's state and workspace during one attempt. Changes commit with the next step that ends."""
 
 import asyncio
-from typing import Any
 
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.journaled import TreeFiles
 from perdure.state.model import trees
-from perdure.state.model.trees import HARNESS, WORKSPACE, Node, Tree
+from perdure.state.model.trees import HARNESS, WORKSPACE, FilesEdit, Node, Tree
 from perdure.state.queries.volumes import Volume
 
 
@@ -33,7 +32,7 @@ class Stores:
         else:
             self.files = fresh
 
-    async def edits(self) -> list[dict[str, Any]]:
+    async def edits(self) -> list[FilesEdit]:
         found = []
         self._tree_then = dict(self.files.tree) if isinstance(self.files, TreeFiles) else {}
         if self.state != self._stored:

@@ -1,7 +1,6 @@
 """Classify a model request's error: retry, park or fail."""
 
 import math
-from typing import Any
 
 from pydantic_ai import exceptions
 
@@ -9,6 +8,7 @@ from perdure.consumers.definitions.retry import Retry, is_transient, try_later
 from perdure.consumers.errors import Transient
 from perdure.state.common.redaction import error_text
 from perdure.state.model.outcomes import Abort, Fail, Park
+from perdure.state.model.records import ModelGates
 
 _PAYMENT_REQUIRED, _TOO_MANY_REQUESTS = 402, 429
 _WORTH_RETRYING = (408, 409, 425, 429)
@@ -19,7 +19,7 @@ class StreamBroken(Exception):
     """The stream stalled, or ended before the response did."""
 
 
-def outcome_of(error: BaseException, retry: Retry, failures: int, partial: str, gate: dict[str, Any] | None) -> Abort:
+def outcome_of(error: BaseException, retry: Retry, failures: int, partial: str, gate: ModelGates | None) -> Abort:
     """A 429 also holds back every other request that goes through the model's gate."""
     outcome = _classify(error, retry, failures, partial)
     rate_limited = getattr(error, "status_code", None) == _TOO_MANY_REQUESTS

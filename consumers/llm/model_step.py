@@ -25,6 +25,7 @@ from perdure.state.common.errors import CorruptData, InvalidInput
 from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, BackOff, Commit, Compacted, Fail, HeldBack, Outcome, Park
+from perdure.state.model.records import ModelGates
 
 _WINDOW_SHARE, _UNKNOWN_WINDOW_TOKENS = 0.8, 100_000
 _CHARS_PER_TOKEN = 4
@@ -96,7 +97,7 @@ class ModelAttempt(Attempt):
         cache: dict[Any, AgentModel] = self.runtime.models
         return cache.get(key) or cache.setdefault(key, AgentModel(agent, chosen, limits))
 
-    async def _may_request(self, gate: dict[str, Any]) -> bool:
+    async def _may_request(self, gate: ModelGates) -> bool:
         record = self.lease.record
         if record.get("model_key") == gate["key"] or not (gate["limits"] or "cooling" in record):
             return True

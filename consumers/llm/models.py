@@ -19,6 +19,7 @@ from perdure.consumers.definitions.limits import ANY_OTHER, Limit
 from perdure.state.common import identifiers
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text, without_secret
+from perdure.state.model.records import ModelGates
 
 _FINISH_REASON = "openai_chat_streaming_requires_finish_reason"
 _EXTRAS = ("anthropic", "bedrock", "google", "groq", "mistral")
@@ -60,7 +61,7 @@ def names_of(chosen: Any) -> list[str]:
     return [f"{chosen.system}:{chosen.model_name}", chosen.model_name]
 
 
-def gate(names: list[str], identity: str, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any]:
+def gate(names: list[str], identity: str, model_limits: Mapping[str, list[Limit]]) -> ModelGates:
     """Limits go by the model's name. A 429 holds back only requests with the same address and credential."""
     listed = next((name for name in names if name in model_limits), None)
     own = model_limits.get(ANY_OTHER, []) if listed is None else model_limits[listed]
@@ -71,7 +72,7 @@ def identity_of(model: Model) -> str:
     return f"{model.system} {model.model_name} {model.base_url} {_api_key(model)}"
 
 
-def first_gate(agent: Agent, model_limits: Mapping[str, list[Limit]]) -> dict[str, Any] | None:
+def first_gate(agent: Agent, model_limits: Mapping[str, list[Limit]]) -> ModelGates | None:
     """None if the model is a function's choice, or cannot be set up, which its steps will report."""
     with suppress(UserError, InvalidInput):
         if not callable(agent.model):

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, cast
 
@@ -15,6 +15,7 @@ from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.execution import current, fault_points, liveness, tracing
 from perdure.consumers.execution.output import OutputWriter
+from perdure.consumers.execution.replay import Replays
 from perdure.consumers.execution.runtime import Histories, Review, Runtime
 from perdure.consumers.execution.tool_step import run_tool_step
 from perdure.consumers.harnesses.turn import Harness
@@ -78,6 +79,7 @@ class Executor:
             asyncio.Semaphore(_NESTED_THREADS),
             app.model_limits,
             Volumes(self._pipeline),
+            Replays(self._pipeline),
         )
         self._listener = Listener(store)
         self._revocations = Revocations()
@@ -91,12 +93,13 @@ class Executor:
         self._followups: set[asyncio.Task[None]] = set()
         self._stuck_threads = 0
         self._wake = asyncio.Event()
-        self._claiming = self._backlog = False
+        self._claiming = self._is_full = self._catching_up = False
 
     async def serve(self) -> None:
         """Run steps until told to stop claiming, and then until the last has ended."""
         store = self._pipeline.store
         channels = [store.keys("wake", f"{store.keys.namespace}.{queue}") for queue in self._queues]
+        channels.append(store.keys("wake", self._holder))
         self._claiming = not self._runtime.draining
         janitor = Janitor(store, self._listener, self._settings.archive_after)
         async with aclosing(janitor):
@@ -125,6 +128,8 @@ class Executor:
         )
         for lease in claimed.leases:
             self._spawn(self._run_chain(lease, asked), self._steps)
+        if claimed.backlog:
+            self._spawn(self._catch_up(), self._followups)
         return claimed
 
     async def finish(self) -> None:
@@ -156,8 +161,8 @@ class Executor:
     async def _fill(self) -> float:
         """Claim only as many steps as can start at once. Returns the seconds until the next claim."""
         free = self._settings.concurrency - len(self._steps) - max(self._stuck_threads - _SPARE_THREADS, 0)
-        self._backlog = free <= 0
-        if self._backlog:
+        self._is_full = free <= 0
+        if self._is_full:
             return _POLL_SECONDS
         self._wake.clear()
         try:
@@ -174,12 +179,21 @@ class Executor:
     def _spawn(self, work: Coroutine[Any, Any, None], group: set[asyncio.Task[None]]) -> None:
         def forget(task: asyncio.Task[None]) -> None:
             group.discard(task)
-            if self._backlog:
+            if self._is_full:
                 self._wake.set()
 
         task = asyncio.create_task(work)
         group.add(task)
         task.add_done_callback(forget)
+
+    async def _catch_up(self) -> None:
+        """Go on with what a script of this process had no time for. Heartbeats would too, but later."""
+        if not self._catching_up:
+            self._catching_up = True
+            with suppress(StoreError):
+                while not self._runtime.draining and await self._pipeline.run(commands.maintenance.catch_up()):
+                    pass
+            self._catching_up = False
 
     async def _run_chain(self, lease: Lease, asked: float) -> None:
         for length in itertools.count(1):
@@ -287,6 +301,8 @@ class Executor:
                     log.warning("%s step %s: attempt %d ended too late to count", lease.run, lease.step, lease.attempt)
                 if self._replication and lease.record["replay"] == "never" and not settled.late:
                     self._spawn(self._replicate(self._replication, lease, outcome, token), self._followups)
+                if settled.backlog:
+                    self._spawn(self._catch_up(), self._followups)
                 return settled
         return Settled(late=True)
 

@@ -41,7 +41,7 @@ class Heartbeat:
         self._numbers = itertools.count(1)
         self._holders: list[str] = []
         self._ended: dict[str, tuple[str, str | None]] = {}
-        self._sweep_cursor, self._next_sweep = "0", 0.0
+        self._next_sweep = 0.0
         self._failing = False
 
     def register_app(self, app: apps.App, *, schedules: bool) -> None:
@@ -78,7 +78,7 @@ class Heartbeat:
             return None
         if self._failing:
             log.info("Redis at %s answers again", self.link.store.location)
-        rest = 0 if beat.more_deadlines else min(self._settings.beat_interval, next_tick)
+        rest = 0 if beat.more else min(self._settings.beat_interval, next_tick)
         self._failing, self.next_beat = False, time.monotonic() + rest
         return beat
 
@@ -147,9 +147,7 @@ class Heartbeat:
             del self._ended[holder]
 
     def _sweep(self) -> None:
-        self._sweep_cursor, repaired = self.link.run(
-            commands.maintenance.sweep(cursor=self._sweep_cursor, patience=self._settings.lease)
-        )
+        repaired = self.link.run(commands.maintenance.sweep(patience=self._settings.lease)).repaired
         # While steps are being found, the next page is worth a look at the next beat.
         self._next_sweep = 0.0 if repaired else time.monotonic() + _SWEEP_SECONDS
         if repaired:

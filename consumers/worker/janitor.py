@@ -51,7 +51,7 @@ class Janitor:
 
     async def _restore(self) -> float | None:
         """Returns how many sessions were restored."""
-        wanted, _ = await archiver.duties(self._pipeline)
+        wanted = await self._pipeline.run(restore.wanted())
         if not wanted:
             return 0
         outcomes = await asyncio.gather(

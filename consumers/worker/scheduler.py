@@ -40,7 +40,7 @@ class Scheduler:
     def _fire(self, scheduled: Scheduled, now: float) -> None:
         schedule = scheduled.schedule
         if schedule.name not in self._due:
-            self._expect(scheduled, self._link.run(commands.schedules.tick(schedule.name))[0])
+            self._expect(scheduled, self._link.run(commands.maintenance.tick(schedule.name))[0])
         if self._due[schedule.name] > now:
             return
         at = max(self._due[schedule.name], tick_until(schedule, now))
@@ -55,7 +55,7 @@ class Scheduler:
         )
         missed = schedule.missed == "skip" and now - at > _MISSED_SECONDS
         latest, verdict = self._link.run(
-            commands.schedules.tick(
+            commands.maintenance.tick(
                 schedule.name, at=at, submission=None if missed else submission, alone=schedule.overlap == "skip"
             )
         )
@@ -66,5 +66,5 @@ class Scheduler:
     def _expect(self, scheduled: Scheduled, latest: float) -> None:
         name, due = scheduled.schedule.name, tick_after(scheduled.schedule, latest)
         if math.isfinite(due):
-            self._link.run(commands.schedules.expect_tick(name, scheduled.handler, due))
+            self._link.run(commands.maintenance.expect_tick(name, scheduled.handler, due))
         self._due[name] = due

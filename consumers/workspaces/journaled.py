@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
-from typing import Any
 
 from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces.base import ROOT, CommandResult, Files, PathInfo, Workspace, outside
@@ -16,7 +15,7 @@ from perdure.state.common import checks
 from perdure.state.common.checks import Duration, brief
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import trees
-from perdure.state.model.trees import FOLDER, WORKSPACE, Tree
+from perdure.state.model.trees import FOLDER, WORKSPACE, FilesEdit, Tree
 from perdure.state.queries.volumes import Volume, Volumes
 
 Seed = Mapping[str, str | bytes] | str | os.PathLike[str] | None
@@ -130,7 +129,7 @@ class TreeFiles(Files):
         async with self._one_command:
             return await self._execute(self, command, timeout, on_output)
 
-    def edit(self) -> dict[str, Any] | None:
+    def edit(self) -> FilesEdit | None:
         """The change to commit with the step."""
         return self.volume.edit(self.tree, seeded=self._seeded())
 

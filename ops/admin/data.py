@@ -106,9 +106,12 @@ class DataAdmin(Blocking):
         if everything:
             return await run_queries.index(pipeline, "sessions")
         if principal is not None:
-            if found := await run_queries.index(
-                pipeline, "owned", session=identifiers.opaque(checks.text(principal, "principal="))
-            ):
+            owner = identifiers.opaque(checks.text(principal, "principal="))
+            owned, forks = (
+                await run_queries.index(pipeline, "owned", of=owner),
+                await run_queries.index(pipeline, "forks", of=owner),
+            )
+            if found := list(dict.fromkeys(forks + owned)):
                 return found
             raise NotFound(f"The principal {checks.brief(principal)} has no session here. Check the namespace.")
         snapshot = await snapshots.read(pipeline, identifiers.opaque(checks.text(session, "session=")))

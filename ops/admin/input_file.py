@@ -53,10 +53,12 @@ class InputFile:
             stored = await asyncio.gather(*(service.run(commands.client.find_submission(each)) for _, each in group))
             for (number, each), earlier in zip(group, stored, strict=True):
                 own = each.fingerprint()
-                if fingerprints.setdefault(each.key, own) != own or earlier[1:] not in ((), (own,)):
+                if fingerprints.setdefault(each.key, own) != own or (
+                    earlier and earlier.run and earlier.fingerprint != own
+                ):
                     raise BadLine(number, f"the key {checks.brief(each.key)} names other work. Use a new key")
                 shared = each.session is not None and each.principal is not None
-                if earlier == ("foreign",) or (
+                if (earlier and earlier.refusal) or (
                     shared and owners.setdefault(str(each.session), str(each.principal)) != each.principal
                 ):
                     raise BadLine(number, "its session belongs to another principal")

@@ -105,9 +105,9 @@ async def requeue(service: Service, steps: list[StepInfo], note: Note) -> list[s
 
 
 async def discard(service: Service, steps: list[StepInfo], note: Note) -> list[str]:
-    def request(step: StepInfo, note: Note) -> Call[str]:
+    def request(step: StepInfo, note: Note) -> Call[Any]:
         summary = f"it was discarded{note}, after it was parked because {step.error}"
-        return commands.operator.discard(run=step.run_id, summary=summary, note=note)
+        return commands.operator.discard(run=step.run_id, reason=summary, note=note)
 
     return await _apply(service, steps, note, request)
 
@@ -145,7 +145,7 @@ async def set_paused(service: Service, queue: str, paused: bool, note: Note) -> 
 
 
 async def _apply(
-    service: Service, steps: list[StepInfo], note: Note, request: Callable[[StepInfo, Note], Call[str]]
+    service: Service, steps: list[StepInfo], note: Note, request: Callable[[StepInfo, Note], Call[Any]]
 ) -> list[str]:
     by_run, note = {step.run_id: step for step in steps}, replace(note, bulk=identifiers.new_token())
     verdicts = await asyncio.gather(*(service.pipeline.run(request(step, note)) for step in by_run.values()))

@@ -10,17 +10,15 @@ from typing import IO, Any
 from perdure.state.common import identifiers
 from perdure.state.common.errors import Conflict, StoreError
 from perdure.state.common.json_lines import BadLine
-from perdure.state.lifecycle import export_lines, import_lines, writes
+from perdure.state.lifecycle import export_lines, import_lines, importing
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.lifecycle.import_lines import Parsed
-from perdure.state.model.snapshot import Snapshot, kind_of
+from perdure.state.model.snapshot import Snapshot
 from perdure.state.queries import snapshots
 from perdure.state.redis import keys
 from perdure.state.redis.pipeline import Pipeline
-from perdure.state.redis.scripts import Call, ignore
 
 _TREES_AT_ONCE = 20
-_STAGED_SECONDS = 86400
 _PASSES = 3
 
 
@@ -75,12 +73,12 @@ class Import:
             await _in_order([self._check(export, tree) for tree in trees])
         try:
             async for _, trees in self._read(1):
-                await _in_order([self._stage(each.snapshot) for tree in trees for each in tree])
+                await _in_order([importing.stage(self._pipeline, self._token, each) for each in self._new(trees)])
             async for export, trees in self._read(2):
                 await _in_order([self._place(export, tree) for tree in trees])
         except BaseException:
             with suppress(StoreError):  # what is staged also expires
-                await self._unstage()
+                await self._pipeline.run(importing.unstage(self._token))
             raise
         return self._outcome
 
@@ -95,15 +93,14 @@ class Import:
 
     async def _check(self, export: str, tree: list[Parsed]) -> None:
         for each in tree:
-            about = _about(export, each.snapshot)
-            own_keys = [f"key:{run['key']}" for run in about["runs"] if run["key"]]
+            own_keys = [f"key:{run['key']}" for run in each.snapshot.runs().values() if run.get("key")]
             for name in (each.snapshot.session, *each.lines_of_runs, *own_keys):
                 if self._seen.setdefault(name, each.number) != each.number:
                     raise BadLine(
                         each.number, f"this session, or a run or key of it, is on line {self._seen[name]} too"
                     )
         for each in tree:
-            verdict = await self._pipeline.run(Call("import_check", bytes.decode, **_about(export, each.snapshot)))
+            verdict = await importing.check(self._pipeline, export, each.snapshot)
             if verdict == "imported":
                 self._skipped.add(each.snapshot.session)
             elif verdict != "ok":
@@ -111,35 +108,26 @@ class Import:
                     f"{_obstacle(each, verdict)} Nothing was stored. Erase it first, or import into another namespace."
                 )
 
-    async def _stage(self, snapshot: Snapshot) -> None:
-        prefix = f"staged:{self._token}:"
-        staged = snapshot.writes(journal=f"{prefix}journal:{snapshot.session}", prefix=prefix)
-        for page, _, _ in () if snapshot.session in self._skipped else writes.pages(staged):
-            await self._pipeline.run(writes.writing("stage", page, staged_seconds=_STAGED_SECONDS))
+    def _new(self, trees: list[list[Parsed]]) -> list[Snapshot]:
+        return [each.snapshot for tree in trees for each in tree if each.snapshot.session not in self._skipped]
 
     async def _place(self, export: str, tree: list[Parsed]) -> None:
         for each in tree:
-            snapshot = each.snapshot
-            names = [name for name, content in (snapshot.hashes | snapshot.lists).items() if content]
-            names += [f"journal:{snapshot.session}"] * bool(snapshot.entries)
-            call = Call("import_place", bytes.decode, token=self._token, names=names, **_about(export, snapshot))
-            if (verdict := await self._pipeline.run(call)) not in ("ok", "imported"):
+            if (verdict := await importing.place(self._pipeline, self._token, export, each.snapshot)) not in (
+                "ok",
+                "imported",
+            ):
                 raise Conflict(
                     f"{_obstacle(each, verdict)} It came during the import. Remove it, and import again for the rest."
                 )
         # Parents first, so that each is there to hear of its children's ends.
         for id, record in (pair for each in tree for pair in each.snapshot.runs().items()):
             if "status" not in record:
-                await self._pipeline.run(Call("import_start", ignore, run=id))
+                await self._pipeline.run(importing.start(id, export))
         if tree[0].snapshot.session in self._skipped:
             self._outcome.skipped += 1
         else:
             self._outcome.add([each.snapshot for each in tree])
-
-    async def _unstage(self) -> None:
-        cursor = None
-        while cursor != "0":
-            cursor = await self._pipeline.run(Call("unstage", bytes.decode, token=self._token, cursor=cursor or "0"))
 
 
 async def _in_order(work: list[Any]) -> None:
@@ -147,12 +135,6 @@ async def _in_order(work: list[Any]) -> None:
     for outcome in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
-
-
-def _about(export: str, snapshot: Snapshot) -> dict[str, Any]:
-    runs = [{"id": id, "key": record.get("key")} for id, record in snapshot.runs().items()]
-    effects = [name.partition(":")[2] for name in snapshot.hashes if kind_of(name) == "effect"]
-    return {"session": snapshot.session, "export": export, "runs": runs, "effects": effects}
 
 
 def _obstacle(parsed: Parsed, verdict: str) -> str:

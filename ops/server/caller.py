@@ -48,11 +48,11 @@ class Caller:
     async def check_run(self, run_id: str) -> None:
         """A run outside the token's scope looks the same as a missing run."""
         run_queries.check_run_id(run_id)
-        if self.token.scope and not await self.service.run(access.reaches_run(self.token.scope, run_id)):
+        if self.token.scope and not await self.service.run(access.reaches(self.token.scope, run=run_id)):
             raise run_queries.no_such_run(run_id)
 
     async def check_session(self, session_id: str) -> None:
-        if self.token.scope and not await self.service.run(access.reaches_session(self.token.scope, session_id)):
+        if self.token.scope and not await self.service.run(access.reaches(self.token.scope, session=session_id)):
             raise NotFound(f"There is no session {checks.brief(session_id)} that this token can reach.")
 
 

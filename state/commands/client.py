@@ -1,16 +1,47 @@
-"""The transitions that producers and operators ask for."""
+"""The transitions that producers ask for."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from perdure.state.common import codec, identifiers
+from perdure.state.common import codec
 from perdure.state.common.checks import millis
 from perdure.state.common.errors import InvalidInput
-from perdure.state.common.scope import Scope
+from perdure.state.common.identifiers import opaque
+from perdure.state.common.scope import Scope, ScopeFields
 from perdure.state.model import prompts
-from perdure.state.redis.scripts import Call
+from perdure.state.model.documents import DocumentEdit
+from perdure.state.model.records import Budget
+from perdure.state.model.trees import FilesEdit
+from perdure.state.redis.scripts import Call, script
+from perdure.state.redis.wire import Content, Hashed, Inline, Token
 
 _CONTEXT = ("session", "queue", "principal", "tenant", "metadata", "batch", "batch_index", "trace")
+
+
+class SubmissionFields(TypedDict):
+    """`Run` says what most of these mean."""
+
+    run: str
+    session: str
+    handler: str
+    fingerprint: str
+    key: str | None
+    owner: str | None
+    tenant: str | None
+    batch: str | None
+    budget: Budget | None
+    part_of: str | None
+    scope: ScopeFields | None
+    queue: str | None
+    busy: str | None
+    delay: int | None
+    at: int | None
+    deadline_in: int | None
+    deadline_at: int | None
+    input: bytes
+    step_input: bool
+    """Its first step takes the input, as a task's does."""
+    context: bytes
 
 
 @dataclass(frozen=True)
@@ -30,9 +61,10 @@ class Submission:
     deadline_in: float | None = None
     deadline_at: float | None = None
     busy: str | None = None
+    """'steer' or 'reject', for when the session has an active run."""
     batch: str | None = None
     batch_index: int | None = None
-    budget: dict[str, Any] | None = None
+    budget: Budget | None = None
     trace: dict[str, str] | None = None
     scope: Scope | None = None
     tenant: str | None = None
@@ -43,28 +75,21 @@ class Submission:
         """What a second use of the key must agree on."""
         return codec.fingerprint([self.handler, self.session, self.principal, self.input])[:32]
 
-    def fields(self) -> dict[str, Any]:
-        context = {name: getattr(self, name) for name in _CONTEXT}
-        times = {"delay": self.delay, "at": self.at, "deadline_in": self.deadline_in, "deadline_at": self.deadline_at}
-        return {name: millis(time) for name, time in times.items() if time is not None} | {
-            "run": self.run,
-            "session": identifiers.opaque(self.run if self.session is None else self.session),
-            "handler": self.handler,
-            # Only a key can bring another input to this run.
-            "fingerprint": "" if self.key is None else self.fingerprint(),
-            "key": None if self.key is None else identifiers.opaque(self.key),
-            "owner": None if self.principal is None else identifiers.opaque(self.principal),
-            "tenant": None if self.tenant is None else identifiers.opaque(self.tenant),
-            "part_of": self.part_of,
-            "scope": self.scope and self.scope.fields(),
-            "queue": self.queue,
-            "busy": self.busy,
-            "batch": None if self.batch is None else identifiers.opaque(self.batch),
-            "budget": self.budget,
-            "input": codec.encode(self.input),
-            "step_input": not self.handler.startswith("agent:"),
-            "context": codec.encode({name: value for name, value in context.items() if value is not None}),
-        }
+    def fields(self) -> SubmissionFields:
+        key, owner, tenant, batch = (
+            None if t is None else opaque(t) for t in (self.key, self.principal, self.tenant, self.batch)
+        )
+        times = (self.delay, self.at, self.deadline_in, self.deadline_at)
+        delay, at, deadline_in, deadline_at = (None if time is None else millis(time) for time in times)
+        return SubmissionFields(
+            run=self.run, session=opaque(self.run if self.session is None else self.session), handler=self.handler,
+            key=key, owner=owner, tenant=tenant, batch=batch, budget=self.budget, part_of=self.part_of,
+            delay=delay, at=at, deadline_in=deadline_in, deadline_at=deadline_at, queue=self.queue, busy=self.busy,
+            fingerprint="" if key is None else self.fingerprint(),  # only a key can bring another input to this run
+            scope=self.scope.fields() if self.scope else None,
+            input=codec.encode(self.input), step_input=not self.handler.startswith("agent:"),
+            context=codec.encode({name: value for name in _CONTEXT if (value := getattr(self, name)) is not None}),
+        )  # fmt: skip
 
 
 def plain_input_for(handler: str, input: object) -> Any:
@@ -80,62 +105,65 @@ def plain_input_for(handler: str, input: object) -> Any:
     return plain
 
 
-def submit(submission: Submission) -> Call[tuple[str, ...]]:
-    """Returns the id and the fingerprint of the run that stands for the input, or else only why there is none."""
-    return Call("submit", _submitted, **submission.fields())
+class Accepted(NamedTuple):
+    run: str = ""
+    """The run that stands for the input. It is an earlier one if the key, or this very call, was seen before."""
+    fingerprint: str = ""
+    refusal: Literal["busy", "foreign"] | None = None
+    """Why there is no such run: the session has an active one, or is another principal's."""
 
 
-def find_submission(submission: Submission) -> Call[tuple[str, ...]]:
-    fields = submission.fields()
-    return Call("find_submission", _submitted, **{name: fields[name] for name in ("run", "session", "key", "owner")})
+@script("client.submit")
+def submit(submission: Submission) -> Call[Accepted]: ...
+@script("client.find_submission")
+def find_submission(submission: Submission) -> Call[Accepted | None]: ...
 
 
-def signal(*, run: str | None, session: str | None, name: str, payload: Any, key: str | None) -> Call[str]:
-    return Call(
-        "signal",
-        bytes.decode,
-        run=run,
-        session=None if session is None else identifiers.opaque(session),
-        name=identifiers.opaque(name),
-        label=codec.encode(name),
-        payload=codec.encode(payload),
-        key=None if key is None else identifiers.opaque(key),
-        token=identifiers.new_token(),
-    )
+Signalled = Literal["ok", "duplicate", "missing", "ended", "full"]
 
 
-def _submitted(reply: list[bytes]) -> tuple[str, ...]:
-    return tuple(map(bytes.decode, reply))
+@script("client.signal")
+def _signal(
+    *,
+    name: Hashed,
+    label: Content,
+    payload: Content,
+    run: str | None,
+    session: Hashed | None = None,
+    key: Hashed | None = None,
+    token: Token = "",
+) -> Call[Signalled]: ...
 
 
-def entry(type: str, data: Any, reason: str | None = None) -> dict[str, Any]:
+def signal(*, run: str | None, session: str | None, name: str, payload: Any, key: str | None) -> Call[Signalled]:
+    return _signal(run=run, session=session, name=name, label=name, payload=payload, key=key)
+
+
+class NewEntry(TypedDict):
+    """A journal entry that belongs to no run. One of the type 'context' is where the next fold starts."""
+
+    type: str
+    reason: str | None
+    data: bytes
+
+
+def entry(type: str, data: Any, reason: str | None = None) -> NewEntry:
     return {"type": type, "reason": reason, "data": codec.encode(data)}
 
 
+@script("client.amend")
 def amend(
     session: str,
     *,
     new: bool = False,
     idle: bool = False,
     source: str | None = None,
-    entries: list[dict[str, Any]] | None = None,
-    model: str | None = None,
-    edits: list[dict[str, Any]] | None = None,
-    files: list[dict[str, Any]] | None = None,
-) -> Call[str]:
-    """A `model` of '' stands for the agent's own."""
-    if model is not None:
-        entries = [*(entries or ()), entry("model", model or None)]
-    return Call(
-        "amend",
-        bytes.decode,
-        session=session,
-        token=identifiers.new_token(),
-        new=new,
-        idle=idle,
-        source=source,
-        entries=entries,
-        model=None if model is None else codec.encode_inline(model),
-        edits=edits,
-        files=files,
-    )
+    entries: list[NewEntry] | None = None,
+    model: Inline | None = None,
+    edits: list[DocumentEdit] | None = None,
+    files: list[FilesEdit] | None = None,
+    token: Token = "",
+) -> Call[Literal["ok", "exists", "busy", "stale", "held", "full", "erased"]]:
+    """A `new` session must not exist yet, and an `idle` one must have no active run. It shares the principal of its
+    `source`, which may be 'erased'. A `model` of '' stands for the agent's own. A document or a volume is 'stale' if it
+    has changed, and 'held' while a tool is writing it."""

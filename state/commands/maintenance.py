@@ -1,138 +1,174 @@
-"""The transitions that a worker's supervisor makes: register, renew and release processes, and sweep."""
+"""The transitions that keep a namespace going: leases, recovery, the backlog, the sweep and schedules."""
 
 import os
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypedDict
 
+from perdure.state.commands.client import Submission
 from perdure.state.common.checks import millis
 from perdure.state.common.identifiers import opaque
+from perdure.state.model.records import Budget, Limit, ModelGates, Policy
 from perdure.state.model.trees import WORKSPACE
-from perdure.state.redis.scripts import Call, ignore
+from perdure.state.redis.scripts import Call, script
+from perdure.state.redis.wire import InSeconds, Seconds
 
-LANES = ("suspect", "alone", "sole")
+
+class CatalogFields(TypedDict):
+    handler: str
+    queue: str | None
+    policy: Policy
+    subscriptions: dict[str, str] | None
 
 
 @dataclass(frozen=True)
 class CatalogEntry:
-    """What a claim must know of a handler. `queue` is where its runs go when their producer names none."""
+    """What a claim must know of a handler. `Policy` says what most fields mean."""
 
     handler: str
     replay: str
     on_uncertain: str
     timeout: float
     queue: str | None = None
+    """Where its runs go when their producer names none."""
     screen: bool = False
     reconcile: bool = False
     undo: str | None = None
     reads: bool = False
-    """Whether its leases carry the session's documents."""
     writes: Sequence[str] = ()
     workspace: bool = False
-    """Whether it takes its turn at the session's workspace."""
     harness: bool = False
-    budget: dict[str, Any] | None = None
+    budget: Budget | None = None
     subscriptions: dict[str, str] | None = None
     """The handler to start for each kind of event in its runs."""
-    limits: list[dict[str, Any]] | None = None
-    model: dict[str, Any] | None = None
-    """The gates of an agent's first model, if that is known before the step runs."""
+    limits: list[Limit] | None = None
+    model: ModelGates | None = None
     tenants: bool = False
-    """Whether its worker has limits for tenants."""
 
-    def fields(self) -> dict[str, Any]:
-        policy: dict[str, Any] = {
-            "replay": self.replay,
-            "on_uncertain": self.on_uncertain,
-            "timeout": millis(self.timeout),
-        }
-        policy |= {"screen": self.screen or None, "reconcile": self.reconcile or None, "undo": self.undo}
-        writes = [*map(opaque, self.writes), *[WORKSPACE] * self.workspace]
-        policy |= {"reads": self.reads or None, "writes": writes or None}
-        policy |= {"converses": self.handler.startswith("agent:") or None, "budget": self.budget}
-        policy |= {"harness": self.harness or None}
-        policy |= {"limits": self.limits, "model": self.model, "tenants": self.tenants or None}
+    def fields(self) -> CatalogFields:
+        policy = Policy(
+            replay=self.replay, on_uncertain=self.on_uncertain, timeout=millis(self.timeout), undo=self.undo,
+            screen=self.screen or None, reconcile=self.reconcile or None, reads=self.reads or None,
+            writes=[*map(opaque, self.writes), *[WORKSPACE] * self.workspace] or None, budget=self.budget,
+            converses=self.handler.startswith("agent:") or None, harness=self.harness or None,
+            limits=self.limits, model=self.model, tenants=self.tenants or None,
+        )  # fmt: skip
         return {"handler": self.handler, "queue": self.queue, "policy": policy, "subscriptions": self.subscriptions}
 
 
+@script("maintenance.register")
+def register(
+    *,
+    holder: str,
+    worker: str,
+    lease: Seconds,
+    unknown_grace: Seconds,
+    queues: Sequence[str],
+    catalog: Sequence[CatalogEntry],
+    tenant_limits: dict[str, list[Limit]] | None = None,
+) -> Call[None]:
+    """`tenant_limits` are by a tenant's hash, or '*'."""
+
+
 class Interrupted(NamedTuple):
+    """A step that was taken back from its process."""
+
     queue: str
     handler: str
     will_retry: bool
 
 
-@dataclass
-class Beat:
+class Beat(NamedTuple):
     unregistered: list[str]
+    """The holders whose leases had run out."""
     hung: list[str]
+    """The holders that did not report a step past its deadline."""
     interrupted: list[Interrupted]
     lane_depths: dict[str, int]
-    time: float
-    """The timers' clock, in seconds since the epoch."""
-    more_deadlines: bool
+    time: InSeconds
+    """The timers' clock."""
+    more: bool
+    """Work is left, so the next beat is due now."""
 
 
-def register(
-    *,
-    holder: str,
-    worker: str,
-    lease: float,
-    unknown_grace: float,
-    queues: Sequence[str],
-    catalog: Sequence[CatalogEntry],
-    tenant_limits: dict[str, Any] | None = None,
-) -> Call[None]:
-    return Call(
-        "register",
-        ignore,
-        holder=holder,
-        worker=worker,
-        lease=millis(lease),
-        unknown_grace=millis(unknown_grace),
-        queues=queues,
-        catalog=[entry.fields() for entry in catalog],
-        tenant_limits=tenant_limits,
-        subscriptions=next(
-            (
-                {"parked": e.subscriptions["parked"]}
-                for e in catalog
-                if "parked" in (e.subscriptions or ()) and e.subscriptions
-            ),
-            None,
-        ),
-    )
+class Listing(TypedDict):
+    """A worker as `rq info` shows it."""
+
+    name: str
+    hostname: str
+    pid: int
 
 
+def _listing(name: str) -> Listing:
+    return {"name": name, "hostname": socket.gethostname(), "pid": os.getpid()}
+
+
+@script("maintenance.beat")
 def beat(
-    *, holders: Sequence[str], lease: float, interval: float, queues: Sequence[str], listed_as: str | None
+    *,
+    holders: Sequence[str],
+    lease: Seconds,
+    interval: Seconds,
+    queues: Sequence[str],
+    listed_as: Annotated[str, _listing] | None = None,
 ) -> Call[Beat]:
-    listing = listed_as and {"name": listed_as, "hostname": socket.gethostname(), "pid": os.getpid()}
-    return Call(
-        "beat", _beat, holders=holders, lease=millis(lease), interval=millis(interval), queues=queues, listing=listing
-    )
+    """`interval` is the time until the worker's next beat."""
+
+
+class Released(NamedTuple):
+    interrupted: list[Interrupted]
+    more: bool
+    """The holder has steps left."""
+
+
+@script("maintenance.release")
+def _release(*, holder: str, cause: str, detail: str | None) -> Call[Released]: ...
 
 
 def release(*, holder: str, cause: str, detail: str | None = None) -> Call[list[Interrupted]]:
-    return Call("release", _interrupted, holder=holder, cause=cause, detail=detail)
+    """`cause` is 'crash', 'hang', 'drain' or 'lost'."""
+    call, interrupted = _release(holder=holder, cause=cause, detail=detail), list[Interrupted]()
+
+    def follow(reply: Released) -> list[Interrupted] | Call[list[Interrupted]]:
+        interrupted.extend(reply.interrupted)
+        return call.then(follow) if reply.more else interrupted
+
+    return call.then(follow)
 
 
-def unlist(*, name: str, queues: Sequence[str]) -> Call[None]:
-    return Call("unlist", ignore, name=name, queues=queues)
+@script("maintenance.unlist")
+def unlist(*, name: str, queues: Sequence[str]) -> Call[None]: ...
 
 
-def sweep(*, cursor: str, patience: float, count: int = 100) -> Call[tuple[str, int]]:
-    """Returns the next cursor, and how many steps were repaired."""
-    return Call(
-        "sweep", lambda reply: (reply[0].decode(), reply[1]), cursor=cursor, count=count, patience=millis(patience)
-    )
+@script("maintenance.catch_up")
+def catch_up() -> Call[bool]:
+    """Returns whether work is left."""
 
 
-def _interrupted(reply: list[list[bytes]]) -> list[Interrupted]:
-    return [Interrupted(queue.decode(), handler.decode(), bool(again)) for queue, handler, again in reply]
+class Swept(NamedTuple):
+    repaired: int
+    """How many steps were put back."""
+    pass_ended: bool
 
 
-def _beat(reply: list[Any]) -> Beat:
-    unregistered, hung = ([holder.decode() for holder in holders] for holders in reply[:2])
-    depths = dict(zip(LANES, reply[3], strict=True))
-    return Beat(unregistered, hung, _interrupted(reply[2]), depths, reply[4] / 1000, bool(reply[5]))
+@script("maintenance.sweep")
+def sweep(*, patience: Seconds) -> Call[Swept]:
+    """`patience` is how long a popped job may take to be claimed."""
+
+
+class Ticked(NamedTuple):
+    latest: InSeconds
+    """The time of the schedule's latest tick."""
+    verdict: Literal["fired", "overlap", "none"]
+
+
+@script("maintenance.tick")
+def tick(
+    schedule: str, *, at: Seconds | None = None, submission: Submission | None = None, alone: bool = False
+) -> Call[Ticked]:
+    """The tick `at` is dropped if it has no submission, or with `alone` if the last tick's run is unfinished."""
+
+
+@script("maintenance.expect_tick")
+def expect_tick(schedule: str, handler: str, at: Seconds) -> Call[None]: ...

@@ -2,12 +2,20 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from perdure.state.common import codec, identifiers
-from perdure.state.common.checks import millis
-from perdure.state.model.leases import Lease
-from perdure.state.redis.scripts import Call
+from perdure.state.model.leases import Fence, Lease
+from perdure.state.model.records import ModelGates
+from perdure.state.redis.scripts import Call, script
+from perdure.state.redis.wire import Content, Hashed, Seconds, Token
+
+_PAGE_ITEMS, _PAGE_BYTES = 200, 2 * 1024 * 1024
+
+
+class OperationFields(Fence):
+    id: str
+    digest: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,66 +30,59 @@ class Operation:
     def named(cls, lease: Lease, name: str, input: Any) -> "Operation":
         return cls(lease, f"{lease.step}.{identifiers.opaque(name)[:16]}", codec.fingerprint(input)[:16])
 
-    def call(self, script: str, **named: Any) -> Call["Progress"]:
-        lease = self.lease
-        return Call(
-            script, Progress, run=lease.run, step=lease.step, fence=lease.record["fence"], operation=self.id,
-            digest=self.digest, **named,
-        )  # fmt: skip
+    def fields(self) -> OperationFields:
+        return {**self.lease.fields(), "id": self.id, "digest": self.digest}
 
 
-class Progress:
-    """How far an operation has come. Each script lists its `state`s."""
+class Progress(NamedTuple):
+    """How far an operation has come."""
 
-    __slots__ = ("_reply", "state")
-
-    def __init__(self, reply: list[Any]) -> None:
-        self.state: str = reply[0].decode()
-        self._reply = reply
+    state: Literal["done", "failed", "due", "run", "more", "queued", "running", "wait", "held", "mismatch", "deep"]
+    """`due`: its time is up. `run`: its step has started. `more`: ask again. `queued`, `running`: a harness's call is.
+    `wait`: not in this attempt. `held`: by a model's limit. `mismatch`: its input differs. `deep`: too nested."""
+    event: bytes = b""
+    """When it is done: the marker, or the event of a signal that was received."""
+    payload: bytes = b""
+    """Its result, or its error."""
+    lease: Lease | None = None
+    offset: int = 0
+    """How many of its children's inputs are stored."""
 
     def result(self) -> Any:
-        return codec.decode(self._reply[2], json.loads(self._reply[1]).get("hash"))
+        return codec.decode(self.payload, json.loads(self.event).get("hash"))
 
     def ok(self) -> bool:
-        return bool(json.loads(self._reply[1]).get("ok", True))
+        return bool(json.loads(self.event).get("ok", True))
 
     def error(self) -> str:
-        return str(codec.decode(self._reply[1]))
-
-    def lease(self) -> Lease:
-        return Lease(self._reply[1])
-
-    def offset(self) -> int:
-        return int(self._reply[1])
+        return str(codec.decode(self.payload))
 
 
+@script("nested.step")
 def step(
-    operation: Operation, *, input: Any, replay: str, reconcile: bool, timeout: float, **shown: Any
+    operation: Operation,
+    *,
+    input: Content,
+    replay: str,
+    reconcile: bool,
+    timeout: Seconds,
+    handler: str | None = None,
+    on_uncertain: str | None = None,
+    model: ModelGates | None = None,
+    token: Token = "",
 ) -> Call[Progress]:
-    return operation.call(
-        "inner_step",
-        token=identifiers.new_token(),
-        input=codec.encode(input),
-        replay=replay,
-        reconcile=reconcile,
-        timeout=millis(timeout),
-        **shown,
-    )
+    """A harness gives the `handler` to show the step under, `on_uncertain`, and for a request its `model`."""
 
 
-def call(operation: Operation, *, handler: str, queue: str, input: Any, timeout: float) -> Call[Progress]:
-    return operation.call(
-        "inner_call", handler=handler, queue=queue, input=codec.encode(input), timeout=millis(timeout)
-    )
+@script("nested.call")
+def call(operation: Operation, *, handler: str, queue: str, input: Content, timeout: Seconds) -> Call[Progress]:
+    """The harness's deadline is put off by `timeout`."""
 
 
-def wait(operation: Operation, *, delay: float | None, at: float | None, signal: str | None) -> Call[Progress]:
-    return operation.call(
-        "inner_wait",
-        delay=None if delay is None else millis(delay),
-        at=None if at is None else millis(at),
-        signal=None if signal is None else identifiers.opaque(signal),
-    )
+@script("nested.wait")
+def wait(
+    operation: Operation, *, delay: Seconds | None = None, at: Seconds | None = None, signal: Hashed | None = None
+) -> Call[Progress]: ...
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,19 @@ class Children:
     context: dict[str, Any]
 
 
-_PAGE_ITEMS, _PAGE_BYTES = 200, 4 * 1024 * 1024
+@script("nested.children")
+def _children(
+    operation: Operation,
+    *,
+    total: int,
+    limit: int,
+    handler: str,
+    step_input: bool,
+    context: Content,
+    offset: int | None,
+    items: list[bytes],
+) -> Call[Progress]:
+    """Each item is a run's id, its session and its input."""
 
 
 def children(operation: Operation, wanted: Children, offset: int | None) -> Call[Progress]:
@@ -102,17 +115,10 @@ def children(operation: Operation, wanted: Children, offset: int | None) -> Call
     items, size = [], 0
     for index in range(offset, min(offset + _PAGE_ITEMS, len(wanted.inputs))) if offset is not None else ():
         run = identifiers.child_run_id(operation.lease.run, operation.id, index)
-        payload = (run + identifiers.opaque(run)).encode() + codec.encode(wanted.inputs[index])
-        items.append({"payload": payload})
-        if (size := size + len(payload)) > _PAGE_BYTES:
+        items.append((run + identifiers.opaque(run)).encode() + codec.encode(wanted.inputs[index]))
+        if (size := size + len(items[-1])) > _PAGE_BYTES:
             break
-    return operation.call(
-        "inner_children",
-        total=len(wanted.inputs),
-        limit=wanted.limit,
-        handler=wanted.handler,
-        step_input=not wanted.handler.startswith("agent:"),
-        context=codec.encode(wanted.context),
-        offset=offset,
-        items=items,
-    )
+    return _children(
+        operation, total=len(wanted.inputs), limit=wanted.limit, handler=wanted.handler,
+        step_input=not wanted.handler.startswith("agent:"), context=wanted.context, offset=offset, items=items,
+    )  # fmt: skip

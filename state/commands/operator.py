@@ -1,70 +1,76 @@
-"""The transitions that operators ask for."""
+"""The transitions that operators ask for. Each is entered in the log of actions."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
-from perdure.state.common import codec, identifiers
-from perdure.state.common.checks import millis
+from perdure.state.common import codec
 from perdure.state.model.actions import Note
 from perdure.state.model.outcomes import Commit
+from perdure.state.model.records import Budget
 from perdure.state.model.status_text import by_whom
-from perdure.state.redis.scripts import Call
-
-T = TypeVar("T")
-
+from perdure.state.redis.scripts import Call, script
+from perdure.state.redis.wire import Content, InSeconds, Seconds, Token
 
 _NOBODY = Note()
 
+Answer = Literal["ok", "missing", "nothing"]
+"""'nothing' says that the request does not apply to the run or the queue as it is."""
 
+
+@script("operator.retry")
 def retry(
-    *, run: str, note: Note = _NOBODY, parked_only: bool = False, budget: dict[str, Any] | None = None
-) -> Call[str]:
-    return _noted("retry", bytes.decode, note, run=run, parked_only=parked_only, budget=budget)
+    *, run: str, note: Note = _NOBODY, parked_only: bool = False, budget: Budget | None = None, token: Token = ""
+) -> Call[Literal[Answer, "undone", "child"]]:
+    """'undone': it was compensated. 'child': it failed, and its parent has been told so."""
 
 
-def discard(*, run: str, summary: str, note: Note = _NOBODY) -> Call[str]:
-    return _noted("discard", bytes.decode, note, run=run, reason=codec.encode(summary))
+@script("operator.discard")
+def discard(*, run: str, reason: Content, note: Note = _NOBODY, token: Token = "") -> Call[Answer]: ...
+@script("operator.cancel")
+def _cancel(
+    *, run: str, compensate: bool, unstarted: bool, reason: Content, note: Note, token: Token = ""
+) -> Call[Answer]: ...
 
 
-def cancel(*, run: str, compensate: bool, note: Note = _NOBODY, unstarted: bool = False) -> Call[str]:
-    reason = codec.encode("it was withdrawn" if unstarted else f"cancel() was called{note}")
-    return _noted("cancel", bytes.decode, note, run=run, compensate=compensate, unstarted=unstarted, reason=reason)
+def cancel(*, run: str, compensate: bool, note: Note = _NOBODY, unstarted: bool = False) -> Call[Answer]:
+    """With `unstarted`, only if no step has started."""
+    reason = "it was withdrawn" if unstarted else f"cancel() was called{note}"
+    return _cancel(run=run, compensate=compensate, unstarted=unstarted, reason=reason, note=note)
 
 
-def pause(*, queue: str, paused: bool, note: Note = _NOBODY) -> Call[str]:
-    return _noted("pause", bytes.decode, note, queue=queue, paused=paused)
+@script("operator.pause")
+def pause(*, queue: str, paused: bool, note: Note = _NOBODY, token: Token = "") -> Call[Answer]: ...
 
 
 class Verdict(NamedTuple):
-    """What became of a decision. If one was made before, `first` is that one, and `by` says who and why."""
+    """What became of a decision."""
 
-    state: str
+    state: Literal["ok", "missing", "decided", "settled", "withdrawn"]
+    """'decided' by someone before, 'settled' by the attempt itself, or 'withdrawn' because its run stopped."""
     first: str = ""
-    by: str = ""
+    """The decision that was made before."""
+    note: bytes = b""
+    """Its note."""
+
+    @property
+    def by(self) -> str:
+        note = codec.decode(self.note) or {}
+        return by_whom(note.get("by"), note.get("reason"))
 
 
+@script("operator.resolve")
 def resolve(
-    *, run: str, step: str, attempt: int, decision: str, outcome: Commit | None, note: Note = _NOBODY
+    *, run: str, step: str, attempt: int, decision: str, outcome: Commit | None, note: Note = _NOBODY, token: Token = ""
 ) -> Call[Verdict]:
-    result = outcome.fields() if outcome else {}
-    return _noted("resolve", _verdict, note, run=run, step=step, attempt=attempt, decision=decision, **result)
+    """The decision is 'done' or 'fail', with an outcome, or 'not_done'."""
 
 
-def decide(*, run: str, step: str, request: int, decision: str, note: Note = _NOBODY) -> Call[Verdict]:
-    return _noted("decide", _verdict, note, run=run, step=step, request=request, decision=decision)
+@script("operator.decide")
+def decide(
+    *, run: str, step: str, request: int, decision: str, note: Note = _NOBODY, token: Token = ""
+) -> Call[Verdict]:
+    """The decision is 'approved' or 'denied'."""
 
 
-def skip_time(seconds: float) -> Call[float]:
-    """Returns the timers' clock, in seconds since the epoch."""
-    return Call("skip_time", lambda reply: reply / 1000, by=millis(seconds), token=identifiers.new_token())
-
-
-def _verdict(reply: list[bytes]) -> Verdict:
-    if len(reply) == 1:
-        return Verdict(reply[0].decode())
-    note = codec.decode(reply[2]) or {}
-    return Verdict(reply[0].decode(), reply[1].decode(), by_whom(note.get("by"), note.get("reason")))
-
-
-def _noted(script: str, parse: Callable[[Any], T], note: Note, **named: Any) -> Call[T]:
-    return Call(script, parse, token=identifiers.new_token(), **note.fields(), **named)
+@script("operator.skip_time")
+def skip_time(seconds: Seconds, *, token: Token = "") -> Call[InSeconds]:
+    """Returns the timers' clock."""

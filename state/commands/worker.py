@@ -1,31 +1,27 @@
 """The transitions that a worker's process makes: claim a step, and report how its attempt ended."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from perdure.state.common import codec
-from perdure.state.model.leases import Lease
-from perdure.state.model.outcomes import Outcome
+from perdure.state.model import outcomes
+from perdure.state.model.leases import Fence, Lease
+from perdure.state.model.records import Counters, ModelGates
 from perdure.state.model.usage import to_counters
-from perdure.state.redis.scripts import Call, ignore
+from perdure.state.redis.scripts import Call, script
+from perdure.state.redis.wire import Content, Inline, InSeconds
 
 
-@dataclass(slots=True)
-class Claimed:
+class Claimed(NamedTuple):
+    registered: bool
+    """False if the holder's lease has run out."""
     leases: list[Lease]
-    ask_again_in: float | None
-    registered: bool = True
+    ask_again_in: InSeconds | None = None
+    backlog: bool = False
+    """The script left work for `maintenance.catch_up`."""
 
 
-@dataclass(slots=True)
-class Settled:
-    late: bool
-    successor: Lease | None = None
-    asked: float = 0.0
-    """When the worker sent the report, by its own clock."""
-
-
+@script("worker.claim")
 def claim(
     *,
     holder: str,
@@ -37,84 +33,109 @@ def claim(
     lane: str | None = None,
     job: str | None = None,
 ) -> Call[Claimed]:
-    return Call(
-        "claim",
-        _claimed,
-        holder=holder,
-        process=process,
-        token=token,
-        serial=serial,
-        limit=limit,
-        queues=queues,
-        lane=lane,
-        job=job,
+    """`serial` rises with each of the holder's claims, and `queues` are in priority order. A stock RQ worker gives the
+    `job` that it has popped in their place."""
+
+
+class Report(Fence):
+    """What comes with every outcome."""
+
+    attempt: int
+    intent: str
+    """The journal entry from which to look for an earlier copy of this report."""
+    holder: str
+    token: str
+    usage: Counters | None
+    chain: Sequence[str] | None
+    """The holder's queues, if it may start a successor or a prechecked call."""
+    folded: str | None
+    """The last entry of the session that the holder has read."""
+
+
+@dataclass(slots=True)
+class Settled:
+    late: bool
+    """The attempt had lost its step, so its outcome is only kept as evidence."""
+    successor: Lease | None = None
+    backlog: bool = False
+    """The script left work for `maintenance.catch_up`."""
+    asked: float = field(default=0.0, init=False)
+    """When the worker sent the report, by its own clock."""
+
+
+@script("worker.commit")
+def _commit(*, report: Report, outcome: outcomes.Commit) -> Call[Settled]: ...
+@script("worker.back_off")
+def _back_off(*, report: Report, outcome: outcomes.BackOff) -> Call[Settled]: ...
+@script("worker.park")
+def _park(*, report: Report, outcome: outcomes.Park) -> Call[Settled]: ...
+@script("worker.mark_uncertain")
+def _mark_uncertain(*, report: Report, outcome: outcomes.MarkUncertain) -> Call[Settled]: ...
+@script("worker.fail")
+def _fail(*, report: Report, outcome: outcomes.Fail) -> Call[Settled]: ...
+@script("worker.suspend")
+def _suspend(*, report: Report, outcome: outcomes.Suspend) -> Call[Settled]: ...
+@script("worker.precheck")
+def _precheck(*, report: Report, outcome: outcomes.Prechecked) -> Call[Settled]: ...
+@script("worker.not_done")
+def _not_done(*, report: Report, outcome: outcomes.NoTrace) -> Call[Settled]: ...
+@script("worker.compact")
+def _compact(*, report: Report, outcome: outcomes.Compacted) -> Call[Settled]: ...
+@script("worker.hold_back")
+def _hold_back(*, report: Report, outcome: outcomes.HeldBack) -> Call[Settled]: ...
+
+
+_STUB_OF: dict[type, Callable[..., Call[Settled]]] = {
+    stub.__annotations__["outcome"]: stub
+    for stub in (
+        _commit,
+        _back_off,
+        _park,
+        _mark_uncertain,
+        _fail,
+        _suspend,
+        _precheck,
+        _not_done,
+        _compact,
+        _hold_back,
     )
+}
 
 
 def settle(
-    lease: Lease, outcome: Outcome, *, token: str, chain: Sequence[str] | None = None, folded: str | None = None
+    lease: Lease,
+    outcome: outcomes.Outcome,
+    *,
+    token: str,
+    chain: Sequence[str] | None = None,
+    folded: str | None = None,
 ) -> Call[Settled]:
-    """Report an outcome. With `chain`, a commit claims a successor from those queues, and a screened call starts."""
-    usage = getattr(outcome, "usage", None)
-    return Call(
-        outcome.script,
-        _settled,
-        run=lease.run,
-        step=lease.step,
-        attempt=lease.attempt,
-        fence=lease.record["fence"],
-        intent=lease.record["intent"],
-        holder=lease.record.get("holder") if chain or outcome.script != "commit" else None,
-        token=token,
-        chain=chain,
-        folded=folded,
-        usage=usage and to_counters(usage),
-        **outcome.fields(),
-    )
+    record, usage = lease.record, getattr(outcome, "usage", None)
+    report = Report(
+        run=lease.run, step=lease.step, fence=record["fence"], attempt=lease.attempt, intent=record["intent"],
+        holder=record.get("holder", ""), token=token, usage=usage and to_counters(usage), chain=chain, folded=folded,
+    )  # fmt: skip
+    return _STUB_OF[type(outcome)](report=report, outcome=outcome)
 
 
+@script("worker.output")
 def still_held(
-    lease: Lease, *, output: str | None = None, deltas: list[list[str]] | None = None, offset: int = 0
+    lease: Lease, *, output: Content | None = None, deltas: Inline | None = None, offset: int = 0
 ) -> Call[bool]:
-    """Ask whether the attempt still holds its step, and store its output so far, or a batch of deltas."""
-    payload = None if output is None else codec.encode(output)
-    return Call(
-        "output",
-        bool,
-        run=lease.run,
-        step=lease.step,
-        fence=lease.record["fence"],
-        output=payload,
-        offset=offset,
-        deltas=codec.encode_inline(deltas) if deltas else None,
-    )
+    """`offset` is how many batches of deltas came before this one."""
 
 
-def pass_model(lease: Lease, gate: dict[str, Any]) -> Call[bool]:
-    return Call("pass_model", bool, run=lease.run, step=lease.step, fence=lease.record["fence"], model=gate)
+@script("worker.pass_model")
+def pass_model(lease: Lease, model: ModelGates) -> Call[bool]:
+    """Returns whether the step may make its request."""
 
 
+@script("worker.held")
 def held(holder: str) -> Call[set[str]]:
-    """The holder's attempts as far as the store knows, each as `attempt_name` gives it."""
-    return Call("read_held", lambda reply: set(map(bytes.decode, reply)), holder=holder)
+    """Each attempt is named as `attempt_name` does."""
 
 
-def give_back_steps(holder: str, attempts: set[str]) -> Call[None]:
-    return Call("disown", ignore, holder=holder, attempts=list(attempts))
-
-
-def revoked(holder: str) -> Call[set[str]]:
-    """The attempts that a cancellation has lately taken from the holder, each as `attempt_name` gives it."""
-    return Call("read_revoked", lambda reply: {name.decode() for name in reply}, holder=holder)
-
-
-def _claimed(reply: list[Any]) -> Claimed:
-    if reply[0] == b"unregistered":
-        return Claimed([], None, registered=False)
-    return Claimed([Lease(lease) for lease in reply[2]], None if reply[1] is None else reply[1] / 1000)
-
-
-def _settled(reply: bytes | list[Any]) -> Settled:
-    if isinstance(reply, bytes):
-        return Settled(reply == b"late")
-    return Settled(reply[0] == b"late", Lease(reply[1][0]) if reply[1] else None)
+@script("worker.revoked")
+def revoked(holder: str) -> Call[set[str]]: ...
+@script("worker.give_back_steps")
+def give_back_steps(holder: str, attempts: set[str]) -> Call[None]: ...

@@ -1,21 +1,48 @@
 """Delete sessions for good: on request, or because their retention has passed."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
+from perdure.state import commands
+from perdure.state.common import codec, identifiers
 from perdure.state.common.checks import millis
 from perdure.state.common.errors import Conflict
-from perdure.state.lifecycle import archiver
+from perdure.state.lifecycle import archiver, writes
 from perdure.state.model.snapshot import Snapshot
+from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
 from perdure.state.redis.pipeline import Pipeline
-from perdure.state.redis.scripts import Call, ignore
+from perdure.state.redis.scripts import Call, script
 
 _TRIES = 20
 _OPERATED = ("retried", "discarded", "cancelled", "decided", "resolved")
 _LISTED_BY = ("handler", "status", "owner", "batch", "key")
+
+
+class Erasure(NamedTuple):
+    changed: bool
+    """The session is not as it was read, and was left alone."""
+    move: str | None = None
+    """Settles its rows in the archive."""
+
+
+@script("lifecycle.erase")
+def _erase(session: str, *, head: str, token: str, staged: int, items: Sequence[bytes]) -> Call[Erasure]:
+    """An item is the JSON of a run or a business key. So many more have been `staged` under the token."""
+
+
+@script("lifecycle.halt")
+def _halt(runs: Sequence[str]) -> Call[None]: ...
+@script("lifecycle.forget_actions")
+def _forget_actions(runs: dict[str, bool]) -> Call[None]: ...
+
+
+@script("lifecycle.retain")
+def _retain(name: str | None, keep: str | None) -> Call[dict[str, str]]:
+    """`name` is an agent's, a task's, or '*', and `keep` is milliseconds or 'forever'."""
 
 
 @dataclass
@@ -39,11 +66,13 @@ async def erase(pipeline: Pipeline, sessions: Sequence[str], *, forks: bool, dry
     if binding:
         await snapshots.archive_of(pipeline).check(binding)
     erasure = _Erasure(pipeline)
+    while not dry_run and await pipeline.run(commands.maintenance.catch_up()):
+        pass  # an earlier try may have died with runs left to delete
     for session in sessions:
         await erasure.request(session, forks, dry_run)
     if binding and not dry_run:
         # An earlier try may have died between Redis and the archive.
-        _, moves = await archiver.duties(pipeline, moves=True)
+        moves = await run_queries.index(pipeline, "moves")
         _, heads = await snapshots.heads(pipeline, (move.split()[0] for move in moves))
         left = (move for move, head in zip(moves, heads, strict=True) if not head.entry)
         erasure.moves = list(dict.fromkeys([*erasure.moves, *left]))
@@ -69,12 +98,10 @@ async def expire(pipeline: Pipeline, sessions: Sequence[tuple[str, str]]) -> Era
 def retention(name: str | None = None, keep: float | None = None) -> Call[dict[str, float]]:
     """Set or unset one, if it is named. Returns all of them, in seconds."""
 
-    def parse(reply: list[bytes]) -> dict[str, float]:
-        pairs = zip(reply[::2], reply[1::2], strict=True)
-        return {name.decode(): float("inf") if kept == b"forever" else int(kept) / 1000 for name, kept in sorted(pairs)}
-
-    stored = None if keep is None else "forever" if keep == float("inf") else str(millis(keep))
-    return Call("retain", parse, name=name, keep=stored)
+    stored = None if keep is None else "forever" if keep == math.inf else str(millis(keep))
+    return _retain(name, stored).then(
+        lambda kept: {name: math.inf if kept[name] == "forever" else int(kept[name]) / 1000 for name in sorted(kept)}
+    )
 
 
 class _Erasure:
@@ -110,21 +137,29 @@ class _Erasure:
 
     async def remove(self, tree: list[Snapshot]) -> bool:
         """False if some of it has changed since it was read."""
-        acted_on = {run: True for each in tree for run, event in each.events(b"") if event.get("type") in _OPERATED}
-        if acted_on:
-            await self._pipeline.run(Call("forget_actions", ignore, runs=acted_on))
+        acted_on = {run for each in tree for run, event in each.events(b"") if event.get("type") in _OPERATED}
+        for runs in snapshots.in_groups(list(acted_on), 1000):
+            await self._pipeline.run(_forget_actions(dict.fromkeys(runs, True)))
         for snapshot in reversed(tree):
-            runs = [
-                {"id": id, "handler": ""} | {name: run[name] for name in _LISTED_BY if name in run}
-                for id, run in snapshot.runs().items()
-            ]
-            reply: list[Any] = await self._pipeline.run(
-                Call("erase", list, session=snapshot.session, head=snapshot.head, runs=runs, effects=snapshot.effects())
-            )
-            if reply[0] != b"ok":
+            if not await self._remove_one(snapshot):
                 return False
-            self.moves += [move.decode() for move in reply[1:]]
         return True
+
+    async def _remove_one(self, snapshot: Snapshot) -> bool:
+        runs = (
+            {"id": id, "handler": ""} | {n: run[n] for n in _LISTED_BY if n in run}
+            for id, run in snapshot.runs().items()
+        )
+        items = [codec.to_json(item) for item in (*runs, *({"effect": effect} for effect in snapshot.effects()))]
+        token, staged, inline = identifiers.new_token(), items[snapshots.AT_ONCE :], items[: snapshots.AT_ONCE]
+        pushes = ((b"RPUSH", f"staged:{token}".encode(), b"%d" % place, item) for place, item in enumerate(staged))
+        for page in writes.pages(pushes) if staged else ():
+            await self._pipeline.run(writes.write(page.writes))
+        reply = await self._pipeline.run(
+            _erase(snapshot.session, head=snapshot.head, token=token, staged=len(staged), items=inline)
+        )
+        self.moves += filter(None, [reply.move])
+        return not reply.changed
 
     async def finish(self) -> Erased:
         self._erased.archive_rows = await archiver.settle(self._pipeline, self.moves)
@@ -133,7 +168,8 @@ class _Erasure:
     async def _halt_and_remove(self, tree: list[Snapshot]) -> None:
         for _ in range(_TRIES):
             if unfinished := _unfinished(tree):
-                await self._pipeline.run(Call("halt", ignore, runs=unfinished[::-1]))
+                for runs in snapshots.in_groups(unfinished[::-1]):
+                    await self._pipeline.run(_halt(runs))
             elif await self.remove(tree):
                 return
             tree = await snapshots.read_tree(self._pipeline, tree[0].session)

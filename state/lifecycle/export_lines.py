@@ -9,7 +9,7 @@ from perdure.state.common.errors import CorruptData
 from perdure.state.model.snapshot import Snapshot, kind_of, payload_start, record
 
 # These say where the session is on this server.
-_LOCAL_FIELDS = (b"archived", b"stored", b"moving", b"woken", b"imported")
+_LOCAL_FIELDS = (b"archived", b"stored", b"moving", b"woken", b"imported", b"importing")
 
 Line = dict[str, Any]
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from perdure.state.common import codec, identifiers, json_lines
 from perdure.state.common.errors import CorruptData
 from perdure.state.common.json_lines import BadLine
+from perdure.state.model.events import StoredEntry
 from perdure.state.model.snapshot import LISTS, SETS, Snapshot, kind_of, payload_start
 from perdure.state.queries import invariants, volumes
 from perdure.state.redis import keys
@@ -162,7 +163,7 @@ class Parsed:
             except CorruptData as error:
                 return str(error)
         payloads = [self._stored(line[name]) if name in line else b"" for name in ("data", "extra")]
-        self.snapshot.entries.append([line["id"].encode(), line["run"].encode(), _dump(event), *payloads])
+        self.snapshot.entries.append(StoredEntry(line["id"].encode(), line["run"].encode(), _dump(event), *payloads))
         self._lines_of_entries.append(number)
         return None
 

@@ -3,16 +3,18 @@
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from perdure.state.common import codec, encryption
 from perdure.state.common.errors import Conflict
 from perdure.state.lifecycle import archiver, restore, writes
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.model.snapshot import Snapshot, Write, payload_start
+from perdure.state.queries import actions as action_queries
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
 from perdure.state.redis.pipeline import Pipeline
-from perdure.state.redis.scripts import Call
+from perdure.state.redis.scripts import Call, script
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,35 @@ class KeyUse:
     """Those that may be written with."""
 
 
-async def stage(pipeline: Pipeline, name: str) -> tuple[KeyUse, list[str]]:
+class KeyStage(NamedTuple):
+    needed: str
+    accepted: str
+    """As in `KeyUse`, with commas between the ids."""
+    in_the_way: list[str]
+    """The workers that kept the stage from being taken."""
+
+
+Stage = Literal["ask", "accept", "insist", "retire"]
+"""After 'accept' the caller's key may be written with too, after 'insist' only it may be, and after 'retire' no other
+is needed."""
+
+
+@script("lifecycle.set_keys")
+def _set_keys(stage: Stage, *, any_key: bool = True) -> Call[KeyStage]: ...
+
+
+@script("lifecycle.rewrite")
+def _rewrite_page(
+    session: str, *, first: str, page: list[Write], offset: int, head: str | None
+) -> Call[Literal["ok", "again"]]:
+    """`first` and, with the last page, `head` are the first and last entries that were read. 'again' says that the
+    session was archived or erased, or that the pages before are gone."""
+
+
+async def stage(pipeline: Pipeline, name: Stage) -> tuple[KeyUse, list[str]]:
     """Returns the keys in use, and the workers that kept the stage from being taken."""
-    needed, accepted, workers = await pipeline.run(Call("set_keys", tuple, stage=name, any_key=True))
-    use = KeyUse(*(tuple(filter(None, ids.decode().split(","))) for ids in (needed, accepted)))
-    return use, sorted({worker.decode() for worker in workers})
+    needed, accepted, workers = await pipeline.run(_set_keys(name))
+    return KeyUse(*(tuple(filter(None, ids.split(","))) for ids in (needed, accepted))), sorted(set(workers))
 
 
 async def rotate(pipeline: Pipeline, progress: Progress) -> int:
@@ -53,7 +79,7 @@ async def rotate(pipeline: Pipeline, progress: Progress) -> int:
     while rewritten := await _pass(pipeline, progress):
         total += rewritten
     await _rewrite_actions(pipeline)
-    await archiver.settle(pipeline, (await archiver.duties(pipeline, moves=True))[1])
+    await archiver.settle(pipeline, await run_queries.index(pipeline, "moves"))
     await stage(pipeline, "retire")
     return total
 
@@ -76,24 +102,32 @@ async def _pass(pipeline: Pipeline, progress: Progress) -> int:
 
 async def _rewrite(pipeline: Pipeline, snapshot: Snapshot) -> None:
     name, entries = f"staged:{snapshot.session}:keys".encode(), snapshot.entries * _journal_is_stale(snapshot)
-    changes = [*((b"XADD", name, *entry[:3], *map(_anew, entry[3:])) for entry in entries), *_swaps(snapshot)]
-    first = snapshot.entries[0][0].decode() if snapshot.entries else ""
+    changes = [
+        *((b"XADD", name, *entry._replace(data=_anew(entry.data), extra=_anew(entry.extra))) for entry in entries),
+        *_swaps(snapshot),
+    ]
+    first = snapshot.entries[0].id.decode() if snapshot.entries else ""
     for page, offset, last in writes.pages(changes):
         head = snapshot.head if last and entries else None
-        call = writes.writing("rewrite", page, session=snapshot.session, first=first, offset=offset, head=head)
-        if await pipeline.run(call) != b"ok":
+        if (
+            await pipeline.run(_rewrite_page(snapshot.session, first=first, page=page, offset=offset, head=head))
+            != "ok"
+        ):
             return  # the next pass finds it again
 
 
 async def _rewrite_actions(pipeline: Pipeline) -> None:
-    members: list[bytes] = await pipeline.run(Call("read_actions", list, count=-1))
-    swaps = [(b"ZSWAP", b"actions", old, new) for old in members if (new := _anew(old, old.index(b"\n") + 1)) != old]
-    for page, _, _ in writes.pages(swaps):
-        await pipeline.run(writes.writing("rewrite", page))
+    before = None
+    while members := await pipeline.run(action_queries.stored(count=200, before=before)):
+        swaps = [
+            (b"ZSWAP", b"actions", old, new) for old in members if (new := _anew(old, old.index(b"\n") + 1)) != old
+        ]
+        await pipeline.run(writes.write(list(swaps)))
+        before = action_queries.serial_of(members[-1])
 
 
 def _journal_is_stale(snapshot: Snapshot) -> bool:
-    return any(_is_stale(payload) for entry in snapshot.entries for payload in entry[3:])
+    return any(_is_stale(payload) for entry in snapshot.entries for payload in (entry.data, entry.extra))
 
 
 def _swaps(snapshot: Snapshot) -> Iterator[Write]:

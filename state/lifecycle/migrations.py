@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, NamedTuple
 
-from perdure.state.lifecycle import restore, writes
+from perdure.state.lifecycle import restore
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.model.snapshot import Snapshot, Write
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
 from perdure.state.redis.pipeline import Pipeline
-from perdure.state.redis.scripts import Call
+from perdure.state.redis.scripts import Call, script
 
 Step = Callable[[Snapshot], Iterable[Write]]
 
@@ -25,32 +25,48 @@ class Migrated:
     sessions: int
 
 
+class Migration(NamedTuple):
+    format: int
+    """The namespace's."""
+    is_unchanged: bool
+    """The session was still as it had been read, and so was migrated."""
+
+
+@script("lifecycle.migrate")
+def _migrate(
+    stage: Literal["ask", "begin", "session", "finish"],
+    *,
+    format: int | None = None,
+    session: str | None = None,
+    head: str | None = None,
+    page: list[Write] | None = None,
+) -> Call[Migration]:
+    """After 'begin' sessions may need the format, and after 'finish' all do. `page` was made from the entry `head`."""
+
+
 async def migrate(pipeline: Pipeline, progress: Progress) -> Migrated:
     """A session changes in one script, and is marked by it. So a second run goes on with those that are left."""
-    before = format = int((await pipeline.run(Call("migrate", list)))[0])
+    before = format = (await pipeline.run(_migrate("ask"))).format
     changed = 0
     while step := STEPS.get(format + 1):
         format += 1
-        await pipeline.run(Call("migrate", list, format=format, begin=True))
+        await pipeline.run(_migrate("begin", format=format))
         while left := await _left(pipeline, format):
             for number, session in enumerate(left, 1):
                 changed += await _migrate_session(pipeline, session, format, step)
                 progress(number, len(left))
-        await pipeline.run(Call("migrate", list, format=format, finish=True))
+        await pipeline.run(_migrate("finish", format=format))
     return Migrated(before, format, changed)
 
 
 async def _left(pipeline: Pipeline, format: int) -> list[str]:
-    left: list[str] = []
-    for group in snapshots.in_groups(await run_queries.index(pipeline, "sessions")):
-        _, heads = await snapshots.heads(pipeline, group)
-        left += [session for session, head in zip(group, heads, strict=True) if head.format < format]
-    return left
+    sessions = await run_queries.index(pipeline, "sessions")
+    _, heads = await snapshots.heads(pipeline, sessions)
+    return [session for session, head in zip(sessions, heads, strict=True) if head.format < format]
 
 
 async def _migrate_session(pipeline: Pipeline, session: str, format: int, step: Step) -> bool:
     await restore.restore_all(pipeline, [session])
     snapshot = await snapshots.read(pipeline, session)
-    call = writes.writing("migrate", list(step(snapshot)), format=format, session=session, head=snapshot.head)
-    reply: list[Any] = await pipeline.run(call)
-    return bool(reply[2])
+    call = _migrate("session", format=format, session=session, head=snapshot.head, page=list(step(snapshot)))
+    return (await pipeline.run(call)).is_unchanged

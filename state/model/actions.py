@@ -2,13 +2,21 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import TypedDict
 
 from perdure.state.common import codec
 from perdure.state.common.checks import optional_text
 from perdure.state.model.status_text import by_whom
 
 _LOGGED_CHARS = 500
+
+
+class NoteFields(TypedDict):
+    said: bytes
+    """For the run's journal."""
+    logged: bytes
+    """The same, shortened, for the log."""
+    bulk: str | None
 
 
 @dataclass(frozen=True)
@@ -27,10 +35,10 @@ class Note:
     def __str__(self) -> str:
         return by_whom(self.by, self.reason)
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> NoteFields:
         said = {"by": self.by, "reason": self.reason} | ({"token": self.token} if self.token else {})
         logged = {name: text and text[:_LOGGED_CHARS] for name, text in said.items()}
-        return {"note": codec.encode(said), "logged": codec.encode_inline(logged), "bulk": self.bulk}
+        return {"said": codec.encode(said), "logged": codec.encode_inline(logged), "bulk": self.bulk}
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import jsonpatch
 from pydantic import BaseModel, ValidationError
@@ -101,7 +101,16 @@ def to_plain(document: Document | str, value: Any) -> Any:
     return plain
 
 
-def edit(document: Document | str, stored: Stored, plain: Any) -> dict[str, Any]:
+class DocumentEdit(TypedDict):
+    document: str
+    """The hash of its name."""
+    revision: int
+    """The one that the edit was made from."""
+    value: bytes
+    change: bytes
+
+
+def edit(document: Document | str, stored: Stored, plain: Any) -> DocumentEdit:
     """The arguments with which a script writes the new value."""
     name, version = name_of(document), document.version if isinstance(document, Document) else stored.version or 1
     return {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -232,11 +232,26 @@ def from_millis(millis: float) -> datetime:
     return datetime.fromtimestamp(millis / 1000, UTC)
 
 
-def parse_entry(fields: list[bytes], *, whole: bool) -> Entry:
-    entry_id, run = fields[0].decode(), fields[1].decode(errors="replace")
-    data, extra = fields[3], fields[4]
+def entry_order(entry_id: str) -> list[int]:
+    return [int(part) for part in entry_id.split("-") if part]
+
+
+class StoredEntry(NamedTuple):
+    """A journal entry as it is in its stream."""
+
+    id: bytes
+    run: bytes
+    event: bytes
+    """JSON, which Lua writes."""
+    data: bytes
+    extra: bytes
+    """Like `data`, users' content. docs/format.md says what each holds for each event."""
+
+
+def parse_entry(stored: StoredEntry, *, whole: bool) -> Entry:
+    entry_id, run, data, extra = stored.id.decode(), stored.run.decode(errors="replace"), stored.data, stored.extra
     try:
-        event = _EVENT.validate_json(fields[2])
+        event = _EVENT.validate_json(stored.event)
         expected_hash = None
         if isinstance(event, Marker):
             expected_hash = event.hash
@@ -246,7 +261,7 @@ def parse_entry(fields: list[bytes], *, whole: bool) -> Entry:
                 data = b""
         elif isinstance(event, FilesEdit):
             data, extra = extra, b""  # only `volumes` reads the change itself
-        size = len(data) + len(extra) + len(fields[2])
+        size = len(data) + len(extra) + len(stored.event)
         return Entry(entry_id, run, event, codec.decode(data, expected_hash), codec.decode(extra), size)
     except ValidationError:
         return Entry(entry_id, run, Unreadable(problem="it is not an event of this format"))

@@ -1,83 +1,100 @@
-"""The transitions that a worker's process makes: claim a step, and report how its attempt ended."""
+"""A worker's hold on one step."""
 
-import json
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 from perdure.state.common import codec
 from perdure.state.common.identifiers import opaque
 from perdure.state.model.documents import Stored
+from perdure.state.model.events import StoredEntry
+from perdure.state.model.records import Step
 from perdure.state.model.views import idempotency_key
+
+
+class Granted(NamedTuple):
+    """A step as it starts, with the payloads that its attempt needs."""
+
+    record: Step
+    context: bytes
+    """What the run was submitted with."""
+    input: bytes
+    memos: int = 0
+    """The size of its tool's hash of memos."""
+    documents: dict[bytes, bytes] | None = None
+    """The session's, if its handler reads any."""
+    checkpoint: str | None = None
+    """For a model request: the entry at which the session's context starts."""
+    model: bytes = b""
+    """For a model request: the model that the session was given."""
+    tail: list[StoredEntry] | None = None
+    """For a model request that a commit handed over: the journal, from the entry that the commit named."""
+    error: bytes = b""
+    """Of the attempt that a step in a special mode follows up."""
+    output: bytes = b""
+    """The partial output of that attempt."""
+    given: bytes = b""
+    """A refusal's note, the result that a compensation takes back, or a notice's reason."""
+
+
+class Fence(TypedDict):
+    """Names one attempt."""
+
+    run: str
+    step: str
+    fence: str
 
 
 class Lease:
     """One attempt at one step. Its payloads are decoded on use, so that a corrupt one harms only itself."""
 
     __slots__ = (
-        "_payloads",
-        "attempt",
-        "failures",
-        "handler",
-        "mode",
-        "parent",
-        "queue",
-        "record",
-        "revoked",
-        "run",
-        "session",
+        "attempt", "failures", "granted", "handler", "mode", "parent", "queue", "record", "revoked", "run", "session",
         "step",
-    )
+    )  # fmt: skip
 
-    def __init__(self, reply: list[Any]) -> None:
-        record = self.record = json.loads(reply[0].decode())
-        self._payloads = reply
-        self.run: str = record["run"]
-        self.session: str = record["session"]
-        self.step: str = record["id"]
-        self.handler: str = record["handler"]
-        self.queue: str = record["queue"]
-        self.attempt: int = record["attempt"]
+    def __init__(self, reply: Granted) -> None:
+        record = self.record = reply.record
+        self.granted = reply
+        self.run, self.session, self.step = record["run"], record["session"], record["id"]
+        self.handler, self.queue, self.attempt = record["handler"], record["queue"], record["attempt"]
         self.mode: str | None = record.get("mode")
-        self.failures: int = record.get("checks" if self.mode == "reconcile" else "failures", 0)
+        self.failures = record.get("checks", 0) if self.mode == "reconcile" else record.get("failures", 0)
         self.revoked = False
         """Set by the worker once the step has been taken from this attempt."""
         self.parent: Lease | None = None
         """Set by the worker for a nested step."""
+
+    def fields(self) -> Fence:
+        return {"run": self.run, "step": self.step, "fence": self.record["fence"]}
 
     @property
     def idempotency_key(self) -> str:
         return idempotency_key(self.record)
 
     def context(self) -> dict[str, Any]:
-        """What the run was submitted with: session, principal, metadata and queue."""
-        return codec.decode(self._payloads[1]) or {}
+        return codec.decode(self.granted.context) or {}
 
     def input(self) -> Any:
-        return codec.decode(self._payloads[2])
+        return codec.decode(self.granted.input)
 
     def evidence(self) -> tuple[str | None, str | None]:
-        """The error and the partial output of the attempt that a step in a special mode follows up."""
-        return codec.decode(self._payloads[5]), codec.decode(self._payloads[6])
+        return codec.decode(self.granted.error), codec.decode(self.granted.output)
 
     def given(self) -> Any:
-        """A refusal's note, the result that a compensation takes back, or a notice's reason."""
-        return codec.decode(self._payloads[7])
+        return codec.decode(self.granted.given)
 
     def document(self, name: str) -> Stored:
         """As it was when the attempt started."""
-        fields, field = dict(zip(self._payloads[3][::2], self._payloads[3][1::2], strict=True)), opaque(name).encode()
+        fields, field = self.granted.documents or {}, opaque(name).encode()
         return Stored.read(fields.get(field), fields.get(field + b":revision"))
 
     def checkpoint(self) -> str | None:
-        """For a model request: the entry at which the session's context starts."""
-        return (self._payloads[4][0] and self._payloads[4][0].decode()) or None
+        return self.granted.checkpoint or None
 
-    def tail(self) -> list[list[bytes]] | None:
-        """For a model request that a commit handed over: the journal, from the entry that the commit named."""
-        return self._payloads[4][2] if len(self._payloads[4]) > 2 else None
+    def tail(self) -> list[StoredEntry] | None:
+        return self.granted.tail
 
     def model(self) -> str | None:
-        """For a model request: the model that the session was given."""
-        return (self._payloads[4] and codec.decode(self._payloads[4][1])) or None
+        return codec.decode(self.granted.model) or None
 
 
 def attempt_name(lease: Lease) -> str:

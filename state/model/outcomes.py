@@ -1,10 +1,13 @@
-"""How an attempt can end. Each outcome is one transition, with the script of the same name."""
+"""How an attempt can end. Each outcome is one transition, whose stub is in state/commands/worker.py."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypedDict
 
 from perdure.state.common import codec, identifiers
 from perdure.state.common.checks import millis
+from perdure.state.model.documents import DocumentEdit
+from perdure.state.model.records import ModelGates, StepSpec
+from perdure.state.model.trees import FilesEdit
 from perdure.state.model.usage import Usage
 
 EXCERPT_CHARS = 20_000
@@ -21,25 +24,35 @@ class NewStep:
     queue: str
     input: Any = None
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> StepSpec:
         payload = None if self.input is None else codec.encode(self.input)
         return {"id": self.id, "handler": self.handler, "queue": self.queue, "input": payload}
+
+
+class CommitFields(TypedDict):
+    result: bytes
+    hash: str | None
+    """Of the result, unless that is encrypted."""
+    ok: bool
+    excerpt: bytes | None
+    spawn: list[StepSpec] | None
+    next: StepSpec | None
+    edits: list[DocumentEdit] | None
+    files: list[FilesEdit] | None
 
 
 @dataclass(slots=True)
 class Commit:
     """The step is complete. `spawn` starts now, and `next` when all of `spawn` is complete."""
 
-    script: ClassVar[str] = "commit"
-
     result: bytes
     ok: bool = True
     excerpt: str | None = None
     spawn: tuple[NewStep, ...] = ()
     next: NewStep | None = None
-    edits: list[dict[str, Any]] | None = None
+    edits: list[DocumentEdit] | None = None
     usage: Usage | None = None
-    files: list[dict[str, Any]] | None = None
+    files: list[FilesEdit] | None = None
 
     @property
     def label(self) -> str:
@@ -56,24 +69,41 @@ class Commit:
         gap = f"\n[... {len(text) - EXCERPT_CHARS:,} of this result's {len(text):,} characters are left out ...]\n"
         return cls(data, ok, text[:head] + gap + text[-tail:])
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> CommitFields:
         return {
             "result": codec.seal(self.result),
             "hash": codec.marker_hash(self.result),
             "ok": self.ok,
-            "excerpt": self.excerpt and codec.encode(self.excerpt),
+            "excerpt": codec.encode(self.excerpt) if self.excerpt else None,
             "spawn": [step.fields() for step in self.spawn] or None,
-            "next": self.next and self.next.fields(),
+            "next": self.next.fields() if self.next else None,
             "edits": self.edits,
             "files": self.files,
         }
+
+
+class AbortFields(TypedDict):
+    cause: str
+    error: bytes
+    output: bytes | None
+    cut: bool
+    cool: str | None
+    cool_for: int
+
+
+class BackOffFields(AbortFields):
+    delay: int
+    counted: int
+
+
+class FailFields(AbortFields):
+    culprits: tuple[str, ...]
 
 
 @dataclass(slots=True)
 class Abort:
     """An attempt with no result. `cut` says that it may have had an effect."""
 
-    script: ClassVar[str]
     label: ClassVar[str]
 
     cause: str
@@ -84,32 +114,31 @@ class Abort:
     cool: tuple[str, float] | None = field(default=None, kw_only=True)
     """The key of a model that gave a 429, and for how long nobody is to use it."""
 
-    def fields(self) -> dict[str, Any]:
-        output = codec.encode(self.output) if self.output else None
-        cool = {"cool": self.cool[0], "cool_for": millis(self.cool[1])} if self.cool else {}
-        return {"cause": self.cause, "error": codec.encode(self.error), "output": output, "cut": self.cut, **cool}
+    def fields(self) -> AbortFields:
+        error, output = codec.encode(self.error), codec.encode(self.output) if self.output else None
+        cool, seconds = self.cool or (None, 0)
+        return AbortFields(
+            cause=self.cause, error=error, output=output, cut=self.cut, cool=cool, cool_for=millis(seconds)
+        )
 
 
 @dataclass(slots=True)
 class BackOff(Abort):
-    script = "back_off"
     label = "delayed"
 
     delay: float = 0.0
     counted: int = 1
     """As how many failures."""
 
-    def fields(self) -> dict[str, Any]:
-        return Abort.fields(self) | {"delay": millis(self.delay), "counted": self.counted}
+    def fields(self) -> BackOffFields:
+        return {**Abort.fields(self), "delay": millis(self.delay), "counted": self.counted}
 
 
 class Park(Abort):
-    script = "park"
     label = "parked"
 
 
 class MarkUncertain(Abort):
-    script = "doubt"
     label = "uncertain"
 
 
@@ -117,34 +146,48 @@ class MarkUncertain(Abort):
 class Fail(Abort):
     """`culprits` are the nested steps and child runs whose failure this is."""
 
-    script = "fail"
     label = "failed"
 
     culprits: tuple[str, ...] = ()
 
-    def fields(self) -> dict[str, Any]:
-        return Abort.fields(self) | {"culprits": self.culprits}
+    def fields(self) -> FailFields:
+        return {**Abort.fields(self), "culprits": self.culprits}
+
+
+class SuspendFields(TypedDict):
+    operations: bytes
+    """Their ids, with spaces between them. There may be too many to decode in one script."""
+    waits: bytes
 
 
 @dataclass(slots=True)
 class Suspend:
     """Every branch of the tool waits for one of its `operations`."""
 
-    script: ClassVar[str] = "suspend"
     label: ClassVar[str] = "waiting"
 
     operations: tuple[str, ...]
     waits: str
 
-    def fields(self) -> dict[str, Any]:
-        return {"operations": self.operations, "waits": codec.encode(self.waits)}
+    def fields(self) -> SuspendFields:
+        return {"operations": " ".join(self.operations).encode(), "waits": codec.encode(self.waits)}
+
+
+class PrecheckFields(TypedDict):
+    effect: str | None
+    erased: bytes | None
+    """The result to give if that of the first call with this business key is gone."""
+    erased_hash: str | None
+    input: bytes | None
+    arguments: bytes | None
+    digest: str | None
+    expires_in: int | None
 
 
 @dataclass(slots=True)
 class Prechecked:
     """A call's business key, if it has one, and its final arguments, if it needs approval."""
 
-    script: ClassVar[str] = "screen"
     label: ClassVar[str] = "screened"
 
     effect: str | None
@@ -153,7 +196,7 @@ class Prechecked:
     input: Any = None
     """The arguments, if a hook has had its say on them."""
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> PrecheckFields:
         asks = self.arguments is not None
         return {
             "effect": None if self.effect is None else identifiers.opaque(self.effect),
@@ -166,46 +209,58 @@ class Prechecked:
         }
 
 
+class NoTraceFields(TypedDict):
+    settle: int
+    gone: bool
+    """The call's process had ended before this check began."""
+    delay: int | None
+
+
 @dataclass(slots=True)
 class NoTrace:
     """A reconciler said `NotDone`. The call is made again after `delay`, or parked if that is None."""
 
-    script: ClassVar[str] = "not_done"
     label: ClassVar[str] = "not_done"
 
     settle: float
     gone: bool
     delay: float | None
 
-    def fields(self) -> dict[str, Any]:
-        delay = millis(self.delay or 0)
-        return {"settle": millis(self.settle), "gone": self.gone, "delay": delay, "spent": self.delay is None}
+    def fields(self) -> NoTraceFields:
+        delay = None if self.delay is None else millis(self.delay)
+        return {"settle": millis(self.settle), "gone": self.gone, "delay": delay}
+
+
+class CompactedFields(TypedDict):
+    checkpoint: bytes
 
 
 @dataclass(slots=True)
 class Compacted:
     """The step has summarised its session's context, and has yet to make its own request."""
 
-    script: ClassVar[str] = "compact"
     label: ClassVar[str] = "compacted"
 
     checkpoint: dict[str, Any]
     usage: Usage | None = None
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> CompactedFields:
         return {"checkpoint": codec.encode(self.checkpoint)}
+
+
+class HeldBackFields(TypedDict):
+    model: ModelGates
 
 
 @dataclass(slots=True)
 class HeldBack:
     """The model that the step turned out to use is at a limit."""
 
-    script: ClassVar[str] = "hold_back"
     label: ClassVar[str] = "waiting"
 
-    model: dict[str, Any]
+    model: ModelGates
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> HeldBackFields:
         return {"model": self.model}
 
 

@@ -7,11 +7,12 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from perdure.state.common import codec, identifiers
 from perdure.state.common.errors import CorruptData
-from perdure.state.model.events import Entry, parse_entry
+from perdure.state.model.events import Entry, StoredEntry, parse_entry
 
 SETS = ("children", "halted", "forks", "derived")
 LISTS = ("undo", "signals", "listeners", "inbox")
@@ -20,21 +21,21 @@ _MAGIC = b"perdure session 1\n"
 _RUN_PAYLOADS = re.compile(rb"context|error|.*:(input|error|output|given|check|waits|original|undo_input)")
 
 Write = tuple[bytes, ...]
-"""A command of lib/writes.lua, a key's name, and arguments."""
+"""A command of state/lua/lib/sessions/writes.lua, a key's name, and arguments."""
 
 
 @dataclass
 class Snapshot:
     session: str
-    entries: list[list[bytes]] = field(default_factory=list)
-    """Each is id, run, event, data and extra."""
+    entries: list[StoredEntry] = field(default_factory=list)
     hashes: dict[str, dict[bytes, bytes]] = field(default_factory=dict)
     lists: dict[str, list[bytes]] = field(default_factory=dict)
     """With the sets."""
+    has_backlog: bool = False
 
     @property
     def head(self) -> str:
-        return self.entries[-1][0].decode() if self.entries else ""
+        return self.entries[-1].id.decode() if self.entries else ""
 
     @property
     def exists(self) -> bool:
@@ -51,7 +52,7 @@ class Snapshot:
             for id in self.run_ids():
                 return str(codec.decode(self.whole(self.hashes[f"run:{id}"][b"context"])).get("session", id))
             for entry in self.entries[:1]:
-                return str(codec.decode(self.whole(entry[3]))["fork"]) if b'"forked"' in entry[2] else None
+                return str(codec.decode(self.whole(entry.data))["fork"]) if b'"forked"' in entry.event else None
         return None
 
     def own(self, kind: str) -> dict[bytes, bytes]:
@@ -61,7 +62,7 @@ class Snapshot:
         return [member.decode() for member in self.lists.get(f"{kind}:{self.session}", ())]
 
     def run_ids(self) -> list[str]:
-        named = dict.fromkeys(entry[1].decode(errors="replace") for entry in self.entries)
+        named = dict.fromkeys(entry.run.decode(errors="replace") for entry in self.entries)
         return list(filter(identifiers.is_run_id, named))
 
     def runs(self) -> dict[str, dict[str, Any]]:
@@ -72,7 +73,7 @@ class Snapshot:
         return list(map(record, self.hashes.get(f"steps:{run_id}", {}).values()))
 
     def events(self, containing: bytes) -> Iterator[tuple[str, dict[str, Any]]]:
-        return ((entry[1].decode(), record(entry[2])) for entry in self.entries if containing in entry[2])
+        return ((entry.run.decode(), record(entry.event)) for entry in self.entries if containing in entry.event)
 
     def parts(self) -> list[str]:
         """The sessions that belong to this one. A map's children that never started are among them."""
@@ -96,8 +97,8 @@ class Snapshot:
         return payload[codec.REFERENCE_BYTES :] or self.own("values").get(payload, payload)
 
     def journal(self) -> Iterator[Entry]:
-        for id, run, event, data, extra in self.entries:
-            yield parse_entry([id, run, event, self.whole(data), self.whole(extra)], whole=True)
+        for entry in self.entries:
+            yield parse_entry(entry._replace(data=self.whole(entry.data), extra=self.whole(entry.extra)), whole=True)
 
     def writes(self, *, journal: str, prefix: str = "") -> Iterator[Write]:
         """What stores it, with the journal under that name, and the other keys' names after the prefix."""
@@ -129,7 +130,7 @@ class Snapshot:
             if name:
                 snapshot.hashes.setdefault(name.decode(), {}).update([(next(parts), next(parts))])
             else:
-                snapshot.entries.append([next(parts) for _ in range(5)])
+                snapshot.entries.append(StoredEntry(*islice(parts, len(StoredEntry._fields))))
         return snapshot
 
 

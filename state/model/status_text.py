@@ -4,6 +4,7 @@ from typing import Any
 
 from perdure.state.common import handlers
 from perdure.state.model.events import from_millis
+from perdure.state.model.records import Notice, Step
 from perdure.state.model.step_ids import place_of
 
 _CAUSES = {
@@ -31,7 +32,7 @@ def explain(cause: str | None, detail: str | None, error: str | None) -> str | N
     return _CAUSES[cause] + (f" ({detail})" if detail else "")
 
 
-def step_error(record: dict[str, Any], error: str | None) -> str | None:
+def step_error(record: Step | Notice, error: str | None) -> str | None:
     handler = handlers.parse(record["handler"])
     if record.get("cause") == "unknown":
         return f"no worker on queue {record['queue']!r} knows the {handler}"
@@ -44,7 +45,7 @@ def by_whom(by: str | None, reason: str | None) -> str:
     return (f" by {by}" if by else "") + (f" ({reason})" if reason else "")
 
 
-def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahead: str, *, served: bool) -> str:
+def waits_for(record: Step, id: str, error: str | None, more: Any, ahead: str, *, served: bool) -> str:
     """`more` is what a tool's branches wait for, or else what its reconciler last said."""
     what = _describe(record)
     unserved = "" if served else f"; no worker serves queue {record['queue']!r}: start `perdure worker MODULE:app`"
@@ -64,7 +65,9 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
         case "document":
             return f"another call to finish with the document or the workspace that {what} uses"
         case "inner":
-            return (more or "a person's word on one of its steps") + (f"; it wakes at {due}{unserved}" if due else "")
+            return (more or "an operator's decision on one of its steps") + (
+                f"; it wakes at {due}{unserved}" if due else ""
+            )
     match record["place"]:
         case "uncertain":
             return (
@@ -75,7 +78,7 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
             return f"a person, because {what} is parked: {error}. After a fix: perdure parked retry {record['run']}"
         case "stopped":
             return "a retry of its run"
-        case "inbox":
+        case "inbox" if ahead:
             return f"its turn in the session, after {ahead}{unserved}"
         case _ if record.get("mode") == "reconcile":
             when = f" The next check is at {due}" if due else ""
@@ -91,7 +94,7 @@ def waits_for(record: dict[str, Any], id: str, error: str | None, more: Any, ahe
     return f"a worker to start {what}{unserved}"
 
 
-def _describe(record: dict[str, Any]) -> str:
+def _describe(record: Step) -> str:
     handler = handlers.parse(record["handler"])
     if record.get("harness"):
         return f"the harness {handler.name}"

@@ -6,7 +6,7 @@ import os
 import time
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -20,6 +20,17 @@ MAX_PATH_BYTES = 1024
 _MAX_NAME_BYTES = 255
 _LATEST_TIME = 9 * 10**12
 _BLOCK = 1024
+WORKSPACE, HARNESS = "workspace", "harness"
+
+
+class FilesEdit(TypedDict):
+    volume: str
+    base: str
+    """The entry that the change was made from."""
+    whole: bool
+    """It holds the whole tree."""
+    change: bytes
+    summary: bytes
 
 
 class Node(NamedTuple):
@@ -192,6 +203,3 @@ def _changed_spans(old: bytes, new: bytes) -> Iterator[list[int]]:
             start = None
     if start is not None:
         yield [start, len(new)]
-
-
-WORKSPACE, HARNESS = "workspace", "harness"

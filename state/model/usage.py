@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput
+from perdure.state.model import records
 
 NANO = 1_000_000_000
 
@@ -28,13 +29,23 @@ class Usage:
         return Usage(**{name: value + getattr(other, name) for name, value in vars(self).items()})
 
 
-def to_counters(usage: Usage) -> dict[str, int]:
+class StoredCounters(NamedTuple):
+    """As `records.Counters`, from the fields of a run's or a session's hash."""
+
+    input_tokens: int
+    output_tokens: int
+    nano_dollars: int
+    requests: int
+    unpriced: int
+
+
+def to_counters(usage: Usage) -> records.Counters:
     counters = {name: value for name, value in vars(usage).items() if name != "cost"}
-    return counters | {"nano_dollars": round(usage.cost * NANO)}
+    return cast(records.Counters, counters | {"nano_dollars": round(usage.cost * NANO)})
 
 
 def from_counters(counters: Mapping[str, Any]) -> Usage:
-    count = {name: int(counters.get(name) or 0) for name in to_counters(Usage())}
+    count = {name: int(counters.get(name) or 0) for name in StoredCounters._fields}
     return Usage(cost=count.pop("nano_dollars") / NANO, **count)
 
 
@@ -56,7 +67,7 @@ class Budget:
             raise InvalidInput(f"Budget's cost= is {checks.brief(cost)}: pass a number of dollars above 0.")
 
 
-def budget_fields(budget: object) -> dict[str, Any] | None:
+def budget_fields(budget: object) -> records.Budget | None:
     if budget is None:
         return None
     if not isinstance(budget, Budget):

@@ -1,18 +1,18 @@
 """Runs and steps as users see them: a status, and in words what each waits for."""
 
-import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.state.common import codec, handlers
 from perdure.state.common.errors import CorruptData
 from perdure.state.model import status_text
 from perdure.state.model.events import from_millis
+from perdure.state.model.records import Run, Step
 from perdure.state.model.step_ids import place_of
-from perdure.state.model.usage import Usage, from_counters
+from perdure.state.model.usage import StoredCounters, Usage, from_counters
 
 
 class Status(StrEnum):
@@ -113,6 +113,38 @@ class Approval:
     expires: datetime | None
 
 
+class StoredStep(NamedTuple):
+    record: Step
+    error: bytes
+    output: bytes
+    input: bytes
+    """While it awaits approval, its final arguments."""
+    more: bytes
+    """What its tool's branches wait for, or else what its reconciler last said."""
+    served: bool
+    """A live process serves its queue."""
+
+
+class StoredRun(NamedTuple):
+    """All but `record`, `context` and `counters` are those of its `host`, if it has one."""
+
+    record: Run
+    host: Run | None
+    """The run that it joined."""
+    context: bytes
+    error: bytes
+    counters: StoredCounters
+    behind: str | None
+    """The session's active run, while this one waits in line."""
+    steps: list[StoredStep]
+    """With some of its descendants' that need an operator."""
+    cursor: str
+    """Of the next page of its steps, or '0'."""
+    has_backlog: bool
+    marker: bytes
+    result: bytes
+
+
 # A run shows the first of these that one of its steps has.
 _URGENCY = (Status.UNCERTAIN, Status.PARKED, Status.RUNNING, Status.QUEUED, Status.WAITING, Status.FAILED)
 _STATUS_OF_PLACE = {
@@ -125,7 +157,6 @@ _STATUS_OF_PLACE = {
     "uncertain": Status.UNCERTAIN,
     "stopped": Status.FAILED,
 }
-_COUNTERS = ("input_tokens", "output_tokens", "nano_dollars", "requests", "unpriced")
 _KINDS = {"agent": "model", "undo": "compensation"}
 
 
@@ -134,12 +165,12 @@ def places_with(status: str | None) -> list[str]:
     return ["parked", "unreadable"] if status == "parked" else [p for p, s in _STATUS_OF_PLACE.items() if s == status]
 
 
-def idempotency_key(step: dict[str, Any]) -> str:
+def idempotency_key(step: Step) -> str:
     """A call that takes over a business key from one that was cut also takes over its idempotency key."""
     return step.get("acts_as") or f"{step['run']}:{step['id']}"
 
 
-def step_kind(step: dict[str, Any]) -> str:
+def step_kind(step: Step) -> str:
     if step.get("harness"):
         return "harness"
     if "parent" in step and place_of(step["id"]) is None:
@@ -151,14 +182,15 @@ def step_order(step: str) -> list[tuple[int, str]]:
     return [(len(part), part) for part in step.split(".")]
 
 
-def run_info(reply: list[Any]) -> RunInfo:
-    record = json.loads(reply[0])
-    context = _readable(reply[1])
+def run_info(stored: StoredRun) -> RunInfo:
+    record, host, context = stored.record, stored.host or stored.record, _readable(stored.context)
     context = context if isinstance(context, dict) else {}
-    steps = sorted((_step_info(step, reply[3].decode()) for step in reply[4]), key=lambda s: step_order(s.step))
-    status, waits_for = _standing(record, steps)
+    once = {(step.record["run"], step.record["id"]): step for step in stored.steps}  # pages may overlap
+    steps = sorted((_step_info(step, stored.behind or "") for step in once.values()), key=lambda s: step_order(s.step))
+    status, waits_for = _standing(host, steps, stored.has_backlog)
+    error = status_text.explain(host.get("cause"), host.get("detail"), _readable(stored.error))
     target = handlers.parse(record["handler"])
-    info = RunInfo(
+    return RunInfo(
         id=record["id"],
         status=status,
         kind=target.kind,
@@ -168,31 +200,23 @@ def run_info(reply: list[Any]) -> RunInfo:
         batch=context.get("batch") if "batch" in record else None,
         batch_index=context.get("batch_index") if "batch" in record else None,
         joined_id=record.get("joined"),
-        usage=from_counters(dict(zip(_COUNTERS, reply[7], strict=True))),
+        usage=from_counters(stored.counters._asdict()),
         principal=context.get("principal"),
         tenant=context.get("tenant", context.get("principal")),
         metadata=context.get("metadata", {}),
         accepted=from_millis(record["accepted"]),
-        ended=from_millis(record["ended"]) if "status" in record else None,
+        ended=from_millis(host["ended"]) if "status" in host else None,
         waits_for=waits_for,
-        behind=reply[3].decode() or None,
-        error=None
-        if status is Status.DONE
-        else status_text.explain(record.get("cause"), record.get("detail"), _readable(reply[2])),
+        behind=stored.behind,
+        error=None if status is Status.DONE else error,
         steps=tuple(steps),
     )
-    if not reply[8]:
-        return info
-    host = run_info(reply[8])
-    return replace(
-        info, status=host.status, ended=host.ended, waits_for=host.waits_for, error=host.error, steps=host.steps
-    )
 
 
-def approvals(reply: list[Any]) -> Iterator[Approval]:
-    run = run_info(reply)
-    for step in reply[4]:
-        record = json.loads(step[0])
+def approvals(stored: StoredRun) -> Iterator[Approval]:
+    run = run_info(stored)
+    for step in stored.steps:
+        record = step.record
         if record.get("wait") == "approval" and not record.get("expired"):
             request = record["approval"]
             yield Approval(
@@ -202,14 +226,14 @@ def approvals(reply: list[Any]) -> Iterator[Approval]:
                 principal=run.principal,
                 metadata=run.metadata,
                 tool=handlers.parse(record["handler"]).name,
-                arguments=_readable(step[3]),
+                arguments=_readable(step.input),
                 hash=request["digest"],
                 asked=from_millis(request["asked"]),
                 expires=from_millis(request["due"]) if "due" in request else None,
             )
 
 
-def _standing(record: dict[str, Any], steps: list[StepInfo]) -> tuple[Status, str | None]:
+def _standing(record: Run, steps: list[StepInfo], has_backlog: bool) -> tuple[Status, str | None]:
     if "status" in record:
         return Status(record["status"]), None
     foremost = min(steps, key=lambda step: _URGENCY.index(step.status), default=None)
@@ -217,17 +241,20 @@ def _standing(record: dict[str, Any], steps: list[StepInfo]) -> tuple[Status, st
         return foremost.status, foremost.waits_for
     if "stop" in record:
         return Status.WAITING, "its child runs to stop"
+    if has_backlog:
+        return Status.QUEUED, "a worker to queue the rest of its steps"
     return Status.PARKED, "a repair: its steps are missing"
 
 
-def _id(record: dict[str, Any]) -> str:
-    return f"{record['run']}:{record['id']}:{record['requests' if record.get('wait') == 'approval' else 'attempt']}"
+def _id(record: Step) -> str:
+    number = record["requests"] if record.get("wait") == "approval" else record["attempt"]
+    return f"{record['run']}:{record['id']}:{number}"
 
 
-def _step_info(reply: list[Any], ahead: str) -> StepInfo:
-    record = json.loads(reply[0])
+def _step_info(stored: StoredStep, ahead: str) -> StepInfo:
+    record = stored.record
     handler = handlers.parse(record["handler"])
-    error = status_text.step_error(record, _readable(reply[1]))
+    error = status_text.step_error(record, _readable(stored.error))
     status = _STATUS_OF_PLACE.get(record["place"], Status.PARKED)
     if record.get("mode") == "reconcile" and status is not Status.PARKED:
         status = Status.WAITING
@@ -242,12 +269,14 @@ def _step_info(reply: list[Any], ahead: str) -> StepInfo:
         status=status,
         attempts=record["attempt"],
         since=from_millis(record["since"]),
-        waits_for=status_text.waits_for(record, _id(record), error, _readable(reply[5]), ahead, served=reply[4] > 0),
+        waits_for=status_text.waits_for(
+            record, _id(record), error, _readable(stored.more), ahead, served=stored.served
+        ),
         due=from_millis(record["due"]) if "due" in record else None,
         cause=record.get("cause"),
         error=error,
-        output=_readable(reply[2]),
-        arguments=_readable(reply[3]),
+        output=_readable(stored.output),
+        arguments=_readable(stored.input),
         group=record.get("group"),
     )
 

@@ -1,13 +1,9 @@
 """Whether a run or a session exists for a confined caller."""
 
-from perdure.state.common import identifiers
 from perdure.state.common.scope import Scope
-from perdure.state.redis.scripts import Call
+from perdure.state.redis.scripts import Call, script
+from perdure.state.redis.wire import Hashed
 
 
-def reaches_run(scope: Scope, run_id: str) -> Call[bool]:
-    return Call("read_scope", bool, scope=scope.fields(), run=run_id)
-
-
-def reaches_session(scope: Scope, session_id: str) -> Call[bool]:
-    return Call("read_scope", bool, scope=scope.fields(), session=identifiers.opaque(session_id))
+@script("queries.scope")
+def reaches(scope: Scope, *, run: str | None = None, session: Hashed | None = None) -> Call[bool]: ...

@@ -4,16 +4,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from perdure.state.common import handlers
 from perdure.state.common.paging import Page, Paging, check_cursor, page_of
+from perdure.state.common.scope import Scope
 from perdure.state.model import views
 from perdure.state.model.events import from_millis
-from perdure.state.model.views import Approval, RunInfo, StepInfo
+from perdure.state.model.views import Approval, RunInfo, StepInfo, StoredRun
 from perdure.state.queries import runs as run_queries
+from perdure.state.queries.listing import Stretch
 from perdure.state.redis.pipeline import Pipeline
-from perdure.state.redis.scripts import Call
+from perdure.state.redis.scripts import Call, script
 
 T = TypeVar("T")
 
@@ -33,6 +35,32 @@ class ParkedGroup:
     latest: StepInfo | None
 
 
+class StoredGroup(NamedTuple):
+    id: str
+    """Its cause and its handler, with a space between them."""
+    size: int
+    since: int
+    latest: str
+    """Its latest step, as RUN:STEP."""
+
+
+@script("queries.groups")
+def _groups() -> Call[list[StoredGroup]]: ...
+
+
+@script("queries.attention")
+def _attention(
+    *,
+    index: str,
+    limit: int,
+    after: str | None,
+    scope: Scope | None,
+    group: str | None = None,
+    cause: str | None = None,
+) -> Call[Stretch]:
+    """`index` is 'parked', 'uncertain' or 'approvals'. Only parked steps have a `group` and a `cause`."""
+
+
 async def steps(
     pipeline: Pipeline,
     status: Literal["parked", "uncertain"],
@@ -42,7 +70,7 @@ async def steps(
     cause: str | None = None,
     matches: Callable[[RunInfo, StepInfo], bool] = lambda run, step: True,
 ) -> Page[StepInfo]:
-    def pick(reply: list[Any]) -> dict[str, StepInfo]:
+    def pick(reply: StoredRun) -> dict[str, StepInfo]:
         run = views.run_info(reply)
         return {f"{s.run_id}:{s.step}": s for s in run.steps if s.status == status and matches(run, s)}
 
@@ -50,7 +78,7 @@ async def steps(
 
 
 async def approvals(pipeline: Pipeline, paging: Paging) -> Page[Approval]:
-    def pick(reply: list[Any]) -> dict[str, Approval]:
+    def pick(reply: StoredRun) -> dict[str, Approval]:
         return {approval.id.rpartition(":")[0]: approval for approval in views.approvals(reply)}
 
     return await _page(pipeline, paging, pick, index="approvals")
@@ -58,36 +86,40 @@ async def approvals(pipeline: Pipeline, paging: Paging) -> Page[Approval]:
 
 async def groups(pipeline: Pipeline, paging: Paging) -> Page[ParkedGroup]:
     """Largest first."""
-    every: list[Any] = await pipeline.run(Call("read_groups", list))
-    page = page_of(sorted(every, key=lambda group: (-group[1], group[0])), paging.limit, paging.cursor)
-    runs = await pipeline.run(run_queries.runs([ref.decode().partition(":")[0] for *_, ref in page.items], inputs=True))
+    every = sorted(await pipeline.run(_groups()), key=lambda group: (-group.size, group.id))
+    page = page_of(every, paging.limit, paging.cursor)
+    runs = map(views.run_info, await pipeline.run(_runs_of([group.latest for group in page.items])))
     latest = {f"{step.run_id}:{step.step}": step for run in runs for step in run.steps}
     found = []
-    for id, count, since, ref in page.items:
-        cause, _, handler = id.decode().partition(" ")
+    for group in page.items:
+        cause, _, handler = group.id.partition(" ")
         _, agent, name = handlers.parse(handler)
         found.append(
-            ParkedGroup(id.decode(), cause, agent, name, count, from_millis(float(since)), latest.get(ref.decode()))
+            ParkedGroup(group.id, cause, agent, name, group.size, from_millis(group.since), latest.get(group.latest))
         )
     return Page(found, page.cursor)
 
 
+def _runs_of(refs: list[str]) -> Call[list[StoredRun]]:
+    """The runs of these steps, each with only those."""
+    only: dict[str, list[str]] = {}
+    for run, _, step in (ref.partition(":") for ref in refs):
+        only.setdefault(run, []).append(step)
+    return run_queries.stored(list(only), inputs=True, only=only)
+
+
 async def _page(
-    pipeline: Pipeline, paging: Paging, pick: Callable[[list[Any]], dict[str, T]], **filters: str | None
+    pipeline: Pipeline, paging: Paging, pick: Callable[[StoredRun], dict[str, T]], **filters: Any
 ) -> Page[T]:
     check_cursor(paging.cursor, r"[0-9]{14}:run_[0-9a-f]{20}:[0-9a-z.]{1,100}")
     found: dict[str, T] = {}
-    after, deadline, scope = paging.cursor, time.monotonic() + paging.patience, paging.scope and paging.scope.fields()
+    after, deadline = paging.cursor, time.monotonic() + paging.patience
     while True:
         limit = _STEPS_PER_CALL if paging.limit is None else min(paging.limit - len(found), _STEPS_PER_CALL)
-        following, positions = await pipeline.run(
-            Call("read_attention", tuple, after=after, limit=limit, scope=scope, **filters)
-        )
-        refs = [position.decode().partition(":")[2] for position in positions]
-        ids = list(dict.fromkeys(ref.partition(":")[0] for ref in refs))
-        replies: list[Any] = await pipeline.run(Call("read_runs", list, runs=ids, inputs=True)) if ids else []
-        picked = {ref: item for reply in replies if reply for ref, item in pick(reply).items()}
+        stretch = await pipeline.run(_attention(after=after, limit=limit, scope=paging.scope, **filters))
+        refs, after = stretch.ids(), stretch.last
+        runs = await pipeline.run(_runs_of(refs)) if refs else []
+        picked = {ref: item for run in runs for ref, item in pick(run).items()}
         found |= {ref: picked[ref] for ref in refs if ref in picked}
-        after = following.decode() or None
         if after is None or len(found) == paging.limit or time.monotonic() > deadline:
             return Page(list(found.values()), after)

@@ -1,7 +1,7 @@
 """Read as much of a journal as a fold needs."""
 
 from perdure.state.common.errors import CorruptData
-from perdure.state.model.events import Checkpoint, Input, parse_entry
+from perdure.state.model.events import Checkpoint, Input, StoredEntry, parse_entry
 from perdure.state.model.exchanges import prompt_chars
 from perdure.state.model.history import History
 from perdure.state.queries import runs as run_queries
@@ -25,10 +25,10 @@ async def catch_up(
     history: History,
     *,
     until: str | None = None,
-    tail: list[list[bytes]] | None = None,
+    tail: list[StoredEntry] | None = None,
 ) -> bool:
     """False if the journal no longer has the last entry that was folded, as after a restore."""
-    if tail and tail[0][0].decode() == history.head:
+    if tail and tail[0].id.decode() == history.head:
         for fields in tail[1:]:
             history.apply(parse_entry(fields, whole=False))
     elif not await _read_on(pipeline, session, history, until):

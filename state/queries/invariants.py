@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 from perdure.state.common import identifiers
 from perdure.state.common.errors import ArchiveUnavailable, StoreError, StoreUnavailable
@@ -31,10 +32,7 @@ from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
 from perdure.state.redis.pipeline import Pipeline
 from perdure.state.redis.refusals import NewerSession
-from perdure.state.redis.scripts import Call
-
-_SESSIONS_AT_ONCE = 100
-_RUNS_PER_CALL = 100
+from perdure.state.redis.scripts import Call, script
 
 
 @dataclass
@@ -57,29 +55,45 @@ class _StepTrail:
     open_request: int | None = None
 
 
+class Checked(NamedTuple):
+    problems: list[str]
+    unfinished: list[str]
+    """The steps that were looked at, each as RUN:STEP."""
+    rest: str | None = None
+    """What is left, to pass back."""
+
+
+@script("queries.check_runs")
+def _check_runs(*, runs: Sequence[str], rest: str | None) -> Call[Checked]: ...
+@script("queries.check_indexes")
+def _check_indexes(*, rest: str | None) -> Call[Checked]: ...
+
+
 async def check_store(pipeline: Pipeline) -> Findings:
     findings = Findings()
     # Read before the records, so a step that has a marker here can have no record there.
     trails: dict[str, dict[str, _StepTrail]] = {run: {} for run in await run_queries.index(pipeline, "active")}
     sessions = await run_queries.index(pipeline, "sessions")
-    for start in range(0, len(sessions), _SESSIONS_AT_ONCE):
-        group = sessions[start : start + _SESSIONS_AT_ONCE]
+    for group in snapshots.in_groups(sessions):
         _, heads = await snapshots.heads(pipeline, group)
         journals = [(s, _entries(pipeline, s, head.version is not None)) for s, head in zip(group, heads, strict=True)]
         await asyncio.gather(*(_check_journal(session, entries, trails, findings) for session, entries in journals))
 
-    run_ids = list(trails)
-    for start in range(0, len(run_ids), _RUNS_PER_CALL):
-        group = run_ids[start : start + _RUNS_PER_CALL]
-        reports: list[Any] = await pipeline.run(Call("check_runs", list, runs=group))
-        for run, (problems, unfinished) in zip(group, reports, strict=True):
-            findings.violations += [f"{run} {problem.decode()}" for problem in problems]
-            for step in map(bytes.decode, unfinished):
+    checks = [
+        (_check_runs(runs=group, rest=None), partial(_check_runs, runs=()))
+        for group in snapshots.in_groups(list(trails))
+    ]
+    for call, go_on in (*checks, (_check_indexes(rest=None), partial(_check_indexes))):
+        while True:
+            checked = await pipeline.run(call)
+            findings.violations += checked.problems
+            for run, _, step in (ref.partition(":") for ref in checked.unfinished):
                 if step in trails[run] and trails[run][step].marked:
                     findings.violations.append(f"{run} step {step} has a marker but is unfinished")
-    strays: list[bytes] = await pipeline.run(Call("check_indexes", list))
-    findings.violations += map(bytes.decode, strays)
-    findings.sessions, findings.runs = len(sessions), len(run_ids)
+            if checked.rest is None:
+                break
+            call = go_on(rest=checked.rest)
+    findings.sessions, findings.runs = len(sessions), len(trails)
     return findings
 
 

@@ -5,17 +5,17 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.state.common import codec, handlers
 from perdure.state.common.checks import brief
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import events, prompts, status_text
 from perdure.state.model import live_events as live
-from perdure.state.model.events import Entry, parse_entry
+from perdure.state.model.events import Entry, StoredEntry, parse_entry
 from perdure.state.model.exchanges import Exchange, Turn
 from perdure.state.model.usage import from_counters
-from perdure.state.redis.scripts import Call
+from perdure.state.redis.scripts import Call, script
 
 _DELTAS: dict[str, type[live.TextDelta | live.ThinkingDelta | live.OutputDelta]] = {
     "thinking": live.ThinkingDelta,
@@ -23,6 +23,24 @@ _DELTAS: dict[str, type[live.TextDelta | live.ThinkingDelta | live.OutputDelta]]
     "output": live.OutputDelta,
 }
 _LONGEST_CURSOR = 200_000
+
+
+class Stream(NamedTuple):
+    name: str
+    """Of a running attempt, as RUN:STEP@INTENT."""
+    batches: list[bytes]
+    """The deltas that the reader has yet to see."""
+
+
+class LivePage(NamedTuple):
+    entries: list[StoredEntry]
+    streams: list[Stream]
+    more: bool
+
+
+@script("queries.live")
+def _live(session: str, *, since: str, seen: dict[str, int]) -> Call[LivePage]:
+    """`seen` counts batches by stream."""
 
 
 class Position:
@@ -60,20 +78,17 @@ class Position:
         state = codec.to_json([self.session[:8], self.entry or "", self._streams])
         return base64.urlsafe_b64encode(state).decode().rstrip("=")
 
-    def read(self) -> Call[list[Any]]:
+    def read(self) -> Call[LivePage]:
         seen = {name: count for name, (count, _) in self._streams.items()}
-        return Call(
-            "read_live", list, session=self.session, since=f"({self.entry}" if self.entry else self.first, seen=seen
-        )
+        return _live(self.session, since=f"({self.entry}" if self.entry else self.first, seen=seen)
 
-    def advance(self, reply: list[Any]) -> Iterator[live.Event]:
-        for fields in reply[1]:
+    def advance(self, page: LivePage) -> Iterator[live.Event]:
+        for fields in page.entries:
             entry = parse_entry(fields, whole=False)
             if self.run in (None, entry.run):
                 yield from self._from_entry(entry)
             self.entry = entry.id
-        for name, batches in reply[2]:
-            stream = name.decode()
+        for stream, batches in page.streams:
             run, _, step = stream.partition("@")[0].partition(":")
             self._away_from.discard(stream)
             for batch in batches if self.run in (None, run) else ():

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from perdure.state.model.events import from_millis
-from perdure.state.redis.scripts import Call
+from perdure.state.redis.scripts import Call, script
 
 
 @dataclass(frozen=True)
@@ -54,14 +54,52 @@ class Overview:
     """Steps whose worker's lease has run out, and that no other has taken back yet."""
 
 
+def _names(listed: bytes | None) -> tuple[str, ...]:
+    return tuple((listed or b"").decode().split(","))
+
+
 class Process(NamedTuple):
     holder: str
     worker: str
-    queues: tuple[str, ...]
+    queues: Annotated[tuple[str, ...], _names]
     lease: int
     started: int
     lease_ends: int
     running: int
+
+
+class Lane(NamedTuple):
+    """A queue, or one of its lanes for interrupted steps. `QueueInfo` says what its counts mean."""
+
+    name: str
+    queued: int
+    limited: int
+    delayed: int
+    running: int
+    due: int
+    head_since: int | None
+    """When the job at its head was made."""
+    timer_lag: int
+    paused: bool
+
+
+class Waiting(NamedTuple):
+    steps: int
+    since: int | None
+    """Of the one that has waited longest."""
+
+
+class StoredFleet(NamedTuple):
+    time: int
+    pending: int
+    waiting: dict[str, Waiting]
+    """For 'parked', 'uncertain' and 'approval'."""
+    ended: dict[str, int]
+    """The runs that ever ended, by status."""
+    lanes: list[Lane]
+    processes: list[Process]
+    memory: str
+    """The text of INFO memory."""
 
 
 @dataclass(frozen=True)
@@ -78,38 +116,27 @@ class Fleet:
     """'used_memory' and 'maxmemory', if they were asked for and the server tells them."""
 
 
+@script("queries.overview")
+def _overview(*, memory: bool) -> Call[StoredFleet]: ...
+
+
 def read(*, memory: bool = False) -> Call[Fleet]:
-    return Call("read_overview", _fleet, memory=memory)
+    return _overview(memory=memory).then(_fleet)
 
 
-def _fleet(reply: list[Any]) -> Fleet:
-    now, pending, *waits, ended, queues, holders, memory = reply
-    processes = [
-        Process(holder.decode(), worker.decode(), tuple(served.decode().split(",")), *(int(float(n)) for n in numbers))
-        for holder, worker, served, *numbers in holders
-    ]
+def _fleet(stored: StoredFleet) -> Fleet:
+    now, processes, waiting = stored.time, stored.processes, stored.waiting
     workers = _workers([process for process in processes if process.lease_ends >= now])
-    lanes: dict[str, list[list[Any]]] = {}
-    for name, *counts in sorted(queues, key=lambda queue: queue[0]):
-        lanes.setdefault(name.decode().partition(".")[0], []).append(counts)
-    (parked, _), (uncertain, _), (approvals, _) = waits
-    overview = Overview(
-        pending,
-        parked,
-        uncertain,
-        approvals,
-        tuple(_queue(name, own, workers, now) for name, own in lanes.items()),
-        workers,
-        sum(process.running for process in processes if process.lease_ends < now),
-    )
-    return Fleet(
-        overview,
-        now,
-        {kind: _age(since, now) for kind, (_, since) in zip(("parked", "uncertain", "approval"), waits, strict=True)},
-        {status: int(count or 0) for status, count in zip(("done", "failed", "cancelled"), ended, strict=True)},
-        processes,
-        {name: int(size) for name, size in re.findall(r"^(used_memory|maxmemory):(\d+)", memory.decode(), re.M)},
-    )
+    lanes: dict[str, list[Lane]] = {}
+    for lane in sorted(stored.lanes, key=lambda lane: lane.name):
+        lanes.setdefault(lane.name.partition(".")[0], []).append(lane)
+    queues = tuple(_queue(name, own, workers, now) for name, own in lanes.items())
+    parked, uncertain, approvals = (waiting[kind].steps for kind in ("parked", "uncertain", "approval"))
+    orphaned = sum(process.running for process in processes if process.lease_ends < now)
+    overview = Overview(stored.pending, parked, uncertain, approvals, queues, workers, orphaned)
+    memory = {name: int(size) for name, size in re.findall(r"^(used_memory|maxmemory):(\d+)", stored.memory, re.M)}
+    waits = {kind: _age(each.since, now) for kind, each in waiting.items()}
+    return Fleet(overview, now, waits, stored.ended, processes, memory)
 
 
 def _workers(alive: list[Process]) -> tuple[WorkerInfo, ...]:
@@ -129,9 +156,10 @@ def _workers(alive: list[Process]) -> tuple[WorkerInfo, ...]:
     )
 
 
-def _queue(name: str, lanes: list[list[Any]], workers: tuple[WorkerInfo, ...], now: int) -> QueueInfo:
-    *counts, heads, lags, paused = zip(*lanes, strict=True)
-    queued, limited, delayed, running, due = map(sum, counts)
+def _queue(name: str, lanes: list[Lane], workers: tuple[WorkerInfo, ...], now: int) -> QueueInfo:
+    counts = ("queued", "limited", "delayed", "running", "due")
+    queued, limited, delayed, running, due = (sum(getattr(lane, count) for lane in lanes) for count in counts)
+    paused = any(lane.paused for lane in lanes)
     return QueueInfo(
         name,
         queued,
@@ -140,12 +168,12 @@ def _queue(name: str, lanes: list[list[Any]], workers: tuple[WorkerInfo, ...], n
         running,
         workers=sum(name in worker.queues for worker in workers),
         due=due,
-        demand=running if any(paused) else running + queued + due + min(limited, 1),
-        oldest_seconds=max(_age(head, now) for head in heads),
-        timer_lag_seconds=max(lags) / 1000,
-        paused=any(paused),
+        demand=running if paused else running + queued + due + min(limited, 1),
+        oldest_seconds=max(_age(lane.head_since, now) for lane in lanes),
+        timer_lag_seconds=max(lane.timer_lag for lane in lanes) / 1000,
+        paused=paused,
     )
 
 
-def _age(since: Any, now: int) -> float:
-    return 0.0 if since is None else max(now - float(since), 0) / 1000
+def _age(since: int | None, now: int) -> float:
+    return 0.0 if since is None else max(now - since, 0) / 1000

@@ -1,18 +1,18 @@
-"""Reading runs and journals. Nothing here writes."""
+"""Read runs and journals."""
 
 import json
 from collections.abc import AsyncIterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from perdure.state.common import codec, identifiers
 from perdure.state.common.checks import brief
 from perdure.state.common.errors import CorruptData, NotFound
 from perdure.state.common.paging import check_cursor
 from perdure.state.model import views
-from perdure.state.model.events import Entry, Unreadable, parse_entry
-from perdure.state.model.views import RunInfo
+from perdure.state.model.events import Entry, StoredEntry, Unreadable, parse_entry
+from perdure.state.model.views import RunInfo, StoredRun
 from perdure.state.redis.pipeline import Pipeline
-from perdure.state.redis.scripts import Call
+from perdure.state.redis.scripts import Call, script
 
 _RUNS_PER_CALL = 200
 
@@ -25,57 +25,93 @@ class Span(NamedTuple):
     last: str | None
 
 
+@script("queries.runs")
+def _runs(
+    runs: list[str], *, result: bool, inputs: bool, only: dict[str, list[str]] | None, cursor: str | None
+) -> Call[list[StoredRun | None]]:
+    """With `result` it reads their markers, and with `inputs` their steps' inputs. `only` names the steps to read, by
+    run. `cursor` is for a later page of one run's steps."""
+
+
+def stored(
+    ids: list[str], *, result: bool = False, inputs: bool = False, only: dict[str, list[str]] | None = None
+) -> Call[list[StoredRun]]:
+    """Those of the runs that exist, with all their steps, in as many calls as that takes."""
+    found: list[StoredRun] = []
+    waiting = ids[::-1]
+
+    def ask(runs: list[str], cursor: str | None = None) -> Call[list[StoredRun | None]]:
+        return _runs(runs, result=result, inputs=inputs, only=only, cursor=cursor)
+
+    def with_runs(page: list[StoredRun | None]) -> list[StoredRun] | Call[list[StoredRun]]:
+        del waiting[len(waiting) - len(page) :]
+        found.extend(filter(None, page))
+        return go_on(len(found) - sum(map(bool, page)))
+
+    def go_on(first: int) -> list[StoredRun] | Call[list[StoredRun]]:
+        def with_steps(page: list[StoredRun | None]) -> list[StoredRun] | Call[list[StoredRun]]:
+            (later,), steps = page, found[at].steps
+            steps.extend(later.steps if later else ())
+            found[at] = (later or found[at])._replace(steps=steps, cursor=later.cursor if later else "0")
+            return go_on(at)
+
+        at = next((place for place in range(first, len(found)) if found[place].cursor != "0"), -1)
+        if at >= 0:
+            return ask([found[at].record["id"]], found[at].cursor).then(with_steps)
+        return ask(waiting[: -_RUNS_PER_CALL - 1 : -1]).then(with_runs) if waiting else found
+
+    return ask(ids[:_RUNS_PER_CALL]).then(with_runs)
+
+
 def runs(ids: list[str], *, inputs: bool = False) -> Call[list[RunInfo]]:
-    return Call("read_runs", lambda reply: [views.run_info(run) for run in reply if run], runs=ids, inputs=inputs)
+    return stored(ids, inputs=inputs).then(lambda found: list(map(views.run_info, found)))
+
+
+def _one(run_id: str, **options: Any) -> Call[StoredRun]:
+    def only(found: list[StoredRun]) -> StoredRun:
+        if not found:
+            raise no_such_run(run_id)
+        return found[0]
+
+    check_run_id(run_id)
+    return stored([run_id], **options).then(only)
 
 
 def run(run_id: str, *, result: bool = False, inputs: bool = False) -> Call[tuple[RunInfo, Any]]:
     """A run and, if asked for and it is done, its answer."""
-
-    def parse(reply: list[Any]) -> tuple[RunInfo, Any]:
-        if not reply[0]:
-            raise no_such_run(run_id)
-        info = views.run_info(reply[0])
-        return info, _answer(info, reply[0]) if result and info.status == "done" else None
-
-    check_run_id(run_id)
-    return Call("read_runs", parse, runs=[run_id], result=result, inputs=inputs)
+    return _one(run_id, result=result, inputs=inputs).then(lambda found: outcome(found, with_answer=result))
 
 
-def result(run_id: str) -> Call[tuple[str, Any]]:
-    """('done', its answer), ('going', None), or ('unclear', None) if only `run` can tell."""
-
-    def parse(reply: list[bytes]) -> tuple[str, Any]:
-        if len(reply) < 3:
-            return "unclear" if reply else "going", None
-        return "done", _decode_answer(run_id, reply[0].startswith(b"agent:"), reply[1], reply[2])
-
-    check_run_id(run_id)
-    return Call("read_result", parse, run=run_id)
-
-
-def outcomes(ids: list[str], *, may_be_gone: bool = False) -> Call[list[tuple[RunInfo, Any]]]:
-    """Runs that have ended, each with its answer if it has one."""
-
-    def parse(reply: list[Any]) -> list[tuple[RunInfo, Any]]:
-        if not all(reply) and not may_be_gone:
-            raise CorruptData("a child run is missing")
-        reply = list(filter(None, reply))
-        infos = [views.run_info(run) for run in reply]
-        return [(i, _answer(i, run) if i.status == "done" else None) for i, run in zip(infos, reply, strict=True)]
-
-    return Call("read_runs", parse, runs=ids, result=True)
+def outcome(found: StoredRun, *, with_answer: bool = True) -> tuple[RunInfo, Any]:
+    info = views.run_info(found)
+    has_answer = with_answer and info.status == "done"
+    return info, _answer(info.id, found.record["handler"], found.marker, found.result) if has_answer else None
 
 
 def journal_of(run_id: str) -> Call[Span]:
-    def parse(reply: list[Any]) -> Span:
-        if not reply[0]:
-            raise no_such_run(run_id)
-        record = json.loads(reply[0][0])
-        return Span(record["session"], record["first"], record.get("last"))
+    return _one(run_id, only={}).then(
+        lambda run: Span(run.record["session"], run.record["first"], run.record.get("last"))
+    )
 
+
+class Result(NamedTuple):
+    state: Literal["done", "going", "unclear"]
+    """It is unclear if only the whole run can tell."""
+    handler: str = ""
+    marker: bytes = b""
+    result: bytes = b""
+
+
+@script("queries.result")
+def _result(run: str) -> Call[Result]: ...
+
+
+def result(run_id: str) -> Call[tuple[str, Any]]:
+    """Its state and, if it is done, its answer."""
     check_run_id(run_id)
-    return Call("read_runs", parse, runs=[run_id])
+    return _result(run_id).then(
+        lambda r: (r.state, _answer(run_id, r.handler, r.marker, r.result) if r.state == "done" else None)
+    )
 
 
 def check_run_id(run_id: object) -> None:
@@ -87,24 +123,45 @@ def no_such_run(run_id: object) -> NotFound:
     return NotFound(f"There is no run {brief(run_id)} here. Check the id, the URL and the namespace.")
 
 
-async def index(pipeline: Pipeline, name: str, *, session: str | None = None) -> list[str]:
-    """The ids in one of the indexes that read_index.lua lists."""
-    found: dict[bytes, None] = {}
-    cursor = "0"
-    while True:
-        following, ids = await pipeline.run(Call("read_index", tuple, index=name, cursor=cursor, session=session))
+Index = Literal["active", "holders", "sessions", "moves", "session", "owned", "forks"]
+"""Unfinished runs, worker processes, all sessions, or the archive's unsettled moves. Or, `of` a hash: that session's
+active run, the sessions of that principal's runs, or that principal's forks."""
+
+
+class IndexPage(NamedTuple):
+    cursor: str
+    """'0' at the end."""
+    ids: list[str]
+
+
+@script("queries.index")
+def _index(*, index: Index, of: str, cursor: str) -> Call[IndexPage]: ...
+
+
+async def index(pipeline: Pipeline, name: Index, *, of: str = "") -> list[str]:
+    found, cursor = dict[str, None](), None
+    while cursor != "0":
+        cursor, ids = await pipeline.run(_index(index=name, of=of, cursor=cursor or "0"))
         found.update(dict.fromkeys(ids))
-        if (cursor := following.decode()) == "0":
-            return [identifier.decode() for identifier in found]
+    return list(found)
 
 
 async def unfinished_runs(pipeline: Pipeline) -> list[RunInfo]:
     """Oldest first."""
-    ids = await index(pipeline, "active")
-    found: list[RunInfo] = []
-    for start in range(0, len(ids), _RUNS_PER_CALL):
-        found += await pipeline.run(runs(ids[start : start + _RUNS_PER_CALL]))
+    found = await pipeline.run(runs(await index(pipeline, "active")))
     return sorted((info for info in found if info.ended is None), key=lambda info: info.accepted)
+
+
+class JournalPage(NamedTuple):
+    entries: list[StoredEntry]
+    more: bool
+
+
+@script("queries.journal")
+def _journal(
+    session: str, *, since: str, last: str | None = None, count: int = 500, whole: bool = False
+) -> Call[JournalPage]:
+    """`since` is an id, with '(' to leave it out, or '-'. `whole` also loads results that have an excerpt."""
 
 
 async def run_journal(pipeline: Pipeline, run_id: str, *, whole: bool = False) -> AsyncIterator[Entry]:
@@ -122,42 +179,32 @@ async def run_journal_page(
     span = await pipeline.run(journal_of(run_id))
     check_cursor(after, r"[0-9]{1,18}-[0-9]{1,18}")
     since = span.first if after is None else f"({after}"
-    more, page = await pipeline.run(
-        Call("read_journal", tuple, session=span.session, since=since, last=span.last, count=count)
-    )
-    entries = [parse_entry(fields, whole=False) for fields in page]
-    return [entry for entry in entries if _is_of(entry, run_id)], entries[-1].id if entries else after, bool(more)
+    page = await pipeline.run(_journal(span.session, since=since, last=span.last, count=count))
+    entries = [parse_entry(each, whole=False) for each in page.entries]
+    return [entry for entry in entries if _is_of(entry, run_id)], entries[-1].id if entries else after, page.more
 
 
 async def entry(pipeline: Pipeline, session: str, entry_id: str) -> Entry | None:
-    _, entries = await pipeline.run(Call("read_journal", tuple, session=session, since=entry_id, count=1))
-    return parse_entry(entries[0], whole=False) if entries and entries[0][0].decode() == entry_id else None
+    page = await pipeline.run(_journal(session, since=entry_id, last=entry_id, count=1))
+    return parse_entry(page.entries[0], whole=False) if page.entries else None
 
 
 async def journal(
     pipeline: Pipeline, session: str, *, since: str | None = None, last: str | None = None, whole: bool = False
 ) -> AsyncIterator[Entry]:
     """A session's entries, from the one with the id `since` on. `session` is the opaque form of its id."""
-    skip = 0
-    while True:
-        more, entries = await pipeline.run(
-            Call("read_journal", tuple, session=session, since=since or "-", last=last, whole=whole)
-        )
-        for fields in entries[skip:]:
-            yield parse_entry(fields, whole=whole)
-        if not more:
-            return
-        since, skip = entries[-1][0].decode(), 1
+    more = True
+    while more:
+        entries, more = await pipeline.run(_journal(session, since=since or "-", last=last, whole=whole))
+        for each in entries:
+            yield parse_entry(each, whole=whole)
+            since = f"({each.id.decode()}"
 
 
-def _answer(info: RunInfo, reply: list[Any]) -> Any:
-    return _decode_answer(info.id, info.kind == "agent", *(reply[8] or reply)[5:7])
-
-
-def _decode_answer(run_id: str, of_agent: bool, marker: bytes, result: bytes) -> Any:
+def _answer(run_id: str, handler: str, marker: bytes, result: bytes) -> Any:
     try:
         value = codec.decode(result, json.loads(marker)["hash"])
-        return value["answer"] if of_agent else value
+        return value["answer"] if handler.startswith("agent:") else value
     except (ValueError, KeyError, TypeError, CorruptData):
         raise CorruptData(f"Run {run_id} is done, but its result is corrupt. Run `perdure doctor`.") from None
 

@@ -1,34 +1,39 @@
-"""Reading and changing a session from outside its runs. `session` is the opaque form of its id."""
+"""Read a session's documents and counters. `session` is the opaque form of its id."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from perdure.state.common import codec, identifiers
+from perdure.state.common import codec
 from perdure.state.model.documents import Stored
-from perdure.state.model.usage import Usage, from_counters
-from perdure.state.redis.scripts import Call
+from perdure.state.model.usage import StoredCounters, Usage, from_counters
+from perdure.state.redis.scripts import Call, script
+from perdure.state.redis.wire import Hashed
 
 
-@dataclass(frozen=True)
-class SessionState:
-    head: str | None
-    usage: Usage
-    document: Stored
+class StoredSession(NamedTuple):
+    head: str
+    """Its last journal entry, or ''."""
+    counters: StoredCounters
+    payload: bytes
+    """Of the document that was asked for."""
+    revision: bytes
+
+    @property
+    def usage(self) -> Usage:
+        return from_counters(self.counters._asdict())
+
+    @property
+    def document(self) -> Stored:
+        return Stored.read(self.payload, self.revision)
 
 
-def read(session: str, *, document: str | None = None) -> Call[SessionState]:
-    def parse(reply: list[Any]) -> SessionState:
-        about = {name.decode(): value for name, value in zip(reply[0][::2], reply[0][1::2], strict=True)}
-        return SessionState(reply[1].decode() or None, from_counters(about), Stored.read(reply[2], reply[3]))
-
-    return Call(
-        "read_session", parse, session=session, document=None if document is None else identifiers.opaque(document)
-    )
+@script("queries.session")
+def read(session: str, *, document: Hashed | None = None) -> Call[StoredSession]: ...
+@script("queries.documents")
+def _documents(session: str) -> Call[dict[bytes, bytes]]: ...
 
 
 def documents(session: str) -> Call[dict[str, Stored]]:
-    def parse(reply: list[bytes]) -> dict[str, Stored]:
-        fields = dict(zip(reply[::2], reply[1::2], strict=True))
+    def parse(fields: dict[bytes, bytes]) -> dict[str, Stored]:
         found = {
             codec.decode(payload)["name"]: Stored.read(payload, fields[field + b":revision"])
             for field, payload in fields.items()
@@ -36,4 +41,4 @@ def documents(session: str) -> Call[dict[str, Stored]]:
         }
         return dict(sorted(found.items()))
 
-    return Call("read_documents", parse, session=session)
+    return _documents(session).then(parse)

@@ -1,26 +1,21 @@
-"""Read whole sessions from Redis and the archive. Nothing here writes, or wakes a session."""
+"""Read whole sessions from Redis and the archive. Nothing here writes, or restores a session."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from perdure.state.common.errors import ArchiveUnavailable, Conflict, CorruptData
+from perdure.state.model.events import StoredEntry, entry_order
 from perdure.state.model.snapshot import Snapshot
 from perdure.state.redis.pipeline import Pipeline
-from perdure.state.redis.scripts import Call
+from perdure.state.redis.scripts import Call, script
 from perdure.state.sql.archive import ARCHIVE_VARIABLE, Archive
 
 T = TypeVar("T")
 
 AT_ONCE = 100
 _TRIES = 10
-
-
-class Head(NamedTuple):
-    entry: str
-    version: int | None
-    """In the archive."""
-    format: int
+_OWN_KEYS = ("derived", "forks", "inbox", "signal_keys", "signals", "docs", "about")
 
 
 def in_groups(items: Sequence[T], size: int = AT_ONCE) -> Iterator[Sequence[T]]:
@@ -33,42 +28,74 @@ def archive_of(pipeline: Pipeline) -> Archive:
     return archive
 
 
+class Head(NamedTuple):
+    entry: str
+    """The session's last, or ''."""
+    version: int | None
+    """In the archive."""
+    format: int
+
+
+class Heads(NamedTuple):
+    binding: str | None
+    """The namespace's binding to its archive, if it has one."""
+    heads: list[Head]
+
+
+@script("queries.heads")
+def _heads(sessions: Sequence[str]) -> Call[Heads]: ...
+
+
 async def heads(pipeline: Pipeline, sessions: Iterable[str]) -> tuple[str, list[Head]]:
-    """The namespace's binding to its archive, if it has one, and where each session stands."""
-    binding, found = await pipeline.run(Call("read_heads", tuple, sessions=list(sessions)))
-    return binding.decode(), [
-        Head(entry.decode(), version and int(version), int(format)) for entry, version, format in found
-    ]
+    pages = [await pipeline.run(_heads(group)) for group in list(in_groups(list(sessions), 5 * AT_ONCE)) or [()]]
+    return pages[-1].binding or "", [head for page in pages for head in page.heads]
+
+
+class Piece(NamedTuple):
+    """Some or all of one key."""
+
+    name: str
+    kind: Literal["hash", "list", "set"]
+    items: list[bytes]
+
+
+class SnapshotPage(NamedTuple):
+    head: str
+    binding: str | None
+    entries: list[StoredEntry]
+    pieces: list[Piece]
+    rest: str | None
+    """What is left of the keys, to pass back."""
+    has_backlog: bool
+    """One of the runs is between two states."""
+
+
+@script("queries.snapshot")
+def _snapshot(session: str, *, names: Sequence[str], since: str | None, rest: str | None) -> Call[SnapshotPage]:
+    """`names` are those of keys. With `since`, it also reads the journal from there."""
 
 
 async def read(pipeline: Pipeline, session: str) -> Snapshot:
     """Its journal up to some moment, and its records as they were then or later."""
     for _ in range(_TRIES):
         snapshot = Snapshot(session)
-        head, binding = await _read_more(pipeline, snapshot)
+        page = first = await _read_more(pipeline, snapshot, [f"{kind}:{session}" for kind in _OWN_KEYS], since="-")
         version = snapshot.own("about").get(b"stored")
-        while snapshot.entries and _before(snapshot.head, head):
-            known = snapshot.head
-            await _read_more(pipeline, snapshot, since=known)
-            if snapshot.head == known:
-                break
-        references = [reference.decode() for reference in snapshot.lists.pop("references:")]
-        while references := [name for name in references if name.encode() not in snapshot.own("values")]:
-            await _read_more(pipeline, snapshot, values=references[:AT_ONCE])
+        while page.entries and _before(snapshot.head, first.head):
+            page = await _read_more(pipeline, snapshot, [], since=f"({snapshot.head}")
         try:
             if version is not None:
-                _merge(
-                    snapshot,
-                    Snapshot.from_archive(session, await archive_of(pipeline).read(binding, session, int(version))),
-                )
+                stored = await archive_of(pipeline).read(first.binding or "", session, int(version))
+                _merge(snapshot, Snapshot.from_archive(session, stored))
         except CorruptData:
             if (await heads(pipeline, [session]))[1][0].version == int(version or 0):
                 raise
             continue
-        for ids in in_groups(snapshot.run_ids()):
-            await _read_more(pipeline, snapshot, runs=ids)
+        # The values come last, so that they include all that the entries and the records name.
+        for names in in_groups([*(f"run:{id}" for id in snapshot.run_ids()), f"values:{session}"]):
+            await _read_more(pipeline, snapshot, names[::-1])
         _, (now,) = await heads(pipeline, [session])
-        if now.version == (version and int(version)) and not _before(snapshot.head, head):
+        if now.version == (version and int(version)) and not _before(snapshot.head, first.head):
             return snapshot
     raise Conflict(f"The session {session} keeps moving to and from the archive. Try again.")
 
@@ -94,36 +121,47 @@ async def read_steady_tree(pipeline: Pipeline, session: str) -> list[Snapshot]:
     for pause in range(_TRIES):
         tree = await read_tree(pipeline, session)
         for snapshot in tree:
-            if effects := snapshot.effects():
-                await _read_more(pipeline, snapshot, names=[f"effect:{effect}" for effect in effects])
+            for effects in in_groups(snapshot.effects()):
+                await _read_more(pipeline, snapshot, [f"effect:{effect}" for effect in effects])
         _, now = await heads(pipeline, (snapshot.session for snapshot in tree))
-        if [head.entry for head in now] == [snapshot.head for snapshot in tree]:
+        if all(head.entry == each.head and not each.has_backlog for head, each in zip(now, tree, strict=True)):
             return tree
         await asyncio.sleep(0.02 * pause)
+    if any(each.has_backlog for each in tree):
+        raise Conflict(
+            f"Run {tree[0].run_ids()[-1]} is being stopped or resumed. Let a worker finish that, and try again."
+        )
     raise Conflict(
         f"Run {tree[0].run_ids()[-1]} changes faster than it can be read. Pause its queue, and try again: "
         "perdure queues pause NAME."
     )
 
 
-async def _read_more(pipeline: Pipeline, snapshot: Snapshot, **part: Any) -> tuple[str, str]:
-    head, binding, entries, found = await pipeline.run(Call("read_snapshot", tuple, session=snapshot.session, **part))
-    snapshot.entries += entries
-    for name, kind, content in found:
-        if kind == b"hash":
-            snapshot.hashes.setdefault(name.decode(), {}).update(zip(content[::2], content[1::2], strict=True))
-        else:
-            snapshot.lists[name.decode()] = content
-    return head.decode(), binding.decode()
+async def _read_more(
+    pipeline: Pipeline, snapshot: Snapshot, names: Sequence[str], since: str | None = None
+) -> SnapshotPage:
+    """Read the keys whole, and one page of the journal. Returns the first page."""
+    page = first = await pipeline.run(_snapshot(snapshot.session, names=names, since=since, rest=None))
+    snapshot.entries += page.entries
+    while True:
+        snapshot.has_backlog |= page.has_backlog
+        for name, kind, items in page.pieces:
+            if kind == "hash":
+                snapshot.hashes.setdefault(name, {}).update(zip(items[::2], items[1::2], strict=True))
+            else:
+                snapshot.lists.setdefault(name, []).extend(items)
+        if page.rest is None:
+            return first
+        page = await pipeline.run(_snapshot(snapshot.session, names=(), since=None, rest=page.rest))
 
 
 def _merge(snapshot: Snapshot, archived: Snapshot) -> None:
     snapshot.entries = archived.entries + [
-        each for each in snapshot.entries if _before(archived.head, each[0].decode())
+        each for each in snapshot.entries if _before(archived.head, each.id.decode())
     ]
     for name, fields in archived.hashes.items():
         snapshot.hashes[name] = fields | snapshot.hashes.get(name, {})
 
 
 def _before(entry: str, other: str) -> bool:
-    return [int(part) for part in entry.split("-") if part] < [int(part) for part in other.split("-") if part]
+    return entry_order(entry) < entry_order(other)

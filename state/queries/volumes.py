@@ -6,14 +6,14 @@ Each change is a journal entry that names the one before it, back to one that ho
 import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.state.common import codec
 from perdure.state.common.errors import CorruptData
 from perdure.state.model import trees
 from perdure.state.model.trees import HARNESS, WORKSPACE, Tree
 from perdure.state.redis.pipeline import Pipeline
-from perdure.state.redis.scripts import Call
+from perdure.state.redis.scripts import Call, script
 
 _ENTRY_WEIGHT = 2048
 _SLACK_WEIGHT = 1024 * 1024
@@ -32,7 +32,7 @@ class Volume:
     weight: int = 0
     """Of the changes since the tree was last stored whole."""
 
-    def edit(self, tree: Tree, *, seeded: bool = False) -> dict[str, Any] | None:
+    def edit(self, tree: Tree, *, seeded: bool = False) -> trees.FilesEdit | None:
         """The arguments with which a script stores the new tree. None if nothing changed."""
         if tree == self.tree and seeded <= self.seeded:
             return None
@@ -59,22 +59,37 @@ class Volume:
         return Volume(self.name, head, tree, bool(changes[-1].get("seeded")), weight)
 
 
+class VolumeChange(NamedTuple):
+    entry: str
+    change: bytes
+
+
+class VolumePage(NamedTuple):
+    changes: list[VolumeChange]
+    earlier: str | None = None
+    """The next entry to read. It is '' after one that holds the whole tree, and None if an entry is missing."""
+
+
+@script("queries.volume")
+def _volume(session: str, *, volume: str, at: str | None, known: str) -> Call[VolumePage]:
+    """From the entry `at`, or the latest, back to the entry `known`."""
+
+
 async def load(pipeline: Pipeline, session: str, known: Volume, *, at: str | None = None) -> Volume:
     """The latest version, or that of the entry `at`. Only the changes since `known` are read."""
-    entries: list[list[bytes]] = []
+    entries: list[VolumeChange] = []
     while True:
-        call = Call("read_volume", tuple, session=session, volume=known.name, at=at, known=known.head)
-        page, earlier = await pipeline.run(call)
-        if earlier is None:
+        page, at = await pipeline.run(_volume(session, volume=known.name, at=at, known=known.head))
+        if at is None:
             raise CorruptData(f"an entry of the session's {known.name} is missing")
-        entries, at = entries + page, earlier.decode()
+        entries += page
         if at in ("", known.head):
             break
     start = known if at else Volume(known.name)
     if not entries:
         return start
     return await asyncio.to_thread(
-        lambda: start.after(entries[0][0].decode(), [codec.decode(data) for _, data in reversed(entries)])
+        lambda: start.after(entries[0].entry, [codec.decode(data) for _, data in reversed(entries)])
     )
 
 

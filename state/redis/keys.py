@@ -1,4 +1,4 @@
-"""Every Redis key of a namespace. In the Lua scripts, `key.NAME` stands for an entry of the same table."""
+"""Every Redis key of a namespace. `make format` writes the same table for Lua, as state/lua/declared/keys.lua."""
 
 import os
 import re
@@ -8,7 +8,6 @@ from perdure.state.common.errors import InvalidInput
 
 FORMAT = 1
 DEFAULT_NAMESPACE = "perdure"
-JOB_FUNCTION = "perdure.consumers.stock.run"
 
 # A name that ends in ":" is completed by an id. docs/format.md says what each key holds.
 _OURS = (
@@ -19,20 +18,14 @@ _OURS = (
     "runs", "runs_by:", "batch:", "batch_counts:", "batch_ended:", "parked", "parked_groups", "parked_group:",
     "actions", "ticks", "window:", "line:", "held_back", "gates:", "gate_line:", "gate_rounds:", "gate_queues:",
     "slots:", "starts:", "cooling:", "archived_runs", "wanted", "wanted_by:", "moves", "staged:", "forks:", "derived:",
-    "retention",
+    "retention", "backlog", "tasks:", "blockers:", "idle:", "signal_index:", "listener_index:",
 )  # fmt: skip
 _CHANNELS = ("wake:", "changed:", "halt:", "live:")
-_RQ = {
-    "job": "job:",
-    "queue": "queue:",
-    "queues": "queues",
-    "scheduled": "scheduled:",
-    "started": "wip:",
-    "failed": "failed:",
-    "worker": "worker:",
-    "workers": "workers",
-    "queue_workers": "workers:",
-}
+OURS = {name.rstrip(":"): name for name in _OURS + _CHANNELS}
+RQS = {
+    "job": "job:", "queue": "queue:", "queues": "queues", "scheduled": "scheduled:", "started": "wip:",
+    "failed": "failed:", "worker": "worker:", "workers": "workers", "queue_workers": "workers:",
+}  # fmt: skip
 
 
 class Keys:
@@ -43,8 +36,7 @@ class Keys:
         rq = os.environ.get("RQ_KEY_PREFIX", "rq")
         if not re.fullmatch(r"[\w.:/{}-]+", rq, re.ASCII):
             raise InvalidInput(f"RQ_KEY_PREFIX is {checks.brief(rq)}: use letters, digits and _ . : / - {{ }}.")
-        self.table = {name.rstrip(":"): f"{rq}:perdure:{namespace}:{name}" for name in _OURS + _CHANNELS}
-        self.table |= {name: f"{rq}:{suffix}" for name, suffix in _RQ.items()}
+        self.prefix, self.rq_prefix = f"{rq}:perdure:{namespace}:", f"{rq}:"
 
     def __call__(self, name: str, identifier: str = "") -> str:
-        return self.table[name] + identifier
+        return (self.prefix + OURS[name] if name in OURS else self.rq_prefix + RQS[name]) + identifier

@@ -3,9 +3,9 @@
 import threading
 from typing import Any, TypeVar
 
-from redis.exceptions import NoScriptError, RedisError
+from redis.exceptions import NoScriptError, RedisError, ResponseError
 
-from perdure.state.redis.refusals import is_outage, refusal
+from perdure.state.redis.refusals import bookmark_of, is_outage, refusal
 from perdure.state.redis.scripts import Call
 from perdure.state.redis.store import Store
 
@@ -21,10 +21,20 @@ class Link:
         self._lock = threading.Lock()
 
     def run(self, call: Call[T]) -> T:
+        while True:
+            try:
+                answer = call.parse(self._send(call))
+            except ResponseError as error:
+                answer = call.resumed(bookmark_of(error) or "{}")
+            if not isinstance(answer, Call):
+                return answer
+            call = answer
+
+    def _send(self, call: Call[Any]) -> Any:
         try:
-            return call.parse(self.command(*self.store.scripts.command(call)))
+            return self.command(*self.store.scripts.command([call]))
         except NoScriptError:
-            return call.parse(self.command(*self.store.scripts.command(call, cached=False)))
+            return self.command(*self.store.scripts.command([call], cached=False))
 
     def command(self, *parts: bytes | str) -> Any:
         with self._lock:
@@ -38,9 +48,9 @@ class Link:
                     self._connection.disconnect()
                     self.store.revive()
                     return self._exchange(parts)
-            except NoScriptError:
-                raise
             except RedisError as error:
+                if isinstance(error, NoScriptError) or bookmark_of(error):
+                    raise
                 self.store.on_error()
                 raise (self.store.unavailable(error) if is_outage(error) else refusal(error)) from None
 

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from redis.exceptions import NoScriptError, RedisError, ResponseError
 
 from perdure.state.common.errors import StoreError, StoreUnavailable
-from perdure.state.redis.refusals import Archived, is_outage, refusal
-from perdure.state.redis.scripts import Call, ignore, together, writes
+from perdure.state.redis.refusals import Archived, bookmark_of, is_outage, refusal
+from perdure.state.redis.scripts import Call, touch, writes
 from perdure.state.redis.store import Store
 
 T = TypeVar("T")
@@ -26,7 +26,15 @@ log = logging.getLogger("perdure.redis")
 _BATCH_CALLS = 96
 _GROUP_CALLS = 32
 _GROUPS_UNDER_WAY = 4
-_GROUPED = ("submit", "commit", "inner_step", "output", "read_journal", "read_result", "read_snapshot")
+_GROUPED = (
+    "client.submit",
+    "worker.commit",
+    "worker.output",
+    "nested.step",
+    "queries.journal",
+    "queries.result",
+    "queries.snapshot",
+)
 _REPLY_SECONDS = 5.0
 _LONGEST_REPLY_SECONDS = 120.0
 _LONGEST_PAUSE = 0.25
@@ -159,10 +167,9 @@ class Pipeline:
         return groups
 
     def _command(self, calls: list[Call[Any]]) -> tuple[bytes, ...]:
-        call = together(calls) if len(calls) > 1 else calls[0]
         # The first use of a script on a connection carries its text, so calls keep their order.
-        command = self.store.scripts.command(call, cached=call.script in self._known_scripts)
-        self._known_scripts.add(call.script)
+        command = self.store.scripts.command(calls, cached=calls[0].script in self._known_scripts)
+        self._known_scripts.add(calls[0].script)
         return command
 
     def _answer(self, group: list[_Request], reply: Any) -> None:
@@ -171,9 +178,16 @@ class Pipeline:
             if request.future.done():
                 continue
             try:
-                if isinstance(each, ResponseError):
+                if not isinstance(each, ResponseError):
+                    answer = request.call.parse(each)
+                elif bookmark := bookmark_of(each):
+                    answer = request.call.resumed(bookmark)
+                else:
                     raise refusal(each)
-                request.future.set_result(request.call.parse(each))
+                if isinstance(answer, Call):
+                    self._waiting.append(_Request(answer, request.future, time.monotonic()))
+                else:
+                    request.future.set_result(answer)
             except Archived as archived:
                 self._restores.add(task := asyncio.create_task(self._restore_and_resend(request, archived.sessions)))
                 task.add_done_callback(self._restores.discard)
@@ -197,7 +211,7 @@ class Pipeline:
         except ResponseError as error:
             if isinstance(error, NoScriptError) or is_outage(error):
                 raise
-            if "PERDURE_ARCHIVED" not in str(error):
+            if not str(error).startswith(("PERDURE_ARCHIVED", "PERDURE_AGAIN")):
                 self.store.on_error()
             reply = error
         self.ever_answered = True
@@ -245,8 +259,8 @@ class ReplicatedPipeline(Pipeline):
     """It answers a call only once replicas have all that the primary had when it ran. Too few is an outage."""
 
     async def _exchange(self) -> None:
-        touch = self.store.scripts.command(Call("touch", ignore), cached=False)
-        await self._send(touch, (b"WAIT", b"%d" % self.store.replicas, b"%d" % _WAIT_MILLISECONDS))
+        write = self.store.scripts.command([touch()], cached=False)
+        await self._send(write, (b"WAIT", b"%d" % self.store.replicas, b"%d" % _WAIT_MILLISECONDS))
         *replies, touched, confirmed = [await self._read_reply() for _ in range(len(self._sent) + 2)]
         if refused := next((reply for reply in (touched, confirmed) if isinstance(reply, ResponseError)), None):
             replies = [refused] * len(replies)

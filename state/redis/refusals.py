@@ -20,6 +20,12 @@ class Archived(ArchiveUnavailable):
         self.sessions = sessions
 
 
+def bookmark_of(error: BaseException) -> str | None:
+    """Where to go on, if the error only says that a script ran out of time."""
+    found = re.match(r"PERDURE_AGAIN (.*)", str(error))
+    return found[1] if found else None
+
+
 class NewerSession(IncompatibleStore):
     """One session is out of this version's reach. The others are not."""
 

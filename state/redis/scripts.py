@@ -1,112 +1,109 @@
-"""Assemble the Lua scripts, and describe one call of one."""
+"""Declare a script's typed stub, and make the command that calls it."""
 
 import hashlib
-import json
 import re
 from collections.abc import Callable
-from functools import cache
-from importlib.resources import files
-from typing import Any, Generic, TypeVar
+from functools import cache, wraps
+from inspect import Parameter, signature
+from typing import Any, Generic, ParamSpec, TypeVar, get_args, get_type_hints
 
 from perdure.state.common import encryption
-from perdure.state.redis.keys import FORMAT, JOB_FUNCTION, Keys
+from perdure.state.redis import bundler, wire
+from perdure.state.redis.keys import Keys
 
 T = TypeVar("T")
+U = TypeVar("U")
+P = ParamSpec("P")
 
-_INCLUDE = re.compile(r"^--include (\w+)\n", re.MULTILINE)
-_TOGETHER = "*"
-_KEY = re.compile(r"(?<![\w.])key\.(\w+)")
-_dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_LAST_ARGUMENT = re.compile(rb'"payloads":\d')
+
+STUBS: dict[str, Callable[..., Any]] = {}
+"""By script, as its folder and name with a dot between them."""
 
 
 class Call(Generic[T]):
-    """A script, its named arguments, its payloads, and how to read its reply. Safe to send twice."""
+    """One call of a script, and how to read its reply. It is safe to send twice.
+
+    `parse` may give another call in place of the answer. That one is then sent, and answers for this one.
+    """
 
     __slots__ = ("arguments", "parse", "script")
 
-    def __init__(self, script: str, parse: Callable[[Any], T], **named: Any) -> None:
-        self.script = script
-        self.parse = parse
-        self.arguments = [b""]
-        self.arguments[0] = _dump(self._header(named)).encode()
+    def __init__(self, script: str, parse: Callable[[Any], "T | Call[T]"], arguments: list[bytes]) -> None:
+        self.script, self.parse, self.arguments = script, parse, arguments
 
-    def _header(self, named: dict[str, Any]) -> dict[str, Any]:
-        """Move payloads out of the JSON, leaving their place in ARGV. Lua takes null for true: drop it."""
-        header: dict[str, Any] = {}
-        for name, value in named.items():
-            kind = type(value)
-            if kind is bytes:
-                self.arguments.append(value)
-                header[name] = len(self.arguments)
-            elif kind is dict:
-                header[name] = self._header(value)
-            elif kind is list:
-                header[name] = [self._header(item) if type(item) is dict else item for item in value]
-            elif value is not None:
-                header[name] = value
-        return header
+    def then(self, follow: Callable[[T], "U | Call[U]"]) -> "Call[U]":
+        def parse(reply: Any) -> "U | Call[U]":
+            answer = self.parse(reply)
+            return answer.then(follow) if isinstance(answer, Call) else follow(answer)
+
+        return Call(self.script, parse, self.arguments)
+
+    def resumed(self, bookmark: str) -> "Call[T]":
+        """The same call, to go on from where its script ran out of time."""
+        header, *payloads = self.arguments
+        named = _LAST_ARGUMENT.split(header)[0]
+        return Call(
+            self.script,
+            self.parse,
+            [b'%b"payloads":%d,"bookmark":%b}' % (named, len(payloads), bookmark.encode()), *payloads],
+        )
 
 
-def together(calls: list[Call[Any]]) -> Call[list[Any]]:
-    """Calls of one script as one. Its reply has each one's reply, or its error."""
-    joined: Call[list[Any]] = Call(calls[0].script + _TOGETHER, list)
-    joined.arguments = [part for call in calls for part in (b"%d" % len(call.arguments), *call.arguments)]
-    return joined
+def script(name: str) -> Callable[[Callable[P, Call[T]]], Callable[P, Call[T]]]:
+    """Make a stub of a function with no body. Its parameters are the script's `args`, and it returns its reply."""
+
+    def declare(stub: Callable[P, Call[T]]) -> Callable[P, Call[T]]:
+        @cache  # on first use, since a process calls few of the scripts
+        def plan() -> tuple[list[str], dict[str, Any], list[tuple[str, wire.Decoder]], wire.Decoder]:
+            hints, parameters = get_type_hints(stub, include_extras=True), signature(stub).parameters
+            defaults = {n: p.default for n, p in parameters.items() if p.default is not Parameter.empty}
+            converters = [(n, convert) for n in parameters if (convert := wire.converter(hints[n]))]
+            return list(parameters), defaults, converters, wire.decoder(*get_args(hints["return"]))
+
+        @wraps(stub)
+        def call(*args: P.args, **kwargs: P.kwargs) -> Call[T]:
+            stub(*args, **kwargs)  # Python checks the arguments against the signature
+            names, defaults, converters, decode = plan()
+            named = {**defaults, **dict(zip(names, args, strict=False)), **kwargs}
+            for each, convert in converters:
+                if named[each] is not None or each not in defaults:
+                    named[each] = convert(named[each])
+            return Call(name, decode, wire.encode(named))
+
+        STUBS[name] = stub
+        return call
+
+    return declare
 
 
-def ignore(reply: Any) -> None:
-    """Read the reply of a script that has nothing to say."""
+@script("maintenance.touch")
+def touch() -> Call[None]: ...
 
 
 class Scripts:
-    """The scripts of one namespace, with its keys built in."""
+    """Calls scripts in one namespace. Their text is the same for all: each command says whose keys to use."""
 
     def __init__(self, keys: Keys, *, flags: bool) -> None:
-        job_data = _dump([JOB_FUNCTION, None, [keys.namespace], {}])
-        self._constants = f"local FORMAT, NAMESPACE, JOB_DATA = '{FORMAT}', '{keys.namespace}', '{job_data}'\n"
-        self._constants += f"local PREFIX = '{keys('meta').removesuffix('meta')}'\n"
-        self._keys, self._ring = keys, encryption.ring
+        self._partition = [part.encode() for part in (keys.prefix, keys.rq_prefix, keys.namespace)]
         self._flags = flags
-        self._hashes: dict[str, bytes] = {}
 
-    def source(self, script: str) -> bytes:
-        flags, body = _read(script.removesuffix(_TOGETHER)).split("\n", 1)
-        # A script reaches keys of many slots, so a cluster must refuse it before its first write.
-        flags += ",no-cluster" if "=" in flags else " flags=no-cluster"
-        start = "--include base\n"
-        if script.endswith(_TOGETHER):
-            own = list(_INCLUDE.finditer(body))[-1].end()
-            start = "local ALL, ARGV = ARGV, {'{}'}\n" + start
-            body = f"{body[:own]}local function serve()\n{body[own:]}end\n--include together\n"
-        included: set[str] = set()
-
-        def include(match: re.Match[str]) -> str:
-            if match[1] in included:
-                return ""
-            included.add(match[1])
-            return _INCLUDE.sub(include, _read(f"lib/{match[1]}"))
-
-        body = _INCLUDE.sub(include, start + body)
-        body = _KEY.sub(lambda match: f"'{self._keys(match[1])}'", body)
-        ring, writing = encryption.ring, str("no-writes" not in flags).lower()
-        keyring = f"local WRITES, WRITE_KEY, HELD_KEYS = {writing}, '{ring.write_id}', '{ring.held}'\n"
-        return ((flags + "\n" if self._flags else "") + self._constants + keyring + body).encode()
-
-    def command(self, call: Call[Any], *, cached: bool = True) -> tuple[bytes, ...]:
-        if not cached:
-            return (b"EVAL", self.source(call.script), b"0", *call.arguments)
-        if self._ring is not encryption.ring:
-            self._ring, self._hashes = encryption.ring, {}
-        if call.script not in self._hashes:
-            sha = hashlib.sha1(self.source(call.script), usedforsecurity=False)
-            self._hashes[call.script] = sha.hexdigest().encode()
-        return (b"EVALSHA", self._hashes[call.script], b"0", *call.arguments)
+    def command(self, calls: list[Call[Any]], *, cached: bool = True) -> tuple[bytes, ...]:
+        """Calls of one script share its run. The reply to several is a list of their replies or errors."""
+        text, sha = _loaded(calls[0].script, self._flags)
+        ring = encryption.ring.write_id.encode(), encryption.ring.held.encode()
+        arguments = [part for call in calls for part in call.arguments]
+        return (*((b"EVALSHA", sha) if cached else (b"EVAL", text)), b"0", *self._partition, *ring, *arguments)
 
 
 @cache
-def _read(script: str) -> str:
-    return (files("perdure.state") / "lua" / f"{script}.lua").read_text("utf-8")
+def _loaded(script: str, with_flags: bool) -> tuple[bytes, bytes]:
+    flags = bundler.flags(script)
+    # A script reaches keys of many slots, so a cluster must refuse it before its first write.
+    flags += ",no-cluster" if "=" in flags else " flags=no-cluster"
+    text = f"{flags if with_flags else ''}\n{bundler.bundle(script)}".encode()
+    return text, hashlib.sha1(text, usedforsecurity=False).hexdigest().encode()
 
 
 def writes(call: Call[Any]) -> bool:
-    return not _read(call.script).startswith("#!lua flags=no-writes")
+    return "no-writes" not in bundler.flags(call.script)

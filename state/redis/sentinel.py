@@ -78,20 +78,20 @@ class Sentinels:
 
     def following(self, kind: Any) -> Any:
         """A kind of redis-py connection that goes to the primary of the moment each time that it connects."""
-        sentinels = self
+        sentinels, plain_connect = self, kind._connect  # noqa: SLF001  (redis-py has no public hook for this)
 
         def connect(connection: Any) -> Any:
             connection.host, connection.port = sentinels.find()
-            return kind._connect(connection)
+            return plain_connect(connection)
 
         async def connect_async(connection: Any) -> None:
             connection.host, connection.port = await asyncio.to_thread(sentinels.find)
-            await kind._connect(connection)
+            await plain_connect(connection)
 
         return type(
             kind.__name__,
             (kind,),
-            {"_connect": connect_async if asyncio.iscoroutinefunction(kind._connect) else connect},
+            {"_connect": connect_async if asyncio.iscoroutinefunction(plain_connect) else connect},
         )
 
     def _ask(self, address: Address) -> Address | None:

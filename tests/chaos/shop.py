@@ -9,7 +9,7 @@ import time
 
 from chaos import books
 from perdure import Agent, App, Context, Done, Limit, NotDone, Retry, tool
-from perdure.state.redis import scripts
+from perdure.state.redis import bundler
 
 # A freeze may last for less than their sum. Past it, only the target's own key could prevent a double.
 TIMEOUT, SETTLE = 6, 3
@@ -65,9 +65,9 @@ def _follow_skew(path):
 
 
 def _remove_the_fence():
-    read, check = scripts._read, "step.fence == args.fence and step.place"
-    assert check in read("lib/attempt")
-    scripts._read = lambda script: read(script).replace(check, "step.place")
+    read, check = bundler.source, "step.fence == report.fence and step.place"
+    assert check in read("lib.steps.attempts")
+    bundler.source = lambda module: read(module).replace(check, "step.place")
 
 
 if "CHAOS_SKEW_FILE" in os.environ:

@@ -28,7 +28,7 @@ from perdure.state.commands.client import Submission
 from perdure.state.commands.maintenance import LANES, CatalogEntry
 from perdure.state.commands.nested import Children, Operation
 from perdure.state.common import identifiers
-from perdure.state.lifecycle import archiver, restore
+from perdure.state.lifecycle import restore
 from perdure.state.model.outcomes import (
     BackOff,
     Commit,
@@ -80,8 +80,12 @@ class Fleet(RuleBasedStateMachine):
         self.runs, self.live, self.zombies, self.waits, self.granted = [], [], [], {}, set()
 
     def send(self, call):
-        first, _ = self.driver.twice(call) if call.script not in ("beat", "sweep") else (self.driver.run(call), None)
-        self.seen[call.script] += 1
+        first, _ = (
+            self.driver.twice(call)
+            if call.script not in ("maintenance.beat", "maintenance.sweep")
+            else (self.driver.run(call), None)
+        )
+        self.seen[call.script.partition(".")[2]] += 1
         return first
 
     def take(self, lease):
@@ -241,7 +245,7 @@ class Fleet(RuleBasedStateMachine):
         elif action == "retry":
             self.send(commands.operator.retry(run=run))
         elif action == "discard":
-            self.send(commands.operator.discard(run=run, summary="no"))
+            self.send(commands.operator.discard(run=run, reason="no"))
         else:
             self.send(commands.operator.cancel(run=run, compensate=action == "compensate"))
 
@@ -265,7 +269,7 @@ class Fleet(RuleBasedStateMachine):
     @rule()
     def lose_jobs(self):
         self.site.raw.delete("rq:queue:perdure.default", "rq:scheduled:perdure.default", "rq:queue:perdure.parked")
-        self.send(commands.maintenance.sweep(cursor="0", patience=0, count=1000))
+        self.send(commands.maintenance.sweep(patience=0))
 
     @invariant()
     def guarantees_hold(self):
@@ -336,7 +340,7 @@ class HeldBackFleet(Fleet):
     @rule()
     def wake_the_wanted(self):
         pipeline = self.site.client._service.pipeline
-        wait(restore.restore_all(pipeline, wait(archiver.duties(pipeline))[0]))
+        wait(restore.restore_all(pipeline, self.driver.run(restore.wanted())))
 
     @rule(paused=st.sampled_from([True, False, False]))
     def pause(self, paused):
@@ -362,9 +366,9 @@ def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, si
     )
     run_state_machine_as_test(machine, settings=options)
     if kind is HeldBackFleet:
-        assert min(machine.seen[each] for each in ("archived", "woken", "pause", "commit", "screen")) > 0
+        assert min(machine.seen[each] for each in ("archived", "woken", "pause", "commit", "precheck")) > 0
         return
     assert set(machine.seen) >= {
-        "submit", "claim", "commit", "back_off", "park", "doubt", "fail", "not_done", "screen", "suspend", "inner_step",
-        "inner_wait", "inner_children", "decide", "resolve", "cancel", "signal", "retry", "discard", "beat", "sweep",
+        "submit", "claim", "commit", "back_off", "park", "mark_uncertain", "fail", "not_done", "precheck", "suspend",
+        "step", "wait", "children", "decide", "resolve", "cancel", "signal", "retry", "discard", "beat", "sweep",
     }  # fmt: skip

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from ssl import SSLContext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import httpx2
 
@@ -31,6 +31,7 @@ from perdure.consumers.workspaces.base import CommandResult
 from perdure.consumers.workspaces.disk import TooMuch
 from perdure.state.common import codec
 from perdure.state.model.exchanges import ToolCall
+from perdure.state.model.records import ModelGates
 
 _START_SECONDS = 120.0
 _SPARE_SECONDS = 10.0
@@ -292,7 +293,7 @@ class Driver:
     def _stand_in(self, asked: GatewayRequest) -> str | None:
         return next((name for name in self._wire.tool_names(asked.body) if name.endswith(STAND_IN)), None)
 
-    def _gate(self, asked: GatewayRequest) -> dict[str, Any]:
+    def _gate(self, asked: GatewayRequest) -> ModelGates:
         model, provider = str(asked.body.get("model")), self._provider
         identity = f"{model} {provider.base_url} {provider.credentials}"
         return models.gate([f"{self._spec.provider}:{model}", model], identity, self._operations.runtime.model_limits)

@@ -133,7 +133,7 @@ def test_a_tenants_line_survives_cancels_an_emptied_queue_and_damage(site):
         site.raw.hset(site.key("steps", run.id), "1", "damaged")
     site.damaged = [run.id for run in runs[1:9]]
     for _ in range(3):
-        drive.run(commands.maintenance.sweep(cursor="0", patience=0))
+        drive.run(commands.maintenance.sweep(patience=0))
     assert [lease.run for lease in drive.claim(limit=100)] == [run.id for run in runs[9:] if run != runs[20]]
     assert site.admin.status().queues[0].queued == 0
 

@@ -1,7 +1,6 @@
 """The scripts, called one at a time, on a real server and on fakeredis."""
 
 import itertools
-import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -10,6 +9,7 @@ from perdure.state import commands
 from perdure.state.commands.client import Submission
 from perdure.state.commands.maintenance import CatalogEntry
 from perdure.state.model.outcomes import BackOff, Commit, Fail, MarkUncertain, NewStep, Park
+from perdure.state.redis import bundler
 from support.driver import Driver
 
 
@@ -47,7 +47,7 @@ def test_operators_calls_may_be_sent_twice(drive, both):
     parked, uncertain = both.client.enqueue("safe"), both.client.enqueue("never")
     for lease, outcome in zip(drive.claim(), (Park("exhausted", "spent"), MarkUncertain("error", "502")), strict=True):
         drive.settle(lease, outcome)
-    assert drive.twice(commands.operator.discard(run=parked.id, summary="no")) == ("ok", "ok")
+    assert drive.twice(commands.operator.discard(run=parked.id, reason="no")) == ("ok", "ok")
     call = commands.operator.resolve(run=uncertain.id, step="1", attempt=1, decision="not_done", outcome=None)
     assert [verdict for verdict, *_ in drive.twice(call)] == ["ok", "ok"]
 
@@ -125,10 +125,9 @@ def test_a_failing_run_waits_for_an_effect_in_flight(drive, both):
 
 def test_rq_dates_are_right_for_every_kind_of_day(site):
     """The server's Lua has no calendar, so the scripts have their own."""
-    source = site.client._service.store.scripts.source("unlist").decode()
-    program = source[source.index("local cached_date") : source.index("local function new_job")]
-    program = "local clock = cjson.decode(ARGV[1])\n" + program + "return iso_now()"
+    clock = bundler.source("lib.core.clock").replace("redis.call('TIME')", "ARGV")
+    program = f"local require = function() return {{}} end return (function() {clock} end)().iso()"
     for year, day in itertools.product((2026, 2028, 2099, 2100, 2400), (0, 58, 59, 60, 364, 365)):
         moment = datetime(year, 1, 1, 23, 59, 58, 7, UTC) + timedelta(days=day)
-        written = site.raw.eval(program, 0, json.dumps([int(moment.timestamp()), 7])).decode()
+        written = site.raw.eval(program, 0, int(moment.timestamp()), 7).decode()
         assert written == moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")

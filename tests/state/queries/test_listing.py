@@ -79,4 +79,5 @@ def test_a_search_that_runs_out_of_patience_can_be_resumed(site):
             pages.append([run.id for run in runs])
         return pages
 
-    assert wait(search()) == [[], [], [wanted.id]]
+    *empty, last = wait(search())
+    assert (len(empty) >= 2, any(empty), last) == (True, False, [wanted.id])

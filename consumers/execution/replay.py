@@ -1,0 +1,119 @@
+"""Answer the operations of a tool that is entered again, without a call to Redis for each.
+
+A process remembers the finished operations of recent workflows, and reads the others in pages when it is far behind.
+"""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from perdure.state.commands.nested import Operation, Progress
+from perdure.state.model.leases import Lease
+from perdure.state.model.views import StoredRun
+from perdure.state.queries import memos
+from perdure.state.redis.pipeline import Pipeline
+
+_FEW_MEMOS = 4
+_CACHED_BYTES, _BYTES_EACH = 32 * 1024 * 1024, 400
+
+
+@dataclass
+class _Finished:
+    """Within one attempt at a step these never change. Results stay encoded, since the tool may edit its copy."""
+
+    operations: dict[str, tuple[str, Progress]] = field(default_factory=dict)
+    """With their digests."""
+    children: dict[str, list[StoredRun]] = field(default_factory=dict)
+    fields: int = 0
+    """How many fields of the step's hash of memos they account for."""
+    size: int = _BYTES_EACH
+
+
+class Replays:
+    """The finished operations of the workflows that this process entered last."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self._cached: OrderedDict[tuple[str, str, int], _Finished] = OrderedDict()
+        self._size = 0
+
+    def of(self, lease: Lease) -> "Replay | None":
+        """None if there is too little to replay."""
+        if lease.granted.memos < _FEW_MEMOS:
+            return None
+        finished = self._cached.pop((lease.run, lease.step, lease.attempt), None)
+        self._size -= finished.size if finished else 0
+        # With fewer memos than it knew, Redis has gone back, as after an import or a failover.
+        return Replay(self, lease, finished if finished and finished.fields <= lease.granted.memos else _Finished())
+
+    def keep(self, lease: Lease, finished: _Finished) -> None:
+        if self._cached.setdefault((lease.run, lease.step, lease.attempt), finished) is finished:
+            self._size += finished.size
+        while self._size > _CACHED_BYTES:
+            self._size -= self._cached.popitem(last=False)[1].size
+
+
+class Replay:
+    """One entry into a tool."""
+
+    def __init__(self, cache: Replays, lease: Lease, finished: _Finished) -> None:
+        self._cache, self._lease, self._finished = cache, lease, finished
+        self._waiting: dict[str, memos.KnownMemo] = {}
+        unknown = lease.granted.memos - finished.fields
+        is_far_behind = unknown >= max(_FEW_MEMOS, lease.granted.memos / 50)
+        self._reading = asyncio.Lock() if is_far_behind else None
+
+    async def recall(self, operation: Operation, *, is_signal: bool = False) -> Progress | None:
+        """None if Redis must be asked."""
+        if self._reading is not None:
+            async with self._reading:
+                if self._reading is not None:
+                    await self._read()
+                    self._reading = None
+        digest, progress = self._finished.operations.get(operation.id, (None, None))
+        if digest == operation.digest:
+            return progress
+        memo = self._waiting.pop(operation.id, None)
+        if memo and memo.digest == operation.digest and not (is_signal and memo.state == "sleeping"):
+            return Progress("wait")
+        return None
+
+    def remember(self, operation: str, digest: str, progress: Progress) -> None:
+        finished = self._finished
+        is_final = progress.state in ("done", "failed", "due")
+        if is_final and operation not in finished.operations and self._fits(len(progress.payload)):
+            finished.operations[operation] = digest, progress
+            # A failure has its error beside its memo, and children have their context.
+            finished.fields += 1 if progress.event or progress.state == "due" else 2
+
+    def children(self, operation: Operation) -> list[StoredRun] | None:
+        return self._finished.children.get(operation.id)
+
+    def remember_children(self, operation: Operation, runs: list[StoredRun]) -> None:
+        if self._fits(sum(len(run.result) + len(run.context) + 4 * _BYTES_EACH for run in runs)):
+            self._finished.children[operation.id] = runs
+
+    def suspend(self) -> None:
+        self._cache.keep(self._lease, self._finished)
+
+    def _fits(self, size: int) -> bool:
+        fits = self._finished.size + size + _BYTES_EACH < _CACHED_BYTES
+        self._finished.size += (size + _BYTES_EACH) * fits
+        return fits
+
+    async def _read(self) -> None:
+        pipeline, by_entry = self._cache.pipeline, {}
+        async for memo in memos.read(pipeline, self._lease):
+            if memo.state in ("wait", "sleeping"):
+                if not self._lease.record.get("harness"):  # which stays for as long as its calls run
+                    self._waiting[memo.operation] = memo
+            elif memo.entry is None:
+                self.remember(memo.operation, memo.digest, Progress(memo.state, payload=memo.error))
+            elif memo.operation not in self._finished.operations:
+                by_entry[memo.entry] = memo
+        async for entry in memos.entries(pipeline, self._lease.session, list(by_entry)):
+            if self._finished.size + len(entry.data) > _CACHED_BYTES:
+                return
+            if not entry.data.startswith(b"@"):  # a large result is read when the tool comes to it
+                memo = by_entry[entry.id.decode()]
+                self.remember(memo.operation, memo.digest, Progress("done", entry.event, entry.data))

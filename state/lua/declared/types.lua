@@ -1,0 +1,1181 @@
+---@meta
+-- Written by scripts/declare_lua.py from the declarations in Python. Run `make format` after changing those.
+
+---@alias Payload integer The place of a payload among a call's arguments. See `call.payload`.
+
+---@class AbortFields
+---@field cause string
+---@field error Payload
+---@field output? Payload
+---@field cut boolean
+---@field cool? string
+---@field cool_for number
+
+---@class Accepted
+
+---@class AcceptedFields
+---@field run? string|false The run that stands for the input. It is an earlier one if the key, or this very call, was seen before.
+---@field fingerprint? string|false
+---@field refusal? 'busy'|'foreign'|false Why there is no such run: the session has an active one, or is another principal's.
+
+-- A step's latest request for approval.
+---@class ApprovalRequest
+---@field digest string The hash of the arguments that it covers.
+---@field asked number
+---@field due? number
+---@field decision? 'approved'|'denied'|'expired'
+
+---@class BackOffFields
+---@field cause string
+---@field error Payload
+---@field output? Payload
+---@field cut boolean
+---@field cool? string
+---@field cool_for number
+---@field delay number
+---@field counted number
+
+---@class BatchCounts
+
+---@class BatchCountsFields
+---@field total number|false
+---@field done number|false
+---@field failed number|false
+---@field cancelled number|false
+
+---@class BatchPage
+
+---@class BatchPageFields
+---@field counts BatchCounts|false
+---@field ended? string[]|false The next of its runs, in the order in which they ended.
+
+---@class Beat
+
+---@class BeatFields
+---@field unregistered? string[]|false The holders whose leases had run out.
+---@field hung? string[]|false The holders that did not report a step past its deadline.
+---@field interrupted? Interrupted[]|false
+---@field lane_depths? any[]|false
+---@field time any|false The timers' clock.
+---@field more boolean|false Work is left, so the next beat is due now.
+
+---@class Begun
+
+---@class BegunFields
+---@field binding string|false The namespace's.
+---@field versions? any[]|false By session, for those that may go.
+
+-- Limits for a run together with its descendants.
+---@class Budget
+---@field tokens? number
+---@field nano_dollars? number
+---@field steps? number
+
+---@class CatalogFields
+---@field handler string
+---@field queue? string
+---@field policy Policy
+---@field subscriptions? table<string, string>
+
+---@class Checked
+
+---@class CheckedFields
+---@field problems? string[]|false
+---@field unfinished? string[]|false The steps that were looked at, each as RUN:STEP.
+---@field rest? string|false What is left, to pass back.
+
+---@class Claimed
+
+---@class ClaimedFields
+---@field registered boolean|false False if the holder's lease has run out.
+---@field leases? Granted[]|false
+---@field ask_again_in? any|false
+---@field backlog? boolean|false The script left work for `maintenance.catch_up`.
+
+---@class CommitFields
+---@field result Payload
+---@field hash? string Of the result, unless that is encrypted.
+---@field ok boolean
+---@field excerpt? Payload
+---@field spawn? StepSpec[]
+---@field next? StepSpec
+---@field edits? DocumentEdit[]
+---@field files? FilesEdit[]
+
+---@class CompactedFields
+---@field checkpoint Payload
+
+-- What model requests have cost.
+---@class Counters
+---@field input_tokens number
+---@field output_tokens number
+---@field nano_dollars number
+---@field requests number
+---@field unpriced number Requests to a model with no known price.
+
+---@class DocumentEdit
+---@field document string The hash of its name.
+---@field revision number The one that the edit was made from.
+---@field value Payload
+---@field change Payload
+
+---@class Entries
+
+---@class EntriesFields
+---@field entries? StoredEntry[]|false
+---@field looked_at number|false How many of the ids.
+
+---@class Erasure
+
+---@class ErasureFields
+---@field changed boolean|false The session is not as it was read, and was left alone.
+---@field move? string|false Settles its rows in the archive.
+
+---@class Expired
+
+---@class ExpiredFields
+---@field session string|false
+---@field head string|false Its last entry when it was found to be past its retention.
+
+---@class FailFields
+---@field cause string
+---@field error Payload
+---@field output? Payload
+---@field cut boolean
+---@field cool? string
+---@field cool_for number
+---@field culprits string[]
+
+-- Names one attempt.
+---@class Fence
+---@field run string
+---@field step string
+---@field fence string
+
+---@class FilesEdit
+---@field volume string
+---@field base string The entry that the change was made from.
+---@field whole boolean It holds the whole tree.
+---@field change Payload
+---@field summary Payload
+
+---@class Granted
+
+-- A step as it starts, with the payloads that its attempt needs.
+---@class GrantedFields
+---@field record string|false
+---@field context string|false What the run was submitted with.
+---@field input string|false
+---@field memos? number|false The size of its tool's hash of memos.
+---@field documents? any[]|false The session's, if its handler reads any.
+---@field checkpoint? string|false For a model request: the entry at which the session's context starts.
+---@field model? string|false For a model request: the model that the session was given.
+---@field tail? StoredEntry[]|false For a model request that a commit handed over: the journal, from the entry that the commit named.
+---@field error? string|false Of the attempt that a step in a special mode follows up.
+---@field output? string|false The partial output of that attempt.
+---@field given? string|false A refusal's note, the result that a compensation takes back, or a notice's reason.
+
+---@class Head
+
+---@class HeadFields
+---@field entry string|false The session's last, or ''.
+---@field version? number|false In the archive.
+---@field format number|false
+
+---@class Heads
+
+---@class HeadsFields
+---@field binding? string|false The namespace's binding to its archive, if it has one.
+---@field heads? Head[]|false
+
+---@class HeldBackFields
+---@field model ModelGates
+
+-- A session of an export, with some or all of its runs and business keys.
+---@class ImportedPart
+---@field session string
+---@field export string
+---@field runs ImportedRun[]
+---@field effects string[]
+
+---@class ImportedRun
+---@field id string
+---@field key? string
+
+---@class IndexPage
+
+---@class IndexPageFields
+---@field cursor string|false '0' at the end.
+---@field ids? string[]|false
+
+---@class Interrupted
+
+-- A step that was taken back from its process.
+---@class InterruptedFields
+---@field queue string|false
+---@field handler string|false
+---@field will_retry boolean|false
+
+---@class JournalPage
+
+---@class JournalPageFields
+---@field entries? StoredEntry[]|false
+---@field more boolean|false
+
+---@class Kept
+
+---@class KeptFields
+---@field binding string|false
+---@field versions? number[]|false For each move, the version whose rows must stay, or 0.
+
+---@class KeyStage
+
+---@class KeyStageFields
+---@field needed string|false
+---@field accepted string|false As in `KeyUse`, with commas between the ids.
+---@field in_the_way? string[]|false The workers that kept the stage from being taken.
+
+---@class KnownMemo
+
+---@class KnownMemoFields
+---@field operation string|false
+---@field digest string|false
+---@field state 'done'|'failed'|'due'|'wait'|'sleeping'|false 'sleeping' is a timer that is not due. If it belongs to a wait for a signal, that wait has no listener yet.
+---@field entry? string|false The journal entry with its result.
+---@field error? string|false
+
+---@class Lane
+
+-- A queue, or one of its lanes for interrupted steps. `QueueInfo` says what its counts mean.
+---@class LaneFields
+---@field name string|false
+---@field queued number|false
+---@field limited number|false
+---@field delayed number|false
+---@field running number|false
+---@field due number|false
+---@field head_since? number|false When the job at its head was made.
+---@field timer_lag number|false
+---@field paused boolean|false
+
+-- One limit on steps, across all workers.
+---@class Limit
+---@field id string Leaves out the numbers, so that old and new code share it in a deploy.
+---@field what string The limit in words.
+---@field concurrency? number
+---@field rate? number
+---@field per? number The period of `rate`.
+---@field per_tenant? boolean
+---@field cooling? boolean It is the pause after a 429.
+
+-- A worker as `rq info` shows it.
+---@class Listing
+---@field name string
+---@field hostname string
+---@field pid number
+
+---@class LivePage
+
+---@class LivePageFields
+---@field entries? StoredEntry[]|false
+---@field streams? Stream[]|false
+---@field more boolean|false
+
+-- A field of the hash inner:RUN:STEP: how one operation of a tool stands.
+---@class Memo
+---@field digest string Of its kind and input, which must be the same at every entry.
+---@field entry? string The journal entry with its result.
+---@field failed? boolean
+---@field attempt? number The attempts of its nested step, once that has ended.
+---@field due? number When a sleep or a wait ends.
+---@field handler? string Of its children.
+---@field step_input? boolean Their first step takes the input, as a task's does.
+---@field total? number
+---@field limit? number How many run at a time.
+---@field loaded? number How many of their inputs have been stored.
+---@field started? number
+---@field ended? number
+---@field child? string The id of an only child.
+
+---@class MemoPage
+
+---@class MemoPageFields
+---@field cursor string|false '0' at the end.
+---@field memos? KnownMemo[]|false
+
+---@class Migration
+
+---@class MigrationFields
+---@field format number|false The namespace's.
+---@field is_unchanged boolean|false The session was still as it had been read, and so was migrated.
+
+-- What holds a model's requests back.
+---@class ModelGates
+---@field key string Names the model together with its credential.
+---@field limits? Limit[]
+---@field attempts? number After this many failures a step falls back to another model.
+
+-- A journal entry that belongs to no run. One of the type 'context' is where the next fold starts.
+---@class NewEntry
+---@field type string
+---@field reason? string
+---@field data Payload
+
+---@class NoTraceFields
+---@field settle number
+---@field gone boolean The call's process had ended before this check began.
+---@field delay? number
+
+---@class NoteFields
+---@field said Payload For the run's journal.
+---@field logged Payload The same, shortened, for the log.
+---@field bulk? string
+
+-- The event that a notice's task is told of.
+---@class Notice
+---@field event string
+---@field id? string For `approve` or `resolve`.
+---@field run string
+---@field handler string
+---@field status? string
+---@field step_handler? string
+---@field queue? string
+---@field cause? string
+---@field detail? string
+
+---@class OperationFields
+---@field run string
+---@field step string
+---@field fence string
+---@field id string
+---@field digest string
+
+---@class Piece
+
+-- Some or all of one key.
+---@class PieceFields
+---@field name string|false
+---@field kind 'hash'|'list'|'set'|false
+---@field items? string[]|false
+
+-- What a worker's code says of one handler.
+---@class Policy
+---@field replay string 'safe' or 'never'.
+---@field on_uncertain string 'hold' or 'report'.
+---@field timeout number
+---@field screen? boolean Each call is prechecked: it has a hook, a business key or an approval.
+---@field reconcile? boolean
+---@field undo? string The handler of its compensation.
+---@field reads? boolean Its leases carry the session's documents.
+---@field writes? string[] The documents' hashes, and the workspace, that only one step at a time may write.
+---@field converses? boolean It is an agent, whose leases carry the session's checkpoint and model.
+---@field harness? boolean
+---@field budget? Budget
+---@field limits? Limit[]
+---@field model? ModelGates Those of an agent's first model, if that is known before the step runs.
+---@field tenants? boolean The worker has limits for tenants.
+
+---@class PrecheckFields
+---@field effect? string
+---@field erased? Payload The result to give if that of the first call with this business key is gone.
+---@field erased_hash? string
+---@field input? Payload
+---@field arguments? Payload
+---@field digest? string
+---@field expires_in? number
+
+---@class Process
+
+---@class ProcessFields
+---@field holder string|false
+---@field worker string|false
+---@field queues any|false
+---@field lease number|false
+---@field started number|false
+---@field lease_ends number|false
+---@field running number|false
+
+---@class Progress
+
+-- How far an operation has come.
+---@class ProgressFields
+---@field state 'done'|'failed'|'due'|'run'|'more'|'queued'|'running'|'wait'|'held'|'mismatch'|'deep'|false `due`: its time is up. `run`: its step has started. `more`: ask again. `queued`, `running`: a harness's call is. `wait`: not in this attempt. `held`: by a model's limit. `mismatch`: its input differs. `deep`: too nested.
+---@field event? string|false When it is done: the marker, or the event of a signal that was received.
+---@field payload? string|false Its result, or its error.
+---@field lease? Granted|false
+---@field offset? number|false How many of its children's inputs are stored.
+
+---@class Released
+
+---@class ReleasedFields
+---@field interrupted? Interrupted[]|false
+---@field more boolean|false The holder has steps left.
+
+-- What comes with every outcome.
+---@class Report
+---@field run string
+---@field step string
+---@field fence string
+---@field attempt number
+---@field intent string The journal entry from which to look for an earlier copy of this report.
+---@field holder string
+---@field token string
+---@field usage? Counters
+---@field chain? string[] The holder's queues, if it may start a successor or a prechecked call.
+---@field folded? string The last entry of the session that the holder has read.
+
+---@class Result
+
+---@class ResultFields
+---@field state 'done'|'going'|'unclear'|false It is unclear if only the whole run can tell.
+---@field handler? string|false
+---@field marker? string|false
+---@field result? string|false
+
+-- The field `state` of the hash run:RUN.
+---@class Run
+---@field id string
+---@field session string The hash of its session's id.
+---@field handler string
+---@field accepted? number
+---@field first? string The journal entry of its input.
+---@field last? string Its latest journal entry, once it has ended.
+---@field previous? string The session's run before it.
+---@field turn? 'active'|'inbox' Whether it has its session, or waits in line. A delayed or ended run has neither.
+---@field status? 'done'|'failed'|'cancelled' Set when it ends.
+---@field ended? number
+---@field result? string The journal entry of the marker that holds its answer.
+---@field next? StepSpec The step to start when the present round of steps is complete.
+---@field key? string The hash of the user's key.
+---@field fingerprint? string What a second use of the key must agree on.
+---@field owner? string The hash of its principal.
+---@field tenant? string The hash of its tenant, if that is not the principal.
+---@field batch? string The hash of its batch's name.
+---@field deadline? number
+---@field budget? Budget
+---@field budgeted? boolean It or an ancestor has a budget.
+---@field agents_budget? boolean The budget is its agent's, which a retry reads again.
+---@field parent? string
+---@field root? string The top run of its tree.
+---@field depth? number How many ancestors it has.
+---@field operation? string The parent's operation that started it.
+---@field stop? 'failed'|'cancelled' The status that it will end with, once nothing of it can still act.
+---@field cause? string Why it stopped, if not for the reason in its payload `error`.
+---@field detail? string
+---@field interrupt? boolean Its running steps, and its descendants', are to be taken from their workers.
+---@field compensate? boolean Its effects are to be undone.
+---@field undone? number How many compensations it has started. Once this is set it cannot be retried.
+---@field steered? string[] The inputs that are to join its next round.
+---@field joined? string The run that it joined, and that answers for it.
+---@field last_token? string The latest request of an operator, so that a resend is recognised.
+---@field importing? boolean It was imported, and its steps are not back in their places yet.
+
+---@class ScopeFields
+---@field owner? string The hash of the principal.
+---@field handlers? table<string, boolean>
+
+---@class Settled
+
+---@class SettledFields
+---@field late boolean|false The attempt had lost its step, so its outcome is only kept as evidence.
+---@field successor? Granted|false
+---@field backlog? boolean|false The script left work for `maintenance.catch_up`.
+
+---@class SnapshotPage
+
+---@class SnapshotPageFields
+---@field head string|false
+---@field binding? string|false
+---@field entries? StoredEntry[]|false
+---@field pieces? Piece[]|false
+---@field rest? string|false What is left of the keys, to pass back.
+---@field has_backlog boolean|false One of the runs is between two states.
+
+-- A field of the hash steps:RUN. It is deleted when the step's marker is written.
+---@class Step
+---@field run string
+---@field id string
+---@field handler string
+---@field queue string
+---@field session? string
+---@field root? string The top run of its tree, if that is another.
+---@field tenant? string The hash of the tenant or the principal with whom it takes turns.
+---@field unrouted? boolean No worker had declared its handler's queue when it was made.
+---@field parent? string The step in whose tool it is nested.
+---@field caller? string The harness that called it.
+---@field harness? boolean
+---@field inner? boolean Its tool has made durable operations, and so has memos.
+---@field notice? Notice
+---@field place? 'inbox'|'queued'|'delayed'|'waiting'|'running'|'nested'|'uncertain'|'parked'|'stopped'|'unreadable' `inbox`: until its turn. `nested`: until its parent's tool comes to it. `stopped`: kept for a retry.
+---@field since? number When it came to this place.
+---@field due? number When its timer fires.
+---@field job? string The id of its RQ job.
+---@field origin? string The RQ queue of that job.
+---@field missing? number When the sweep first found its job in no queue.
+---@field group? string While it is parked: its cause and handler.
+---@field wait? 'inner'|'approval'|'effect'|'document'|'limit'|'archive' What it waits for, beside any timer.
+---@field behind? string The step that owned the business key that it waits for.
+---@field awaited_effect? string The hash of that key.
+---@field next_owner? string A business key for which it was woken. It wakes the next waiter when it leaves its place.
+---@field next_writer? string The same for a document.
+---@field needs? number The format that a worker must read to run it.
+---@field unknown_since? number Since when no live worker has known its handler.
+---@field attempt number How many attempts have started.
+---@field fence? string The token of the request that started the latest attempt. Only its reports count.
+---@field intent? string The journal entry of that attempt's intent.
+---@field replay? string The policy under which it started: 'safe' or 'never'.
+---@field mode? 'screen'|'reconcile'|'report' What it is claimed for if not to be called: its precheck, its reconciler, or to be reported as uncertain.
+---@field resumed? boolean Its next start goes on with the same attempt.
+---@field holder? string The worker process that runs it.
+---@field stock? boolean A stock RQ worker popped its job.
+---@field waited? number For how long it was queued before this attempt.
+---@field streams? boolean The attempt has live deltas.
+---@field writes? string[] The documents that the attempt holds.
+---@field rewritten? boolean A hook has changed its input. The payload `original` has the model's.
+---@field failures? number Attempts that count against its retry policy.
+---@field checks? number The same for its reconciler.
+---@field cause? string Why its latest attempt had no result.
+---@field detail? string
+---@field cut? boolean An attempt was interrupted, and so may have had an effect.
+---@field lane? 'suspect'|'alone'|'sole' How far it is kept apart from other steps, after its process died.
+---@field deaths? number Processes that died while it ran alone.
+---@field host_losses? number Workers that were lost while it was their sole such step.
+---@field on_uncertain? string
+---@field reconcile? boolean It has a reconciler.
+---@field doubted? string The fence of the attempt whose outcome is unknown.
+---@field suspected? 'suspect'|'alone'|'sole' The lane that it goes back to if that attempt had no effect.
+---@field process? string The identity of that attempt's process, if it may be alive.
+---@field dead_at? number From when that attempt cannot act any more.
+---@field checked_at? number When the latest check of its reconciler began.
+---@field approval? ApprovalRequest
+---@field requests? number How many requests for approval it has made.
+---@field effect? string The hash of the business key that it owns.
+---@field acts_as? string The idempotency key of an interrupted call with that business key, which it takes over.
+---@field undo? string The handler of its compensation.
+---@field undoes? string The step whose effect it undoes.
+---@field gate? string The gate in whose line it waits.
+---@field limit? string That gate's limit in words.
+---@field slots? string[] Set once it has passed its gates: those whose slots it holds.
+---@field model? ModelGates The gates that held it back, which its next claim must pass.
+---@field model_key? string The model whose gates it has passed.
+---@field cooling? boolean Some model was in its pause after a 429 when it started.
+---@field requested? string The fence of the harness's attempt that has made a model request.
+---@field imported? string The export that it came from, if its run has too many steps to import in one script.
+---@field deadline? number Only in an export: the deadline of its running attempt.
+---@field expired? boolean Only when it is read: its request for approval has run out.
+---@field paused? boolean Only when it is read: its queue is paused.
+
+-- A step that has yet to be created.
+---@class StepSpec
+---@field id string
+---@field handler string
+---@field queue string
+---@field input? Payload
+
+---@class StoredCounters
+
+-- As `records.Counters`, from the fields of a run's or a session's hash.
+---@class StoredCountersFields
+---@field input_tokens number|false
+---@field output_tokens number|false
+---@field nano_dollars number|false
+---@field requests number|false
+---@field unpriced number|false
+
+---@class StoredEntry
+
+-- A journal entry as it is in its stream.
+---@class StoredEntryFields
+---@field id string|false
+---@field run string|false
+---@field event string|false JSON, which Lua writes.
+---@field data string|false
+---@field extra string|false Like `data`, users' content. docs/format.md says what each holds for each event.
+
+---@class StoredFleet
+
+---@class StoredFleetFields
+---@field time number|false
+---@field pending number|false
+---@field waiting? any[]|false For 'parked', 'uncertain' and 'approval'.
+---@field ended? any[]|false The runs that ever ended, by status.
+---@field lanes? Lane[]|false
+---@field processes? Process[]|false
+---@field memory string|false The text of INFO memory.
+
+---@class StoredGroup
+
+---@class StoredGroupFields
+---@field id string|false Its cause and its handler, with a space between them.
+---@field size number|false
+---@field since number|false
+---@field latest string|false Its latest step, as RUN:STEP.
+
+---@class StoredRun
+
+-- All but `record`, `context` and `counters` are those of its `host`, if it has one.
+---@class StoredRunFields
+---@field record string|false
+---@field host? string|false The run that it joined.
+---@field context string|false
+---@field error string|false
+---@field counters StoredCounters|false
+---@field behind? string|false The session's active run, while this one waits in line.
+---@field steps? StoredStep[]|false With some of its descendants' that need an operator.
+---@field cursor string|false Of the next page of its steps, or '0'.
+---@field has_backlog boolean|false
+---@field marker string|false
+---@field result string|false
+
+---@class StoredSession
+
+---@class StoredSessionFields
+---@field head string|false Its last journal entry, or ''.
+---@field counters StoredCounters|false
+---@field payload string|false Of the document that was asked for.
+---@field revision string|false
+
+---@class StoredStep
+
+---@class StoredStepFields
+---@field record string|false
+---@field error string|false
+---@field output string|false
+---@field input string|false While it awaits approval, its final arguments.
+---@field more string|false What its tool's branches wait for, or else what its reconciler last said.
+---@field served boolean|false A live process serves its queue.
+
+---@class Stream
+
+---@class StreamFields
+---@field name string|false Of a running attempt, as RUN:STEP@INTENT.
+---@field batches? string[]|false The deltas that the reader has yet to see.
+
+---@class Stretch
+
+-- A position is a time in 14 digits, ':' and an id.
+---@class StretchFields
+---@field positions? string[]|false Those that match.
+---@field last? string|false The last one looked at, unless the list has ended.
+
+-- `Run` says what most of these mean.
+---@class SubmissionFields
+---@field run string
+---@field session string
+---@field handler string
+---@field fingerprint string
+---@field key? string
+---@field owner? string
+---@field tenant? string
+---@field batch? string
+---@field budget? Budget
+---@field part_of? string
+---@field scope? ScopeFields
+---@field queue? string
+---@field busy? string
+---@field delay? number
+---@field at? number
+---@field deadline_in? number
+---@field deadline_at? number
+---@field input Payload
+---@field step_input boolean Its first step takes the input, as a task's does.
+---@field context Payload
+
+---@class Survey
+
+---@class SurveyFields
+---@field cursor? string|false None if no pass is due.
+---@field idle? string[]|false Sessions to archive.
+---@field expired? Expired[]|false
+---@field moves? string[]|false To settle.
+
+---@class SuspendFields
+---@field operations Payload Their ids, with spaces between them. There may be too many to decode in one script.
+---@field waits Payload
+
+---@class Swept
+
+---@class SweptFields
+---@field repaired number|false How many steps were put back.
+---@field pass_ended boolean|false
+
+-- A field of the hash tasks:ROOT: work that a script had no time to finish.
+---@class Task
+---@field kind string state/lua/lib/runs/catch_up.lua lists them.
+---@field run? string
+---@field step? string
+---@field cursor? string How far its scan has come.
+---@field steps? string[] The calls that are left to queue.
+---@field at? number When a requeue was asked for.
+---@field cause? string Why nested steps are interrupted.
+---@field detail? string
+---@field zombie? Zombie
+
+---@class Ticked
+
+---@class TickedFields
+---@field latest any|false The time of the schedule's latest tick.
+---@field verdict 'fired'|'overlap'|'none'|false
+
+-- An item of the list undo:RUN: a finished step whose effect can be undone.
+---@class Undoable
+---@field run string
+---@field id string
+---@field session string
+---@field entry string Its marker.
+---@field handler string Of its compensation.
+---@field queue string
+---@field effect? string
+
+---@class Verdict
+
+-- What became of a decision.
+---@class VerdictFields
+---@field state 'ok'|'missing'|'decided'|'settled'|'withdrawn'|false 'decided' by someone before, 'settled' by the attempt itself, or 'withdrawn' because its run stopped.
+---@field first? string|false The decision that was made before.
+---@field note? string|false Its note.
+
+---@class VolumeChange
+
+---@class VolumeChangeFields
+---@field entry string|false
+---@field change string|false
+
+---@class VolumePage
+
+---@class VolumePageFields
+---@field changes? VolumeChange[]|false
+---@field earlier? string|false The next entry to read. It is '' after one that holds the whole tree, and None if an entry is missing.
+
+---@class Waiting
+
+---@class WaitingFields
+---@field steps number|false
+---@field since? number|false Of the one that has waited longest.
+
+-- An attempt that went silent, and may still be at work.
+---@class Zombie
+---@field deadline number
+---@field process? string
+
+---@class client.amend
+---@field session string
+---@field new boolean
+---@field idle boolean
+---@field source? string
+---@field entries? NewEntry[]
+---@field model? Payload
+---@field edits? DocumentEdit[]
+---@field files? FilesEdit[]
+---@field token string
+
+---@class client.find_submission
+---@field submission SubmissionFields
+
+---@class client.signal
+---@field name string
+---@field label Payload
+---@field payload Payload
+---@field run? string
+---@field session? string
+---@field key? string
+---@field token string
+
+---@class client.submit
+---@field submission SubmissionFields
+
+---@class lifecycle.erase
+---@field session string
+---@field head string
+---@field token string
+---@field staged number
+---@field items Payload[]
+
+---@class lifecycle.forget_actions
+---@field runs table<string, boolean>
+
+---@class lifecycle.halt
+---@field runs string[]
+
+---@class lifecycle.import_check
+---@field part ImportedPart
+
+---@class lifecycle.import_place
+---@field part ImportedPart
+---@field token string
+---@field names string[]
+---@field active? string
+---@field is_last boolean
+
+---@class lifecycle.import_start
+---@field run string
+---@field export string
+
+---@class lifecycle.migrate
+---@field stage 'ask'|'begin'|'session'|'finish'
+---@field format? number
+---@field session? string
+---@field head? string
+---@field page? Payload[][]
+
+---@class lifecycle.move_begin
+---@field sessions string[]
+---@field binding string
+---@field idle number
+---@field rested table<string, boolean>
+
+---@class lifecycle.move_finish
+---@field session string
+---@field version string
+---@field head string
+---@field idle number
+---@field watched string[]
+---@field kept string[]
+---@field finished string[]
+
+---@class lifecycle.move_settle
+---@field moves string[]
+---@field done? number[]
+
+---@class lifecycle.request_restore
+---@field sessions string[]
+---@field later boolean
+
+---@class lifecycle.restore
+---@field session string
+---@field version string
+---@field page Payload[][]
+---@field offset number
+---@field is_last boolean
+
+---@class lifecycle.retain
+---@field name? string
+---@field keep? string
+
+---@class lifecycle.rewrite
+---@field session string
+---@field first string
+---@field page Payload[][]
+---@field offset number
+---@field head? string
+
+---@class lifecycle.set_keys
+---@field stage 'ask'|'accept'|'insist'|'retire'
+---@field any_key boolean
+
+---@class lifecycle.stage
+---@field page Payload[][]
+---@field staged_seconds number
+
+---@class lifecycle.survey
+---@field idle? number
+---@field cursor? string
+
+---@class lifecycle.unstage
+---@field token string
+
+---@class lifecycle.wanted
+
+---@class lifecycle.write
+---@field page Payload[][]
+
+---@class maintenance.beat
+---@field holders string[]
+---@field lease number
+---@field interval number
+---@field queues string[]
+---@field listed_as? Listing
+
+---@class maintenance.catch_up
+
+---@class maintenance.expect_tick
+---@field schedule string
+---@field handler string
+---@field at number
+
+---@class maintenance.register
+---@field holder string
+---@field worker string
+---@field lease number
+---@field unknown_grace number
+---@field queues string[]
+---@field catalog CatalogFields[]
+---@field tenant_limits? table<string, Limit[]>
+
+---@class maintenance.release
+---@field holder string
+---@field cause string
+---@field detail? string
+
+---@class maintenance.sweep
+---@field patience number
+
+---@class maintenance.tick
+---@field schedule string
+---@field at? number
+---@field submission? SubmissionFields
+---@field alone boolean
+
+---@class maintenance.touch
+
+---@class maintenance.unlist
+---@field name string
+---@field queues string[]
+
+---@class nested.call
+---@field operation OperationFields
+---@field handler string
+---@field queue string
+---@field input Payload
+---@field timeout number
+
+---@class nested.children
+---@field operation OperationFields
+---@field total number
+---@field limit number
+---@field handler string
+---@field step_input boolean
+---@field context Payload
+---@field offset? number
+---@field items Payload[]
+
+---@class nested.step
+---@field operation OperationFields
+---@field input Payload
+---@field replay string
+---@field reconcile boolean
+---@field timeout number
+---@field handler? string
+---@field on_uncertain? string
+---@field model? ModelGates
+---@field token string
+
+---@class nested.wait
+---@field operation OperationFields
+---@field delay? number
+---@field at? number
+---@field signal? string
+
+---@class operator.cancel
+---@field run string
+---@field compensate boolean
+---@field unstarted boolean
+---@field reason Payload
+---@field note NoteFields
+---@field token string
+
+---@class operator.decide
+---@field run string
+---@field step string
+---@field request number
+---@field decision string
+---@field note NoteFields
+---@field token string
+
+---@class operator.discard
+---@field run string
+---@field reason Payload
+---@field note NoteFields
+---@field token string
+
+---@class operator.pause
+---@field queue string
+---@field paused boolean
+---@field note NoteFields
+---@field token string
+
+---@class operator.resolve
+---@field run string
+---@field step string
+---@field attempt number
+---@field decision string
+---@field outcome? CommitFields
+---@field note NoteFields
+---@field token string
+
+---@class operator.retry
+---@field run string
+---@field note NoteFields
+---@field parked_only boolean
+---@field budget? Budget
+---@field token string
+
+---@class operator.skip_time
+---@field seconds number
+---@field token string
+
+---@class queries.actions
+---@field count number
+---@field before? string
+
+---@class queries.attention
+---@field index string
+---@field limit number
+---@field after? string
+---@field scope? ScopeFields
+---@field group? string
+---@field cause? string
+
+---@class queries.batch
+---@field batch string
+---@field offset number
+
+---@class queries.check_indexes
+---@field rest? string
+
+---@class queries.check_runs
+---@field runs string[]
+---@field rest? string
+
+---@class queries.documents
+---@field session string
+
+---@class queries.entries
+---@field session string
+---@field ids string[]
+
+---@class queries.groups
+
+---@class queries.heads
+---@field sessions string[]
+
+---@class queries.index
+---@field index 'active'|'holders'|'sessions'|'moves'|'session'|'owned'|'forks'
+---@field of string
+---@field cursor string
+
+---@class queries.journal
+---@field session string
+---@field since string
+---@field last? string
+---@field count number
+---@field whole boolean
+
+---@class queries.list
+---@field limit number
+---@field before? string
+---@field name? string
+---@field handlers? table<string, boolean>
+---@field status? string
+---@field places? table<string, boolean>
+---@field scope? ScopeFields
+---@field since? number
+---@field till? number
+---@field batch? string
+---@field session? string
+---@field owner? string
+
+---@class queries.live
+---@field session string
+---@field since string
+---@field seen table<string, number>
+
+---@class queries.memos
+---@field lease Fence
+---@field session string
+---@field is_harness boolean
+---@field cursor string
+
+---@class queries.overview
+---@field memory boolean
+
+---@class queries.result
+---@field run string
+
+---@class queries.runs
+---@field runs string[]
+---@field result boolean
+---@field inputs boolean
+---@field only? table<string, string[]>
+---@field cursor? string
+
+---@class queries.scope
+---@field scope ScopeFields
+---@field run? string
+---@field session? string
+
+---@class queries.session
+---@field session string
+---@field document? string
+
+---@class queries.snapshot
+---@field session string
+---@field names string[]
+---@field since? string
+---@field rest? string
+
+---@class queries.volume
+---@field session string
+---@field volume string
+---@field at? string
+---@field known string
+
+---@class worker.back_off
+---@field report Report
+---@field outcome BackOffFields
+
+---@class worker.claim
+---@field holder string
+---@field token string
+---@field serial number
+---@field limit number
+---@field process string
+---@field queues string[]
+---@field lane? string
+---@field job? string
+
+---@class worker.commit
+---@field report Report
+---@field outcome CommitFields
+
+---@class worker.compact
+---@field report Report
+---@field outcome CompactedFields
+
+---@class worker.fail
+---@field report Report
+---@field outcome FailFields
+
+---@class worker.give_back_steps
+---@field holder string
+---@field attempts string[]
+
+---@class worker.held
+---@field holder string
+
+---@class worker.hold_back
+---@field report Report
+---@field outcome HeldBackFields
+
+---@class worker.mark_uncertain
+---@field report Report
+---@field outcome AbortFields
+
+---@class worker.not_done
+---@field report Report
+---@field outcome NoTraceFields
+
+---@class worker.output
+---@field lease Fence
+---@field output? Payload
+---@field deltas? Payload
+---@field offset number
+
+---@class worker.park
+---@field report Report
+---@field outcome AbortFields
+
+---@class worker.pass_model
+---@field lease Fence
+---@field model ModelGates
+
+---@class worker.precheck
+---@field report Report
+---@field outcome PrecheckFields
+
+---@class worker.revoked
+---@field holder string
+
+---@class worker.suspend
+---@field report Report
+---@field outcome SuspendFields

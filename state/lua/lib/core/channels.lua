@@ -1,0 +1,35 @@
+-- Hints to whoever listens. Listeners also poll, so a user without channel rights loses only speed.
+local keys = require('declared.keys')
+local meta = require('lib.core.meta')
+
+local channels = {}
+
+local CANDIDATES = 5
+local announced, woken = {}, {}
+
+function channels.announce(channel)
+  if announced[channel] then return end
+  announced[channel] = true
+  redis.pcall('PUBLISH', channel, '')
+end
+
+-- Wake one idle process of an RQ queue, which knows the handler if one is named. Returns whether there was one.
+function channels.wake_idle(origin, handler)
+  for _, holder in ipairs(redis.call('SRANDMEMBER', keys.idle(origin), CANDIDATES)) do
+    local able = not handler or meta.setting(keys.holder(holder), 'can:' .. handler)
+    if able or redis.call('EXISTS', keys.holder(holder)) == 0 then
+      redis.call('SREM', keys.idle(origin), holder)
+      if redis.pcall('PUBLISH', keys.wake(holder), '') == 1 then return true end
+    end
+  end
+  return false
+end
+
+-- The first release's workers never list themselves as idle, so all are told if no listed process hears.
+function channels.wake(origin, handler)
+  if woken[origin] then return end
+  woken[origin] = true
+  if not channels.wake_idle(origin, handler) then channels.announce(keys.wake(origin)) end
+end
+
+return channels

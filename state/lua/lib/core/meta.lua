@@ -1,0 +1,33 @@
+-- The namespace's settings, which every script reads with one command.
+local call = require('lib.core.call')
+local keys = require('declared.keys')
+
+local meta = {}
+
+local FIELDS = { 'format', 'clock_skip', 'paused', 'cooling_until', 'read_keys', 'write_keys', 'archive', 'newest' }
+local found = redis.call('HMGET', keys.meta(), 'backlog', unpack(FIELDS))
+meta.backlog, meta.format, meta.clock_skip, meta.paused, meta.cooling_until = unpack(found)
+meta.read_keys, meta.write_keys, meta.archive, meta.newest = unpack(found, 6)
+
+-- The first write fixes a namespace's format and its encryption key.
+function meta.stamp()
+  if meta.format then return end
+  meta.format = keys.FORMAT
+  redis.call('HSET', keys.meta(), 'format', meta.format)
+  if call.write_key == 'none' then return end
+  redis.call('HSET', keys.meta(), 'read_keys', call.write_key, 'write_keys', call.write_key)
+end
+
+-- The paused queues are one text, each name between commas.
+function meta.is_paused(queue) return meta.paused and string.find(meta.paused, ',' .. queue .. ',', 1, true) ~= nil end
+
+local settings = {}
+-- A cached HGET, for the hashes that only a worker's registration writes.
+function meta.setting(hash, field)
+  local known = settings[hash] or {}
+  settings[hash] = known
+  if known[field] == nil then known[field] = redis.call('HGET', hash, field) end
+  return known[field]
+end
+
+return meta

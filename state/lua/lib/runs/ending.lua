@@ -1,0 +1,65 @@
+-- The one way in which a run ends: done, failed or cancelled, joined to another, or erased.
+local backlog = require('lib.core.backlog')
+local channels = require('lib.core.channels')
+local children = require('lib.runs.children')
+local clock = require('lib.core.clock')
+local journal = require('lib.sessions.journal')
+local keys = require('declared.keys')
+local meta = require('lib.core.meta')
+local notices = require('lib.runs.notices')
+local runs = require('lib.runs.runs')
+local turns = require('lib.runs.turns')
+
+local ending = {}
+
+---@param run Run
+local function notify(run)
+  local result = run.status == 'done' and journal.data(run.session, run.result) or nil
+  for _, event in ipairs({ 'ended', not run.parent and 'finished' or nil }) do
+    pcall(
+      notices.send,
+      run,
+      { event = event, subject = result, reason = redis.call('HGET', keys.run(run.id), 'error') }
+    )
+  end
+end
+
+-- Returns the run's parent, if that is stopping and has no children left. The caller winds it down.
+---@param run Run
+---@param start Starter? For the steps of the session's next run.
+function ending.finish(run, status, start)
+  local turn, id = run.turn, run.id
+  run.status, run.ended, run.turn, run.steered = status, clock.now, nil, nil
+  run.stop, run.compensate, run.interrupt = nil, nil, nil
+  if not run.joined then
+    local recorded, entry = pcall(journal.record, run, { type = 'ended', status = status })
+    run.last = recorded and entry or nil
+  end
+  runs.save(run)
+  redis.call('ZREM', keys.active(), id)
+  if run.deadline then redis.call('ZREM', keys.deadlines(), id) end
+  runs.list_as_ended(run)
+  channels.announce(keys.changed(id))
+
+  -- Its host answers for an input that joined, and nobody is to hear of a run that is erased.
+  local is_told = not run.joined and run.cause ~= 'erased'
+  local parent = is_told and run.parent and runs.load(run.parent)
+  local was_last = parent and children.report(run, parent)
+  if is_told then redis.call('HINCRBY', keys.meta(), 'ended:' .. status, '1') end
+  if is_told and meta.setting(keys.subscriptions(), run.handler) then notify(run) end
+
+  -- A child that is still handing its effects over keeps their list. The indexes of signals expire.
+  local effects_list = not (meta.backlog and backlog.has(run, 'report_to_parent')) and keys.undo(id) or keys.signals(id)
+  redis.call(
+    'UNLINK',
+    effects_list,
+    keys.signals(id),
+    keys.listeners(id),
+    keys.signals(turn == 'active' and run.session or id)
+  )
+  if turn == 'active' then turns.pass_on(run.session, start) end
+  if turn == 'inbox' then turns.leave_line(run) end
+  return was_last and parent or nil
+end
+
+return ending

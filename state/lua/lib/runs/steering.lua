@@ -1,0 +1,41 @@
+-- An input that steers waits in line like any other. If the active run starts another round first, it joins that run.
+local budget = require('lib.core.budget')
+local ending = require('lib.runs.ending')
+local journal = require('lib.sessions.journal')
+local keys = require('declared.keys')
+local runs = require('lib.runs.runs')
+local steps = require('lib.steps.steps')
+
+local steering = {}
+
+-- The list is a part of the active run's record. An input past it waits for a turn of its own.
+local MOST_WAITING, MOST_PER_ROUND = 1000, 100
+
+---@param run Run
+function steering.offer(run)
+  local host = runs.load(redis.call('GET', keys.session(run.session)) or '')
+  if not host or host.id == run.id or host.handler ~= run.handler or host.owner ~= run.owner then return end
+  host.steered = host.steered or {}
+  if #host.steered < MOST_WAITING then table.insert(host.steered, run.id) end
+  runs.save(host)
+end
+
+---@param host Run
+function steering.absorb(host)
+  local waiting = host.steered or {}
+  for i = 1, math.min(#waiting, MOST_PER_ROUND) do
+    local run = runs.load(waiting[i])
+    local step = run and run.turn == 'inbox' and steps.load(run.id, '1')
+    if run and step and step.attempt == 0 then
+      run.joined, run.last =
+        host.id, journal.record(run, { type = 'joined', into = host.id }, journal.data(run.session, run.first))
+      steps.delete(step)
+      ending.finish(run, 'done')
+      budget.spend(8)
+    end
+  end
+  host.steered = #waiting > MOST_PER_ROUND and { unpack(waiting, MOST_PER_ROUND + 1) } or nil
+  runs.save(host)
+end
+
+return steering

@@ -1,0 +1,33 @@
+-- A holder is one worker process. Its lease covers all the steps that it runs.
+local clock = require('lib.core.clock')
+local keys = require('declared.keys')
+local meta = require('lib.core.meta')
+
+local holders = {}
+
+local policies, counts = {}, {}
+
+-- What the holder's code says of the step's handler, if it knows it.
+---@param step Step
+---@return Policy?
+function holders.policy(step, holder)
+  local json = meta.setting(keys.holder(holder), 'can:' .. step.handler)
+  if json and not policies[json] then policies[json] = cjson.decode(json) end
+  return json and policies[json] or nil
+end
+
+function holders.alive() return redis.call('ZRANGEBYSCORE', keys.holders(), clock.now, '+inf') end
+
+-- How many live processes serve a queue and, if one is named, know a handler.
+function holders.serving(queue, handler)
+  local question = queue .. ' ' .. (handler or '')
+  if counts[question] then return counts[question] end
+  counts[question] = 0
+  for _, holder in ipairs(holders.alive()) do
+    local serves, knows = unpack(redis.call('HMGET', keys.holder(holder), 'queue:' .. queue, 'can:' .. (handler or '')))
+    if serves and (knows or not handler) then counts[question] = counts[question] + 1 end
+  end
+  return counts[question]
+end
+
+return holders

@@ -1,0 +1,47 @@
+#!lua flags=allow-oom
+-- Give a process a lease, and note what it can run.
+local call = require('lib.core.call')
+local clock = require('lib.core.clock')
+local jobs = require('lib.steps.jobs')
+local keys = require('declared.keys')
+local meta = require('lib.core.meta')
+
+---@param args maintenance.register
+return function(args)
+  local holder = keys.holder(args.holder)
+  meta.stamp()
+  redis.call('HSET', holder, 'worker', args.worker, 'lease', args.lease, 'unknown_grace', args.unknown_grace)
+  redis.call(
+    'HSET',
+    holder,
+    'queues',
+    table.concat(args.queues, ','),
+    'write_key',
+    call.write_key,
+    'held_keys',
+    call.held_keys
+  )
+  redis.call('HSETNX', holder, 'started', clock.now)
+  redis.call('HSETNX', holder, 'serial', 0)
+  for _, queue in ipairs(args.queues) do
+    redis.call('HSET', holder, 'queue:' .. queue, 1)
+    redis.call('SADD', keys.queues(), keys.queue(jobs.origin(queue)), keys.queue(jobs.PARKED))
+  end
+  local for_unknown
+  for _, entry in ipairs(args.catalog) do
+    redis.call('HSET', holder, 'can:' .. entry.handler, cjson.encode(entry.policy))
+    if entry.queue then redis.call('HSET', keys.routes(), entry.handler, entry.queue) end
+    if entry.subscriptions then
+      redis.call('HSET', keys.subscriptions(), entry.handler, cjson.encode(entry.subscriptions))
+      for_unknown = for_unknown or entry.subscriptions.parked
+    else
+      redis.call('HDEL', keys.subscriptions(), entry.handler)
+    end
+  end
+  -- A run that no worker knows has no subscriptions of its own.
+  if for_unknown then redis.call('HSET', keys.subscriptions(), '*', cjson.encode({ parked = for_unknown })) end
+  for tenant, limits in pairs(args.tenant_limits or {}) do
+    redis.call('HSET', holder, 'tenant:' .. tenant, cjson.encode(limits))
+  end
+  redis.call('ZADD', keys.holders(), clock.now + args.lease, args.holder)
+end

@@ -1,0 +1,5 @@
+#!lua flags=allow-oom
+-- Write something, since WAIT covers only what came before its own connection's latest write.
+local keys = require('declared.keys')
+
+return function() redis.call('HINCRBY', keys.meta(), 'touched', 1) end

@@ -1,0 +1,70 @@
+#!lua flags=allow-oom
+-- ctx.step: give what the nested step came to, or store its intent and start it under the tool's lease.
+local attention = require('lib.steps.attention')
+local clock = require('lib.core.clock')
+local gates = require('lib.steps.gates')
+local guards = require('lib.runs.guards')
+local keys = require('declared.keys')
+local leases = require('lib.steps.leases')
+local memos = require('lib.steps.memos')
+local replies = require('declared.replies')
+local steps = require('lib.steps.steps')
+local values = require('lib.sessions.values')
+
+-- A harness keeps its model's slots for as long as it runs. Each of its requests counts against the rates.
+---@param step Step
+---@param model ModelGates
+local function pass_model(step, model)
+  local holds = step.model_key == model.key
+  local found = (not holds or step.requested == step.fence) and gates.of_model(model, step) or {}
+  for _, gate in ipairs(holds and found or {}) do
+    gate.limit.concurrency = nil
+  end
+  if gates.first_closed(found, holds) then return false end
+  if #found > 0 then gates.pass(step, found) end
+  step.model_key, step.requested = model.key, step.fence
+  return steps.save(step)
+end
+
+---@param step Step
+local function granted(step, json) return replies.Progress({ state = 'run', lease = leases.describe(step, json) }) end
+
+---@param args nested.step
+---@return Progress
+return function(args)
+  local id = args.operation.id
+  local reply, step, run, memo, is_new = memos.enter(args.operation)
+  if reply then return reply end
+  if memo.failed then
+    local problem = redis.call('HGET', memos.key(run.id, id), id .. ':error')
+    return replies.Progress({ state = 'failed', payload = values.whole(run.session, problem) })
+  end
+
+  local nested = steps.load(run.id, id)
+  if nested and nested.place == 'running' and nested.fence == args.token then
+    return granted(nested, cjson.encode(nested))
+  end
+  if guards.must_stop(run, nested) then guards.enforce(run) end
+  if run.stop or run.status or (nested and (nested.place ~= 'nested' or (nested.due or 0) > clock.timers)) then
+    return replies.Progress({ state = 'wait' })
+  end
+  if args.model and not pass_model(step, args.model) then return replies.Progress({ state = 'held' }) end
+
+  if is_new then memos.save(run.id, id, memo) end
+  local input = not nested and values.keep(run.session, args.input)
+  if not nested then
+    nested = steps.new(run, id, args.handler or step.handler, step.queue)
+    nested.parent, nested.attempt = step.id, memo.attempt or 0
+    steps.set_payload(nested, 'input', input)
+  end
+  nested.reconcile, nested.on_uncertain = args.reconcile or nil, args.on_uncertain
+  if nested.cut and attention.refuse_replay(nested, run, args.replay) then
+    return replies.Progress({ state = 'wait' })
+  end
+
+  local intent = { type = 'intent', replay = args.replay, worker = step.holder, own = args.handler and true }
+  leases.begin_attempt(nested, run, args.token, intent, is_new and input)
+  -- A tool's deadline counts from its latest step, so that a long batch is never interrupted for being long.
+  redis.call('ZADD', keys.held(step.holder), 'XX', 'GT', clock.now + args.timeout, steps.ref(step))
+  return granted(nested, steps.save(nested))
+end

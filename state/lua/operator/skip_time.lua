@@ -1,0 +1,22 @@
+#!lua flags=allow-oom
+-- Move the timers' clock forward, for tests.
+local call = require('lib.core.call')
+local catch_up = require('lib.runs.catch_up')
+local channels = require('lib.core.channels')
+local clock = require('lib.core.clock')
+local guards = require('lib.runs.guards')
+local keys = require('declared.keys')
+
+---@param args operator.skip_time
+---@return any
+return function(args)
+  if redis.call('HGET', keys.meta(), 'clock_token') ~= args.token then
+    clock.timers = clock.timers + args.seconds
+    redis.call('HSET', keys.meta(), 'clock_skip', clock.timers - clock.now, 'clock_token', args.token)
+  end
+  if guards.fire_deadlines() or catch_up.any() then call.again() end
+  for _, queue in ipairs(redis.call('SMEMBERS', keys.queues())) do
+    channels.announce(keys.wake(string.sub(queue, #keys.queue('') + 1)))
+  end
+  return clock.timers
+end

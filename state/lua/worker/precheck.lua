@@ -1,0 +1,118 @@
+#!lua flags=allow-oom
+-- A call has been looked at by its tool's `key` and `approval` functions. Give it an earlier call's result, make it
+-- wait for one or for an operator, or start it under the same holder, whose code has just judged it.
+local attempts = require('lib.steps.attempts')
+local attention = require('lib.steps.attention')
+local call = require('lib.core.call')
+local clock = require('lib.core.clock')
+local completion = require('lib.steps.completion')
+local effects = require('lib.steps.effects')
+local guards = require('lib.runs.guards')
+local holders = require('lib.steps.holders')
+local journal = require('lib.sessions.journal')
+local keys = require('declared.keys')
+local leases = require('lib.steps.leases')
+local meta = require('lib.core.meta')
+local notices = require('lib.runs.notices')
+local places = require('lib.steps.places')
+local residence = require('lib.sessions.residence')
+local restoring = require('lib.sessions.restoring')
+local steps = require('lib.steps.steps')
+local values = require('lib.sessions.values')
+local waiters = require('lib.steps.waiters')
+
+---@param step Step
+---@param run Run
+---@param report Report
+local function reuse(step, run, report, hash, source, result, excerpt)
+  local marker = { type = 'marker', hash = hash, ok = true, reused = source, token = report.token }
+  completion.complete(step, run, marker, result, excerpt, {})
+end
+
+-- Returns whether the step now has its business key.
+---@param step Step
+---@param run Run
+---@param report Report
+---@param checked PrecheckFields
+local function take_effect(step, run, report, checked)
+  effects.release(step)
+  local effect = keys.effect(checked.effect)
+  local owner, session, id, cut_as, erased =
+    unpack(redis.call('HMGET', effect, 'owner', 'session', 'entry', 'cut_as', 'erased'))
+  if not (owner or erased or id) then
+    redis.call('HSET', effect, 'owner', steps.ref(step))
+    step.effect, step.acts_as = checked.effect, cut_as or nil
+    return true
+  end
+  if erased and not owner then
+    return reuse(step, run, report, checked.erased_hash, 'erased', call.payload(checked.erased))
+  end
+  local entry = not (owner or residence.of(session)) and journal.entry(session, id)
+  if entry then
+    local marker = cjson.decode(entry.event)
+    local result, excerpt =
+      values.copy(session, run.session, entry.data), values.copy(session, run.session, entry.extra)
+    return reuse(step, run, report, marker.hash, entry.run .. ':' .. marker.step, result, excerpt)
+  end
+  attempts.note_wait(step, run, report)
+  if owner then
+    step.behind = owner
+    waiters.join(step, 'effect', checked.effect)
+    places.delay(step, nil, 'effect')
+  elseif residence.of(session) then
+    restoring.wait_for(step, session)
+  else
+    step.detail = 'the result that its business key names is missing'
+    attention.park(step, run, 'corrupt')
+  end
+end
+
+---@param step Step
+---@param run Run
+---@param report Report
+---@param checked PrecheckFields
+local function ask(step, run, report, checked)
+  step.requests = (step.requests or 0) + 1
+  step.approval =
+    { digest = checked.digest, asked = clock.now, due = checked.expires_in and clock.timers + checked.expires_in }
+  local arguments = values.keep(run.session, checked.arguments)
+  local event =
+    { type = 'asked', step = step.id, attempt = step.attempt, request = step.requests, hash = checked.digest }
+  event.token = report.token
+  journal.record(run, event, arguments)
+  steps.set_payload(step, 'given', arguments)
+  places.delay(step, step.approval.due, 'approval')
+  notices.send(
+    run,
+    { event = 'approval', step = step, subject = arguments, id = steps.ref(step) .. ':' .. step.requests }
+  )
+end
+
+---@param args worker.precheck
+---@return Settled
+return function(args)
+  local report, outcome = args.report, args.outcome
+  local refusal, step, run = attempts.own(report)
+  if refusal then return refusal end
+  if outcome.input then
+    if not step.rewritten then steps.set_payload(step, 'original', steps.payload(step, 'input')) end
+    steps.set_payload(step, 'input', values.keep(run.session, outcome.input))
+    step.rewritten = true
+  end
+
+  local granted = step.approval and step.approval.decision == 'approved' and step.approval.digest == outcome.digest
+  if run.stop or guards.must_stop(run, step) or not report.chain or meta.is_paused(step.queue) then
+    attempts.note_wait(step, run, report)
+    places.enqueue(step)
+  elseif outcome.effect and outcome.effect ~= step.effect and not take_effect(step, run, report, outcome) then
+    return attempts.settled(run)
+  elseif outcome.digest and not granted then
+    ask(step, run, report, outcome)
+  else
+    local policy = assert(holders.policy(step, report.holder))
+    places.move_in_turn(step, nil)
+    step.mode = nil
+    return attempts.settled(run, leases.describe(step, leases.start(step, run, policy, report, true), policy))
+  end
+  return attempts.settled(run)
+end

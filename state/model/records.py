@@ -1,0 +1,397 @@
+"""The records that the scripts keep as JSON. Times are the server's, in milliseconds.
+
+Each is declared here once. `make format` writes the same declarations as Lua annotations, in state/lua/declared.
+"""
+
+from typing import Literal, NotRequired, Required, TypedDict
+
+Place = Literal[
+    "inbox", "queued", "delayed", "waiting", "running", "nested", "uncertain", "parked", "stopped", "unreadable"
+]
+
+
+class Budget(TypedDict):
+    """Limits for a run together with its descendants."""
+
+    tokens: int | None
+    nano_dollars: int | None
+    steps: int | None
+
+
+class Counters(TypedDict):
+    """What model requests have cost."""
+
+    input_tokens: int
+    output_tokens: int
+    nano_dollars: int
+    requests: int
+    unpriced: int
+    """Requests to a model with no known price."""
+
+
+class Limit(TypedDict, total=False):
+    """One limit on steps, across all workers."""
+
+    id: Required[str]
+    """Leaves out the numbers, so that old and new code share it in a deploy."""
+    what: Required[str]
+    """The limit in words."""
+    concurrency: int
+    rate: int
+    per: int | None
+    """The period of `rate`."""
+    per_tenant: bool | None
+    cooling: bool
+    """It is the pause after a 429."""
+
+
+class ModelGates(TypedDict):
+    """What holds a model's requests back."""
+
+    key: str
+    """Names the model together with its credential."""
+    limits: list[Limit] | None
+    attempts: NotRequired[int]
+    """After this many failures a step falls back to another model."""
+
+
+class Policy(TypedDict):
+    """What a worker's code says of one handler."""
+
+    replay: str
+    """'safe' or 'never'."""
+    on_uncertain: str
+    """'hold' or 'report'."""
+    timeout: int
+    screen: bool | None
+    """Each call is prechecked: it has a hook, a business key or an approval."""
+    reconcile: bool | None
+    undo: str | None
+    """The handler of its compensation."""
+    reads: bool | None
+    """Its leases carry the session's documents."""
+    writes: list[str] | None
+    """The documents' hashes, and the workspace, that only one step at a time may write."""
+    converses: bool | None
+    """It is an agent, whose leases carry the session's checkpoint and model."""
+    harness: bool | None
+    budget: Budget | None
+    limits: list[Limit] | None
+    model: ModelGates | None
+    """Those of an agent's first model, if that is known before the step runs."""
+    tenants: bool | None
+    """The worker has limits for tenants."""
+
+
+class StepSpec(TypedDict):
+    """A step that has yet to be created."""
+
+    id: str
+    handler: str
+    queue: str
+    input: bytes | None
+
+
+class Run(TypedDict, total=False):
+    """The field `state` of the hash run:RUN."""
+
+    id: Required[str]
+    session: Required[str]
+    """The hash of its session's id."""
+    handler: Required[str]
+    accepted: int
+    first: str
+    """The journal entry of its input."""
+    last: str
+    """Its latest journal entry, once it has ended."""
+    previous: str
+    """The session's run before it."""
+    turn: Literal["active", "inbox"]
+    """Whether it has its session, or waits in line. A delayed or ended run has neither."""
+    status: Literal["done", "failed", "cancelled"]
+    """Set when it ends."""
+    ended: int
+    result: str
+    """The journal entry of the marker that holds its answer."""
+    next: StepSpec
+    """The step to start when the present round of steps is complete."""
+    key: str
+    """The hash of the user's key."""
+    fingerprint: str
+    """What a second use of the key must agree on."""
+    owner: str
+    """The hash of its principal."""
+    tenant: str
+    """The hash of its tenant, if that is not the principal."""
+    batch: str
+    """The hash of its batch's name."""
+    deadline: int
+    budget: Budget
+    budgeted: bool
+    """It or an ancestor has a budget."""
+    agents_budget: bool
+    """The budget is its agent's, which a retry reads again."""
+    parent: str
+    root: str
+    """The top run of its tree."""
+    depth: int
+    """How many ancestors it has."""
+    operation: str
+    """The parent's operation that started it."""
+    stop: Literal["failed", "cancelled"]
+    """The status that it will end with, once nothing of it can still act."""
+    cause: str
+    """Why it stopped, if not for the reason in its payload `error`."""
+    detail: str
+    interrupt: bool
+    """Its running steps, and its descendants', are to be taken from their workers."""
+    compensate: bool
+    """Its effects are to be undone."""
+    undone: int
+    """How many compensations it has started. Once this is set it cannot be retried."""
+    steered: list[str]
+    """The inputs that are to join its next round."""
+    joined: str
+    """The run that it joined, and that answers for it."""
+    last_token: str
+    """The latest request of an operator, so that a resend is recognised."""
+    importing: bool
+    """It was imported, and its steps are not back in their places yet."""
+
+
+class ApprovalRequest(TypedDict):
+    """A step's latest request for approval."""
+
+    digest: str
+    """The hash of the arguments that it covers."""
+    asked: int
+    due: NotRequired[int]
+    decision: NotRequired[Literal["approved", "denied", "expired"]]
+
+
+class Notice(TypedDict, total=False):
+    """The event that a notice's task is told of."""
+
+    event: Required[str]
+    id: str
+    """For `approve` or `resolve`."""
+    run: Required[str]
+    handler: Required[str]
+    status: str
+    step_handler: str
+    queue: str
+    cause: str
+    detail: str
+
+
+class Step(TypedDict, total=False):
+    """A field of the hash steps:RUN. It is deleted when the step's marker is written."""
+
+    run: Required[str]
+    id: Required[str]
+    handler: Required[str]
+    queue: Required[str]
+    session: str
+    root: str
+    """The top run of its tree, if that is another."""
+    tenant: str
+    """The hash of the tenant or the principal with whom it takes turns."""
+    unrouted: bool
+    """No worker had declared its handler's queue when it was made."""
+    parent: str
+    """The step in whose tool it is nested."""
+    caller: str
+    """The harness that called it."""
+    harness: bool
+    inner: bool
+    """Its tool has made durable operations, and so has memos."""
+    notice: Notice
+
+    place: Place
+    """`inbox`: until its turn. `nested`: until its parent's tool comes to it. `stopped`: kept for a retry."""
+    since: int
+    """When it came to this place."""
+    due: int
+    """When its timer fires."""
+    job: str
+    """The id of its RQ job."""
+    origin: str
+    """The RQ queue of that job."""
+    missing: int
+    """When the sweep first found its job in no queue."""
+    group: str
+    """While it is parked: its cause and handler."""
+    wait: Literal["inner", "approval", "effect", "document", "limit", "archive"]
+    """What it waits for, beside any timer."""
+    behind: str
+    """The step that owned the business key that it waits for."""
+    awaited_effect: str
+    """The hash of that key."""
+    next_owner: str
+    """A business key for which it was woken. It wakes the next waiter when it leaves its place."""
+    next_writer: str
+    """The same for a document."""
+    needs: int
+    """The format that a worker must read to run it."""
+    unknown_since: int
+    """Since when no live worker has known its handler."""
+
+    attempt: Required[int]
+    """How many attempts have started."""
+    fence: str
+    """The token of the request that started the latest attempt. Only its reports count."""
+    intent: str
+    """The journal entry of that attempt's intent."""
+    replay: str
+    """The policy under which it started: 'safe' or 'never'."""
+    mode: Literal["screen", "reconcile", "report"]
+    """What it is claimed for if not to be called: its precheck, its reconciler, or to be reported as uncertain."""
+    resumed: bool
+    """Its next start goes on with the same attempt."""
+    holder: str
+    """The worker process that runs it."""
+    stock: bool
+    """A stock RQ worker popped its job."""
+    waited: int
+    """For how long it was queued before this attempt."""
+    streams: bool
+    """The attempt has live deltas."""
+    writes: list[str]
+    """The documents that the attempt holds."""
+    rewritten: bool
+    """A hook has changed its input. The payload `original` has the model's."""
+
+    failures: int
+    """Attempts that count against its retry policy."""
+    checks: int
+    """The same for its reconciler."""
+    cause: str
+    """Why its latest attempt had no result."""
+    detail: str
+    cut: bool
+    """An attempt was interrupted, and so may have had an effect."""
+    lane: Literal["suspect", "alone", "sole"]
+    """How far it is kept apart from other steps, after its process died."""
+    deaths: int
+    """Processes that died while it ran alone."""
+    host_losses: int
+    """Workers that were lost while it was their sole such step."""
+    on_uncertain: str
+    reconcile: bool
+    """It has a reconciler."""
+    doubted: str
+    """The fence of the attempt whose outcome is unknown."""
+    suspected: Literal["suspect", "alone", "sole"]
+    """The lane that it goes back to if that attempt had no effect."""
+    process: str
+    """The identity of that attempt's process, if it may be alive."""
+    dead_at: int
+    """From when that attempt cannot act any more."""
+    checked_at: int
+    """When the latest check of its reconciler began."""
+
+    approval: ApprovalRequest
+    requests: int
+    """How many requests for approval it has made."""
+    effect: str
+    """The hash of the business key that it owns."""
+    acts_as: str
+    """The idempotency key of an interrupted call with that business key, which it takes over."""
+    undo: str
+    """The handler of its compensation."""
+    undoes: str
+    """The step whose effect it undoes."""
+
+    gate: str
+    """The gate in whose line it waits."""
+    limit: str
+    """That gate's limit in words."""
+    slots: list[str]
+    """Set once it has passed its gates: those whose slots it holds."""
+    model: ModelGates
+    """The gates that held it back, which its next claim must pass."""
+    model_key: str
+    """The model whose gates it has passed."""
+    cooling: bool
+    """Some model was in its pause after a 429 when it started."""
+    requested: str
+    """The fence of the harness's attempt that has made a model request."""
+
+    imported: str
+    """The export that it came from, if its run has too many steps to import in one script."""
+    deadline: int
+    """Only in an export: the deadline of its running attempt."""
+    expired: bool
+    """Only when it is read: its request for approval has run out."""
+    paused: bool
+    """Only when it is read: its queue is paused."""
+
+
+class Memo(TypedDict, total=False):
+    """A field of the hash inner:RUN:STEP: how one operation of a tool stands."""
+
+    digest: Required[str]
+    """Of its kind and input, which must be the same at every entry."""
+    entry: str
+    """The journal entry with its result."""
+    failed: bool
+    attempt: int
+    """The attempts of its nested step, once that has ended."""
+    due: int
+    """When a sleep or a wait ends."""
+    handler: str
+    """Of its children."""
+    step_input: bool
+    """Their first step takes the input, as a task's does."""
+    total: int
+    limit: int
+    """How many run at a time."""
+    loaded: int
+    """How many of their inputs have been stored."""
+    started: int
+    ended: int
+    child: str
+    """The id of an only child."""
+
+
+class Undoable(TypedDict):
+    """An item of the list undo:RUN: a finished step whose effect can be undone."""
+
+    run: str
+    id: str
+    session: str
+    entry: str
+    """Its marker."""
+    handler: str
+    """Of its compensation."""
+    queue: str
+    effect: NotRequired[str]
+
+
+class Zombie(TypedDict):
+    """An attempt that went silent, and may still be at work."""
+
+    deadline: int
+    process: NotRequired[str]
+
+
+class Task(TypedDict, total=False):
+    """A field of the hash tasks:ROOT: work that a script had no time to finish."""
+
+    kind: Required[str]
+    """state/lua/lib/runs/catch_up.lua lists them."""
+    run: str
+    step: str
+    cursor: str
+    """How far its scan has come."""
+    steps: list[str]
+    """The calls that are left to queue."""
+    at: int
+    """When a requeue was asked for."""
+    cause: str
+    """Why nested steps are interrupted."""
+    detail: str
+    zombie: Zombie
+
+
+STORED = (Run, Step, Memo, Policy, Undoable, Task)

@@ -1,0 +1,73 @@
+"""Join a script and the modules that it requires into one text, since Redis has no `require`.
+
+Redis runs the whole text at every call. So the functions that a script cannot reach are left out, and a module is built
+when it is first used. That takes two rules: a module is required under its file's name, and is used only as
+`name.field`.
+"""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+_DISPATCH = "lib.core.dispatch"
+_REQUIRE = re.compile(r"^local (\w+) = require\('([\w.]+\.\1)'\)$", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*(--|#!).*$", re.MULTILINE)
+_FUNCTION = r"^(?:local function |function {}(?=\.))(\.?\w+)\((?:[^\n]* end$|.*?^end$)"
+_FIELD = re.compile(r"""'[^'\n]*'|"[^"\n]*"|(?<![\w.])(\w+)(\.\w+)?""")
+_HEAD = """local _B = {}
+local _M = setmetatable({}, {__index = function(built, name) built[name] = _B[name]() return built[name] end})
+"""
+
+
+@cache
+def source(module: str) -> str:
+    return files("perdure.state").joinpath("lua", *f"{module.replace('.', '/')}.lua".split("/")).read_text("utf-8")
+
+
+def flags(script: str) -> str:
+    return source(script).partition("\n")[0]
+
+
+class _Module:
+    def __init__(self, path: str) -> None:
+        self.path, self.name = path, path.rpartition(".")[2]
+        self.requires = dict(_REQUIRE.findall(source(path)))
+        # Lines are emptied and never removed, so that each keeps its number.
+        self._text = _COMMENT.sub("", _REQUIRE.sub("", source(path)))
+        self._function = re.compile(_FUNCTION.format(self.name), re.MULTILINE | re.DOTALL)
+        self._parts = {found[1]: found[0] for found in self._function.finditer(self._text)}
+        self._parts[""] = self._function.sub("", self._text)
+
+    @cache  # noqa: B019  (modules live as long as the process)
+    def uses(self, part: str) -> set[tuple[str, str]]:
+        """The functions that a function names: '.name' is a module's, 'name' a local one, and '' all the rest."""
+        found = {(self.path, "")}
+        for name, field in _FIELD.findall(self._parts.get(part, "")):
+            if name in self.requires and field:
+                found.add((self.requires[name], field))
+            elif (own := field if field and name == self.name else name) in self._parts:
+                found.add((self.path, own))
+        return found
+
+    def text(self, used: set[tuple[str, str]]) -> str:
+        text = self._function.sub(lambda f: f[0] if (self.path, f[1]) in used else "\n" * f[0].count("\n"), self._text)
+        return _FIELD.sub(lambda found: f"_M.{found[0]}" if found[2] and found[1] in self.requires else found[0], text)
+
+
+_module = cache(_Module)
+
+
+@cache
+def bundle(script: str) -> str:
+    """All but the first line, which has the script's flags."""
+    used, waiting = set[tuple[str, str]](), {(script, ""), (_DISPATCH, ".serve")}
+    while waiting:
+        used.add(part := waiting.pop())
+        waiting |= _module(part[0]).uses(part[1]) - used
+    text, starts = _HEAD, []
+    for path in sorted({path for path, _ in used}):
+        module = _module(path)
+        starts.append(f"{text.count(chr(10)) + 2} {path.replace('.', '/')}.lua")
+        text += f"_B.{'_script' if path == script else module.name} = function() {module.text(used)}end\n"
+    writes = str("no-writes" not in flags(script)).lower()
+    return f"{text}return _M.dispatch.serve(_M._script, {writes}, '{' '.join(starts)}')\n"
