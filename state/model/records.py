@@ -227,6 +227,8 @@ class Step(TypedDict, total=False):
     """The step that owned the business key that it waits for."""
     awaited_effect: str
     """The hash of that key."""
+    awaited_document: str
+    """The hash of the document that it waits for, or 'workspace'."""
     next_owner: str
     """A business key for which it was woken. It wakes the next waiter when it leaves its place."""
     next_writer: str

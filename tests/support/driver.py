@@ -20,12 +20,12 @@ return found
 
 
 class Driver:
-    def __init__(self, site, catalog, tenant_limits=None):
+    def __init__(self, site, catalog, tenant_limits=None, name="test"):
         self.link = Link(Store(site.url))
         site.stack.callback(self.link.close)
         self.run = self.link.run
         self._catalog, self._numbers = catalog, itertools.count(1)
-        self._tenant_limits = tenant_limits
+        self._tenant_limits, self._name = tenant_limits, name
         self._register()
 
     def claim_call(self, limit=10, lane=None):
@@ -61,7 +61,7 @@ class Driver:
         return {key: tidy.get(kind, repr)(found) for key, kind, found in self.link.command("EVAL", _SNAPSHOT, "0")}
 
     def _register(self):
-        self.holder = f"test/{next(self._numbers)}"
+        self.holder = f"{self._name}/{next(self._numbers)}"
         self.run(
             commands.maintenance.register(
                 holder=self.holder,

@@ -516,6 +516,7 @@
 ---@field wait? 'inner'|'approval'|'effect'|'document'|'limit'|'archive' What it waits for, beside any timer.
 ---@field behind? string The step that owned the business key that it waits for.
 ---@field awaited_effect? string The hash of that key.
+---@field awaited_document? string The hash of the document that it waits for, or 'workspace'.
 ---@field next_owner? string A business key for which it was woken. It wakes the next waiter when it leaves its place.
 ---@field next_writer? string The same for a document.
 ---@field needs? number The format that a worker must read to run it.

@@ -67,12 +67,9 @@ local function clear_the_way(step)
     end
   elseif step.wait == 'effect' and step.awaited_effect then
     places.offer_effect(step.awaited_effect)
-  elseif step.wait == 'document' and redis.call('LINDEX', keys.doc_waiters(step.run), 1) == step.id then
-    local document = string.match(redis.call('LINDEX', keys.doc_waiters(step.run), 0), '^#(.*)')
-    local ahead = document and steps.at(redis.call('HGET', keys.writers(step.session), document) or '-:-') or {}
-    if document and not (ahead.writes or ahead.next_writer and (ahead.place == 'queued' or ahead.gate)) then
-      places.enqueue(step)
-    end
+  elseif step.wait == 'document' and step.awaited_document then
+    local ahead = steps.at(redis.call('HGET', keys.writers(step.session), step.awaited_document) or '-:-') or {}
+    if not (ahead.writes or ahead.next_writer and (ahead.place == 'queued' or ahead.gate)) then places.enqueue(step) end
   end
 end
 

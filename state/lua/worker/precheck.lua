@@ -57,7 +57,7 @@ local function take_effect(step, run, report, checked)
   attempts.note_wait(step, run, report)
   if owner then
     step.behind = owner
-    waiters.join(step, 'effect', checked.effect)
+    waiters.join_effect(step, checked.effect)
     places.delay(step, nil, 'effect')
   elseif residence.of(session) then
     restoring.wait_for(step, session)

@@ -37,7 +37,7 @@ local function erase_run(run, task)
     keys.halted(id),
     keys.attention(id)
   )
-  redis.call('UNLINK', keys.doc_waiters(id), keys.blockers(id), signals.keys_of(id))
+  redis.call('UNLINK', keys.doc_waiters(id), keys.doc_line(id), keys.blockers(id), signals.keys_of(id))
   -- A run whose record is damaged could not be halted.
   redis.call('ZREM', keys.active(), id)
   if run.batch then leave_batch(run) end

@@ -90,8 +90,10 @@ function leases.admit(step, run, holder, has_waited)
   end
   for _, document in ipairs(policy.writes or {}) do
     if documents.writer(step.session, document) then
-      places.delay(step, nil, 'document')
-      waiters.join(step, 'document', document)
+      places.move(step, 'waiting')
+      step.wait = 'document'
+      waiters.join_document(step, document)
+      steps.save(step)
       return
     end
   end

@@ -1,55 +1,70 @@
 -- The steps that wait for a document or a business key. One is woken at a time, and it wakes the next when it leaves
 -- its place, so n waiters cost n wake-ups and not n squared.
 --
--- A run's list for documents has two items for a waiter: '#' with the document, and the step's id. The first release
--- adds only the id, and wakes all.
+-- A waiter for a document is in its run's sorted set, by document and in the order of the calls. It is also in a list,
+-- which is all that the first release reads and writes.
 local budget = require('lib.core.budget')
 local keys = require('declared.keys')
 local steps = require('lib.steps.steps')
 
 local waiters = {}
 
-local function remove(line, at)
-  local tagged = at > 0 and string.sub(redis.call('LINDEX', line, at - 1), 1, 1) == '#'
-  for place = tagged and at - 1 or at, at do
-    redis.call('LSET', line, place, '')
-  end
-  redis.call('LREM', line, tagged and 2 or 1, '')
+---@param step Step
+local function member_of(step) return string.format('%s %03d %s', step.awaited_document or '', #step.id, step.id) end
+
+-- The caller saves the step.
+---@param step Step
+function waiters.join_document(step, document)
+  step.awaited_document = document
+  redis.call('ZADD', keys.doc_line(step.run), 0, member_of(step))
+  redis.call('RPUSH', keys.doc_waiters(step.run), step.id)
 end
 
 ---@param step Step
-function waiters.join(step, kind, name)
-  if kind == 'document' then return redis.call('RPUSH', keys.doc_waiters(step.run), '#' .. name, step.id) end
-  step.awaited_effect = name
-  redis.call('SADD', keys.effect_waiters(name), steps.ref(step))
+function waiters.join_effect(step, effect)
+  step.awaited_effect = effect
+  redis.call('SADD', keys.effect_waiters(effect), steps.ref(step))
 end
 
 ---@param step Step
 function waiters.leave(step)
   if step.awaited_effect then redis.call('SREM', keys.effect_waiters(step.awaited_effect), steps.ref(step)) end
-  step.awaited_effect = nil
-  local at = step.wait == 'document' and redis.call('LPOS', keys.doc_waiters(step.run), step.id)
-  if at then remove(keys.doc_waiters(step.run), at) end
+  if step.wait == 'document' then
+    redis.call('ZREM', keys.doc_line(step.run), member_of(step))
+    redis.call('LREM', keys.doc_waiters(step.run), 1, step.id)
+  end
+  step.awaited_effect, step.awaited_document = nil, nil
+end
+
+local function first_in_line(run_id, document)
+  local line, list = keys.doc_line(run_id), keys.doc_waiters(run_id)
+  while true do
+    local member = redis.call('ZRANGEBYLEX', line, '[' .. document, '(' .. document .. '!', 'LIMIT', 0, 1)[1]
+    local id = member and string.match(member, '%S+$') or redis.call('LINDEX', list, 0)
+    local waiter = id and steps.load(run_id, id)
+    if not id or waiter and waiter.wait == 'document' then
+      -- The head of the list may be in line for another document.
+      return (member or waiter and not redis.call('ZSCORE', line, member_of(waiter))) and waiter, member
+    end
+    if member then
+      redis.call('ZREM', line, member)
+    else
+      redis.call('LPOP', list)
+    end
+  end
 end
 
 -- The step gives up a document, or its turn at one. Returns the step whose turn it now is.
 ---@param step Step
 function waiters.next_writer(step, document)
-  local writers, line, own = keys.writers(step.session), keys.doc_waiters(step.run), steps.ref(step)
+  local writers, own = keys.writers(step.session), steps.ref(step)
   if (redis.call('HGET', writers, document) or own) ~= own then return end
-  redis.call('HDEL', writers, document)
-  while true do
-    local tag, head = redis.call('LPOS', line, '#' .. document), redis.call('LINDEX', line, 0)
-    local at = head and string.sub(head, 1, 1) ~= '#' and 0 or tag and tag + 1
-    if not at then return end
-    local waiter = steps.load(step.run, redis.call('LINDEX', line, at))
-    remove(line, at)
-    if waiter and waiter.wait == 'document' then
-      redis.call('HSET', writers, document, steps.ref(waiter))
-      waiter.wait, waiter.next_writer = nil, document
-      return waiter
-    end
-  end
+  local waiter, member = first_in_line(step.run, document)
+  if member then redis.call('ZREM', keys.doc_line(step.run), member) end
+  if not waiter then return redis.call('HDEL', writers, document) and nil end
+  redis.call('HSET', writers, document, steps.ref(waiter))
+  waiter.next_writer = document
+  return waiter
 end
 
 -- The step whose turn it is to look at a business key again, if the key has no owner.
