@@ -17,6 +17,7 @@ NAMES = (
     "open_calls",
     "sleepers",
     "fan_out",
+    "longest_script",
     "long_run",
     "deltas",
     "pages",

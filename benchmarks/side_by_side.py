@@ -1,8 +1,8 @@
-"""perdure and its peers on the same work, in turns."""
+"""perdure, its latest release and its peers on the same work, in turns."""
 
-import asyncio
 import itertools
 import json
+import os
 import subprocess
 import sys
 import time
@@ -12,51 +12,32 @@ from statistics import median
 import chart
 from bench import report
 from noop import RESULT, STEPS
+from own import AT_ONCE, IN_TURN, WARM_UP
 from rq import Queue, Worker
 from rq.serializers import JSONSerializer
 
-from perdure import AsyncClient
+from releases import versions
 from support import eventually, programs
 from support.programs import ROOT
 from support.site import fresh_site
 
-WARM_UP, AT_ONCE, IN_TURN, ROUNDS = 20, 200, 30, 5
+ROUNDS = int(os.environ.get("ROUNDS", 5))
 PEERS = ("restate", "pi", "dbos", "temporal")
 JOBS, INNER, LOOP = "perdure, each step a job", "perdure, ctx.step", "perdure, agent loop"
-_sessions = map(str, itertools.count())
+WORK = {JOBS: ("noop:app", "jobs"), INNER: ("noop:app", "nested_steps"), LOOP: ("loop:app", "agent_loop")}
+RELEASE = versions.RELEASES[-1]
 
 
-async def jobs(client):
-    """Each step is a whole run, with its own submission. A session keeps ten of them in order."""
-    session = next(_sessions)
-    runs = await asyncio.gather(*(client.enqueue("step", session=session) for _ in range(STEPS)))
-    return await runs[-1].result()
-
-
-async def inner_steps(client):
-    return await (await client.enqueue("workflow")).result()
-
-
-async def agent_loop(client):
-    return await (await client.submit("looper", "Go.")).result()
-
-
-def ours(label, app, run):
-    async def timed(client, count):
-        started = time.perf_counter()
-        assert await asyncio.gather(*(run(client) for _ in range(count))) == [RESULT] * count
-        return time.perf_counter() - started
-
-    async def measure(url):
-        async with AsyncClient(url) as client:
-            await timed(client, WARM_UP)
-            return await timed(client, AT_ONCE), [await timed(client, 1) for _ in range(IN_TURN)]
-
+def ours(label, version):
+    app, name = WORK[label]
+    path = os.pathsep.join(str(folder) for folder in (version.folder, ROOT / "benchmarks") if folder)
     with fresh_site() as site:
-        site.start("worker", app).wait_for_log("is ready")
-        figures = _figures(label, *asyncio.run(measure(site.url)))
+        env, log = {**os.environ, "PYTHONPATH": path, "PERDURE_URL": site.url}, site.folder / "worker.log"
+        programs.start(site.stack, [sys.executable, "-m", "perdure", "worker", app], log, env=env)
+        eventually(lambda: "is ready" in log.read_text())
+        times = subprocess.check_output([sys.executable, ROOT / "benchmarks/own.py", name, site.url], env=env)
         assert site.admin.status().pending == 0
-        return figures
+        return _figures(label if version is versions.TODAY else f"{version.name}: {label}", *json.loads(times))
 
 
 def stock_rq():
@@ -94,13 +75,11 @@ def _figures(label, at_once, in_turn):
 
 
 def main():
+    versions.install(RELEASE)
     rounds = []
     for number in range(ROUNDS):
-        measured = [
-            ours(JOBS, "noop:app", jobs),
-            ours(INNER, "noop:app", inner_steps),
-            ours(LOOP, "loop:app", agent_loop),
-        ]
+        pair = (versions.TODAY, RELEASE)[:: -1 if number % 2 else 1]
+        measured = [ours(label, version) for label in WORK for version in pair]
         # Temporal's development server takes a minute for a round.
         measured += [stock_rq(), *(peer(name) for name in PEERS if name != "temporal" or number == 0)]
         rounds.append({each["label"]: each for each in measured if each})
@@ -123,5 +102,11 @@ def main():
             single = sorted(each[own][figure] / each[theirs][figure] for each in rounds if theirs in each)
             met = ratio <= target if figure == "ms_per_step" else ratio >= target
             report(f"{what} (rounds {single[0]:.2f} to {single[-1]:.2f})", f"{ratio:.2f}x", f"{target}x", met)
-    chart.draw(rows, ROOT / "build/peers.svg")
+    for label, figure in itertools.product(WORK, ("steps_per_second", "ms_per_step")):
+        single = sorted(each[label][figure] / each[f"{RELEASE.name}: {label}"][figure] for each in rounds)
+        what, ratio = "latency" if figure == "ms_per_step" else "throughput", median(single)
+        met = ratio <= 1 if figure == "ms_per_step" else ratio >= 1
+        name = f"{label.removeprefix('perdure, ')} to {RELEASE.name}, {what} ({single[0]:.2f} to {single[-1]:.2f})"
+        report(name, f"{ratio:.2f}x", "1x", met)
+    chart.draw([row for row in rows if not row[0].startswith(RELEASE.name)], ROOT / "build/peers.svg")
     print("  The chart is in build/peers.svg. Copy it to docs/ when you update the table.")

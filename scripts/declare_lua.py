@@ -94,10 +94,14 @@ class Declarations:
         optional |= {n for n in hints if parameters[n].default is not inspect.Parameter.empty}
         self.add(f"{name}Fields", {n: f"{self.reply(each)}|false" for n, each in hints.items()}, optional, hint)
         self.classes[name] = f"---@class {name}"
-        items = ", ".join(f"r.{n} or false" for n in hints)
-        self.constructors[name] = (
-            f"---@param r {name}Fields\n---@return {name}\nfunction replies.{name}(r) return {{ {items} }} end"
-        )
+        # The fields at the end that have defaults and are not set are left out.
+        names, lines = list(hints), []
+        first = sum(each.default is inspect.Parameter.empty for each in parameters.values())
+        for count in range(max(first, 1), len(names) + 1):
+            items, rest = ", ".join(f"r.{n} or false" for n in names[:count]), " or r.".join(names[count:])
+            lines.append(f"  if not (r.{rest}) then return {{ {items} }} end" if rest else f"  return {{ {items} }}")
+        head = [f"---@param r {name}Fields", f"---@return {name}", f"function replies.{name}(r)"]
+        self.constructors[name] = "\n".join([*head, *lines, "end"])
         return name
 
     def script(self, name: str) -> str:

@@ -1,6 +1,7 @@
 """The nested operations of a tool: its own steps, its waits and its child runs."""
 
 import asyncio
+import copy
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from perdure.consumers.definitions.app import handler_of
 from perdure.consumers.definitions.callback_binding import is_context
 from perdure.consumers.definitions.context import Context, StepOptions, nested_step
-from perdure.consumers.definitions.tool import AnyTool, Tool
+from perdure.consumers.definitions.tool import AnyTool, Tool, is_async
 from perdure.consumers.errors import SignalTimeout, ToolError
 from perdure.consumers.execution.branches import Branches, Suspended
 from perdure.consumers.execution.function_attempt import FunctionAttempt
@@ -52,6 +53,7 @@ class NestedOperations:
         self.runtime = attempt.runtime
         self._attempt = attempt
         self._names: set[str] = set()
+        self._plain_policy: AnyTool | None = None
         self._replay = attempt.runtime.replays.of(attempt.lease)
 
     @property
@@ -141,6 +143,11 @@ class NestedOperations:
         return progress
 
     def _policy(self, function: Callable[..., Any], options: StepOptions) -> AnyTool:
+        is_plain = not options and inspect.isfunction(function)
+        if is_plain and self._plain_policy:  # checking the same policy again would be a tenth of a step's cost
+            tool = copy.copy(self._plain_policy)
+            tool.function, tool.is_async = function, is_async(function)
+            return tool
         checks.known_names(options, StepOptions, "ctx.step has no option")
         outer = self._attempt.tool
         policy: dict[str, Any] = {"timeout": outer.timeout, "retry": outer.retry, "settle": outer.settle}
@@ -153,7 +160,9 @@ class NestedOperations:
             policy = {option: getattr(function, option) for option in StepOptions.__annotations__}
             function = function.function
         policy.update(options)
-        return Tool(function, name=outer.name, **policy)
+        tool = Tool(function, name=outer.name, **policy)
+        self._plain_policy = tool if is_plain else self._plain_policy
+        return tool
 
     async def _step(
         self,
@@ -183,6 +192,7 @@ class NestedOperations:
                         raise _with_culprit(ToolError(progress.error()), operation.id)
                     return StepResult(progress.result(), progress.ok())
                 self._extend_deadline(timeout)
+                lease.parent, lease.known_input = self._attempt.lease, input
                 outcome, settled = await runtime.perform(lease, asked, partial(attempt, lease))
                 if isinstance(outcome, Commit) and not settled.late:
                     unsettled.discard(operation.id)
@@ -190,8 +200,9 @@ class NestedOperations:
 
     def _extend_deadline(self, seconds: float) -> None:
         deadline, later = self._attempt.deadline, asyncio.get_running_loop().time() + seconds
-        if not deadline.expired():
-            deadline.reschedule(max(later, deadline.when() or 0))
+        # Quick steps would otherwise set a timer each. The margin leaves room for this.
+        if not deadline.expired() and later > (deadline.when() or 0) + _DEADLINE_MARGIN / 4:
+            deadline.reschedule(later)
 
     async def _nested_attempt(
         self, lease: Lease, tool: AnyTool, args: tuple[Any, ...], kind: Callable[..., FunctionAttempt] = FunctionAttempt
@@ -199,7 +210,6 @@ class NestedOperations:
         nested = (ReconcileAttempt if lease.mode else kind)(self.runtime, lease, tool)
         if (function := tool.reconcile if lease.mode else tool.function) is None:
             return nested.failed("the step no longer has one")
-        lease.parent = self._attempt.lease
         context = Context(lease, self.runtime.deps, nested.output)
         nested_step.set(nested)
         return await nested.call(function, (context, *args) if _lacks_context(function, args) else args, {})

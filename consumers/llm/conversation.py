@@ -1,5 +1,6 @@
 """A session's history as the messages of a model request, and a response as stored data."""
 
+import json
 from itertools import islice
 from typing import Any, cast
 
@@ -99,8 +100,5 @@ def _without_nulls(data: dict[str, Any], keep: str = "") -> dict[str, Any]:
 
 def _well_formed(value: Any) -> Any:
     """A response is sent back in every later request, which a lone surrogate would break."""
-    if isinstance(value, str):
-        return codec.well_formed(value)
-    if isinstance(value, dict):
-        return {codec.well_formed(name): _well_formed(item) for name, item in value.items()}
-    return [_well_formed(item) for item in value] if isinstance(value, list) else value
+    text = codec.as_text(value)
+    return value if (mended := codec.well_formed(text)) == text else json.loads(mended)

@@ -76,11 +76,8 @@ class Submission:
         return codec.fingerprint([self.handler, self.session, self.principal, self.input])[:32]
 
     def fields(self) -> SubmissionFields:
-        key, owner, tenant, batch = (
-            None if t is None else opaque(t) for t in (self.key, self.principal, self.tenant, self.batch)
-        )
-        times = (self.delay, self.at, self.deadline_in, self.deadline_at)
-        delay, at, deadline_in, deadline_at = (None if time is None else millis(time) for time in times)
+        key, owner, tenant, batch = map(_hashed, (self.key, self.principal, self.tenant, self.batch))
+        delay, at, deadline_in, deadline_at = map(_millis, (self.delay, self.at, self.deadline_in, self.deadline_at))
         return SubmissionFields(
             run=self.run, session=opaque(self.run if self.session is None else self.session), handler=self.handler,
             key=key, owner=owner, tenant=tenant, batch=batch, budget=self.budget, part_of=self.part_of,
@@ -90,6 +87,14 @@ class Submission:
             input=codec.encode(self.input), step_input=not self.handler.startswith("agent:"),
             context=codec.encode({name: value for name in _CONTEXT if (value := getattr(self, name)) is not None}),
         )  # fmt: skip
+
+
+def _hashed(text: str | None) -> str | None:
+    return None if text is None else opaque(text)
+
+
+def _millis(seconds: float | None) -> int | None:
+    return None if seconds is None else millis(seconds)
 
 
 def plain_input_for(handler: str, input: object) -> Any:

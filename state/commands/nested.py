@@ -31,7 +31,14 @@ class Operation:
         return cls(lease, f"{lease.step}.{identifiers.opaque(name)[:16]}", codec.fingerprint(input)[:16])
 
     def fields(self) -> OperationFields:
-        return {**self.lease.fields(), "id": self.id, "digest": self.digest}
+        lease = self.lease
+        return {
+            "run": lease.run,
+            "step": lease.step,
+            "fence": lease.record["fence"],
+            "id": self.id,
+            "digest": self.digest,
+        }
 
 
 class Progress(NamedTuple):

@@ -14,9 +14,10 @@ class Granted(NamedTuple):
     """A step as it starts, with the payloads that its attempt needs."""
 
     record: Step
-    context: bytes
+    context: bytes = b""
     """What the run was submitted with."""
-    input: bytes
+    input: bytes = b""
+    """The first lease of a nested step has neither, since its worker has both."""
     memos: int = 0
     """The size of its tool's hash of memos."""
     documents: dict[bytes, bytes] | None = None
@@ -47,8 +48,8 @@ class Lease:
     """One attempt at one step. Its payloads are decoded on use, so that a corrupt one harms only itself."""
 
     __slots__ = (
-        "attempt", "failures", "granted", "handler", "mode", "parent", "queue", "record", "revoked", "run", "session",
-        "step",
+        "attempt", "failures", "granted", "handler", "known_input", "mode", "parent", "queue", "record", "revoked",
+        "run", "session", "step",
     )  # fmt: skip
 
     def __init__(self, reply: Granted) -> None:
@@ -61,7 +62,8 @@ class Lease:
         self.revoked = False
         """Set by the worker once the step has been taken from this attempt."""
         self.parent: Lease | None = None
-        """Set by the worker for a nested step."""
+        self.known_input: Any = None
+        """Both are set by the worker for a nested step."""
 
     def fields(self) -> Fence:
         return {"run": self.run, "step": self.step, "fence": self.record["fence"]}
@@ -71,10 +73,10 @@ class Lease:
         return idempotency_key(self.record)
 
     def context(self) -> dict[str, Any]:
-        return codec.decode(self.granted.context) or {}
+        return codec.decode((self.parent or self).granted.context) or {}
 
     def input(self) -> Any:
-        return codec.decode(self.granted.input)
+        return codec.decode(self.granted.input) if self.granted.input else self.known_input
 
     def evidence(self) -> tuple[str | None, str | None]:
         return codec.decode(self.granted.error), codec.decode(self.granted.output)

@@ -9,12 +9,15 @@ import re
 from functools import cache
 from importlib.resources import files
 
+from perdure.state.redis.keys import OURS, RQS
+
 _DISPATCH = "lib.core.dispatch"
 _REQUIRE = re.compile(r"^local (\w+) = require\('([\w.]+\.\1)'\)$", re.MULTILINE)
 _COMMENT = re.compile(r"^[ \t]*(--|#!).*$", re.MULTILINE)
 _FUNCTION = r"^(?:local function |function {}(?=\.))(\.?\w+)\((?:[^\n]* end$|.*?^end$)"
 _FIELD = re.compile(r"""'[^'\n]*'|"[^"\n]*"|(?<![\w.])(\w+)(\.\w+)?""")
-_HEAD = """local _B = {}
+_KEY = re.compile(r"(?<![\w.])keys\.(\w+)\(([\w.]*|steps\.ref\(step\))\)")
+_HEAD = """local _prefix, _rq_prefix, _B = ARGV[1], ARGV[2], nil
 local _M = setmetatable({}, {__index = function(built, name) built[name] = _B[name]() return built[name] end})
 """
 
@@ -26,6 +29,12 @@ def source(module: str) -> str:
 
 def flags(script: str) -> str:
     return source(script).partition("\n")[0]
+
+
+def _inline_key(found: re.Match[str]) -> str:
+    """Keys are built so often that calling a function for each would show."""
+    prefix, suffix = ("_prefix", OURS[found[1]]) if found[1] in OURS else ("_rq_prefix", RQS[found[1]])
+    return f"({prefix} .. '{suffix}'{found[2] and ' .. '}{found[2]})"
 
 
 class _Module:
@@ -42,7 +51,7 @@ class _Module:
     def uses(self, part: str) -> set[tuple[str, str]]:
         """The functions that a function names: '.name' is a module's, 'name' a local one, and '' all the rest."""
         found = {(self.path, "")}
-        for name, field in _FIELD.findall(self._parts.get(part, "")):
+        for name, field in _FIELD.findall(_KEY.sub(_inline_key, self._parts.get(part, ""))):
             if name in self.requires and field:
                 found.add((self.requires[name], field))
             elif (own := field if field and name == self.name else name) in self._parts:
@@ -51,6 +60,10 @@ class _Module:
 
     def text(self, used: set[tuple[str, str]]) -> str:
         text = self._function.sub(lambda f: f[0] if (self.path, f[1]) in used else "\n" * f[0].count("\n"), self._text)
+        text = _KEY.sub(_inline_key, text) if "keys" in self.requires else text
+        # A table that is made at its full size is not made again each time that it doubles.
+        fields = ", ".join(f"{part[1:]} = false" for part in self._parts if (self.path, part) in used and "." in part)
+        text = text.replace(f"local {self.name} = {{}}\n", f"local {self.name} = {{{fields}}}\n")
         return _FIELD.sub(lambda found: f"_M.{found[0]}" if found[2] and found[1] in self.requires else found[0], text)
 
 
@@ -64,10 +77,10 @@ def bundle(script: str) -> str:
     while waiting:
         used.add(part := waiting.pop())
         waiting |= _module(part[0]).uses(part[1]) - used
-    text, starts = _HEAD, []
+    text, starts = _HEAD + "_B = {\n", []
     for path in sorted({path for path, _ in used}):
         module = _module(path)
         starts.append(f"{text.count(chr(10)) + 2} {path.replace('.', '/')}.lua")
-        text += f"_B.{'_script' if path == script else module.name} = function() {module.text(used)}end\n"
+        text += f"{'_script' if path == script else module.name} = function() {module.text(used)}end,\n"
     writes = str("no-writes" not in flags(script)).lower()
-    return f"{text}return _M.dispatch.serve(_M._script, {writes}, '{' '.join(starts)}')\n"
+    return f"{text}}}\nreturn _M.dispatch.serve(_M._script, {writes}, '{' '.join(starts)}')\n"

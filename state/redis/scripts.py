@@ -55,20 +55,23 @@ def script(name: str) -> Callable[[Callable[P, Call[T]]], Callable[P, Call[T]]]:
 
     def declare(stub: Callable[P, Call[T]]) -> Callable[P, Call[T]]:
         @cache  # on first use, since a process calls few of the scripts
-        def plan() -> tuple[list[str], dict[str, Any], list[tuple[str, wire.Decoder]], wire.Decoder]:
+        def plan() -> tuple[list[str], dict[str, Any], list[tuple[str, wire.Decoder, bool]], wire.Decoder]:
             hints, parameters = get_type_hints(stub, include_extras=True), signature(stub).parameters
-            defaults = {n: p.default for n, p in parameters.items() if p.default is not Parameter.empty}
-            converters = [(n, convert) for n in parameters if (convert := wire.converter(hints[n]))]
+            defaults = {n: p.default for n, p in parameters.items() if p.default not in (Parameter.empty, None)}
+            converters = [
+                (n, convert, p.default is None) for n, p in parameters.items() if (convert := wire.converter(hints[n]))
+            ]
             return list(parameters), defaults, converters, wire.decoder(*get_args(hints["return"]))
 
         @wraps(stub)
         def call(*args: P.args, **kwargs: P.kwargs) -> Call[T]:
             stub(*args, **kwargs)  # Python checks the arguments against the signature
             names, defaults, converters, decode = plan()
-            named = {**defaults, **dict(zip(names, args, strict=False)), **kwargs}
-            for each, convert in converters:
-                if named[each] is not None or each not in defaults:
-                    named[each] = convert(named[each])
+            named = defaults | kwargs
+            named.update(zip(names, args, strict=False))
+            for each, convert, is_optional in converters:
+                if (value := named.get(each)) is not None or not is_optional:
+                    named[each] = convert(value)
             return Call(name, decode, wire.encode(named))
 
         STUBS[name] = stub

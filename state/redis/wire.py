@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 from collections.abc import Callable
 from functools import cache
 from inspect import signature
@@ -32,6 +33,7 @@ Token = Annotated[str, _token]
 InSeconds = Annotated[float, _seconds]
 
 _dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_load = json.JSONDecoder().raw_decode
 _SCALARS = frozenset((str, int, float, bool))
 _PLAIN: dict[Any, Decoder] = {
     None: lambda reply: None,
@@ -59,9 +61,11 @@ def _plain(value: Any, parts: list[bytes]) -> Any:
         return len(parts) - 1
     if kind is dict:  # Lua takes null for true, so None is left out
         return {k: v if type(v) in _SCALARS else _plain(v, parts) for k, v in value.items() if v is not None}
-    if isinstance(value, list | tuple | set):
+    if hasattr(value, "fields"):
+        return _plain(value.fields(), parts)
+    if isinstance(value, (list, tuple, set)):
         return [item if type(item) in _SCALARS else _plain(item, parts) for item in value]
-    return _plain(value.fields(), parts) if hasattr(value, "fields") else value
+    return value
 
 
 def without_none(hint: Any) -> Any:
@@ -107,9 +111,9 @@ def decoder(hint: Any) -> Decoder:
     if hint in _PLAIN:
         return _PLAIN[hint]
     if is_typeddict(hint):
-        return lambda reply: json.loads(reply.decode())
+        return lambda reply: _load(reply.decode())[0]
     if (fields := reply_fields(hint)) is None:
         source = decoder(source_of(hint))
         return lambda reply: hint(source(reply))
     decoders = list(map(decoder, fields.values()))
-    return lambda reply: hint(*[decode(field) for decode, field in zip(decoders, reply, strict=True)])
+    return lambda reply: hint(*map(operator.call, decoders, reply))

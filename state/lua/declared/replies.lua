@@ -3,186 +3,309 @@ local replies = {}
 
 ---@param r AcceptedFields
 ---@return Accepted
-function replies.Accepted(r) return { r.run or false, r.fingerprint or false, r.refusal or false } end
+function replies.Accepted(r)
+  if not (r.fingerprint or r.refusal) then return { r.run or false } end
+  if not (r.refusal) then return { r.run or false, r.fingerprint or false } end
+  return { r.run or false, r.fingerprint or false, r.refusal or false }
+end
 
 ---@param r BatchCountsFields
 ---@return BatchCounts
-function replies.BatchCounts(r) return { r.total or false, r.done or false, r.failed or false, r.cancelled or false } end
+function replies.BatchCounts(r)
+  return { r.total or false, r.done or false, r.failed or false, r.cancelled or false }
+end
 
 ---@param r BatchPageFields
 ---@return BatchPage
-function replies.BatchPage(r) return { r.counts or false, r.ended or false } end
+function replies.BatchPage(r)
+  return { r.counts or false, r.ended or false }
+end
 
 ---@param r BeatFields
 ---@return Beat
-function replies.Beat(r) return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false } end
+function replies.Beat(r)
+  return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false }
+end
 
 ---@param r BegunFields
 ---@return Begun
-function replies.Begun(r) return { r.binding or false, r.versions or false } end
+function replies.Begun(r)
+  return { r.binding or false, r.versions or false }
+end
 
 ---@param r CheckedFields
 ---@return Checked
-function replies.Checked(r) return { r.problems or false, r.unfinished or false, r.rest or false } end
+function replies.Checked(r)
+  if not (r.rest) then return { r.problems or false, r.unfinished or false } end
+  return { r.problems or false, r.unfinished or false, r.rest or false }
+end
 
 ---@param r ClaimedFields
 ---@return Claimed
-function replies.Claimed(r) return { r.registered or false, r.leases or false, r.ask_again_in or false, r.backlog or false } end
+function replies.Claimed(r)
+  if not (r.ask_again_in or r.backlog) then return { r.registered or false, r.leases or false } end
+  if not (r.backlog) then return { r.registered or false, r.leases or false, r.ask_again_in or false } end
+  return { r.registered or false, r.leases or false, r.ask_again_in or false, r.backlog or false }
+end
 
 ---@param r EntriesFields
 ---@return Entries
-function replies.Entries(r) return { r.entries or false, r.looked_at or false } end
+function replies.Entries(r)
+  return { r.entries or false, r.looked_at or false }
+end
 
 ---@param r ErasureFields
 ---@return Erasure
-function replies.Erasure(r) return { r.changed or false, r.move or false } end
+function replies.Erasure(r)
+  if not (r.move) then return { r.changed or false } end
+  return { r.changed or false, r.move or false }
+end
 
 ---@param r ExpiredFields
 ---@return Expired
-function replies.Expired(r) return { r.session or false, r.head or false } end
+function replies.Expired(r)
+  return { r.session or false, r.head or false }
+end
 
 ---@param r GrantedFields
 ---@return Granted
-function replies.Granted(r) return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false, r.output or false, r.given or false } end
+function replies.Granted(r)
+  if not (r.context or r.input or r.memos or r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false } end
+  if not (r.input or r.memos or r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false } end
+  if not (r.memos or r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false } end
+  if not (r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false } end
+  if not (r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false } end
+  if not (r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false } end
+  if not (r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false } end
+  if not (r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false } end
+  if not (r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false } end
+  if not (r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false, r.output or false } end
+  return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false, r.output or false, r.given or false }
+end
 
 ---@param r HeadFields
 ---@return Head
-function replies.Head(r) return { r.entry or false, r.version or false, r.format or false } end
+function replies.Head(r)
+  return { r.entry or false, r.version or false, r.format or false }
+end
 
 ---@param r HeadsFields
 ---@return Heads
-function replies.Heads(r) return { r.binding or false, r.heads or false } end
+function replies.Heads(r)
+  return { r.binding or false, r.heads or false }
+end
 
 ---@param r IndexPageFields
 ---@return IndexPage
-function replies.IndexPage(r) return { r.cursor or false, r.ids or false } end
+function replies.IndexPage(r)
+  return { r.cursor or false, r.ids or false }
+end
 
 ---@param r InterruptedFields
 ---@return Interrupted
-function replies.Interrupted(r) return { r.queue or false, r.handler or false, r.will_retry or false } end
+function replies.Interrupted(r)
+  return { r.queue or false, r.handler or false, r.will_retry or false }
+end
 
 ---@param r JournalPageFields
 ---@return JournalPage
-function replies.JournalPage(r) return { r.entries or false, r.more or false } end
+function replies.JournalPage(r)
+  return { r.entries or false, r.more or false }
+end
 
 ---@param r KeptFields
 ---@return Kept
-function replies.Kept(r) return { r.binding or false, r.versions or false } end
+function replies.Kept(r)
+  return { r.binding or false, r.versions or false }
+end
 
 ---@param r KeyStageFields
 ---@return KeyStage
-function replies.KeyStage(r) return { r.needed or false, r.accepted or false, r.in_the_way or false } end
+function replies.KeyStage(r)
+  return { r.needed or false, r.accepted or false, r.in_the_way or false }
+end
 
 ---@param r KnownMemoFields
 ---@return KnownMemo
-function replies.KnownMemo(r) return { r.operation or false, r.digest or false, r.state or false, r.entry or false, r.error or false } end
+function replies.KnownMemo(r)
+  if not (r.entry or r.error) then return { r.operation or false, r.digest or false, r.state or false } end
+  if not (r.error) then return { r.operation or false, r.digest or false, r.state or false, r.entry or false } end
+  return { r.operation or false, r.digest or false, r.state or false, r.entry or false, r.error or false }
+end
 
 ---@param r LaneFields
 ---@return Lane
-function replies.Lane(r) return { r.name or false, r.queued or false, r.limited or false, r.delayed or false, r.running or false, r.due or false, r.head_since or false, r.timer_lag or false, r.paused or false } end
+function replies.Lane(r)
+  return { r.name or false, r.queued or false, r.limited or false, r.delayed or false, r.running or false, r.due or false, r.head_since or false, r.timer_lag or false, r.paused or false }
+end
 
 ---@param r LivePageFields
 ---@return LivePage
-function replies.LivePage(r) return { r.entries or false, r.streams or false, r.more or false } end
+function replies.LivePage(r)
+  return { r.entries or false, r.streams or false, r.more or false }
+end
 
 ---@param r MemoPageFields
 ---@return MemoPage
-function replies.MemoPage(r) return { r.cursor or false, r.memos or false } end
+function replies.MemoPage(r)
+  return { r.cursor or false, r.memos or false }
+end
 
 ---@param r MigrationFields
 ---@return Migration
-function replies.Migration(r) return { r.format or false, r.is_unchanged or false } end
+function replies.Migration(r)
+  return { r.format or false, r.is_unchanged or false }
+end
 
 ---@param r PieceFields
 ---@return Piece
-function replies.Piece(r) return { r.name or false, r.kind or false, r.items or false } end
+function replies.Piece(r)
+  return { r.name or false, r.kind or false, r.items or false }
+end
 
 ---@param r ProcessFields
 ---@return Process
-function replies.Process(r) return { r.holder or false, r.worker or false, r.queues or false, r.lease or false, r.started or false, r.lease_ends or false, r.running or false } end
+function replies.Process(r)
+  return { r.holder or false, r.worker or false, r.queues or false, r.lease or false, r.started or false, r.lease_ends or false, r.running or false }
+end
 
 ---@param r ProgressFields
 ---@return Progress
-function replies.Progress(r) return { r.state or false, r.event or false, r.payload or false, r.lease or false, r.offset or false } end
+function replies.Progress(r)
+  if not (r.event or r.payload or r.lease or r.offset) then return { r.state or false } end
+  if not (r.payload or r.lease or r.offset) then return { r.state or false, r.event or false } end
+  if not (r.lease or r.offset) then return { r.state or false, r.event or false, r.payload or false } end
+  if not (r.offset) then return { r.state or false, r.event or false, r.payload or false, r.lease or false } end
+  return { r.state or false, r.event or false, r.payload or false, r.lease or false, r.offset or false }
+end
 
 ---@param r ReleasedFields
 ---@return Released
-function replies.Released(r) return { r.interrupted or false, r.more or false } end
+function replies.Released(r)
+  return { r.interrupted or false, r.more or false }
+end
 
 ---@param r ResultFields
 ---@return Result
-function replies.Result(r) return { r.state or false, r.handler or false, r.marker or false, r.result or false } end
+function replies.Result(r)
+  if not (r.handler or r.marker or r.result) then return { r.state or false } end
+  if not (r.marker or r.result) then return { r.state or false, r.handler or false } end
+  if not (r.result) then return { r.state or false, r.handler or false, r.marker or false } end
+  return { r.state or false, r.handler or false, r.marker or false, r.result or false }
+end
 
 ---@param r SettledFields
 ---@return Settled
-function replies.Settled(r) return { r.late or false, r.successor or false, r.backlog or false } end
+function replies.Settled(r)
+  if not (r.successor or r.backlog) then return { r.late or false } end
+  if not (r.backlog) then return { r.late or false, r.successor or false } end
+  return { r.late or false, r.successor or false, r.backlog or false }
+end
 
 ---@param r SnapshotPageFields
 ---@return SnapshotPage
-function replies.SnapshotPage(r) return { r.head or false, r.binding or false, r.entries or false, r.pieces or false, r.rest or false, r.has_backlog or false } end
+function replies.SnapshotPage(r)
+  return { r.head or false, r.binding or false, r.entries or false, r.pieces or false, r.rest or false, r.has_backlog or false }
+end
 
 ---@param r StoredCountersFields
 ---@return StoredCounters
-function replies.StoredCounters(r) return { r.input_tokens or false, r.output_tokens or false, r.nano_dollars or false, r.requests or false, r.unpriced or false } end
+function replies.StoredCounters(r)
+  return { r.input_tokens or false, r.output_tokens or false, r.nano_dollars or false, r.requests or false, r.unpriced or false }
+end
 
 ---@param r StoredEntryFields
 ---@return StoredEntry
-function replies.StoredEntry(r) return { r.id or false, r.run or false, r.event or false, r.data or false, r.extra or false } end
+function replies.StoredEntry(r)
+  return { r.id or false, r.run or false, r.event or false, r.data or false, r.extra or false }
+end
 
 ---@param r StoredFleetFields
 ---@return StoredFleet
-function replies.StoredFleet(r) return { r.time or false, r.pending or false, r.waiting or false, r.ended or false, r.lanes or false, r.processes or false, r.memory or false } end
+function replies.StoredFleet(r)
+  return { r.time or false, r.pending or false, r.waiting or false, r.ended or false, r.lanes or false, r.processes or false, r.memory or false }
+end
 
 ---@param r StoredGroupFields
 ---@return StoredGroup
-function replies.StoredGroup(r) return { r.id or false, r.size or false, r.since or false, r.latest or false } end
+function replies.StoredGroup(r)
+  return { r.id or false, r.size or false, r.since or false, r.latest or false }
+end
 
 ---@param r StoredRunFields
 ---@return StoredRun
-function replies.StoredRun(r) return { r.record or false, r.host or false, r.context or false, r.error or false, r.counters or false, r.behind or false, r.steps or false, r.cursor or false, r.has_backlog or false, r.marker or false, r.result or false } end
+function replies.StoredRun(r)
+  return { r.record or false, r.host or false, r.context or false, r.error or false, r.counters or false, r.behind or false, r.steps or false, r.cursor or false, r.has_backlog or false, r.marker or false, r.result or false }
+end
 
 ---@param r StoredSessionFields
 ---@return StoredSession
-function replies.StoredSession(r) return { r.head or false, r.counters or false, r.payload or false, r.revision or false } end
+function replies.StoredSession(r)
+  return { r.head or false, r.counters or false, r.payload or false, r.revision or false }
+end
 
 ---@param r StoredStepFields
 ---@return StoredStep
-function replies.StoredStep(r) return { r.record or false, r.error or false, r.output or false, r.input or false, r.more or false, r.served or false } end
+function replies.StoredStep(r)
+  return { r.record or false, r.error or false, r.output or false, r.input or false, r.more or false, r.served or false }
+end
 
 ---@param r StreamFields
 ---@return Stream
-function replies.Stream(r) return { r.name or false, r.batches or false } end
+function replies.Stream(r)
+  return { r.name or false, r.batches or false }
+end
 
 ---@param r StretchFields
 ---@return Stretch
-function replies.Stretch(r) return { r.positions or false, r.last or false } end
+function replies.Stretch(r)
+  if not (r.last) then return { r.positions or false } end
+  return { r.positions or false, r.last or false }
+end
 
 ---@param r SurveyFields
 ---@return Survey
-function replies.Survey(r) return { r.cursor or false, r.idle or false, r.expired or false, r.moves or false } end
+function replies.Survey(r)
+  return { r.cursor or false, r.idle or false, r.expired or false, r.moves or false }
+end
 
 ---@param r SweptFields
 ---@return Swept
-function replies.Swept(r) return { r.repaired or false, r.pass_ended or false } end
+function replies.Swept(r)
+  return { r.repaired or false, r.pass_ended or false }
+end
 
 ---@param r TickedFields
 ---@return Ticked
-function replies.Ticked(r) return { r.latest or false, r.verdict or false } end
+function replies.Ticked(r)
+  return { r.latest or false, r.verdict or false }
+end
 
 ---@param r VerdictFields
 ---@return Verdict
-function replies.Verdict(r) return { r.state or false, r.first or false, r.note or false } end
+function replies.Verdict(r)
+  if not (r.first or r.note) then return { r.state or false } end
+  if not (r.note) then return { r.state or false, r.first or false } end
+  return { r.state or false, r.first or false, r.note or false }
+end
 
 ---@param r VolumeChangeFields
 ---@return VolumeChange
-function replies.VolumeChange(r) return { r.entry or false, r.change or false } end
+function replies.VolumeChange(r)
+  return { r.entry or false, r.change or false }
+end
 
 ---@param r VolumePageFields
 ---@return VolumePage
-function replies.VolumePage(r) return { r.changes or false, r.earlier or false } end
+function replies.VolumePage(r)
+  if not (r.earlier) then return { r.changes or false } end
+  return { r.changes or false, r.earlier or false }
+end
 
 ---@param r WaitingFields
 ---@return Waiting
-function replies.Waiting(r) return { r.steps or false, r.since or false } end
+function replies.Waiting(r)
+  return { r.steps or false, r.since or false }
+end
 
 return replies

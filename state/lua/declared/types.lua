@@ -164,8 +164,8 @@
 -- A step as it starts, with the payloads that its attempt needs.
 ---@class GrantedFields
 ---@field record string|false
----@field context string|false What the run was submitted with.
----@field input string|false
+---@field context? string|false What the run was submitted with.
+---@field input? string|false The first lease of a nested step has neither, since its worker has both.
 ---@field memos? number|false The size of its tool's hash of memos.
 ---@field documents? any[]|false The session's, if its handler reads any.
 ---@field checkpoint? string|false For a model request: the entry at which the session's context starts.

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- A worker's heartbeat: renew its leases, take steps back from dead and hung processes, fire deadlines and timers, and
 -- go on with the backlog.
+-- How long a process has to report a step that passed its deadline, before it counts as hung.
 local catch_up = require('lib.runs.catch_up')
 local clock = require('lib.core.clock')
 local guards = require('lib.runs.guards')
@@ -11,7 +12,6 @@ local recovery = require('lib.steps.recovery')
 local replies = require('declared.replies')
 local timers = require('lib.steps.timers')
 
--- How long a process has to report a step that passed its deadline, before it counts as hung.
 local HANG_GRACE = 2000
 local DEAD_HOLDERS_PER_CALL, ABANDONED_TICK = 8, 60000
 local LANES = { 'suspect', 'alone', 'sole' }

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Put back the steps that outside tools lost, in the next page of the unfinished runs. Workers share one pass, whose
 -- place is stored, so it goes on however often they restart.
+-- A stock worker imports the whole app between popping a job and claiming it.
 local attention = require('lib.steps.attention')
 local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
@@ -21,7 +22,6 @@ local steps = require('lib.steps.steps')
 local stopping = require('lib.runs.stopping')
 local windows = require('lib.steps.windows')
 
--- A stock worker imports the whole app between popping a job and claiming it.
 local STOCK_PATIENCE, RUNS_PER_CALL = 60000, 100
 
 ---@param step Step

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 -- ctx.step: give what the nested step came to, or store its intent and start it under the tool's lease.
+-- A harness keeps its model's slots for as long as it runs. Each of its requests counts against the rates.
 local attention = require('lib.steps.attention')
 local clock = require('lib.core.clock')
 local gates = require('lib.steps.gates')
@@ -11,7 +12,6 @@ local replies = require('declared.replies')
 local steps = require('lib.steps.steps')
 local values = require('lib.sessions.values')
 
--- A harness keeps its model's slots for as long as it runs. Each of its requests counts against the rates.
 ---@param step Step
 ---@param model ModelGates
 local function pass_model(step, model)
@@ -40,7 +40,7 @@ return function(args)
     return replies.Progress({ state = 'failed', payload = values.whole(run.session, problem) })
   end
 
-  local nested = steps.load(run.id, id)
+  local nested = not is_new and steps.load(run.id, id) or nil
   if nested and nested.place == 'running' and nested.fence == args.token then
     return granted(nested, cjson.encode(nested))
   end
@@ -66,5 +66,7 @@ return function(args)
   leases.begin_attempt(nested, run, args.token, intent, is_new and input)
   -- A tool's deadline counts from its latest step, so that a long batch is never interrupted for being long.
   redis.call('ZADD', keys.held(step.holder), 'XX', 'GT', clock.now + args.timeout, steps.ref(step))
-  return granted(nested, steps.save(nested))
+  if not is_new then return granted(nested, steps.save(nested)) end
+  -- The worker has the context and the input already.
+  return replies.Progress({ state = 'run', lease = replies.Granted({ record = steps.save(nested) }) })
 end

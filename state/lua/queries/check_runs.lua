@@ -1,5 +1,6 @@
 #!lua flags=no-writes
 -- Check that runs, their steps and the indexes agree. A run of ordinary size is checked at one moment.
+-- Whether anything is left that could wake a tool which has no timer.
 local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
 local keys = require('declared.keys')
@@ -10,7 +11,6 @@ local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
 local steps = require('lib.steps.steps')
 
--- Whether anything is left that could wake a tool which has no timer.
 ---@param step Step
 ---@param run Run
 local function can_be_woken(step, run)
@@ -21,6 +21,7 @@ local function can_be_woken(step, run)
   return not few or redis.call('EXISTS', keys.children(run.id), keys.listeners(run.id)) > 0
 end
 
+---@param report Report
 ---@param step Step
 ---@param run Run
 local function check_wait(step, run, report)
@@ -45,6 +46,7 @@ local function check_wait(step, run, report)
   if step.parent and not steps.load(run.id, step.parent) then report('is nested in a step that has ended') end
 end
 
+---@param report Report
 ---@param step Step
 ---@param run Run
 local function check_step(step, run, report)

@@ -1,5 +1,7 @@
 #!lua flags=allow-oom
 -- Finish a step: write its marker, release its lease, start its successors, and claim one of them.
+-- A tool may end without having come back to a nested step that was interrupted. Returns whether one of those may have
+-- taken effect. The others are dropped.
 local attempts = require('lib.steps.attempts')
 local attention = require('lib.steps.attention')
 local budget = require('lib.core.budget')
@@ -17,8 +19,6 @@ local scans = require('lib.core.scans')
 local steps = require('lib.steps.steps')
 local usage = require('lib.runs.usage')
 
--- A tool may end without having come back to a nested step that was interrupted. Returns whether one of those may have
--- taken effect. The others are dropped.
 ---@param step Step
 ---@param run Run
 local function has_uncertain_nested(step, run)

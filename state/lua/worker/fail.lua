@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- End an attempt that definitely failed, and its run with it. The step gets no marker: it is kept, so that
 -- run.retry() can resume from it.
+-- So that a retry makes the nested step, or resumes the child run, whose failure this is.
 local attempts = require('lib.steps.attempts')
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
@@ -10,7 +11,6 @@ local memos = require('lib.steps.memos')
 local runs = require('lib.runs.runs')
 local usage = require('lib.runs.usage')
 
--- So that a retry makes the nested step, or resumes the child run, whose failure this is.
 ---@param run Run
 local function forget_failure(run, culprit)
   local child = runs.load(culprit)

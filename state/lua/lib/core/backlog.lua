@@ -10,6 +10,7 @@ local backlog = {}
 -- Whether this script has left work to others.
 backlog.grew = false
 
+---@param run Run
 local function name_of(run, kind, step_id) return run.id .. ' ' .. kind .. ' ' .. (step_id or '') end
 
 ---@param run { id: string, root: string? }

@@ -29,14 +29,23 @@ end
 function submissions.accept(input)
   local session, due = input.session, input.at or (input.delay and clock.timers + input.delay)
   if due and due <= clock.timers then due = nil end
-  ---@type Run
-  local run = { id = input.run, session = session, handler = input.handler, fingerprint = input.fingerprint }
-  run.key, run.tenant, run.batch, run.budget, run.budgeted =
-    input.key, input.tenant, input.batch, input.budget, input.budget and true
-  run.deadline = input.deadline_at or (input.deadline_in and clock.timers + input.deadline_in)
   -- A session belongs to its first principal, and its runs are a chain from the latest back.
   local owner, latest = unpack(redis.call('HMGET', keys.about(session), 'owner', 'latest'))
-  run.owner, run.previous = owner or input.owner, latest ~= '' and latest or nil
+  ---@type Run
+  local run = {
+    id = input.run,
+    session = session,
+    handler = input.handler,
+    fingerprint = input.fingerprint,
+    key = input.key,
+    owner = owner or input.owner,
+    tenant = input.tenant,
+    batch = input.batch,
+    budget = input.budget,
+    budgeted = input.budget and true,
+    deadline = input.deadline_at or (input.deadline_in and clock.timers + input.deadline_in),
+    previous = latest ~= '' and latest or nil,
+  }
   redis.call('HSET', keys.about(session), 'latest', run.id, 'used:' .. run.handler, '1')
   if input.owner and not owner then redis.call('HSET', keys.about(session), 'owner', input.owner) end
   if input.part_of then sessions.derive(session, run.handler, input.part_of) end

@@ -8,6 +8,7 @@ local ending = require('lib.runs.ending')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local memos = require('lib.steps.memos')
+local meta = require('lib.core.meta')
 local places = require('lib.steps.places')
 local runs = require('lib.runs.runs')
 local steps = require('lib.steps.steps')
@@ -35,13 +36,15 @@ end
 ---@param step Step
 ---@param run Run
 local function end_nested(step, run, entry, problem)
+  -- Then its tool is still in the attempt that began it, and needs no waking.
+  local is_first_try = step.place == 'running' and step.attempt == 1 and not (step.mode or step.cut or meta.backlog)
   places.leave(step)
   steps.delete(step)
   local memo = assert(memos.load(run.id, step.id), 'a nested step has no memo')
   memo.attempt, memo.entry, memo.failed = step.attempt, entry, problem and true
   memos.save(run.id, step.id, memo)
   if problem then redis.call('HSET', memos.key(run.id, step.id), step.id .. ':error', problem) end
-  wake_outer(run, step.parent)
+  if not is_first_try then wake_outer(run, step.parent) end
 end
 
 -- A harness that has called one of perdure's tools waits for its result.
@@ -112,8 +115,11 @@ end
 ---@param successors { spawn: StepSpec[]?, next: StepSpec? }
 ---@param start Starter?
 function completion.complete(step, run, marker, result, excerpt, successors, start)
-  marker.step, marker.attempt, marker.mode, marker.harness = step.id, step.attempt, step.mode, step.harness
-  marker.undoes, marker.acts_as, marker.effect = step.undoes, step.acts_as, step.effect
+  marker.step, marker.attempt = step.id, step.attempt
+  if step.mode or step.harness or step.undoes or step.acts_as or step.effect then
+    marker.mode, marker.harness = step.mode, step.harness
+    marker.undoes, marker.acts_as, marker.effect = step.undoes, step.acts_as, step.effect
+  end
   local entry = journal.record(run, marker, result, excerpt)
   if step.parent then return end_nested(step, run, entry) end
 
@@ -121,8 +127,10 @@ function completion.complete(step, run, marker, result, excerpt, successors, sta
   local orphans = step.inner and redis.call('EXISTS', keys.children(run.id)) == 1 and children.left_by(step)
   places.leave(step)
   steps.delete(step)
-  step.cut = nil
-  if step.effect then effects.release(step, marker.ok and entry) end
+  if step.effect then
+    step.cut = nil
+    effects.release(step, marker.ok and entry)
+  end
   if step.caller then tell_caller(step, run, entry) end
   if orphans then stopping.cancel_orphans(run, { kind = 'cancel_orphans' }, orphans.ids) end
   if step.undoes or step.caller or run.status then return end

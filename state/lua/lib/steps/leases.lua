@@ -46,7 +46,10 @@ end
 ---@param step Step
 ---@param run Run
 local function has_turn(step, run)
-  local archived, newer = residence.of(step.session)
+  local archived, newer
+  if meta.archive or meta.newest then
+    archived, newer = residence.of(step.session)
+  end
   if newer then
     step.needs = newer
     places.delay(step, clock.timers + NEWER_DELAY)
@@ -67,6 +70,12 @@ local function has_turn(step, run)
     places.enqueue(step)
   end
   return false
+end
+
+---@param step Step
+---@param policy Policy
+local function has_model_gates(step, policy)
+  return step.model or step.model_key or step.cooling or meta.cooling_until or policy.model and policy.model.limits
 end
 
 -- Every claim passes here before any intent. Returns the step's policy, or puts the step where it waits.
@@ -97,7 +106,8 @@ function leases.admit(step, run, holder, has_waited)
       return
     end
   end
-  local has_gates = not step.slots and (policy.limits or policy.tenants or policy.converses)
+  local has_gates = not step.slots
+    and (policy.limits or policy.tenants or policy.converses and has_model_gates(step, policy))
   if has_gates and not gates.admit(step, policy, holder, has_waited) then return end
 
   local approval = step.approval
@@ -159,11 +169,14 @@ function leases.begin_attempt(step, run, fence, intent, data)
   step.intent = journal.record(run, intent, data)
   if counted and intent.attempt == 1 and run.budgeted then usage.count_step(run) end
   if counted and intent.attempt > 1 then steps.set_payload(step, 'output', nil) end
-  if not step.mode then
+  if not step.mode and (step.resumed or step.doubted) then
     step.resumed, step.doubted = nil, nil
   end
   if step.mode == 'reconcile' then step.checked_at = clock.timers end
-  step.place, step.since, step.due, step.missing, step.unknown_since = 'running', clock.now, nil, nil, nil
+  if step.due or step.missing or step.unknown_since then
+    step.due, step.missing, step.unknown_since = nil, nil, nil
+  end
+  step.place, step.since = 'running', clock.now
   step.attempt, step.replay, step.fence = intent.attempt, intent.replay, fence
 end
 

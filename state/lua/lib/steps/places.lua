@@ -52,11 +52,21 @@ local function unlist(step)
   if step.streams then
     redis.call('UNLINK', keys.deltas(steps.ref(step)))
     redis.call('HDEL', keys.streaming(step.session), steps.ref(step))
+    step.streams = nil
   end
   if step.wait then places.stop_waiting(step) end
-  if step.job then jobs.drop(step.job, step.stock) end
-  step.place, step.job, step.origin, step.holder, step.due, step.missing = nil, nil, nil, nil, nil, nil
-  step.stock, step.streams, step.waited = nil, nil, nil
+  if step.job then
+    jobs.drop(step.job, step.stock)
+    step.job, step.origin = nil, nil
+  end
+  -- Lua makes room for a field even to set it to nil, which shows in the cost of every step.
+  if step.holder then
+    step.holder, step.waited = nil, nil
+  end
+  if step.due or step.missing or step.stock then
+    step.due, step.missing, step.stock = nil, nil, nil
+  end
+  if place then step.place = nil end
 end
 
 ---@param step Step
@@ -76,10 +86,9 @@ end
 function places.leave(step)
   unlist(step)
   if step.slots then lines.release_slots(step) end
-  if step.writes then
-    for _, document in ipairs(step.writes) do
-      places.offer_document(step, document)
-    end
+  if not (step.writes or step.next_writer or step.next_owner) then return end
+  for _, document in ipairs(step.writes or {}) do
+    places.offer_document(step, document)
   end
   if step.next_writer then places.offer_document(step, step.next_writer) end
   if step.next_owner then places.offer_effect(step.next_owner) end
