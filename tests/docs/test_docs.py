@@ -66,6 +66,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_files_that_the_architecture_names_exist():
+    named = set(re.findall(r"`(\w+/[\w/]*(?:\.py|\.lua)?)`", (ROOT / "docs/architecture.md").read_text()))
+    missing = {name for name in named if not (ROOT / name).exists() and not (ROOT / "state/lua" / name).exists()}
+    assert (len(named) > 40, missing) == (True, {"state/lua/operator/extend.lua"})  # which the reader is to write
+
+
 def test_the_fixtures_share_one_store_that_a_plain_client_finds(perdure_client, perdure_admin):
     run = Client().enqueue("note")
     assert ([info.id for info in perdure_client.pending()], perdure_admin.status().pending) == ([run.id], 1)

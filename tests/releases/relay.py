@@ -63,7 +63,30 @@ def novel(ctx: Context):
     return act(ctx, "novel")
 
 
+@tool(replay="safe")
+async def listen(ctx: Context, what: str):
+    return act(ctx, f"{what} {await ctx.wait_for(what)}")
+
+
+@tool(replay="safe")
+async def crowd(ctx: Context, size: int):
+    inputs = [{"what": f"member {number}"} for number in range(size)]
+    return sum(item.ok for item in await ctx.map("all", listen, inputs, concurrency=size))
+
+
+@tool(replay="safe")
+async def collect(ctx: Context, legs: list[list[str]]):
+    heard = []
+    for leg, names in enumerate(legs):
+        await ctx.wait_for(f"leg {leg}")
+        heard += [await ctx.wait_for(name) for name in names]
+        await ctx.step(f"note {leg}", act, f"collect {leg}")
+    return heard
+
+
 def script(request):
+    if request.prompt == "many":
+        return "counted" if request.turn else Reply(calls=[("count", {"what": "many"})] * 200)
     what, turn = request.prompt, request.turn
     act(None, f"{what} request {turn}")
     if turn == LEGS:
@@ -71,6 +94,7 @@ def script(request):
     return Reply(calls=[("count", {"what": f"{what} count {turn}"}), ("sign", {"what": f"{what} sign {turn}"})])
 
 
+TASKS = [occupy, book, legs, narrow, listen, crowd, collect]
 courier = Agent("courier", fake_model(script), tools=[count, sign])
-app = App([courier], [occupy, book, legs, narrow])
-newer_app = App([courier], [occupy, book, legs, narrow, novel])
+app = App([courier], TASKS)
+newer_app = App([courier], [*TASKS, novel])

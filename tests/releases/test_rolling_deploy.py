@@ -133,6 +133,51 @@ def test_both_workers_compete_for_a_mix_of_runs_until_the_old_one_drains(site, r
     assert site.problems(release, TODAY) == []
 
 
+def crowd(site, call, size=300):
+    run = call(calls.enqueue, "crowd", {"size": size})
+    eventually(lambda: site.raw.llen(f"{PREFIX}listeners:{run}") == size)
+    call(calls.reaches, run, "waiting")
+    return run
+
+
+def test_a_large_cancel_is_complete_though_the_only_worker_knows_no_backlog(site, release):
+    call = site.caller(TODAY)
+    site.worker(release, "relay:app")
+    call(calls.cancel, crowd(site, call))
+    assert site.raw.zcard(f"{PREFIX}active") == 0
+    assert site.problems(release, TODAY) == []
+
+
+def test_clients_of_both_versions_signal_the_children_of_a_large_tree(site, release):
+    fleet = Fleet(site, release)
+    run = crowd(site, fleet.clients[TODAY])
+    for number in reversed(range(300)):
+        fleet.turn(number // 7)[1](calls.signal, run, f"member {number}", "heard")
+    assert fleet.clients[TODAY](calls.result, run) == 300
+    assert site.problems(release, TODAY) == []
+
+
+def test_workers_of_both_versions_take_from_a_long_mailbox(site, release):
+    fleet, legs = Fleet(site, release, "--concurrency", 1), [["s5"], ["s29", "s3"], ["s0", "s20"], ["s28", "s4", "s21"]]
+    run = fleet.clients[TODAY](calls.enqueue, "collect", {"legs": legs})
+    for number in range(30):
+        fleet.turn(number)[1](calls.signal, run, f"s{number}", f"s{number}")
+    for leg in LEGS:
+        version, call = fleet.turn(leg)
+        with fleet.only(version):
+            call(calls.signal, run, f"leg {leg}", None)
+            assert eventually(lambda: made_by(f"collect {leg}")) == [version.name]  # noqa: B023
+    assert call(calls.result, run) == [name for names in legs for name in names]
+    assert site.problems(release, TODAY) == []
+
+
+def test_workers_of_both_versions_take_turns_at_a_document(site, release):
+    call = Fleet(site, release).clients[TODAY]
+    assert call(calls.result, call(calls.submit, "courier", "many", {"session": "s"})) == "counted"
+    assert call(calls.document, "s", "tally") == {"many": 200}
+    assert site.problems(release, TODAY) == []
+
+
 def test_the_release_leaves_a_task_that_only_the_new_app_has(site, release):
     call = site.caller(TODAY)
     site.worker(release, "relay:app")
