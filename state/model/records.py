@@ -386,6 +386,8 @@ class Task(TypedDict, total=False):
     step: str
     cursor: str
     """How far its scan has come."""
+    seen: dict[str, bool]
+    """The items of the page at that cursor that it has visited."""
     steps: list[str]
     """The calls that are left to queue."""
     at: int

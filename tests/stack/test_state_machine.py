@@ -25,7 +25,7 @@ from perdure.consumers.definitions import limits
 from perdure.producers.background import wait
 from perdure.state import commands
 from perdure.state.commands.client import Submission
-from perdure.state.commands.maintenance import LANES, CatalogEntry
+from perdure.state.commands.maintenance import CatalogEntry
 from perdure.state.commands.nested import Children, Operation
 from perdure.state.common import identifiers
 from perdure.state.lifecycle import restore
@@ -44,6 +44,7 @@ from perdure.state.queries import invariants
 from perdure.state.redis.refusals import Archived
 from support.driver import Driver
 
+LANES = ("suspect", "alone", "sole")
 TOLD = dict.fromkeys(("approval", "parked", "uncertain", "finished"), "notice:any/tell")
 CATALOG = [
     CatalogEntry("task:safe", "safe", "hold", 600, "default", undo="undo:safe"),
@@ -202,7 +203,7 @@ class Fleet(RuleBasedStateMachine):
             )
             progress = self.send(commands.nested.children(operation, wanted, 0))
         if progress.state == "run":
-            self.take(nested := progress.lease())
+            self.take(nested := progress.lease)
             nested.parent = lease
         elif progress.state in ("wait", "failed"):
             self.waits.setdefault(lease, []).append(operation.id)

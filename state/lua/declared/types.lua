@@ -706,6 +706,7 @@
 ---@field run? string
 ---@field step? string
 ---@field cursor? string How far its scan has come.
+---@field seen? table<string, boolean> The items of the page at that cursor that it has visited.
 ---@field steps? string[] The calls that are left to queue.
 ---@field at? number When a requeue was asked for.
 ---@field cause? string Why nested steps are interrupted.

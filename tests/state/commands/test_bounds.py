@@ -7,7 +7,7 @@ from perdure import RunFailed
 from perdure.state import commands
 from perdure.state.commands.maintenance import CatalogEntry
 from perdure.state.commands.nested import Children, Operation
-from perdure.state.model.outcomes import Commit, Fail, Park, Suspend
+from perdure.state.model.outcomes import Commit, Fail, NewStep, Park, Suspend
 from perdure.state.redis.refusals import bookmark_of
 from support import eventually, ledger
 from support.counting import watched
@@ -203,6 +203,42 @@ def test_a_process_that_held_many_steps_is_released(bounded):
     tree = Tree(bounded, 1000)
     assert len(tree.claim_all()) == 1000
     assert len(tree.drive.run(commands.maintenance.release(holder=tree.drive.holder, cause="crash"))) == 1001
+
+
+def start_nested(drive, lease, name):
+    operation = Operation.named(lease, name, None)
+    return drive.run(commands.nested.step(operation, input={}, replay="never", reconcile=False, timeout=60)).lease
+
+
+def test_a_cancelled_run_waits_for_each_of_many_uncertain_steps(bounded):
+    tree = Tree(bounded, 1)
+    for number in range(300):
+        start_nested(tree.drive, tree.lease, str(number))
+    tree.drive.crash()
+    tree.run.cancel()
+    uncertain = bounded.admin.uncertain()
+    assert len(uncertain) == 300
+    for step in uncertain[1:]:
+        bounded.admin.resolve(step.id, "not_done")
+    tree.catch_up()
+    assert tree.run.status() == "uncertain"
+    bounded.admin.resolve(uncertain[0].id, "not_done")
+    tree.catch_up()
+    assert tree.run.status() == "cancelled"
+
+
+def test_a_cancel_returns_while_many_tools_are_in_steps_that_must_finish(bounded):
+    tree = Tree(bounded, 1)
+    calls = tuple(NewStep(f"1.{number}", "task:p", "default") for number in range(300))
+    tree.drive.settle(tree.lease, Commit(b"1", spawn=calls))
+    tree.catch_up()
+    tools = [lease for lease in tree.claim_all() if lease.run == tree.run.id]
+    nested = [start_nested(tree.drive, lease, "pay") for lease in tools]
+    tree.run.cancel()
+    assert (len(nested), tree.run.status()) == (300, "running")
+    assert not any(tree.drive.settle(lease, Commit.of("paid")).late for lease in nested + tools)
+    tree.catch_up()
+    assert tree.run.status() == "cancelled"
 
 
 def test_a_long_list_of_effects_is_handed_to_the_parent_in_order(site):

@@ -1,9 +1,11 @@
 -- Loops over users' data, within the budget. `pages(cursor)` gives the next cursor ('0' at the end) and some items.
--- An item may be visited twice, and a second visit must cost little.
+-- An item is an id or a step. As with SCAN, it may be visited twice.
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
 
 local scans = {}
+
+local function name_of(item) return type(item) == 'table' and item.run .. ':' .. item.id or item end
 
 -- The pages of a set.
 function scans.members(set)
@@ -18,12 +20,19 @@ end
 function scans.visit(state, pages, visit)
   repeat
     local cursor, items = pages(state.cursor or '0')
-    for _, item in ipairs(items) do
-      if budget.is_spent() then return false end
-      local found = visit(item)
+    for at, item in ipairs(items) do
+      if budget.is_spent() then
+        -- The page is read again, and must not use up the budget on the same items for ever.
+        state.seen = state.seen or {}
+        for i = 1, at - 1 do
+          state.seen[name_of(items[i])] = true
+        end
+        return false
+      end
+      local found = not (state.seen and state.seen[name_of(item)]) and visit(item)
       if found then return true, found end
     end
-    state.cursor = cursor
+    state.cursor, state.seen = cursor, nil
   until cursor == '0' or budget.is_spent()
   return state.cursor == '0'
 end

@@ -79,9 +79,9 @@ end
 ---@param run Run
 ---@param task Task
 local function list_blockers(run, task)
-  if not task.cursor then redis.call('UNLINK', keys.blockers(run.id)) end
+  if not (task.cursor or task.seen) then redis.call('UNLINK', keys.blockers(run.id)) end
   local finished = backlog.scan(run, task, steps.pages(run), function(step)
-    if step.place == 'stopped' or redis.call('ZSCORE', keys.blockers(run.id), step.id) then return end
+    if step.place == 'stopped' then return end
     local blocker = settle(run, step.id)
     if blocker then redis.call('ZADD', keys.blockers(run.id), blocker, step.id) end
   end)
