@@ -11,6 +11,7 @@ from perdure.state.commands.nested import Operation, Progress
 from perdure.state.model.leases import Lease
 from perdure.state.model.views import StoredRun
 from perdure.state.queries import memos
+from perdure.state.queries import runs as run_queries
 from perdure.state.redis.pipeline import Pipeline
 
 _FEW_MEMOS = 4
@@ -27,6 +28,8 @@ class _Finished:
     fields: int = 0
     """How many fields of the step's hash of memos they account for."""
     size: int = _BYTES_EACH
+    intent: str | None = None
+    """Of the latest entry into the tool. If the journal has lost it, as after an import, all this is void."""
 
 
 class Replays:
@@ -43,8 +46,7 @@ class Replays:
             return None
         finished = self._cached.pop((lease.run, lease.step, lease.attempt), None)
         self._size -= finished.size if finished else 0
-        # With fewer memos than it knew, Redis has gone back, as after an import or a failover.
-        return Replay(self, lease, finished if finished and finished.fields <= lease.granted.memos else _Finished())
+        return Replay(self, lease, finished or _Finished())
 
     def keep(self, lease: Lease, finished: _Finished) -> None:
         if self._cached.setdefault((lease.run, lease.step, lease.attempt), finished) is finished:
@@ -59,17 +61,15 @@ class Replay:
     def __init__(self, cache: Replays, lease: Lease, finished: _Finished) -> None:
         self._cache, self._lease, self._finished = cache, lease, finished
         self._waiting: dict[str, memos.KnownMemo] = {}
-        unknown = lease.granted.memos - finished.fields
-        is_far_behind = unknown >= max(_FEW_MEMOS, lease.granted.memos / 50)
-        self._reading = asyncio.Lock() if is_far_behind else None
+        self._preparing: asyncio.Lock | None = asyncio.Lock()
 
     async def recall(self, operation: Operation, *, is_signal: bool = False) -> Progress | None:
         """None if Redis must be asked."""
-        if self._reading is not None:
-            async with self._reading:
-                if self._reading is not None:
-                    await self._read()
-                    self._reading = None
+        if self._preparing is not None:
+            async with self._preparing:
+                if self._preparing is not None:
+                    await self._prepare()
+                    self._preparing = None
         digest, progress = self._finished.operations.get(operation.id, (None, None))
         if digest == operation.digest:
             return progress
@@ -94,12 +94,21 @@ class Replay:
             self._finished.children[operation.id] = runs
 
     def suspend(self) -> None:
-        self._cache.keep(self._lease, self._finished)
+        if self._preparing is None:
+            self._finished.intent = self._lease.record["intent"]
+            self._cache.keep(self._lease, self._finished)
 
     def _fits(self, size: int) -> bool:
         fits = self._finished.size + size + _BYTES_EACH < _CACHED_BYTES
         self._finished.size += (size + _BYTES_EACH) * fits
         return fits
+
+    async def _prepare(self) -> None:
+        intent, total = self._finished.intent, self._lease.granted.memos
+        if intent and not await run_queries.entry(self._cache.pipeline, self._lease.session, intent):
+            self._finished = _Finished()
+        if total - self._finished.fields >= max(_FEW_MEMOS, total / 50):
+            await self._read()
 
     async def _read(self) -> None:
         pipeline, by_entry = self._cache.pipeline, {}

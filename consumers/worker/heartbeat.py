@@ -23,6 +23,7 @@ log = logging.getLogger("perdure.worker")
 
 _RETRY_SECONDS = 0.1
 _SWEEP_SECONDS = 1.0
+_CLOSING_SECONDS = 1.0
 
 
 class Heartbeat:
@@ -104,6 +105,10 @@ class Heartbeat:
         """If Redis is away, the leases run out instead."""
         with suppress(StoreError):
             self._release_ended()
+            # This may be the last worker, and releasing its steps may have left a backlog.
+            deadline = time.monotonic() + _CLOSING_SECONDS
+            while self.link.run(commands.maintenance.catch_up()) and time.monotonic() < deadline:
+                pass
             if self._listed:
                 self.link.run(commands.maintenance.unlist(name=self.id, queues=self.queues))
         self.link.close()

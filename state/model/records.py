@@ -386,8 +386,10 @@ class Task(TypedDict, total=False):
     step: str
     cursor: str
     """How far its scan has come."""
-    seen: dict[str, bool]
-    """The items of the page at that cursor that it has visited."""
+    left: list[str]
+    """The rest of the page before that cursor."""
+    of_steps: bool
+    """Those are steps, each as RUN:STEP."""
     steps: list[str]
     """The calls that are left to queue."""
     at: int

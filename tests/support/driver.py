@@ -28,10 +28,10 @@ class Driver:
         self._tenant_limits, self._name = tenant_limits, name
         self._register()
 
-    def claim_call(self, limit=10, lane=None):
+    def claim_call(self, limit=10, lane=None, queues=("default",)):
         serial = next(self._numbers)
         return commands.worker.claim(
-            holder=self.holder, token=f"c{serial}", serial=serial, limit=limit, queues=["default"], lane=lane
+            holder=self.holder, token=f"c{serial}", serial=serial, limit=limit, queues=queues, lane=lane
         )
 
     def claim(self, **options):

@@ -706,7 +706,8 @@
 ---@field run? string
 ---@field step? string
 ---@field cursor? string How far its scan has come.
----@field seen? table<string, boolean> The items of the page at that cursor that it has visited.
+---@field left? string[] The rest of the page before that cursor.
+---@field of_steps? boolean Those are steps, each as RUN:STEP.
 ---@field steps? string[] The calls that are left to queue.
 ---@field at? number When a requeue was asked for.
 ---@field cause? string Why nested steps are interrupted.

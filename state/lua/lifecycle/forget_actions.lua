@@ -1,20 +1,20 @@
 #!lua flags=allow-oom
 -- Take the entries about some runs out of the log of what operators did.
 local budget = require('lib.core.budget')
+local call = require('lib.core.call')
 local keys = require('declared.keys')
-local scans = require('lib.core.scans')
-
-local function pages(cursor)
-  local following, scored = unpack(redis.call('ZSCAN', keys.actions(), cursor, 'COUNT', 200))
-  budget.spend(#scored / 4)
-  return following, scored
-end
 
 ---@param args lifecycle.forget_actions
 return function(args)
-  scans.complete('actions', pages, function(member)
-    if args.runs[string.match(member, '^[^\n]*"run":"([^"]*)"') or ''] then
-      redis.call('ZREM', keys.actions(), member)
+  repeat
+    local cursor, scored = unpack(redis.call('ZSCAN', keys.actions(), call.bookmark.cursor or '0', 'COUNT', 200))
+    for i = 1, #scored, 2 do
+      if args.runs[string.match(scored[i], '^[^\n]*"run":"([^"]*)"') or ''] then
+        redis.call('ZREM', keys.actions(), scored[i])
+      end
     end
-  end)
+    call.bookmark.cursor = cursor
+    budget.spend(#scored / 4)
+    if cursor ~= '0' and budget.is_spent() then call.again() end
+  until cursor == '0'
 end

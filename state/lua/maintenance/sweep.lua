@@ -104,7 +104,9 @@ return function(args)
     if not item.ids then
       -- A task of the backlog may have failed.
       if run.parent and not run.stop then guards.follow_ancestors(run) end
-      if not item.cursor then stopping.wind_down(run) end
+      if run.stop and not item.cursor and redis.call('EXISTS', keys.children(run.id)) == 0 then
+        stopping.wind_down(run)
+      end
       local cursor, page = steps.pages(run)(item.cursor or '0')
       if cursor ~= '0' then push({ run = run.id, cursor = cursor }) end
       item.ids = {}

@@ -21,7 +21,6 @@ local function can_be_woken(step, run)
   return not few or redis.call('EXISTS', keys.children(run.id), keys.listeners(run.id)) > 0
 end
 
----@param report Report
 ---@param step Step
 ---@param run Run
 local function check_wait(step, run, report)
@@ -46,7 +45,6 @@ local function check_wait(step, run, report)
   if step.parent and not steps.load(run.id, step.parent) then report('is nested in a step that has ended') end
 end
 
----@param report Report
 ---@param step Step
 ---@param run Run
 local function check_step(step, run, report)

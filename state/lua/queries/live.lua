@@ -17,7 +17,7 @@ return function(args)
     local first, is_late = args.seen[name] or 0, budget.is_spent()
     local batches = not (more or is_late) and redis.call('LRANGE', keys.deltas(ref), first, first + BATCHES - 1) or {}
     for _, batch in ipairs(batches) do
-      budget.spend(0.1 + #batch / 8192)
+      budget.spend(0.1 + #batch / 4096)
     end
     streams[#streams + 1], more =
       replies.Stream({ name = name, batches = batches }), more or is_late or #batches == BATCHES

@@ -19,5 +19,5 @@ return function(args)
   else
     places.enqueue(step)
   end
-  return attempts.settled(run)
+  return attempts.settled(step, run)
 end

@@ -63,7 +63,7 @@ return function(args)
     attempts.note_wait(step, run, report)
     step.resumed, step.cut = true, true
     places.delay(step, nil, 'inner')
-    return attempts.settled(run)
+    return attempts.settled(step, run)
   end
 
   -- An attempt that was given up for dead has no lease left to pass on.
@@ -82,5 +82,5 @@ return function(args)
   end
   if has_changes then documents.write(run, step.id, commit) end
   completion.commit(step, run, commit, report.token, report.usage, start)
-  return attempts.settled(run, lease)
+  return attempts.settled(step, run, lease)
 end

@@ -19,5 +19,5 @@ return function(args)
   attempts.acquit(step)
   step.resumed = true
   places.enqueue(step)
-  return attempts.settled(run)
+  return attempts.settled(step, run)
 end

@@ -38,5 +38,5 @@ return function(args)
 
   usage.charge(run, args.report.usage)
   completion.fail(step, run, attempts.abort(step, run, args.report, args.outcome))
-  return attempts.settled(run)
+  return attempts.settled(step, run)
 end

@@ -13,5 +13,5 @@ return function(args)
   attempts.acquit(step)
   step.resumed, step.model = true, args.outcome.model
   places.enqueue(step)
-  return attempts.settled(run)
+  return attempts.settled(step, run)
 end

@@ -16,5 +16,5 @@ return function(args)
   else
     attention.mark_uncertain(step, run)
   end
-  return attempts.settled(run)
+  return attempts.settled(step, run)
 end

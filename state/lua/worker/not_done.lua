@@ -35,5 +35,5 @@ return function(args)
       attention.park(step, run, step.cause)
     end
   end
-  return attempts.settled(run)
+  return attempts.settled(step, run)
 end

@@ -11,5 +11,5 @@ return function(args)
 
   attempts.abort(step, run, args.report, args.outcome)
   attention.park(step, run, args.outcome.cause)
-  return attempts.settled(run)
+  return attempts.settled(step, run)
 end

@@ -105,14 +105,14 @@ return function(args)
     attempts.note_wait(step, run, report)
     places.enqueue(step)
   elseif outcome.effect and outcome.effect ~= step.effect and not take_effect(step, run, report, outcome) then
-    return attempts.settled(run)
+    return attempts.settled(step, run)
   elseif outcome.digest and not granted then
     ask(step, run, report, outcome)
   else
     local policy = assert(holders.policy(step, report.holder))
     places.move_in_turn(step, nil)
     step.mode = nil
-    return attempts.settled(run, leases.describe(step, leases.start(step, run, policy, report, true), policy))
+    return attempts.settled(step, run, leases.describe(step, leases.start(step, run, policy, report, true), policy))
   end
-  return attempts.settled(run)
+  return attempts.settled(step, run)
 end

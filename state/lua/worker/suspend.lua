@@ -54,7 +54,7 @@ local function sleep(step, run, is_checked)
     places.delay(step, due and due - 1, 'inner')
     journal.shrink(run.session)
   end
-  return attempts.settled(run)
+  return attempts.settled(step, run)
 end
 
 ---@param args worker.suspend

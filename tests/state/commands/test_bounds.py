@@ -3,7 +3,7 @@
 import pytest
 
 from apps import sizes
-from perdure import RunFailed
+from perdure import RunFailed, tool
 from perdure.state import commands
 from perdure.state.commands.maintenance import CatalogEntry
 from perdure.state.commands.nested import Children, Operation
@@ -252,6 +252,29 @@ def test_a_long_list_of_effects_is_handed_to_the_parent_in_order(site):
     tree.catch_up()
     assert site.raw.lrange(site.key("undo", tree.run.id), 0, -1) == effects
     assert [lease.run for lease in tree.drive.claim()] == [tree.run.id]
+
+
+@pytest.mark.parametrize("ending", ["cancel", "fail", "leave"])
+def test_fakeredis_goes_through_a_backlog_too(memory, ending):
+    memory.run_app(sizes.app)
+    run = memory.client.enqueue("fan", {"size": 70, "then": ending})
+    eventually(lambda: queues(memory, "delayed") == 70)
+    run.cancel() if ending == "cancel" else run.signal("go")
+    eventually(lambda: memory.admin.status().pending == 0)
+
+
+def test_every_business_key_that_a_large_cancel_frees_wakes_its_waiter(site):
+    @tool(key=lambda number: str(number), approval=lambda ctx: ctx.principal is None)
+    async def book(number: int):
+        return number
+
+    site.serve(tasks=[sizes.fan, book], concurrency=100)
+    run = site.client.enqueue("fan", {"size": 200, "target": "book"})
+    eventually(lambda: site.admin.status().approvals == 200)
+    others = [site.client.enqueue("book", {"number": number}, principal="ann") for number in range(200)]
+    eventually(lambda: len(site.raw.keys(site.key("effect_waiters", "*"))) == 200)
+    run.cancel()
+    assert [other.result(30) for other in others] == list(range(200))
 
 
 def test_a_resent_report_is_found_at_the_end_of_a_long_journal(site):

@@ -1,11 +1,14 @@
 """Four times the work costs at most five times the Redis commands. They are counted, and nothing is timed."""
 
+import asyncio
+
 import pytest
 
 from apps import sizes
 from perdure import App, tool
 from perdure.state import commands
 from perdure.state.commands.maintenance import CatalogEntry
+from perdure.state.model.outcomes import Commit, NewStep
 from support import eventually, ledger
 from support.counting import counted, watched
 from support.driver import Driver
@@ -104,6 +107,45 @@ def test_a_process_that_has_never_seen_a_workflow_replays_it_in_pages(site):
     assert cost[400].calls["EVALSHA"] < 100
 
 
+def test_a_process_forgets_what_it_has_replayed_if_the_store_goes_back(site, tmp_path):
+    @tool(replay="safe")
+    async def flow(ctx):
+        return await asyncio.gather(*(ctx.wait_for(name) for name in "abcdef"))
+
+    def signal(name, payload):
+        waits = len(site.events(run, "waiting"))
+        run.signal(name, payload)
+        eventually(lambda: len(site.events(run, "waiting")) > waits)
+
+    site.serve(tasks=[flow])
+    run = site.client.enqueue("flow", session="s")
+    site.reaches(run, "waiting")
+    site.admin.export(tmp_path / "before.jsonl", session="s")
+    signal("a", "erased")
+    site.admin.erase(session="s")
+    site.admin.import_(tmp_path / "before.jsonl")
+    for name in "abcdef":
+        run.signal(name, "new")
+    assert run.result(30) == ["new"] * 6
+
+
+def test_a_waiter_in_a_paused_queue_does_not_hold_a_document_up(site):
+    edit = {"replay": "safe", "on_uncertain": "hold", "timeout": 60, "writes": ["plan"]}
+    drive = Driver(site, [entry("top"), *(CatalogEntry(f"task:{name}", **edit) for name in ("slow", "quick"))])
+    site.client.enqueue("top")
+    calls = [
+        NewStep("1.1", "task:quick", "default"),
+        NewStep("1.2", "task:slow", "other"),
+        NewStep("1.3", "task:quick", "default"),
+    ]
+    drive.settle(drive.claim()[0], Commit(b"1", spawn=tuple(calls)))
+    (writer,) = drive.claim(limit=1)
+    assert drive.run(drive.claim_call(queues=["other", "default"])).leases == []
+    site.admin.pause("other")
+    drive.settle(writer, Commit.of(None))
+    assert [lease.step for lease in drive.claim()] == ["1.3"]
+
+
 def entry(name):
     return CatalogEntry(f"task:{name}", "safe", "hold", 60, "default")
 
@@ -145,12 +187,25 @@ def test_one_task_wakes_one_of_many_idle_processes(site):
             site.raw.publish("end", "")
             return [each.decode() for each in iter(lambda: heard.get_message(timeout=10)["channel"], b"end")]
 
-        site.client.submit_many("nothing", [{}] * 2, batch="b")
+        site.client.enqueue("nothing")
         (first,) = woken()
+        site.raw.rpush(site.key("queue", "perdure.default"), "one more")
         (driver,) = (each for each in drivers if first.endswith(each.holder))
         assert len(driver.claim(limit=1)) == 1
         (second,) = woken()  # by the first, which is full
         assert second != first and "worker" in second
+
+
+def test_a_job_behind_one_for_a_busy_worker_wakes_a_process_that_knows_it(site):
+    Driver(site, [entry("theirs")])
+    ours = Driver(site, [entry("ours")], name="ours")
+    site.client.enqueue("theirs")
+    assert ours.claim() == []
+    with site.raw.pubsub() as heard:
+        heard.subscribe(site.key("wake", ours.holder))
+        assert heard.get_message(timeout=10)["type"] == "subscribe"
+        site.client.enqueue("ours")
+        assert heard.get_message(timeout=10)["type"] == "message"
 
 
 def test_real_processes_are_woken_by_name(site):

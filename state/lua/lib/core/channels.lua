@@ -15,20 +15,24 @@ end
 
 -- Wake one idle process of an RQ queue, which knows the handler if one is named. Returns whether there was one.
 function channels.wake_idle(origin, handler)
+  local question = origin .. ' ' .. (handler or '')
+  if woken[question] ~= nil then return woken[question] end
+  woken[question] = false
   for _, holder in ipairs(redis.call('SRANDMEMBER', keys.idle(origin), CANDIDATES)) do
     local able = not handler or meta.setting(keys.holder(holder), 'can:' .. handler)
     if able or redis.call('EXISTS', keys.holder(holder)) == 0 then
       redis.call('SREM', keys.idle(origin), holder)
-      if redis.pcall('PUBLISH', keys.wake(holder), '') == 1 then return true end
+      if redis.pcall('PUBLISH', keys.wake(holder), '') == 1 then
+        woken[question] = true
+        break
+      end
     end
   end
-  return false
+  return woken[question]
 end
 
 -- The first release's workers never list themselves as idle, so all are told if no listed process hears.
 function channels.wake(origin, handler)
-  if woken[origin] then return end
-  woken[origin] = true
   if not channels.wake_idle(origin, handler) then channels.announce(keys.wake(origin)) end
 end
 

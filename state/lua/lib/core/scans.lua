@@ -2,10 +2,9 @@
 -- An item is an id or a step. As with SCAN, it may be visited twice.
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
+local steps = require('lib.steps.steps')
 
 local scans = {}
-
-local function name_of(item) return type(item) == 'table' and item.run .. ':' .. item.id or item end
 
 -- The pages of a set.
 function scans.members(set)
@@ -15,35 +14,54 @@ function scans.members(set)
   end
 end
 
--- Visit items from `state.cursor` on. Returns true at the end, and the first thing that `visit` returns, if any.
+-- The rest of a page is kept by name, since reading it again could spend every later budget on the same items.
+local function keep_rest(state, items, first)
+  state.left, state.of_steps = {}, type(items[first]) == 'table'
+  for at = first, #items do
+    state.left[at - first + 1] = state.of_steps and steps.ref(items[at]) or items[at]
+  end
+end
+
+local function take_rest(state)
+  local items = {}
+  for _, name in ipairs(state.left) do
+    items[#items + 1] = not state.of_steps and name or steps.at(name)
+  end
+  state.left = nil
+  budget.spend(#items)
+  return items
+end
+
+-- Visit the items that `state` has not come to. Returns true at the end, and the first thing that `visit` returns.
 ---@return boolean finished, any found
 function scans.visit(state, pages, visit)
-  repeat
-    local cursor, items = pages(state.cursor or '0')
+  while state.left or state.cursor ~= '0' do
+    local items
+    if state.cursor and budget.is_spent() then return false end
+    if state.left then
+      items = take_rest(state)
+    else
+      state.cursor, items = pages(state.cursor or '0')
+    end
     for at, item in ipairs(items) do
       if budget.is_spent() then
-        -- The page is read again, and must not use up the budget on the same items for ever.
-        state.seen = state.seen or {}
-        for i = 1, at - 1 do
-          state.seen[name_of(items[i])] = true
-        end
+        keep_rest(state, items, at)
         return false
       end
-      local found = not (state.seen and state.seen[name_of(item)]) and visit(item)
+      local found = visit(item)
       if found then return true, found end
     end
-    state.cursor, state.seen = cursor, nil
-  until cursor == '0' or budget.is_spent()
-  return state.cursor == '0'
+  end
+  return true
 end
 
 -- The same, over as many sends of this call as it takes. `name` is the scan's place in the bookmark.
 function scans.complete(name, pages, visit)
   local state = call.bookmark[name] or {}
-  if state.cursor == '0' then return end
   call.bookmark[name] = state
   local finished, found = scans.visit(state, pages, visit)
   if not finished then call.again() end
+  if found then call.bookmark[name] = nil end
   return found
 end
 

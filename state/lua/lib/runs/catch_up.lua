@@ -72,7 +72,7 @@ end
 local function work_on(root)
   local tasks = keys.tasks(root)
   while not budget.is_spent() do
-    local name, json = unpack(redis.call('HRANDFIELD', tasks, 1, 'WITHVALUES'))
+    local name, json = unpack(redis.call('HRANDFIELD', tasks, 1, 'WITHVALUES') or {})
     if not name then break end
     redis.call('HDEL', tasks, name)
     budget.spend(3)

@@ -44,7 +44,7 @@ end
 -- Stop a step if it has not started. Returns BUSY, HELD or nothing. It is loaded here, since stopping one step may
 -- wake another.
 ---@param run Run
-local function settle(run, id)
+function stopping.settle(run, id)
   local step = steps.load(run.id, id)
   budget.spend(step and step.place ~= 'stopped' and step.place ~= 'running' and 6 or 1)
   if not step or step.place == 'stopped' and not step.undoes then return end
@@ -64,7 +64,7 @@ local function first_listed_blocker(run)
   while not budget.is_spent() do
     local id, listed = unpack(redis.call('ZRANGE', list, 0, 0, 'WITHSCORES'))
     if not id then return end
-    local blocker = settle(run, id)
+    local blocker = stopping.settle(run, id)
     if blocker == tonumber(listed) then return blocker end
     if blocker then
       redis.call('ZADD', list, blocker, id)
@@ -79,10 +79,10 @@ end
 ---@param run Run
 ---@param task Task
 local function list_blockers(run, task)
-  if not (task.cursor or task.seen) then redis.call('UNLINK', keys.blockers(run.id)) end
+  if not task.cursor then redis.call('UNLINK', keys.blockers(run.id)) end
   local finished = backlog.scan(run, task, steps.pages(run), function(step)
     if step.place == 'stopped' then return end
-    local blocker = settle(run, step.id)
+    local blocker = stopping.settle(run, step.id)
     if blocker then redis.call('ZADD', keys.blockers(run.id), blocker, step.id) end
   end)
   if not finished then return BUSY end
@@ -96,7 +96,7 @@ local function find_blocker(run, pass)
   if redis.call('HLEN', keys.steps(run.id)) <= FEW_STEPS then
     local worst
     for _, id in ipairs(redis.call('HKEYS', keys.steps(run.id))) do
-      local blocker = settle(run, id)
+      local blocker = stopping.settle(run, id)
       worst = blocker and math.min(blocker, worst or HELD) or worst
     end
     return worst
@@ -104,7 +104,7 @@ local function find_blocker(run, pass)
   if pass then return list_blockers(run, pass) end
   if backlog.has(run, 'stop_steps') or backlog.has(run, 'delete_steps') then return BUSY end
   -- Undoing began after such a pass, and has one step at a time.
-  if (run.undone or 0) > 0 then return settle(run, 'undo.' .. run.undone) end
+  if (run.undone or 0) > 0 then return stopping.settle(run, 'undo.' .. run.undone) end
   return first_listed_blocker(run) or list_blockers(run, { kind = 'stop_steps' })
 end
 

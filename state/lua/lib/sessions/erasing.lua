@@ -72,7 +72,7 @@ function erasing.go_on(task)
     elseif not erase_run(item, task) then
       break
     end
-    task.cursor, task.seen = nil, nil
+    task.cursor = nil
     redis.call('LPOP', list)
     budget.spend(6)
   end

@@ -44,7 +44,7 @@ function journal.range(session, since, last, count)
     local id, fields = unpack(entry)
     local _, run_id, _, event, _, data, _, extra = unpack(fields)
     entries[i] = { id = id, run = run_id or '', event = event or '', data = data or '', extra = extra or '' }
-    budget.spend(0.5 + (#entries[i].data + #entries[i].extra) / 8192)
+    budget.spend(0.5 + (#entries[i].data + #entries[i].extra) / 4096)
   end
   return entries
 end

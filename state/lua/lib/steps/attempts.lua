@@ -65,9 +65,13 @@ function attempts.own(report, news, evidence, may_resend)
 end
 
 -- The reply to a report that was stored.
+---@param step Step
 ---@param run Run
-function attempts.settled(run, successor)
-  if run.stop then stopping.wind_down(run) end
+function attempts.settled(step, run, successor)
+  if run.stop then
+    stopping.settle(run, step.id)
+    stopping.wind_down(run)
+  end
   return replies.Settled({ late = false, successor = successor, backlog = meta.backlog and backlog.grew })
 end
 

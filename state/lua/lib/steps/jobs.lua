@@ -48,7 +48,7 @@ function jobs.step_of(job)
 end
 
 function jobs.append(origin, job, handler)
-  if redis.call('RPUSH', keys.queue(origin), job) > 1 then return end
+  if redis.call('RPUSH', keys.queue(origin), job) > 1 then return channels.wake_idle(origin, handler) end
   redis.call('SADD', keys.queues(), keys.queue(origin))
   channels.wake(origin, handler)
 end

@@ -71,8 +71,9 @@ end
 
 ---@param step Step
 function places.offer_document(step, document)
-  local waiter = waiters.next_writer(step, document)
-  if waiter then places.enqueue(waiter) end
+  for _, waiter in ipairs(waiters.next_writers(step, document)) do
+    places.enqueue(waiter)
+  end
 end
 
 function places.offer_effect(effect)

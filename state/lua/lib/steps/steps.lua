@@ -6,7 +6,7 @@ local keys = require('declared.keys')
 
 local steps = {}
 
-local PAGE = 100
+local PAGE, FEW_MEMOS = 100, 20
 
 ---@return Step
 local function decode(run_id, id, json)
@@ -55,6 +55,14 @@ function steps.pages(run, outer)
   return function(cursor)
     local found = {}
     local following, fields = unpack(redis.call('HSCAN', keys.steps(run.id), cursor, 'MATCH', pattern, 'COUNT', PAGE))
+    -- Among many steps, a tool's few are found sooner through its memos.
+    local hash = outer and cursor == '0' and following ~= '0' and keys.inner(steps.ref(outer))
+    if hash and redis.call('HLEN', hash) <= FEW_MEMOS then
+      following, fields = '0', {}
+      for _, id in ipairs(redis.call('HKEYS', hash)) do
+        found[#found + 1] = steps.load(run.id, id)
+      end
+    end
     for i = 1, #fields, 2 do
       found[#found + 1] = decode(run.id, fields[i], fields[i + 1])
     end
