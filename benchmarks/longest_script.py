@@ -1,6 +1,5 @@
 """For how long one script holds Redis when users' data is at its limits. The times are those of Redis's SLOWLOG."""
 
-import os
 import time
 
 from bench import report
@@ -8,7 +7,7 @@ from bench import report
 from support import eventually
 from support.site import fresh_site
 
-CHILDREN, ENTRIES = (int(size * float(os.environ.get("SCALE", 1))) for size in (100_000, 1_000_000))
+CHILDREN, ENTRIES = 100_000, 1_000_000
 TARGET_MS = 25
 
 
@@ -19,8 +18,6 @@ def longest(site, what, work):
     work()
     seconds = time.perf_counter() - started
     slow = sorted(each["duration"] / 1000 for each in site.raw.slowlog_get(-1) if each["command"].startswith(b"EVAL"))
-    if os.environ.get("DEBUG_SLOW", 1):
-        print([(e["duration"], e["command"][130:330]) for e in site.raw.slowlog_get(-1) if e["duration"] > 18000])
     most = slow[-1] if slow else 2
     over = f", {sum(each > TARGET_MS for each in slow)} over" * (most > TARGET_MS)
     report(f"{what} ({seconds:.0f} s{over})", f"{most:.1f} ms", f"{TARGET_MS} ms", most <= TARGET_MS)

@@ -66,10 +66,9 @@ local function try_to_start(claim, step, run, has_waited)
       places.push(step, jobs.origin(step.queue, step.lane))
     elseif policy then
       table.insert(claim.leases, leases.describe(step, leases.start(step, run, policy, claim), policy))
-    else
-      budget.spend(5)
     end
   end)
+  budget.spend(8)
   if problem then
     step.detail = problem == 'PERDURE_DAMAGED' and 'its job is damaged' or problem
     attention.park(step, run, 'corrupt')

@@ -2,7 +2,7 @@
 -- 10 microseconds. Work is counted and not timed, because newer servers stop the clock while a script runs.
 local budget = {}
 
-local UNITS, BYTES_PER_UNIT = 600, 4096
+local UNITS, BYTES_PER_UNIT = 400, 4096
 local left = UNITS
 
 function budget.spend(units) left = left - units end
