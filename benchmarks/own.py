@@ -1,11 +1,10 @@
 """perdure's part of `side_by_side`, as a program, so that a release's code can be measured in the same way.
 
-Usage: own.py NAME URL. It prints the seconds for many runs at once, and for each of some runs in turn.
+Usage: own.py NAME URL. For each number that it reads, it makes so many runs at once, and prints the seconds.
 """
 
 import asyncio
 import itertools
-import json
 import sys
 import time
 
@@ -13,7 +12,6 @@ from noop import RESULT, STEPS
 
 from perdure import AsyncClient
 
-WARM_UP, AT_ONCE, IN_TURN = 20, 200, 30
 _sessions = map(str, itertools.count())
 
 
@@ -32,17 +30,14 @@ async def agent_loop(client):
     return await (await client.submit("looper", "Go.")).result()
 
 
-async def measure(run, url):
-    async def timed(count):
-        started = time.perf_counter()
-        assert await asyncio.gather(*(run(client) for _ in range(count))) == [RESULT] * count
-        return time.perf_counter() - started
-
+async def serve(run, url):
     async with AsyncClient(url) as client:
-        await timed(WARM_UP)
-        return await timed(AT_ONCE), [await timed(1) for _ in range(IN_TURN)]
+        for count in map(int, sys.stdin):
+            started = time.perf_counter()
+            assert await asyncio.gather(*(run(client) for _ in range(count))) == [RESULT] * count
+            print(time.perf_counter() - started, flush=True)
 
 
 if __name__ == "__main__":
     name, url = sys.argv[1:]
-    print(json.dumps(asyncio.run(measure(globals()[name], url))))
+    asyncio.run(serve(globals()[name], url))

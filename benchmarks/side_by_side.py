@@ -1,18 +1,17 @@
 """perdure, its latest release and its peers on the same work, in turns."""
 
-import itertools
 import json
 import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 import chart
 from bench import report
 from noop import RESULT, STEPS
-from own import AT_ONCE, IN_TURN, WARM_UP
 from rq import Queue, Worker
 from rq.serializers import JSONSerializer
 
@@ -21,23 +20,48 @@ from support import eventually, programs
 from support.programs import ROOT
 from support.site import fresh_site
 
-ROUNDS = int(os.environ.get("ROUNDS", 5))
+WARM_UP, AT_ONCE, IN_TURN, ROUNDS, PAIRS = 20, 200, 30, 5, 20
 PEERS = ("restate", "pi", "dbos", "temporal")
 JOBS, INNER, LOOP = "perdure, each step a job", "perdure, ctx.step", "perdure, agent loop"
 WORK = {JOBS: ("noop:app", "jobs"), INNER: ("noop:app", "nested_steps"), LOOP: ("loop:app", "agent_loop")}
 RELEASE = versions.RELEASES[-1]
 
 
-def ours(label, version):
+@contextmanager
+def started(label, version):
+    """A warm server, worker and client of one version. It gives a function that times so many runs at once."""
     app, name = WORK[label]
     path = os.pathsep.join(str(folder) for folder in (version.folder, ROOT / "benchmarks") if folder)
     with fresh_site() as site:
         env, log = {**os.environ, "PYTHONPATH": path, "PERDURE_URL": site.url}, site.folder / "worker.log"
         programs.start(site.stack, [sys.executable, "-m", "perdure", "worker", app], log, env=env)
         eventually(lambda: "is ready" in log.read_text())
-        times = subprocess.check_output([sys.executable, ROOT / "benchmarks/own.py", name, site.url], env=env)
+        command, pipe = [sys.executable, ROOT / "benchmarks/own.py", name, site.url], subprocess.PIPE
+        with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True, bufsize=1) as client:
+
+            def timed(count):
+                print(count, file=client.stdin)
+                return float(client.stdout.readline())
+
+            timed(WARM_UP)
+            yield timed
         assert site.admin.status().pending == 0
-        return _figures(label if version is versions.TODAY else f"{version.name}: {label}", *json.loads(times))
+
+
+def ours(label):
+    with started(label, versions.TODAY) as timed:
+        return _figures(label, timed(AT_ONCE), [timed(1) for _ in range(IN_TURN)])
+
+
+def against_the_release(label):
+    """The machine's speed swings by more than two versions differ, so they take many short turns."""
+    with started(label, versions.TODAY) as today, started(label, RELEASE) as release:
+        for what, count, pairs in (("throughput", AT_ONCE, PAIRS), ("latency", 1, PAIRS * IN_TURN // 3)):
+            times = [{each: each(count) for each in (today, release)[:: (-1) ** n]} for n in range(pairs)]
+            low, slower, high = quantiles(each[today] / each[release] for each in times)
+            name = f"{label.removeprefix('perdure, ')} to {RELEASE.name}, {what}"
+            ratio, low, high = (slower, low, high) if what == "latency" else (1 / slower, 1 / high, 1 / low)
+            report(f"{name} ({low:.2f} to {high:.2f})", f"{ratio:.2f}x", "1x", slower <= 1)
 
 
 def stock_rq():
@@ -78,8 +102,7 @@ def main():
     versions.install(RELEASE)
     rounds = []
     for number in range(ROUNDS):
-        pair = (versions.TODAY, RELEASE)[:: -1 if number % 2 else 1]
-        measured = [ours(label, version) for label in WORK for version in pair]
+        measured = list(map(ours, WORK))
         # Temporal's development server takes a minute for a round.
         measured += [stock_rq(), *(peer(name) for name in PEERS if name != "temporal" or number == 0)]
         rounds.append({each["label"]: each for each in measured if each})
@@ -102,11 +125,7 @@ def main():
             single = sorted(each[own][figure] / each[theirs][figure] for each in rounds if theirs in each)
             met = ratio <= target if figure == "ms_per_step" else ratio >= target
             report(f"{what} (rounds {single[0]:.2f} to {single[-1]:.2f})", f"{ratio:.2f}x", f"{target}x", met)
-    for label, figure in itertools.product(WORK, ("steps_per_second", "ms_per_step")):
-        single = sorted(each[label][figure] / each[f"{RELEASE.name}: {label}"][figure] for each in rounds)
-        what, ratio = "latency" if figure == "ms_per_step" else "throughput", median(single)
-        met = ratio <= 1 if figure == "ms_per_step" else ratio >= 1
-        name = f"{label.removeprefix('perdure, ')} to {RELEASE.name}, {what} ({single[0]:.2f} to {single[-1]:.2f})"
-        report(name, f"{ratio:.2f}x", "1x", met)
-    chart.draw([row for row in rows if not row[0].startswith(RELEASE.name)], ROOT / "build/peers.svg")
+    for label in WORK:
+        against_the_release(label)
+    chart.draw(rows, ROOT / "build/peers.svg")
     print("  The chart is in build/peers.svg. Copy it to docs/ when you update the table.")

@@ -109,9 +109,11 @@ class Branches:
             return None, error
 
     def _note_change(self, task: asyncio.Task[Any]) -> None:
+        was_operation = task in self._operations
         self._operations.discard(task)
         self._last_change = time.monotonic()
-        self._changed.set()
+        if self._blocked or not was_operation:  # or `drive` would wake for nothing after every step
+            self._changed.set()
         if not task.cancelled():
             task.exception()  # its branch may be gone, and asyncio would log it
 

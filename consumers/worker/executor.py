@@ -227,8 +227,11 @@ class Executor:
         if self._replication and lease.record["replay"] == "never" and not await self._replication.has_intent(lease):
             outcome: Outcome = BackOff("unstarted", "too few replicas had its intent", counted=0, delay=_REPLICA_DELAY)
         elif time.monotonic() - asked < self._settings.lease / 2 or await self._still_held(lease):
-            with self._revocations.watching(lease):
+            self._revocations.attempts[lease] = asyncio.current_task()
+            try:
                 outcome = await attempt()
+            finally:
+                del self._revocations.attempts[lease]
         else:
             outcome = BackOff("unstarted", "its lease ran out before it started", counted=0)
         ended, prechecked = time.monotonic(), isinstance(outcome, Prechecked)

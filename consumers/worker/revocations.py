@@ -1,8 +1,7 @@
 """Interrupt the attempts whose runs were cancelled. The store has already taken their steps back."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from perdure.state import commands
@@ -18,27 +17,20 @@ _POLL_SECONDS = 2.0
 
 class Revocations:
     def __init__(self) -> None:
-        self._attempts: dict[Lease, asyncio.Task[Any] | None] = {}
-
-    @contextmanager
-    def watching(self, lease: Lease) -> Iterator[None]:
-        self._attempts[lease] = asyncio.current_task()
-        try:
-            yield
-        finally:
-            del self._attempts[lease]
+        self.attempts: dict[Lease, asyncio.Task[Any] | None] = {}
+        """Those that are running, which the executor keeps up to date."""
 
     async def run(self, pipeline: Pipeline, listener: Listener, holder: str) -> None:
         told = asyncio.Event()
         with listener.watching([pipeline.store.keys("halt", holder)], told):
             while True:
                 await pause(told, _POLL_SECONDS)
-                if self._attempts:
+                if self.attempts:
                     with suppress(StoreError):
                         self._interrupt(await pipeline.run(commands.worker.revoked(holder)))
 
     def _interrupt(self, revoked: set[str]) -> None:
-        for lease, task in self._attempts.items() if revoked else ():
+        for lease, task in self.attempts.items() if revoked else ():
             if task is not None and not lease.revoked and leases.attempt_name(lease.parent or lease) in revoked:
                 lease.revoked = True
                 task.cancel()

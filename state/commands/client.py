@@ -44,7 +44,7 @@ class SubmissionFields(TypedDict):
     context: bytes
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Submission:
     """One input, already checked. `at` is in seconds since the epoch."""
 
@@ -78,15 +78,15 @@ class Submission:
     def fields(self) -> SubmissionFields:
         key, owner, tenant, batch = map(_hashed, (self.key, self.principal, self.tenant, self.batch))
         delay, at, deadline_in, deadline_at = map(_millis, (self.delay, self.at, self.deadline_in, self.deadline_at))
-        return SubmissionFields(
-            run=self.run, session=opaque(self.run if self.session is None else self.session), handler=self.handler,
-            key=key, owner=owner, tenant=tenant, batch=batch, budget=self.budget, part_of=self.part_of,
-            delay=delay, at=at, deadline_in=deadline_in, deadline_at=deadline_at, queue=self.queue, busy=self.busy,
-            fingerprint="" if key is None else self.fingerprint(),  # only a key can bring another input to this run
-            scope=self.scope.fields() if self.scope else None,
-            input=codec.encode(self.input), step_input=not self.handler.startswith("agent:"),
-            context=codec.encode({name: value for name in _CONTEXT if (value := getattr(self, name)) is not None}),
-        )  # fmt: skip
+        return {
+            "run": self.run, "session": opaque(self.run if self.session is None else self.session), "key": key,
+            "handler": self.handler, "owner": owner, "tenant": tenant, "batch": batch, "budget": self.budget,
+            "delay": delay, "at": at, "deadline_in": deadline_in, "deadline_at": deadline_at, "queue": self.queue,
+            "busy": self.busy, "part_of": self.part_of, "scope": self.scope.fields() if self.scope else None,
+            "fingerprint": "" if key is None else self.fingerprint(),  # only a key can bring another input to this run
+            "input": codec.encode(self.input), "step_input": not self.handler.startswith("agent:"),
+            "context": codec.encode({name: value for name in _CONTEXT if (value := getattr(self, name)) is not None}),
+        }  # fmt: skip
 
 
 def _hashed(text: str | None) -> str | None:

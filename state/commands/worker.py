@@ -111,10 +111,11 @@ def settle(
     folded: str | None = None,
 ) -> Call[Settled]:
     record, usage = lease.record, getattr(outcome, "usage", None)
-    report = Report(
-        run=lease.run, step=lease.step, fence=record["fence"], attempt=lease.attempt, intent=record["intent"],
-        holder=record.get("holder", ""), token=token, usage=usage and to_counters(usage), chain=chain, folded=folded,
-    )  # fmt: skip
+    report: Report = {
+        "run": lease.run, "step": lease.step, "fence": record["fence"], "attempt": lease.attempt, "token": token,
+        "intent": record["intent"], "holder": record.get("holder", ""), "usage": usage and to_counters(usage),
+        "chain": chain, "folded": folded,
+    }  # fmt: skip
     return _STUB_OF[type(outcome)](report=report, outcome=outcome)
 
 

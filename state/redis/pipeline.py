@@ -15,6 +15,7 @@ from redis.exceptions import NoScriptError, RedisError, ResponseError
 from perdure.state.common.errors import StoreError, StoreUnavailable
 from perdure.state.redis.refusals import Archived, bookmark_of, is_outage, refusal
 from perdure.state.redis.scripts import Call, touch, writes
+from perdure.state.redis.sentinel import Sentinels
 from perdure.state.redis.store import Store
 
 T = TypeVar("T")
@@ -104,7 +105,8 @@ class Pipeline:
             while self._waiting or self._sent:
                 try:
                     async with asyncio.timeout(self._reply_seconds):
-                        await self._follow_primary()
+                        if self.store.sentinels is not None:
+                            await self._follow_primary(self.store.sentinels)
                         await self._exchange()
                 except (RedisError, OSError) as error:
                     if isinstance(error, TimeoutError):
@@ -130,9 +132,7 @@ class Pipeline:
             answered += len(self._sent[0])
             self._answer(self._sent.popleft(), reply)
 
-    async def _follow_primary(self) -> None:
-        if (sentinels := self.store.sentinels) is None:
-            return
+    async def _follow_primary(self, sentinels: Sentinels) -> None:
         if sentinels.is_due():
             asyncio.get_running_loop().run_in_executor(None, sentinels.recheck)
         if self._connection is not None and sentinels.has_moved_from(self._connection):

@@ -1,13 +1,14 @@
 """A script's arguments as Redis takes them, and its reply as it was declared. Only this reads a reply by position."""
 
 import dataclasses
-import json
 import operator
 from collections.abc import Callable
 from functools import cache
 from inspect import signature
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
+
+from pydantic_core import from_json, to_json
 
 from perdure.state.common import codec, identifiers
 from perdure.state.common.checks import millis
@@ -32,9 +33,7 @@ Token = Annotated[str, _token]
 # In a reply, it converts what was read.
 InSeconds = Annotated[float, _seconds]
 
-_dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_load = json.JSONDecoder().raw_decode
-_SCALARS = frozenset((str, int, float, bool))
+_SCALARS, _LISTS = frozenset((str, int, float, bool)), frozenset((list, tuple, set))
 _PLAIN: dict[Any, Decoder] = {
     None: lambda reply: None,
     NoneType: lambda reply: None,
@@ -50,7 +49,7 @@ def encode(named: dict[str, Any]) -> list[bytes]:
     parts = [b""]
     header = _plain(named, parts)
     header["payloads"] = len(parts) - 1
-    parts[0] = _dump(header).encode()
+    parts[0] = to_json(header)
     return parts
 
 
@@ -59,13 +58,15 @@ def _plain(value: Any, parts: list[bytes]) -> Any:
     if kind is bytes:
         parts.append(value)
         return len(parts) - 1
-    if kind is dict:  # Lua takes null for true, so None is left out
-        return {k: v if type(v) in _SCALARS else _plain(v, parts) for k, v in value.items() if v is not None}
-    if hasattr(value, "fields"):
-        return _plain(value.fields(), parts)
-    if isinstance(value, (list, tuple, set)):
+    if kind in _LISTS:
         return [item if type(item) in _SCALARS else _plain(item, parts) for item in value]
-    return value
+    if kind is not dict and not hasattr(value, "fields"):
+        return value
+    plain = {}
+    for name, item in (value if kind is dict else value.fields()).items():
+        if item is not None:  # Lua would take null for true
+            plain[name] = item if type(item) in _SCALARS else _plain(item, parts)
+    return plain
 
 
 def without_none(hint: Any) -> Any:
@@ -111,9 +112,11 @@ def decoder(hint: Any) -> Decoder:
     if hint in _PLAIN:
         return _PLAIN[hint]
     if is_typeddict(hint):
-        return lambda reply: _load(reply.decode())[0]
+        return from_json
     if (fields := reply_fields(hint)) is None:
         source = decoder(source_of(hint))
         return lambda reply: hint(source(reply))
+    if set(fields.values()) == {bytes}:  # a journal's entries, of which there are many
+        return lambda reply: hint(*reply)
     decoders = list(map(decoder, fields.values()))
     return lambda reply: hint(*map(operator.call, decoders, reply))

@@ -33,10 +33,12 @@ end
 ---@param task Task
 ---@param start Starter?
 function turns.start_steps(run, task, start)
+  local cost = 0 -- the usual one step is part of the transition that starts it
   backlog.scan(run, task, steps.pages(run), function(step)
     local resumes = step.place == 'stopped' and not (run.stop or run.status)
     if not (resumes or step.place == 'inbox' and run.turn == 'active') then return end
-    budget.spend(6)
+    budget.spend(cost)
+    cost = 6
     if resumes then steps.forgive(step) end
     if run.turn == 'active' then
       (start or places.enqueue)(step, run)
