@@ -14,7 +14,7 @@ from support.counting import watched
 from support.driver import Driver
 from support.stores import everything
 
-# benchmarks/longest_script.py shows what such a script costs in time. Unbounded, each test here needs over 5,000.
+# benchmarks/longest_script.py shows what such a script costs in time.
 MOST_COMMANDS = 2500
 MANY = 500
 
