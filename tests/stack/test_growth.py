@@ -163,7 +163,7 @@ def test_a_worker_leaves_the_tasks_that_it_lacks_alone_and_in_order(site):
         assert other.claim() == []
     assert (taken, site.raw.lrange(queue, 0, -1)) == (ours, before)
     assert search[0] < 2 * 400 and poll[0] < 40
-    assert [lease.run for _ in range(4) for lease in able.claim(limit=100)] == theirs
+    assert [lease.run for _ in range(20) for lease in able.claim(limit=20)] == theirs
 
 
 def test_workers_share_one_sweep_however_often_they_restart(site):
