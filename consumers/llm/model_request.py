@@ -15,6 +15,8 @@ from perdure.consumers.llm.model_errors import StreamBroken
 from perdure.consumers.llm.models import AgentModel
 from perdure.state.model.usage import Usage
 
+_STALL_SLACK = 1.02  # so that a quick stream does not set a timer for each event
+
 
 class ModelClient:
     """Makes an attempt's requests, and adds up their usage, whether or not they succeed."""
@@ -32,13 +34,15 @@ class ModelClient:
         loop, agent, model, stream = asyncio.get_running_loop(), self._agent, self._model, None
         # While the stream is open, the attempt's deadline is brought forward to catch a stall.
         deadline, end = self._deadline, self._deadline.when() or math.inf
+        patience = agent.stall_timeout * _STALL_SLACK
         try:
-            deadline.reschedule(min(loop.time() + agent.stall_timeout, end))
+            deadline.reschedule(stall_at := min(loop.time() + patience, end))
             async with model_request_stream(
                 model.model, request, model_settings=model.settings, model_request_parameters=parameters
             ) as stream:
                 async for event in stream:
-                    deadline.reschedule(min(loop.time() + agent.stall_timeout, end))
+                    if stall_at < min((now := loop.time()) + agent.stall_timeout, end):
+                        deadline.reschedule(stall_at := min(now + patience, end))
                     text, kind = delta_of(event)
                     if text:
                         on_delta(text, kind)
