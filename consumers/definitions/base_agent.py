@@ -90,9 +90,13 @@ def _checked_prices(prices: Any, name: str) -> dict[str, tuple[float, float]]:
         raise InvalidInput(f"prices= of {name} is {checks.brief(prices)}: pass {{'model': (input, output)}}.") from None
 
 
+class Delegation(Tool[..., Any]):
+    """An agent as a tool of another."""
+
+
 def _as_tool(agent: BaseAgent) -> AnyTool:
     async def ask(ctx: Context, prompt: str) -> Any:
         return await ctx.call("ask", agent, prompt)
 
     ask.__doc__ = agent.description or f"Ask the agent {agent.name}. It sees only the prompt that you give it."
-    return Tool(ask, name=agent.name, replay="safe")
+    return Delegation(ask, name=agent.name, replay="safe")

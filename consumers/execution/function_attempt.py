@@ -73,7 +73,10 @@ class FunctionAttempt(Attempt):
         log.warning("%s step %s: %s raised%s: %r", self.lease.run, self.lease.step, self.tool.name, where(error), text)
         if self.lease.record["replay"] == "never":
             return self.interrupted(f"it raised {text} {HOW_TO_DECLARE}")
-        return self.interrupted(text) if is_transient(self.tool.retry, error) else self.failed(text)
+        outcome = self.interrupted(text) if is_transient(self.tool.retry, error) else self.failed(text)
+        if isinstance(outcome, Fail) and isinstance(error, ImportError):
+            outcome.park_as = "environment"
+        return outcome
 
     def interrupted(self, why: str) -> Outcome:
         """The function may have acted."""

@@ -71,7 +71,7 @@ class NestedOperations:
 
     async def step(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], options: StepOptions) -> Any:
         tool = self._policy(function, options)
-        input = {"name": name, "args": [_comparable(arg) for arg in args]}
+        input = {"name": name, "args": [codec.comparable(arg) for arg in args]}
         operation = self._operation(name, ["step", input])
         work = self._step(operation, name, input, tool, lambda lease: self._nested_attempt(lease, tool, args))
         return (await self._operate(operation, f"its step {checks.brief(name)}", work)).value
@@ -262,16 +262,6 @@ def _culprits(error: BaseException) -> tuple[str, ...]:
 def _with_culprit(error: Exception, culprit: str) -> Exception:
     setattr(error, _CULPRIT, culprit)
     return error
-
-
-def _comparable(arg: Any) -> Any:
-    """An argument as it is journaled. Of a client or a connection, only the type is the same each time."""
-    if isinstance(arg, bytes | bytearray):
-        return f"<bytes {codec.digest(bytes(arg))}>"
-    try:
-        return codec.plain_input(arg, "")
-    except InvalidInput:
-        return f"<{type(arg).__name__}>"
 
 
 def _lacks_context(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:

@@ -39,7 +39,7 @@ def _classify(error: BaseException, retry: Retry, failures: int, partial: str) -
         return Park("quota", f"the model's quota is spent: {text}", partial)
     if isinstance(error, retry.on) or _is_retryable(error, status, retry):
         return try_later(retry, failures, text, partial, after=_retry_after(error))
-    return Fail("failed", f"the model request failed: {text}", partial)
+    return Fail("failed", f"the model request failed: {text}", partial, park_as="environment")
 
 
 def _is_retryable(error: BaseException, status: int, retry: Retry) -> bool:

@@ -41,6 +41,7 @@ class ModelAttempt(Attempt):
         self._fallback = min(lease.failures // agent.retry.attempts, len(agent.fallbacks))
         self._model: AgentModel | None = None
         self._client: ModelClient | None = None
+        self._apps_error: Exception | None = None
 
     async def run(self) -> Outcome:
         """The stages: load the history, choose the model, pass its limits, request or summarise, and add the usage."""
@@ -59,6 +60,8 @@ class ModelAttempt(Attempt):
         agent, model = self.agent, self._model
         spent = self.lease.failures - self._fallback * agent.retry.attempts
         outcome = model_errors.outcome_of(error, agent.retry, spent, self.output.text, model.gate if model else None)
+        if isinstance(outcome, Fail) and error is self._apps_error and not isinstance(error, ImportError):
+            outcome.park_as = None
         if model is not None:
             outcome = replace(outcome, error=model.without_key(outcome.error))
         if isinstance(outcome, Park) and self._fallback < len(agent.fallbacks):
@@ -82,7 +85,11 @@ class ModelAttempt(Attempt):
         return history
 
     async def _ask(self, function: Any, *args: Any) -> Any:
-        return await ask(self.runtime.threads, function, self._context, *args)
+        try:
+            return await ask(self.runtime.threads, function, self._context, *args)
+        except Exception as error:
+            self._apps_error = error
+            raise
 
     async def _choose_model(self) -> AgentModel:
         agent, chosen = self.agent, self.agent.fallbacks[self._fallback - 1] if self._fallback else self.agent.model

@@ -5,7 +5,7 @@ from dataclasses import replace
 from perdure.consumers.definitions import limits
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.app import App
-from perdure.consumers.definitions.base_agent import BaseAgent
+from perdure.consumers.definitions.base_agent import BaseAgent, Delegation
 from perdure.consumers.definitions.hooks import HOOK_SECONDS, Hooks
 from perdure.consumers.definitions.target import Target
 from perdure.state.commands.maintenance import CatalogEntry
@@ -38,6 +38,7 @@ def _entry(app: App, handler: str, runnable: BaseAgent | Target) -> CatalogEntry
         or runnable.hooks != Hooks(),
         writes=list(tool.docs),
         workspace=tool.workspace,
+        delegates=isinstance(tool, Delegation),
         reconcile=bool(tool.reconcile),
         undo=handlers.companion("undo", handler) if tool.compensation else None,
         subscriptions=subscriptions if kind == "task" else None,

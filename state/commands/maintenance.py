@@ -39,6 +39,7 @@ class CatalogEntry:
     writes: Sequence[str] = ()
     workspace: bool = False
     harness: bool = False
+    delegates: bool = False
     budget: Budget | None = None
     subscriptions: dict[str, str] | None = None
     """The handler to start for each kind of event in its runs."""
@@ -52,7 +53,7 @@ class CatalogEntry:
             screen=self.screen or None, reconcile=self.reconcile or None, reads=self.reads or None,
             writes=[*map(opaque, self.writes), *[WORKSPACE] * self.workspace] or None, budget=self.budget,
             converses=self.handler.startswith("agent:") or None, harness=self.harness or None,
-            limits=self.limits, model=self.model, tenants=self.tenants or None,
+            delegates=self.delegates or None, limits=self.limits, model=self.model, tenants=self.tenants or None,
         )  # fmt: skip
         return {"handler": self.handler, "queue": self.queue, "policy": policy, "subscriptions": self.subscriptions}
 

@@ -94,6 +94,21 @@ def plain_input(value: Any, what: str, limit: int = MAX_INPUT_BYTES) -> Any:
     return plain
 
 
+def comparable(arg: Any) -> Any:
+    """A nested step's argument as it is journaled. Of a client or a connection, only the type is the same each time."""
+    if isinstance(arg, bytes | bytearray):
+        return f"<bytes {digest(bytes(arg))}>"
+    try:
+        return plain_input(arg, "")
+    except InvalidInput:
+        return f"<{type(arg).__name__}>"
+
+
+def matches(stored: Any, plain: Any) -> bool:
+    """Whether an input that some release stored is the same as this one."""
+    return fingerprint(stored) == fingerprint(plain)
+
+
 def plain_result(value: Any) -> tuple[Any, bytes]:
     """Turn whatever a tool returned into JSON data, and its bytes. It has acted, so this never fails."""
     try:

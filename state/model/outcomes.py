@@ -1,7 +1,7 @@
 """How an attempt can end. Each outcome is one transition, whose stub is in state/commands/worker.py."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, Literal, TypedDict
 
 from perdure.state.common import codec, identifiers
 from perdure.state.common.checks import millis
@@ -98,6 +98,7 @@ class BackOffFields(AbortFields):
 
 class FailFields(AbortFields):
     culprits: tuple[str, ...]
+    park_as: str | None
 
 
 @dataclass(slots=True)
@@ -149,9 +150,11 @@ class Fail(Abort):
     label = "failed"
 
     culprits: tuple[str, ...] = ()
+    park_as: Literal["environment", "code"] | None = None
+    """Set if the app did not choose this failure. If its tree has anything to lose, the step parks with this cause."""
 
     def fields(self) -> FailFields:
-        return {**Abort.fields(self), "culprits": self.culprits}
+        return {**Abort.fields(self), "culprits": self.culprits, "park_as": self.park_as}
 
 
 class SuspendFields(TypedDict):

@@ -75,6 +75,8 @@ class Policy(TypedDict):
     converses: bool | None
     """It is an agent, whose leases carry the session's checkpoint and model."""
     harness: bool | None
+    delegates: bool | None
+    """It is an agent in another's tools, and does nothing but run that agent as a child."""
     budget: Budget | None
     limits: list[Limit] | None
     model: ModelGates | None
@@ -203,6 +205,7 @@ class Step(TypedDict, total=False):
     caller: str
     """The harness that called it."""
     harness: bool
+    delegates: bool
     inner: bool
     """Its tool has made durable operations, and so has memos."""
     notice: Notice
@@ -287,6 +290,8 @@ class Step(TypedDict, total=False):
     """The lane that it goes back to if that attempt had no effect."""
     process: str
     """The identity of that attempt's process, if it may be alive."""
+    spawned: str
+    """The fence of the latest attempt that started a process of its own."""
     dead_at: int
     """From when that attempt cannot act any more."""
     checked_at: int

@@ -145,6 +145,7 @@
 ---@field cool? string
 ---@field cool_for number
 ---@field culprits string[]
+---@field park_as? string
 
 -- Names one attempt.
 ---@class Fence
@@ -370,6 +371,7 @@
 ---@field writes? string[] The documents' hashes, and the workspace, that only one step at a time may write.
 ---@field converses? boolean It is an agent, whose leases carry the session's checkpoint and model.
 ---@field harness? boolean
+---@field delegates? boolean It is an agent in another's tools, and does nothing but run that agent as a child.
 ---@field budget? Budget
 ---@field limits? Limit[]
 ---@field model? ModelGates Those of an agent's first model, if that is known before the step runs.
@@ -504,6 +506,7 @@
 ---@field parent? string The step in whose tool it is nested.
 ---@field caller? string The harness that called it.
 ---@field harness? boolean
+---@field delegates? boolean
 ---@field inner? boolean Its tool has made durable operations, and so has memos.
 ---@field notice? Notice
 ---@field place? 'inbox'|'queued'|'delayed'|'waiting'|'running'|'nested'|'uncertain'|'parked'|'stopped'|'unreadable' `inbox`: until its turn. `nested`: until its parent's tool comes to it. `stopped`: kept for a retry.
@@ -546,6 +549,7 @@
 ---@field doubted? string The fence of the attempt whose outcome is unknown.
 ---@field suspected? 'suspect'|'alone'|'sole' The lane that it goes back to if that attempt had no effect.
 ---@field process? string The identity of that attempt's process, if it may be alive.
+---@field spawned? string The fence of the latest attempt that started a process of its own.
 ---@field dead_at? number From when that attempt cannot act any more.
 ---@field checked_at? number When the latest check of its reconciler began.
 ---@field approval? ApprovalRequest

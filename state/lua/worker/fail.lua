@@ -1,16 +1,18 @@
 #!lua flags=allow-oom
 -- End an attempt that definitely failed, and its run with it. The step gets no marker: it is kept, so that
--- run.retry() can resume from it.
--- So that a retry makes the nested step, or resumes the child run, whose failure this is.
+-- run.retry() can resume from it. A failure that the app did not choose must undo nothing, so it may park instead.
 local attempts = require('lib.steps.attempts')
+local attention = require('lib.steps.attention')
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
 local completion = require('lib.steps.completion')
 local keys = require('declared.keys')
 local memos = require('lib.steps.memos')
 local runs = require('lib.runs.runs')
+local stakes = require('lib.runs.stakes')
 local usage = require('lib.runs.usage')
 
+-- So that a retry makes the nested step, or resumes the child run, whose failure this is.
 ---@param run Run
 local function forget_failure(run, culprit)
   local child = runs.load(culprit)
@@ -29,6 +31,12 @@ return function(args)
   local culprits = args.outcome.culprits or {}
   local refusal, step, run = attempts.own(args.report, 'no effect', args.outcome.error, true)
   if refusal then return refusal end
+  if args.outcome.park_as and not (run.stop or call.bookmark.forgotten) and stakes.in_tree(run, step) then
+    usage.charge(run, args.report.usage)
+    attempts.abort(step, run, args.report, args.outcome)
+    attention.park(step, run, args.outcome.park_as)
+    return attempts.settled(step, run)
+  end
   for i = (call.bookmark.forgotten or 0) + 1, #culprits do
     if budget.is_spent() then call.again() end
     forget_failure(run, culprits[i])

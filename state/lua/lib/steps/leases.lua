@@ -201,7 +201,7 @@ end
 function leases.start(step, run, policy, taker, journal_token)
   local queued_since, holder = step.job and step.since, taker.holder
   local intent = { type = 'intent', replay = policy.replay, worker = holder, harness = policy.harness }
-  intent.token, step.harness = journal_token and taker.token, policy.harness
+  intent.token, step.harness, step.delegates = journal_token and taker.token, policy.harness, policy.delegates
   leases.begin_attempt(
     step,
     run,
