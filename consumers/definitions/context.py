@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, Literal, Protocol, TypedDict, Unpack
 
+from perdure.consumers.definitions.awaited import awaited
 from perdure.consumers.definitions.read_only import read_only
 from perdure.consumers.definitions.retry import Retry
 from perdure.consumers.workspaces.base import Files
@@ -16,13 +17,15 @@ from perdure.state.model.views import ItemResult
 
 
 class StepOptions(TypedDict, total=False):
-    """As for `@tool`. `replay` is 'never' by default, and the last three are the tool's own by default."""
+    """As for `@tool`. `replay` is 'never' by default, and `settle`, `timeout` and `retry` are the tool's own."""
 
     replay: Literal["safe", "never"]
     reconcile: Callable[..., Any] | None
     settle: Duration
     timeout: Duration
     retry: Retry | None
+    kwargs: Mapping[str, Any] | None
+    """Keyword arguments for the function."""
 
 
 class NamedAgent(Protocol):
@@ -48,6 +51,7 @@ class DurableOperations(Protocol):
     async def map(
         self, caller: "Context", name: str, target: object, inputs: Iterable[object], concurrency: int
     ) -> list[ItemResult]: ...
+    async def patched(self, name: str) -> bool: ...
 
 
 class NestedStep(Protocol):
@@ -143,29 +147,44 @@ class Context:
         """In a model request's functions and hooks: the name that was given to `session.set_model`."""
         return self._lease.model()
 
+    @awaited
     async def step(self, name: str, function: Callable[..., Any], /, *args: Any, **options: Unpack[StepOptions]) -> Any:
         """Call `function(*args)` as a journaled step, and give its result as JSON data. Raises `ToolError`."""
         return await self._durable("step").step(name, function, args, options)
 
+    @awaited
     async def sleep(self, name: str, seconds: Duration | datetime) -> None:
         """Wait that long from the first call, or until that time."""
         if seconds is None:
             raise InvalidInput("The time to sleep is None: pass seconds, a timedelta or a datetime.")
         await self._durable("sleep").wait(name, seconds, signal=False)
 
+    @awaited
     async def wait_for(self, name: str, timeout: Duration | datetime | None = None) -> Any:
-        """Wait for the signal of this name, and give its payload. Raises `SignalTimeout`."""
+        """Wait for the next signal of this name, and give its payload. Raises `SignalTimeout`."""
         return await self._durable("wait_for").wait(name, timeout, signal=True)
 
+    @awaited
     async def call(self, name: str, target: "Callee", input: object = None) -> Any:
         """Run an agent or a task as a child, and give its answer. Raises `RunFailed` or `RunCancelled`."""
         return await self._durable("call").call(self, name, target, input)
 
+    @awaited
     async def map(
         self, name: str, target: "Callee", inputs: Iterable[object], *, concurrency: int = 10
     ) -> list[ItemResult]:
         """Run a child for each input, so many at a time, and give how each ended, in the inputs' order."""
         return await self._durable("map").map(self, name, target, inputs, concurrency)
+
+    @awaited
+    async def patched(self, name: str) -> bool:
+        """Guards a change of the code. False in a run that had passed this point before the change, and else True."""
+        return await self._durable("patched").patched(name)
+
+    @property
+    def __perdure__(self) -> bool:
+        """Whether the calling code is a running workflow's own."""
+        return self._operations is not None and self._operations.active and nested_step.get() is None
 
     def _durable(self, method: str) -> DurableOperations:
         if self._lease.parent is not None or step_inside(self._lease):

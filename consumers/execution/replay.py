@@ -18,6 +18,10 @@ _FEW_MEMOS = 4
 _CACHED_BYTES, _BYTES_EACH = 32 * 1024 * 1024, 400
 
 
+def _memo_fields(lease: Lease) -> int:
+    return lease.granted.memos - lease.record.get("seen", 0)
+
+
 @dataclass
 class _Finished:
     """Within one attempt at a step these never change. Results stay encoded, since the tool may edit its copy."""
@@ -42,7 +46,7 @@ class Replays:
 
     def of(self, lease: Lease) -> "Replay | None":
         """None if there is too little to replay."""
-        if lease.granted.memos < _FEW_MEMOS:
+        if _memo_fields(lease) < _FEW_MEMOS:
             return None
         finished = self._cached.pop((lease.run, lease.step, lease.attempt), None)
         self._size -= finished.size if finished else 0
@@ -63,7 +67,7 @@ class Replay:
         self._waiting: dict[str, memos.KnownMemo] = {}
         self._preparing: asyncio.Lock | None = asyncio.Lock()
 
-    async def recall(self, operation: Operation, *, is_signal: bool = False) -> Progress | None:
+    async def recall(self, operation: Operation) -> Progress | None:
         """None if Redis must be asked."""
         if self._preparing is not None:
             async with self._preparing:
@@ -71,12 +75,12 @@ class Replay:
                     await self._prepare()
                     self._preparing = None
         digest, progress = self._finished.operations.get(operation.id, (None, None))
-        if digest == operation.digest:
+        if digest == operation.digest or (digest and digest == operation.wait):
             return progress
         memo = self._waiting.pop(operation.id, None)
-        if memo and memo.digest == operation.digest and not (is_signal and memo.state == "sleeping"):
-            return Progress("wait")
-        return None
+        if memo is None or memo.digest not in (operation.digest, operation.wait):
+            return None
+        return None if operation.wait == "signal" and memo.state == "sleeping" else Progress("wait")
 
     def remember(self, operation: str, digest: str, progress: Progress) -> None:
         finished = self._finished
@@ -93,6 +97,10 @@ class Replay:
         if self._fits(sum(len(run.result) + len(run.context) + 4 * _BYTES_EACH for run in runs)):
             self._finished.children[operation.id] = runs
 
+    def forget(self, operation: str) -> None:
+        if self._finished.operations.pop(operation, None):
+            self._finished.fields -= 1
+
     def suspend(self) -> None:
         if self._preparing is None:
             self._finished.intent = self._lease.record["intent"]
@@ -104,7 +112,7 @@ class Replay:
         return fits
 
     async def _prepare(self) -> None:
-        intent, total = self._finished.intent, self._lease.granted.memos
+        intent, total = self._finished.intent, _memo_fields(self._lease)
         if intent and not await run_queries.entry(self._cache.pipeline, self._lease.session, intent):
             self._finished = _Finished()
         if total - self._finished.fields >= max(_FEW_MEMOS, total / 50):
@@ -116,8 +124,11 @@ class Replay:
             if memo.state in ("wait", "sleeping"):
                 if not self._lease.record.get("harness"):  # which stays for as long as its calls run
                     self._waiting[memo.operation] = memo
+            elif memo.state == "ask":
+                continue
             elif memo.entry is None:
-                self.remember(memo.operation, memo.digest, Progress(memo.state, payload=memo.error))
+                progress = Progress(memo.state, payload=memo.error, offset=memo.total, at=memo.at or 0)
+                self.remember(memo.operation, memo.digest, progress)
             elif memo.operation not in self._finished.operations:
                 by_entry[memo.entry] = memo
         async for entry in memos.entries(pipeline, self._lease.session, list(by_entry)):
@@ -125,4 +136,4 @@ class Replay:
                 return
             if not entry.data.startswith(b"@"):  # a large result is read when the tool comes to it
                 memo = by_entry[entry.id.decode()]
-                self.remember(memo.operation, memo.digest, Progress("done", entry.event, entry.data))
+                self.remember(memo.operation, memo.digest, Progress("done", entry.event, entry.data, at=memo.at or 0))

@@ -13,20 +13,22 @@ from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.execution import mismatch
 from perdure.consumers.execution.branches import Suspended
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.function_attempt import HOW_TO_DECLARE, FunctionAttempt
-from perdure.consumers.execution.nested import NestedOperations, with_culprits
+from perdure.consumers.execution.nested import NestedOperations
 from perdure.consumers.execution.precheck_step import PrecheckAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt, VerifyAttempt
 from perdure.consumers.execution.runtime import Runtime
+from perdure.consumers.execution.workflow import is_broken_code, with_culprits
 from perdure.consumers.workspaces.base import Files
 from perdure.consumers.workspaces.journaled import TreeFiles
 from perdure.state.common import codec
 from perdure.state.common.redaction import error_text
 from perdure.state.model import status_text
 from perdure.state.model.leases import Lease
-from perdure.state.model.outcomes import Commit, Outcome
+from perdure.state.model.outcomes import Commit, Fail, Outcome, Park
 
 
 async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outcome:
@@ -40,6 +42,8 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
         values = target.values(lease)
         attempt.drafts = Drafts(lease, tool.docs) if tool.docs and may_write else None
     except BadArguments as problem:
+        if lease.record.get("inner"):  # a model would call it again, and its steps would be repeated
+            return mismatch.of_arguments(tool.name, problem)
         return attempt.failed(f"The arguments for {tool.name} are not valid: {problem}")
     except Transient as error:
         return attempt.raised(error)
@@ -57,6 +61,7 @@ async def _call(attempt: FunctionAttempt, target: Target, values: dict[str, Any]
             return await attempt.call(target.tool.function, *target.arrange(values, None))
         if target.tool.replay == "safe":
             operations = attempt.operations = NestedOperations(attempt)
+            await operations.load()
     context = Context(lease, attempt.runtime.deps, attempt.output, drafts, files=files, operations=operations)
     if isinstance(attempt, ToolAttempt):
         return await attempt.call(target.tool.function, *target.arrange(values, context))
@@ -89,7 +94,7 @@ async def _after_tool(hook: Callable[..., Any], attempt: FunctionAttempt, commit
     except Exception as error:
         why = error_text(error, named=not isinstance(error, ToolError))
         value = f"The call was made, but its result is withheld: {why}"
-    return commit if value is None else replace(Commit.of(value), edits=commit.edits)
+    return commit if value is None else replace(Commit.of(value), edits=commit.edits, observed=commit.observed)
 
 
 class ToolAttempt(FunctionAttempt):
@@ -105,12 +110,22 @@ class ToolAttempt(FunctionAttempt):
         if self.operations is None or inspect.isasyncgen(started):
             return await super().finish(started)
         try:
-            return self.returned(await self.operations.drive(started))
+            outcome = self.returned(await self.operations.drive(started))
         except Suspended as suspended:
             return suspended.outcome
+        if isinstance(outcome, Commit) and self.operations.branches.seen.records:
+            outcome.observed = self.operations.observed()
+        return outcome
 
     def raised(self, error: BaseException) -> Outcome:
-        return with_culprits(super().raised(error), error)
+        outcome = with_culprits(super().raised(error), error)
+        if self.operations is None or not self.operations.active or not is_broken_code(error):
+            return outcome
+        if isinstance(outcome, Fail):
+            return replace(outcome, park_as="code")
+        if isinstance(outcome, Commit) and self.operations.has_started:
+            return Park("code", error_text(error), self.output.text, cut=True)
+        return outcome
 
 
 _ATTEMPTS = {"screen": PrecheckAttempt, "reconcile": ReconcileAttempt, "check": VerifyAttempt}

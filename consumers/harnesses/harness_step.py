@@ -33,6 +33,7 @@ class HarnessAttempt(ToolAttempt):
         stores = Stores(runtime, lease.session, harness.name, harness.workspace)
         await stores.load()
         self.operations = HarnessOperations(self, harness, history, stores)
+        await self.operations.load()
         context = Context(lease, runtime.deps, self.output, operations=self.operations)
         return await self.call(self.tool.function, (Turn(harness, context, history, self.operations),), {})
 

@@ -3,18 +3,21 @@
 import asyncio
 import re
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.consumers.definitions.context import step_inside
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.errors import ToolError
+from perdure.consumers.execution.branches import MustWait, Pending
 from perdure.consumers.execution.function_attempt import FunctionAttempt
-from perdure.consumers.execution.nested import MustWait, NestedOperations, StepResult
+from perdure.consumers.execution.nested import NestedOperations
 from perdure.consumers.execution.tool_step import report_uncertain
+from perdure.consumers.execution.workflow import Request, StepResult
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
 from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result
 from perdure.consumers.harnesses.stores import Stores
@@ -26,10 +29,9 @@ from perdure.state.common.errors import InvalidInput
 from perdure.state.model import step_ids
 from perdure.state.model.exchanges import ToolCall
 from perdure.state.model.history import History
-from perdure.state.model.leases import Lease
+from perdure.state.model.leases import Lease, attempt_name
 from perdure.state.model.outcomes import Commit, Outcome
 from perdure.state.model.records import ModelGates
-from perdure.state.redis.scripts import Call
 
 _PATIENCE_SECONDS = 0.1
 # A restart is slow, so a harness waits for a running tool. A queued tool may need the harness's own slot.
@@ -40,8 +42,21 @@ _ERROR_CHARS = 4000
 Function = Callable[[], Awaitable[Any]]
 
 
+class _Place(NamedTuple):
+    """The ids of a call's step, and of its approval's."""
+
+    call: ToolCall
+    number: int
+    step: str
+    approval: str
+
+
 class HarnessOperations(NestedOperations):
-    """The engine's side of a `Turn`."""
+    """The engine's side of a `Turn`.
+
+    Requests are numbered as they are made. A custom harness may make them from parallel branches, so its operations
+    are `ordered`, and come to the same numbers at every entry.
+    """
 
     def __init__(self, attempt: FunctionAttempt, harness: BaseHarness, history: History, stores: Stores) -> None:
         super().__init__(attempt, _PATIENCE_SECONDS)
@@ -50,31 +65,47 @@ class HarnessOperations(NestedOperations):
         self.held_by: ModelGates | None = None
         """The gates of the model that kept a request from starting."""
         self._harness, self._requests, self._gate = harness, 0, None
-        self._places: dict[int, tuple[int, int, ToolCall]] = {}
+        self._places: dict[int, _Place] = {}
+        self._inner_requests: Counter[str] = Counter()
         self._verdicts: dict[str, Result] = {}
         self._storing = asyncio.Lock()
 
-    async def request(self, function: Callable[[], Awaitable[Response]], gate: ModelGates | None = None) -> Response:
+    async def request(self, function: Function, gate: ModelGates | None = None, *, ordered: bool = False) -> Response:
+        if inside := step_inside(self.lease):
+            return await self._inner_request(inside.lease, function, gate)
         harness, self._requests = self._harness, self._requests + 1
         if (number := self._requests) > harness.max_turns:
             raise ToolError(out_of_turns(harness))
         operation = self._placed(step_ids.wrapped(number), "request")
-        response = await self._ask(operation, f"request {number}", function, gate)
-        self._places |= {id(call): (number, index, call) for index, call in enumerate(response.calls, 1)}
+        response = await self._request(operation, f"request {number}", function, gate, ordered)
+        for index, call in enumerate(response.calls, 1):
+            steps = step_ids.wrapped(number, index), step_ids.wrapped(number, index, approval=True)
+            self._places[id(call)] = _Place(call, index, *steps)
+        return response
+
+    async def _inner_request(self, outer: Lease, function: Function, gate: ModelGates | None) -> Response:
+        """A finished step is not run at a later entry, so a request inside one is numbered within that step."""
+        self._inner_requests[attempt := attempt_name(outer)] += 1
+        if (number := self._inner_requests[attempt]) > self._harness.max_turns:
+            raise ToolError(out_of_turns(self._harness))
+        response = await self.aside(name := f"request {number} in {outer.step}", function, gate)
+        for index, call in enumerate(response.calls, 1):
+            steps = (Operation.named(self.lease, f"{kind} {index} of {name}", "step", None) for kind in "ca")
+            self._places[id(call)] = _Place(call, index, *(step.id for step in steps))
         return response
 
     async def aside(self, name: str, function: Callable[[], Awaitable[Response]], gate: ModelGates | None) -> Response:
         """A request that is no part of the conversation, such as for a summary."""
-        return await self._ask(self._operation(name, "aside"), name, function, gate)
+        return await self._request(self._placed(None, "aside", name), name, function, gate)
 
     async def unit(self, name: str, function: Function, replay: Replay) -> Result:
         """Work of the harness's that no response called for."""
-        operation, tool = self._operation(name, "unit"), self._own_policy(function, replay)
+        operation, tool = self._placed(None, "unit", name), self._own_policy(function, replay)
         return _result(await self._nested(operation, name, {"name": name}, tool, CallAttempt))
 
     async def make(self, call: ToolCall, function: Function | None, replay: Replay, **options: Any) -> Result:
-        harness, (number, index) = self._harness, self._place_of(call)
-        if index > MAX_CALLS_PER_TURN:
+        harness, place, ordered = self._harness, self._place_of(call), options.pop("ordered", False)
+        if place.number > MAX_CALLS_PER_TURN:
             return Result(TOO_MANY_CALLS, False)
         if function is None:
             try:
@@ -82,26 +113,26 @@ class HarnessOperations(NestedOperations):
             except BadArguments as problem:
                 function, replay, options = partial(_refuse, str(problem)), "safe", {"known": False}
             else:
-                return await self._queued(step_ids.wrapped(number, index), tool, call.arguments)
-        elif call.name in harness.approve and not (verdict := await self.approval(call)).ok:
+                return await self._queued(place.step, tool, call.arguments, ordered)
+        elif call.name in harness.approve and not (verdict := await self.approval(call, ordered)).ok:
             return verdict
         # A name that a model made up must not become a metric's label.
         name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] if options.pop("known", True) else "unknown"
         tool = self._own_policy(function, self.policy_of(call.name, replay), **options)
-        operation = self._placed(step_ids.wrapped(number, index), "call")
+        operation = self._placed(place.step, "call")
         handler = handlers.for_tool(harness.name, name or "unknown")
-        return _result(await self._nested(operation, name, call.arguments, tool, CallAttempt, handler=handler))
+        return _result(await self._nested(operation, name, call.arguments, tool, CallAttempt, ordered, handler=handler))
 
-    async def approval(self, call: ToolCall) -> Result:
+    async def approval(self, call: ToolCall, ordered: bool = False) -> Result:
         try:
             arguments = checked_object(
                 call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
             )
         except BadArguments as problem:
             return Result(f"The arguments for {call.name} are not valid: {problem}", False)
-        step = step_ids.wrapped(*self._place_of(call), approval=True)
+        step, asking = self._place_of(call).approval, self._harness.__perdure__.approvals[call.name]
         if step not in self._verdicts:
-            self._verdicts[step] = await self._queued(step, self._harness.__perdure__.approvals[call.name], arguments)
+            self._verdicts[step] = await self._queued(step, asking, arguments, ordered)
         return self._verdicts[step]
 
     def emit(self, text: str, kind: str) -> None:
@@ -110,13 +141,22 @@ class HarnessOperations(NestedOperations):
     def policy_of(self, name: str, default: Replay) -> Replay:
         return self._harness.replay.get(name) or self._harness.replay.get("*", default)
 
-    def _place_of(self, call: ToolCall) -> tuple[int, int]:
+    def _place_of(self, call: ToolCall) -> _Place:
         if id(call) not in self._places:
             raise InvalidInput(f"turn.call was given {checks.brief(call)}: pass a call of what turn.request gave.")
-        return self._places[id(call)][:2]
+        return self._places[id(call)]
 
-    def _placed(self, step: str, kind: str) -> Operation:
-        return replace(self._operation(step, kind), id=step)
+    def _placed(self, step: str | None, kind: str, name: str = "") -> Operation:
+        if (inside := step_inside(self.lease)) and inside.lease.attempt > 1:
+            # A step that is tried again comes to the same operations again.
+            self.branches.reached.pop(step or Operation.named(self.lease, name, "step", None).id, None)
+        return self._operation(step or name, "step", kind, step)
+
+    async def _run(self, operation: Operation, words: str, work: Function, ordered: bool) -> StepResult:
+        pending = Pending(operation.id, words, work, is_step=True, is_ordered=ordered)
+        pending.is_inner = step_inside(self.lease) is not None
+        ended: StepResult = await self._operate(pending)
+        return ended
 
     def _own_policy(self, function: Function, replay: Replay, **options: Any) -> AnyTool:
         async def call() -> Any:
@@ -126,18 +166,18 @@ class HarnessOperations(NestedOperations):
         policy: dict[str, Any] = {"timeout": harness.timeout, "retry": harness.retry} | options
         return Tool(call, name=harness.name, replay=replay, on_uncertain=harness.on_uncertain, **policy)
 
-    async def _ask(self, operation: Operation, name: str, function: Function, gate: Any) -> Response:
+    async def _request(
+        self, operation: Operation, name: str, function: Function, gate: Any, ordered: bool = False
+    ) -> Response:
         self._gate = gate
         kind = partial(RequestAttempt, gate=gate)
         policy = self._own_policy(function, "safe")
-        ended = await self._nested(operation, name, {"name": name}, policy, kind, model=gate)
+        ended = await self._nested(operation, name, {"name": name}, policy, kind, ordered, model=gate)
         return response_of(ended.value)
 
-    async def _advance(
-        self, operation: Operation, call: Call[Progress], name: str, is_signal: bool = False
-    ) -> Progress:
+    async def _advance(self, operation: Operation, request: Request, name: str) -> Progress:
         try:
-            return await super()._advance(operation, call, name, is_signal)
+            return await super()._advance(operation, request, name)
         except MustWait as refusal:
             self.held_by = self._gate if refusal.args == ("held",) else self.held_by
             raise
@@ -149,6 +189,7 @@ class HarnessOperations(NestedOperations):
         input: Any,
         tool: AnyTool,
         kind: Callable[..., FunctionAttempt],
+        ordered: bool = False,
         **shown: Any,
     ) -> StepResult:
         stored = False
@@ -157,7 +198,7 @@ class HarnessOperations(NestedOperations):
             nonlocal stored
             if lease.mode == "report":
                 return report_uncertain(lease)
-            outcome = await self._nested_attempt(lease, tool, (), kind)
+            outcome = await self._nested_attempt(lease, tool, (), {}, kind)
             # Only a step of the conversation stores files: another step could include an unfinished call's edits.
             if isinstance(outcome, Commit) and step_ids.place_of(operation.id):
                 if not stored:
@@ -179,12 +220,12 @@ class HarnessOperations(NestedOperations):
                     finally:
                         self._storing.release()
 
-        return await self._operate(operation, f"its step {checks.brief(name)}", work())
+        return await self._run(operation, f"its step {checks.brief(name)}", work, ordered)
 
-    async def _queued(self, step: str, tool: AnyTool, arguments: Any) -> Result:
+    async def _queued(self, step: str, tool: AnyTool, arguments: Any, ordered: bool) -> Result:
         harness, operation = self._harness, self._placed(step, "call")
-        call = commands.nested.call(
-            operation,
+        request = partial(
+            commands.nested.call,
             handler=handlers.for_tool(harness.name, tool.name),
             queue=tool.queue or self._attempt.lease.queue,
             input=arguments,
@@ -194,7 +235,8 @@ class HarnessOperations(NestedOperations):
         async def work() -> StepResult:
             self.branches.unsettled.add(step)
             started, pause = time.monotonic(), _POLL_SECONDS[0]
-            while (progress := await self._advance(operation, call, tool.name)).state != "done":
+            while (progress := await self._advance(operation, request, tool.name)).state != "done":
+                self.branches.stop_asking(step)
                 self._extend_deadline(harness.timeout)
                 lingered = time.monotonic() - started > _LINGER_SECONDS[progress.state]
                 if lingered or self.runtime.draining or self.branches.closed:
@@ -205,7 +247,7 @@ class HarnessOperations(NestedOperations):
                 await self.stores.load_workspace()
             return StepResult(progress.result(), progress.ok())
 
-        return _result(await self._operate(operation, f"its call of {tool.name}", work()))
+        return _result(await self._run(operation, f"its call of {tool.name}", work, ordered))
 
 
 async def _refuse(why: str) -> None:

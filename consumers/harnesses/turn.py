@@ -55,7 +55,7 @@ class Turn:
 
     async def request(self, function: Callable[[], Awaitable[Response]]) -> Response:
         """Make the run's next model request. A transient error is retried, and any other raises `ToolError`."""
-        return await self.__perdure__.request(function)
+        return await self.__perdure__.request(function, ordered=True)
 
     async def call(
         self, call: ToolCall, function: Callable[[], Awaitable[Any]] | None = None, *, replay: Replay = "never"
@@ -64,7 +64,7 @@ class Turn:
 
         The harness's `replay=` overrides `replay`.
         """
-        return await self.__perdure__.make(call, function, replay)
+        return await self.__perdure__.make(call, function, replay, ordered=True)
 
     def emit(self, text: str, *, thinking: bool = False) -> None:
         """Inside a request: more of the model's text, for live readers."""

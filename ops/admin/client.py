@@ -73,6 +73,19 @@ class Admin(DataAdmin):
         steps = wait(operate.choose_parked(self._service, runs, all, filters))
         return wait(operate.requeue(self._service, steps, Note(by, reason)))
 
+    def accept_parked(
+        self,
+        runs: Iterable[str] = (),
+        *,
+        all: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+        **filters: Unpack[ParkedFilter],
+    ) -> list[str]:
+        """Let the chosen workflows go on with what they stored where their code differs. Returns their runs' ids."""
+        steps = wait(operate.choose_parked(self._service, runs, all, filters))
+        return wait(operate.accept(self._service, steps, Note(by, reason)))
+
     def discard_parked(
         self,
         runs: Iterable[str] = (),

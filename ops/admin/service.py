@@ -29,7 +29,7 @@ class ParkedFilter(TypedDict, total=False):
     queue: str | None
     session: str | None
     cause: str | None
-    """crash, hang, lost, exhausted, quota, unknown, corrupt, error or (for a compensation) failed."""
+    """crash, hang, lost, exhausted, quota, environment, code, mismatch, unknown, corrupt, error or failed."""
     error: str | None
     """Part of its error's text."""
     group: str | None
@@ -110,6 +110,18 @@ async def discard(service: Service, steps: list[StepInfo], note: Note) -> list[s
         return commands.operator.discard(run=step.run_id, reason=summary, note=note)
 
     return await _apply(service, steps, note, request)
+
+
+async def accept(service: Service, steps: list[StepInfo], note: Note) -> list[str]:
+    note = replace(note, bulk=identifiers.new_token())
+    calls = [commands.operator.accept(run=s.run_id, step=s.step, attempt=s.attempts, note=note) for s in steps]
+    verdicts = await asyncio.gather(*map(service.pipeline.run, calls))
+    if steps and "ok" not in verdicts:
+        raise Conflict(
+            f"Nothing was accepted: run {steps[0].run_id} is not parked at a mismatch with a stored result that its "
+            "code could take. Remove the cause, and retry it."
+        )
+    return list(dict.fromkeys(step.run_id for step, verdict in zip(steps, verdicts, strict=True) if verdict == "ok"))
 
 
 async def resolve(service: Service, id: str, decision: str, result: Any, note: Note) -> None:

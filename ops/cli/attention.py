@@ -26,7 +26,7 @@ Name = Annotated[
 Queue = Annotated[str | None, typer.Option(help="Only steps from this queue.")]
 Session = Annotated[str | None, typer.Option(help="Only this session.")]
 Cause = Annotated[
-    str | None, typer.Option(help="Only crash, hang, lost, exhausted, quota, unknown, corrupt, error or failed.")
+    str | None, typer.Option(help="Only this cause, as the list shows it: crash, exhausted or mismatch, for example.")
 ]
 Error = Annotated[str | None, typer.Option(help="Only steps whose error contains this text.")]
 
@@ -91,6 +91,7 @@ def print_parked(steps: list[StepInfo]) -> None:
 _add_reading_command("list", "List the parked steps.", print_parked)
 _add_reading_command("show", "Show parked steps with their evidence.", printing.evidence)
 _add_changing_command("retry", "Requeue parked runs, with fresh retries.", Admin.retry_parked, "Requeued")
+_add_changing_command("accept", "Keep the stored result at a mismatch, and requeue.", Admin.accept_parked, "Accepted")
 _add_changing_command("discard", "Fail parked runs, so that their sessions go on.", Admin.discard_parked, "Discarded")
 
 

@@ -66,6 +66,12 @@ async def requeue(caller: Operator, body: bodies.ParkedChoice) -> Response:
     return await _change_parked(caller, body, "requeue", operate.requeue)
 
 
+@router.post("/parked/accept", response_model=bodies.ChangedRuns)
+async def accept(caller: Operator, body: bodies.ParkedChoice) -> Response:
+    """Let workflows that are parked at a mismatch go on with what they stored. 409 if none of the chosen can."""
+    return await _change_parked(caller, body, "accept", operate.accept)
+
+
 @router.post("/parked/discard", response_model=bodies.ChangedRuns)
 async def discard(caller: Operator, body: bodies.ParkedChoice) -> Response:
     """Fail the chosen runs, so that their sessions go on."""

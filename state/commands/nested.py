@@ -1,11 +1,13 @@
 """The transitions that a running tool makes for itself: its own steps, waits and child runs."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from perdure.state.common import codec, identifiers
 from perdure.state.model.leases import Fence, Lease
+from perdure.state.model.recorded import Kind
 from perdure.state.model.records import ModelGates
 from perdure.state.redis.scripts import Call, script
 from perdure.state.redis.wire import Content, Hashed, Seconds, Token
@@ -16,19 +18,30 @@ _PAGE_ITEMS, _PAGE_BYTES = 200, 2 * 1024 * 1024
 class OperationFields(Fence):
     id: str
     digest: str
+    wait: Literal["sleep", "signal"] | None
+    is_same: bool | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Operation:
     """One named thing that a tool does. `digest` must be the same whenever the tool comes to it."""
 
     lease: Lease
     id: str
+    kind: Kind
     digest: str
+    input: Any
+    is_same: bool = False
+    """The worker has compared it with the stored one, and only their digests differ."""
 
     @classmethod
-    def named(cls, lease: Lease, name: str, input: Any) -> "Operation":
-        return cls(lease, f"{lease.step}.{identifiers.opaque(name)[:16]}", codec.fingerprint(input)[:16])
+    def named(cls, lease: Lease, name: str, kind: Kind, input: Any) -> "Operation":
+        return cls(lease, f"{lease.step}.{identifiers.opaque(name)[:16]}", kind, codec.fingerprint(input)[:16], input)
+
+    @property
+    def wait(self) -> Literal["sleep", "signal"] | None:
+        """A wait is matched by this and not by its digest, because its first duration stands."""
+        return self.kind if self.kind == "sleep" or self.kind == "signal" else None
 
     def fields(self) -> OperationFields:
         lease = self.lease
@@ -38,6 +51,8 @@ class Operation:
             "fence": lease.record["fence"],
             "id": self.id,
             "digest": self.digest,
+            "wait": self.wait,
+            "is_same": self.is_same or None,
         }
 
 
@@ -54,6 +69,8 @@ class Progress(NamedTuple):
     lease: Lease | None = None
     offset: int = 0
     """How many of its children's inputs are stored."""
+    at: int = 0
+    """When it finished, by the timers' clock."""
 
     def result(self) -> Any:
         return codec.decode(self.payload, json.loads(self.event).get("hash"))
@@ -90,6 +107,22 @@ def call(operation: Operation, *, handler: str, queue: str, input: Content, time
 def wait(
     operation: Operation, *, delay: Seconds | None = None, at: Seconds | None = None, signal: Hashed | None = None
 ) -> Call[Progress]: ...
+
+
+class Withdrawal(TypedDict):
+    operation: str
+    signal: str
+    """The hash of its name."""
+
+
+@script("nested.observe")
+def _observe(lease: Lease, *, number: int, record: str, withdrawn: list[Withdrawal]) -> Call[bool]: ...
+
+
+def observe(lease: Lease, number: int, record: str, signals: Mapping[str, str]) -> Call[bool]:
+    """Store a record of `Observations`, and withdraw the waits for these signals. False if the lease is lost."""
+    withdrawn = [Withdrawal(operation=id, signal=identifiers.opaque(name)) for id, name in signals.items()]
+    return _observe(lease, number=number, record=record, withdrawn=withdrawn)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ def retry(
     """'undone': it was compensated. 'child': it failed, and its parent has been told so."""
 
 
+@script("operator.accept")
+def accept(*, run: str, step: str, attempt: int, note: Note = _NOBODY, token: Token = "") -> Call[Answer]: ...
 @script("operator.discard")
 def discard(*, run: str, reason: Content, note: Note = _NOBODY, token: Token = "") -> Call[Answer]: ...
 @script("operator.cancel")

@@ -47,8 +47,8 @@ class Action:
 
     time: datetime
     action: str
-    """requeue, retry, discard, cancel, withdraw, approve, deny, resolve_done, resolve_not_done, resolve_fail,
-    pause or resume."""
+    """requeue, accept, retry, discard, cancel, withdraw, approve, deny, resolve_done, resolve_not_done,
+    resolve_fail, pause or resume."""
     run_id: str | None
     queue: str | None
     count: int

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, TypedDict
 from perdure.state.common import codec, identifiers
 from perdure.state.common.checks import millis
 from perdure.state.model.documents import DocumentEdit
-from perdure.state.model.records import ModelGates, StepSpec
+from perdure.state.model.records import Acceptable, ModelGates, StepSpec
 from perdure.state.model.trees import FilesEdit
 from perdure.state.model.usage import Usage
 
@@ -39,6 +39,7 @@ class CommitFields(TypedDict):
     next: StepSpec | None
     edits: list[DocumentEdit] | None
     files: list[FilesEdit] | None
+    observed: str | None
 
 
 @dataclass(slots=True)
@@ -53,6 +54,8 @@ class Commit:
     edits: list[DocumentEdit] | None = None
     usage: Usage | None = None
     files: list[FilesEdit] | None = None
+    observed: str | None = None
+    """A workflow's observations with commas between them, so that its finished history can be replayed."""
 
     @property
     def label(self) -> str:
@@ -79,6 +82,7 @@ class Commit:
             "next": self.next.fields() if self.next else None,
             "edits": self.edits,
             "files": self.files,
+            "observed": self.observed,
         }
 
 
@@ -94,6 +98,10 @@ class AbortFields(TypedDict):
 class BackOffFields(AbortFields):
     delay: int
     counted: int
+
+
+class ParkFields(AbortFields):
+    acceptable: Acceptable | None
 
 
 class FailFields(AbortFields):
@@ -135,8 +143,14 @@ class BackOff(Abort):
         return {**Abort.fields(self), "delay": millis(self.delay), "counted": self.counted}
 
 
+@dataclass(slots=True)
 class Park(Abort):
     label = "parked"
+
+    acceptable: Acceptable | None = None
+
+    def fields(self) -> ParkFields:
+        return {**Abort.fields(self), "acceptable": self.acceptable}
 
 
 class MarkUncertain(Abort):

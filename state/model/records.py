@@ -186,6 +186,14 @@ class Notice(TypedDict, total=False):
     detail: str
 
 
+class Acceptable(TypedDict):
+    """A mismatch at which an operator may accept what is stored."""
+
+    operation: str
+    digest: NotRequired[str]
+    """Of the operation in the new code. It is missing for a patch that the code lacks."""
+
+
 class Step(TypedDict, total=False):
     """A field of the hash steps:RUN. It is deleted when the step's marker is written."""
 
@@ -208,6 +216,9 @@ class Step(TypedDict, total=False):
     delegates: bool
     inner: bool
     """Its tool has made durable operations, and so has memos."""
+    seen: int
+    """How many records of observations its tool has, as the fields seen:N beside the memos."""
+    acceptable: Acceptable
     notice: Notice
 
     place: Place
@@ -339,6 +350,12 @@ class Memo(TypedDict, total=False):
 
     digest: Required[str]
     """Of its kind and input, which must be the same at every entry."""
+    also: str
+    """Another digest that has been found or accepted to mean the same."""
+    kind: Literal["sleep", "signal"]
+    """Of a wait, which is matched by this alone."""
+    at: int
+    """When it finished."""
     entry: str
     """The journal entry with its result."""
     failed: bool

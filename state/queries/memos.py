@@ -14,11 +14,17 @@ _IDS_PER_CALL = 500
 class KnownMemo(NamedTuple):
     operation: str
     digest: str
-    state: Literal["done", "failed", "due", "wait", "sleeping"]
-    """'sleeping' is a timer that is not due. If it belongs to a wait for a signal, that wait has no listener yet."""
+    """Or the kind of a wait."""
+    state: Literal["done", "failed", "due", "wait", "sleeping", "ask"]
+    """'sleeping' is a timer that is not due. If it belongs to a wait for a signal, that wait has no listener yet.
+    With 'ask', the tool must ask about the operation itself."""
     entry: str | None = None
     """The journal entry with its result."""
     error: bytes = b""
+    at: int | None = None
+    """When it finished."""
+    total: int = 0
+    """Of its children."""
 
 
 class MemoPage(NamedTuple):
@@ -39,6 +45,17 @@ async def read(pipeline: Pipeline, lease: Lease) -> AsyncIterator[KnownMemo]:
         )
         for memo in memos:
             yield memo
+
+
+@script("queries.observations")
+def _observations(lease: Lease, *, first: int, last: int) -> Call[list[str]]: ...
+
+
+async def observations(pipeline: Pipeline, lease: Lease) -> list[str]:
+    found, count = list[str](), lease.record.get("seen", 0)
+    while len(found) < count:
+        found += await pipeline.run(_observations(lease, first=len(found) + 1, last=count))
+    return found
 
 
 class Entries(NamedTuple):

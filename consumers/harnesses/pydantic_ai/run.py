@@ -104,7 +104,7 @@ class _PerdureTools(AbstractToolset[Any]):
     ) -> Any:
         if (call := self._units.take_call(ctx.tool_call_id)) is None:
             raise ToolFailed(f"{name} can be called only by the model itself.")
-        if not (result := await self._turn.call(call)).ok:
+        if not (result := await self._turn.__perdure__.make(call, None, "never")).ok:
             raise ToolFailed(result.text)
         return result.text
 

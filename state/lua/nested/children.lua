@@ -32,7 +32,7 @@ return function(args)
   end
   children.start(run, id, memo)
   if is_new or memo.loaded + memo.started > before then memos.save(run.id, id, memo) end
-  if memo.ended == memo.total then return replies.Progress({ state = 'done' }) end
+  if memo.ended == memo.total then return replies.Progress({ state = 'done', offset = memo.total, at = memo.at }) end
   local has_more = not run.stop and (memo.loaded < memo.total or memos.can_start_child(memo))
   return replies.Progress({ state = has_more and 'more' or 'wait', offset = memo.loaded })
 end

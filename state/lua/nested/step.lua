@@ -37,7 +37,7 @@ return function(args)
   if reply then return reply end
   if memo.failed then
     local problem = redis.call('HGET', memos.key(run.id, id), id .. ':error')
-    return replies.Progress({ state = 'failed', payload = values.whole(run.session, problem) })
+    return replies.Progress({ state = 'failed', payload = values.whole(run.session, problem), at = memo.at })
   end
 
   local nested = not is_new and steps.load(run.id, id) or nil

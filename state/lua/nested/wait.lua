@@ -14,6 +14,8 @@ return function(args)
   if reply then return reply end
   -- The clock is rounded down, and a timer must never be early.
   if is_new then memo.due = args.at or (args.delay and clock.timers + args.delay + math.min(args.delay, 1)) end
+  local was_withdrawn = memo.withdrawn
+  memo.withdrawn = nil
   local is_due = memo.due and memo.due <= clock.timers
 
   -- A signal that came after the time was up does not count, however late the tool is entered again.
@@ -29,6 +31,6 @@ return function(args)
     if not is_due then signals.listen(run, name, id, is_new) end
   end
   -- Last, since the search of a long mailbox takes several sends, and each must find the wait new.
-  if is_new then memos.save(run.id, id, memo) end
-  return replies.Progress({ state = is_due and 'due' or 'wait' })
+  if is_new or was_withdrawn then memos.save(run.id, id, memo) end
+  return replies.Progress({ state = is_due and 'due' or 'wait', at = memo.due })
 end

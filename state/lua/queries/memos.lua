@@ -1,6 +1,5 @@
 #!lua flags=no-writes
--- One page of how a tool's operations stand, so that entering it again does not take a call for each. An operation
--- that the tool must ask about itself is left out.
+-- One page of how a tool's operations stand, so that entering it again does not take a call for each.
 local budget = require('lib.core.budget')
 local clock = require('lib.core.clock')
 local keys = require('declared.keys')
@@ -48,16 +47,16 @@ return function(args)
   local listeners, page = listening(args.lease.run), {}
   for i, memo in ipairs(found) do
     local state = state_of(memo, records[i], listeners[args.lease.run .. ':' .. ids[i]])
-    if state and not values.is_large(problems[i]) then
-      local known = {
-        operation = ids[i],
-        digest = memo.digest,
-        state = state,
-        entry = memo.entry,
-        error = values.whole(session, problems[i]),
-      }
-      page[#page + 1] = replies.KnownMemo(known)
-    end
+    if values.is_large(problems[i]) or memo.withdrawn then state = nil end
+    page[i] = replies.KnownMemo({
+      operation = ids[i],
+      digest = memo.kind or memo.digest,
+      state = state or 'ask',
+      entry = memo.entry,
+      error = state and values.whole(session, problems[i]),
+      at = memos.finished_at(memo) or state == 'due' and memo.due or nil,
+      total = memo.total,
+    })
   end
   return replies.MemoPage({ cursor = cursor, memos = page })
 end

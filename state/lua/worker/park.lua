@@ -10,6 +10,7 @@ return function(args)
   if refusal then return refusal end
 
   attempts.abort(step, run, args.report, args.outcome)
+  step.acceptable = args.outcome.acceptable
   attention.park(step, run, args.outcome.cause)
   return attempts.settled(step, run)
 end

@@ -1,0 +1,70 @@
+"""Watch the asyncio tasks and timeouts that a workflow starts, and tell whether a task is idle."""
+
+import asyncio
+import os
+from collections.abc import Callable, Container
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Protocol
+
+_ASYNCIO = os.path.dirname(asyncio.__file__)
+_WAITS_FOR_TASKS = {"_wait", "wait_for", "_wait_for_one", "__aexit__", "_aexit", "acquire", "get", "join"}
+# The timers of asyncio.timeout, and of asyncio.wait and wait_for. They are private, so test_contracts.py watches them.
+_ASYNCIO_TIMEOUTS = ("Timeout._on_timeout", "_release_waiter", "_AsCompletedIterator._handle_timeout")
+_AS_COMPLETED_TIMEOUT, _ANYIO_TIMEOUT = "as_completed.<locals>._on_timeout", "CancelScope._timeout"
+_TIMEOUTS = frozenset((*_ASYNCIO_TIMEOUTS, _AS_COMPLETED_TIMEOUT, _ANYIO_TIMEOUT))
+
+SetTimer = Callable[[Callable[[], None]], asyncio.TimerHandle]
+
+
+class Owner(Protocol):
+    def adopt_task(self, task: asyncio.Task[Any]) -> None: ...
+    def adopt_timeout(self, fire: Callable[[], object], set_timer: SetTimer) -> asyncio.TimerHandle: ...
+
+
+owner: ContextVar[Owner | None] = ContextVar("perdure_workflow", default=None)
+"""Set in a workflow's own code, and not in its steps."""
+
+
+def watch(loop: asyncio.AbstractEventLoop) -> None:
+    if not isinstance(factory := loop.get_task_factory(), _TaskFactory):
+        loop.set_task_factory(_TaskFactory(factory))
+        vars(loop)["call_at"] = partial(_call_at, loop.call_at)
+
+
+def is_idle(task: asyncio.Task[Any], operations: Container[asyncio.Future[Any]]) -> bool:
+    """Whether the task waits only for a durable operation or for other tasks, and not for a socket or a timer."""
+    awaited = getattr(task, "_fut_waiter", None)  # private, so test_contracts.py watches it
+    if awaited is None or awaited.done():
+        return False
+    if awaited in operations or isinstance(awaited, asyncio.Task) or hasattr(awaited, "_children"):
+        return True
+    innermost: Any = task.get_coro()
+    while hasattr(getattr(innermost, "cr_await", None), "cr_code"):
+        innermost = innermost.cr_await
+    code = getattr(innermost, "cr_code", None)
+    return code is not None and code.co_name in _WAITS_FOR_TASKS and code.co_filename.startswith(_ASYNCIO)
+
+
+class _TaskFactory:
+    def __init__(self, previous: Any) -> None:
+        self._previous = previous
+
+    def __call__(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        task: asyncio.Task[Any]
+        if self._previous is None:
+            task = asyncio.Task(coroutine, loop=loop, **options)
+        else:
+            task = self._previous(loop, coroutine, **options)
+        if workflow := owner.get():
+            workflow.adopt_task(task)
+        return task
+
+
+def _call_at(call_at: Any, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:
+    if (workflow := owner.get()) is None or (name := getattr(callback, "__qualname__", "")) not in _TIMEOUTS:
+        handle: asyncio.TimerHandle = call_at(when, callback, *args, context=context)
+        return handle
+    # anyio's callback does nothing before its deadline, and a replay fires a timeout at once.
+    fire = partial(setattr, callback.__self__, "deadline", 0) if name == _ANYIO_TIMEOUT else partial(callback, *args)
+    return workflow.adopt_timeout(fire, partial(call_at, when, context=context))
