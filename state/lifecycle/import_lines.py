@@ -17,6 +17,8 @@ from perdure.state.redis import keys
 
 LONGEST_LINE = 512 * 1024 * 1024
 
+_KEY_OF_RUN = re.compile(r"(?:undo|children|halted|signals|receipts|listeners):(\w+)|inner:(\w+):[0-9a-z.]{1,100}")
+
 _Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 _RunId = Annotated[str, Field(pattern=r"^run_[0-9a-f]{20}$")]
 _EntryId = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,17}-[0-9]{1,18}$")]
@@ -188,8 +190,8 @@ class Parsed:
 
     def _add_state(self, _: int, line: dict[str, Any]) -> str | None:
         name = line["key"]
-        own = rf"(about|signals|signal_keys|inbox|forks|derived):{self.snapshot.session}|effect:[0-9a-f]{{32}}"
-        of_run = re.fullmatch(r"(?:undo|children|halted|signals|listeners):(\w+)|inner:(\w+):[0-9a-z.]{1,100}", name)
+        own = rf"(about|signals|receipts|signal_keys|inbox|forks|derived):{self.snapshot.session}|effect:[0-9a-f]{{32}}"
+        of_run = _KEY_OF_RUN.fullmatch(name)
         if not re.fullmatch(own, name) and not (of_run and (of_run[1] or of_run[2]) in self.lines_of_runs):
             return f"the key {name[:100]!r} is not one of this session's"
         if kind_of(name) in (*SETS, *LISTS):

@@ -197,6 +197,8 @@ class Operated(_Event):
 class Ended(_Event):
     type: Literal["ended"]
     status: Literal["done", "failed", "cancelled"]
+    unreceived: int | None = None
+    """How many signals were sent to the run that no wait took."""
 
 
 class Unreadable(BaseModel):

@@ -155,6 +155,12 @@ class Run(TypedDict, total=False):
     """The inputs that are to join its next round."""
     joined: str
     """The run that it joined, and that answers for it."""
+    guests: list[str]
+    """The inputs that joined it with signals in their mailboxes."""
+    giving_back: int
+    """How many of its stopped steps have signals that the backlog has yet to give back."""
+    unreceived: int
+    """Once it has ended: how many signals were sent to it that no wait took."""
     last_token: str
     """The latest request of an operator, so that a resend is recognised."""
     importing: bool
@@ -238,6 +244,10 @@ class Step(TypedDict, total=False):
     """The same for a document."""
     needs: int
     """The format that a worker must read to run it."""
+    unseen: str
+    """Signals have come since its tool was last entered. Their memos have this mark too."""
+    unseen_since: int
+    """The mark holds only while this equals `since`."""
     unknown_since: int
     """Since when no live worker has known its handler."""
 
@@ -346,6 +356,16 @@ class Memo(TypedDict, total=False):
     """The attempts of its nested step, once that has ended."""
     due: int
     """When a sleep or a wait ends."""
+    withdrawn: bool
+    """The wait takes no signal."""
+    mailbox: str
+    """The run or the session to which its signal was sent."""
+    receipt: str
+    """When that was sent, and its key's hash."""
+    unseen: str
+    """Its step's mark, if the signal came while the tool was not running."""
+    name: str
+    """The hash of that signal's name."""
     handler: str
     """Of its children."""
     step_input: bool
@@ -403,6 +423,10 @@ class Task(TypedDict, total=False):
     """Why nested steps are interrupted."""
     detail: str
     zombie: Zombie
+    unseen: str
+    """The mark of the signals to give back."""
+    again: bool
+    """Another pass is needed."""
 
 
 STORED = (Run, Step, Memo, Policy, Undoable, Task)

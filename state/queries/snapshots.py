@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 AT_ONCE = 100
 _TRIES = 10
-_OWN_KEYS = ("derived", "forks", "inbox", "signal_keys", "signals", "docs", "about")
+_OWN_KEYS = ("derived", "forks", "inbox", "signal_keys", "signals", "receipts", "docs", "about")
 
 
 def in_groups(items: Sequence[T], size: int = AT_ONCE) -> Iterator[Sequence[T]]:

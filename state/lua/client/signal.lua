@@ -1,34 +1,16 @@
 #!lua
--- Give a signal to the wait that has listened longest for it, or keep it until its run ends.
-local budget = require('lib.core.budget')
+-- Give a signal to the wait that has listened longest for it, or keep it in the mailbox of its run or its session.
+local backlog = require('lib.core.backlog')
 local call = require('lib.core.call')
 local clock = require('lib.core.clock')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
-local memos = require('lib.steps.memos')
+local listeners = require('lib.runs.listeners')
+local mailboxes = require('lib.runs.mailboxes')
 local meta = require('lib.core.meta')
-local places = require('lib.steps.places')
 local runs = require('lib.runs.runs')
 local signals = require('lib.runs.signals')
-local steps = require('lib.steps.steps')
 local values = require('lib.sessions.values')
-
-local MOST_KEPT = 1000
-
----@param run Run
-local function find_waiter(run, name)
-  while not budget.is_spent() do
-    local ref = signals.next_listener(run, name)
-    if not ref then return end
-    local run_id, operation_id = steps.split(ref)
-    local waiter, memo = runs.load(run_id), memos.load(run_id, operation_id)
-    if waiter and not waiter.status and memo and not memo.entry and not (memo.due and memo.due <= clock.timers) then
-      return waiter, operation_id, memo
-    end
-    budget.spend(4)
-  end
-  call.again()
-end
 
 ---@param args client.signal
 ---@return 'ok'|'duplicate'|'missing'|'ended'|'full'
@@ -39,14 +21,19 @@ return function(args)
   local seen = args.key and keys.signal_keys(run and run.session or args.session)
   local first = seen and redis.call('HGET', seen, args.key) or redis.call('GET', keys.sent(args.token))
   if first then return first == args.token and 'ok' or 'duplicate' end
-  if run and run.status then return 'ended' end
+  -- A child's session has no next run.
+  local addressee = run and (args.run or run.parent) and run
+  if addressee and (addressee.status or addressee.stop and not runs.may_resume(addressee)) then return 'ended' end
 
-  local owner, signal = run and run.id or args.session, args.name .. call.payload(args.payload)
-  local waiter, operation_id, memo
-  if run then
-    waiter, operation_id, memo = find_waiter(run, args.name)
+  local owner = addressee and addressee.id or args.session
+  -- It must not overtake the signals that are still being offered.
+  local is_behind = run and backlog.has(run, 'offer_signals')
+  local wait, is_unfinished
+  if run and not (run.stop or is_behind) then
+    wait, is_unfinished = listeners.take(run, args.name)
   end
-  if not waiter and signals.count(owner) >= MOST_KEPT then return 'full' end
+  if is_unfinished then call.again() end
+  if not wait and mailboxes.count(owner) >= mailboxes.MOST_KEPT then return 'full' end
   meta.stamp()
   if seen then
     redis.call('HSET', seen, args.key, args.token)
@@ -54,11 +41,16 @@ return function(args)
     redis.call('SET', keys.sent(args.token), args.token, 'EX', 600)
   end
   if run then journal.record(run, { type = 'signalled' }, values.keep(run.session, args.label)) end
-  if waiter and memo then
-    signals.receive(waiter, operation_id, memo, signal)
-    places.wake(waiter.id, memos.step_of(operation_id), 'inner')
+  local receipt = mailboxes.receipt(clock.next_stamp(), args.key)
+  ---@type Signal
+  local signal = { name = args.name, payload = call.payload(args.payload), mailbox = owner, receipt = receipt }
+  if wait then
+    signals.deliver(wait, signal)
   else
-    redis.call('RPUSH', keys.signals(owner), signal)
+    mailboxes.append(signal)
   end
+  if run and is_behind then backlog.add(run, { kind = 'offer_signals' }) end
+  -- An idle session's journal does not show it, and retention must count from now.
+  if not run and journal.head(owner) ~= '' then redis.call('HSET', keys.about(owner), 'signalled', clock.now_text) end
   return 'ok'
 end

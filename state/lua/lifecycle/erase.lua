@@ -6,12 +6,12 @@ local catch_up = require('lib.runs.catch_up')
 local erasing = require('lib.sessions.erasing')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
+local mailboxes = require('lib.runs.mailboxes')
 local meta = require('lib.core.meta')
 local moves = require('lib.sessions.moves')
 local replies = require('declared.replies')
 local restoring = require('lib.sessions.restoring')
 local sessions = require('lib.sessions.sessions')
-local signals = require('lib.runs.signals')
 
 ---@param args lifecycle.erase
 ---@return Erasure
@@ -42,7 +42,7 @@ return function(args)
       redis.call('UNLINK', key_of(session))
     end
     redis.call('UNLINK', keys.writers(session), keys.streaming(session), keys.forks(session), keys.derived(session))
-    redis.call('UNLINK', keys.staged(session), keys.staged(session .. ':keys'), signals.keys_of(session))
+    redis.call('UNLINK', keys.staged(session), keys.staged(session .. ':keys'), mailboxes.keys_of(session))
     restoring.wake_waiters(session)
     move = meta.archive and moves.note(session, 0, moves.new_version())
     erasing.go_on({ kind = 'erase', run = session, step = args.token })

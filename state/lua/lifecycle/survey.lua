@@ -25,7 +25,8 @@ local function kept_for(session)
 end
 
 local function has_expired(session, head)
-  if head == '' or journal.time_of(head) + kept_for(session) > clock.timers then return false end
+  local latest = math.max(journal.time_of(head), tonumber(redis.call('HGET', keys.about(session), 'signalled')) or 0)
+  if head == '' or latest + kept_for(session) > clock.timers then return false end
   local first = moves.first_run(session)
   return not (first and first.parent)
     and redis.call('EXISTS', keys.session(session)) == 0

@@ -6,17 +6,17 @@ local budget = require('lib.core.budget')
 local call = require('lib.core.call')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
+local mailboxes = require('lib.runs.mailboxes')
 local meta = require('lib.core.meta')
 local replies = require('declared.replies')
 local residence = require('lib.sessions.residence')
 local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
-local signals = require('lib.runs.signals')
 
 local CHUNKS = 4
 -- How many items one command reads. Those of these keys may be large.
 local COUNTS, USUAL_COUNT = { values = 1, docs = 2, signals = 4, inner = 10, run = 20 }, 100
-local OF_A_RUN = { 'steps:', 'undo:', 'children:', 'halted:', 'signals:', 'listeners:' }
+local OF_A_RUN = { 'steps:', 'undo:', 'children:', 'halted:', 'signals:', 'receipts:', 'listeners:' }
 
 local function read(name, cursor)
   local key, count = call.prefix .. name, COUNTS[string.match(name, '^%l+')] or USUAL_COUNT
@@ -41,6 +41,10 @@ return function(args)
     for _, other in ipairs(run and run.status ~= 'done' and run.status ~= 'cancelled' and OF_A_RUN or {}) do
       push({ name = other .. id })
     end
+    for _, guest in ipairs(run and run.guests or {}) do
+      push({ name = 'signals:' .. guest })
+      push({ name = 'receipts:' .. guest })
+    end
     for i = 2, kind == 'steps' and #items or 0, 2 do
       local step, ref = journal.decode(items[i]) or {}, id .. ':' .. items[i - 1]
       if step.inner then push({ name = 'inner:' .. ref }) end
@@ -54,7 +58,7 @@ return function(args)
     local kind, cursor, items = read(item.name, item.cursor or '0')
     budget.spend(1 + #items / 5)
     for i = #items, 1, -1 do
-      if budget.spend_on(items[i]) == signals.DIVIDER then table.remove(items, i) end
+      if budget.spend_on(items[i]) == mailboxes.DIVIDER then table.remove(items, i) end
     end
     if kind then pieces[#pieces + 1] = replies.Piece({ name = item.name, kind = kind, items = items }) end
     if cursor ~= '0' then push({ name = item.name, cursor = cursor }) end

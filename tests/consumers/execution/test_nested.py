@@ -253,7 +253,7 @@ def test_a_signal_wakes_its_wait(site):
         run.signal("paid")
 
 
-def test_an_early_signal_is_kept_until_its_run_ends_and_a_keyed_duplicate_is_dropped(both):
+def test_an_early_signal_is_kept_and_a_keyed_duplicate_is_dropped(both):
     session = both.client.session("s")
     assert session.signal("paid", "x" * 100_000, key="hook-1")
     first, second = (both.client.enqueue("t", session="s") for _ in range(2))
@@ -262,10 +262,8 @@ def test_an_early_signal_is_kept_until_its_run_ends_and_a_keyed_duplicate_is_dro
     third = start(both, receive, session="s")
     assert third.signal("paid", "for the third")
     assert first.result(30) == "x" * 100_000
-    both.reaches(second, "waiting")
     assert not session.signal("paid", "once more", key="hook-1")
-    session.signal("paid")
-    assert (second.result(30), third.result(30)) == (None, "for the third")
+    assert (second.result(30), third.result(30)) == ("spare", "for the third")
 
 
 def test_signals_of_one_name_go_to_one_wait_each_in_order(memory):

@@ -1,4 +1,5 @@
 -- The server's time, in milliseconds. It stands still while a script runs.
+local keys = require('declared.keys')
 local meta = require('lib.core.meta')
 
 local clock = {}
@@ -9,6 +10,15 @@ clock.now = clock.seconds * 1000 + math.floor(clock.microseconds / 1000)
 clock.now_text = clock.seconds .. string.format('%03d', clock.now % 1000)
 -- Tests skip long waits by moving the timers' clock. Leases keep the true one.
 clock.timers = clock.now + (tonumber(meta.clock_skip) or 0)
+
+-- The time in microseconds, as 16 digits, for the order of events in different sessions. Each stamp is later than the
+-- one before, even if the clock has been set back.
+function clock.next_stamp()
+  local stamp = math.max(clock.seconds * 1e6 + clock.microseconds, (tonumber(meta.last_stamp) or 0) + 1)
+  meta.last_stamp = string.format('%016.0f', stamp)
+  redis.call('HSET', keys.meta(), 'last_stamp', meta.last_stamp)
+  return meta.last_stamp
+end
 
 local iso
 -- RQ wants ISO dates, and the server's Lua has no calendar. Years are counted from 1 March here.

@@ -10,6 +10,7 @@ local keys = require('declared.keys')
 local meta = require('lib.core.meta')
 local resuming = require('lib.runs.resuming')
 local runs = require('lib.runs.runs')
+local signals = require('lib.runs.signals')
 local steps = require('lib.steps.steps')
 local stopping = require('lib.runs.stopping')
 local turns = require('lib.runs.turns')
@@ -30,6 +31,10 @@ function TASKS.requeue_own(run, task) resuming.requeue(run, task) end
 function TASKS.requeue_descendants(run, task) resuming.requeue(run, task) end
 
 function TASKS.cancel_orphans(run, task) stopping.cancel_orphans(run, task) end
+
+function TASKS.offer_signals(run, task) signals.offer(run, task) end
+
+function TASKS.give_back_signals(run, task) signals.give_back_unseen(run, task) end
 
 function TASKS.stop_children(run, task)
   if run.stop then stopping.stop_children(run, task) end

@@ -8,6 +8,7 @@ local keys = require('declared.keys')
 local meta = require('lib.core.meta')
 local notices = require('lib.runs.notices')
 local runs = require('lib.runs.runs')
+local signals = require('lib.runs.signals')
 local turns = require('lib.runs.turns')
 
 local ending = {}
@@ -31,8 +32,11 @@ function ending.finish(run, status, start)
   local turn, id = run.turn, run.id
   run.status, run.ended, run.turn, run.steered = status, clock.now, nil, nil
   run.stop, run.compensate, run.interrupt = nil, nil, nil
+  local has_lists = redis.call('EXISTS', keys.undo(id), keys.signals(id), keys.listeners(id)) > 0
+  -- The signals of an input that joined are its host's.
+  if (has_lists or run.guests) and not run.joined then signals.close(run) end
   if not run.joined then
-    local recorded, entry = pcall(journal.record, run, { type = 'ended', status = status })
+    local recorded, entry = pcall(journal.record, run, { type = 'ended', status = status, unreceived = run.unreceived })
     run.last = recorded and entry or nil
   end
   runs.save(run)
@@ -48,15 +52,8 @@ function ending.finish(run, status, start)
   if is_told then redis.call('HINCRBY', keys.meta(), 'ended:' .. status, '1') end
   if is_told and meta.setting(keys.subscriptions(), run.handler) then notify(run) end
 
-  -- A child that is still handing its effects over keeps their list. The indexes of signals expire.
-  local effects_list = not (meta.backlog and backlog.has(run, 'report_to_parent')) and keys.undo(id) or keys.signals(id)
-  redis.call(
-    'UNLINK',
-    effects_list,
-    keys.signals(id),
-    keys.listeners(id),
-    keys.signals(turn == 'active' and run.session or id)
-  )
+  -- A child that is still handing its effects over keeps their list.
+  if has_lists and not backlog.has(run, 'report_to_parent') then redis.call('UNLINK', keys.undo(id)) end
   if turn == 'active' then turns.pass_on(run.session, start) end
   if turn == 'inbox' then turns.leave_line(run) end
   return was_last and parent or nil

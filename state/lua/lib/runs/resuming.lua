@@ -8,6 +8,7 @@ local keys = require('declared.keys')
 local places = require('lib.steps.places')
 local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
+local signals = require('lib.runs.signals')
 local steps = require('lib.steps.steps')
 local turns = require('lib.runs.turns')
 local values = require('lib.sessions.values')
@@ -22,6 +23,7 @@ function resuming.resume(run, said)
   budget.spend(10)
   note_retry(run, said)
   run.status, run.ended, run.last, run.cause, run.detail = nil, nil, nil, nil, nil
+  run.unreceived, run.giving_back = nil, nil
   redis.call('ZREM', keys.runs_by('status:failed'), run.id)
   -- The agent's own budget may have been raised since.
   if run.agents_budget then
@@ -33,6 +35,7 @@ function resuming.resume(run, said)
   turns.join(run)
   runs.save(run)
   turns.start_steps(run, { kind = 'start_steps' })
+  signals.resume(run)
   resuming.resume_children(run, { kind = 'resume_children' }, said)
 end
 

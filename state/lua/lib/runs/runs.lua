@@ -41,6 +41,10 @@ end
 ---@param run Run
 function runs.save(run) redis.call('HSET', keys.run(run.id), 'state', cjson.encode(run)) end
 
+-- Whether a run that has stopped or ended can be retried, by itself or with its top run.
+---@param run Run
+function runs.may_resume(run) return (run.status or run.stop) == 'failed' and not run.undone end
+
 -- The lists that a run is in for as long as it is stored.
 ---@param run Run
 function runs.indexes(run)

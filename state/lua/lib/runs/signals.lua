@@ -1,136 +1,183 @@
--- A signal is a name's hash followed by a payload. It lies in the mailbox of a run, or of a session with no active run,
--- until a wait takes it. A listener is a name's hash followed by 'RUN:OPERATION'.
---
--- Both are lists, which the first release reads and writes too. A long one gets an index, built by whoever searches
--- it. An index may expire or go stale at any time, and is then built again.
+-- How signals and waits meet. A signal goes to the wait that has listened longest for it, or else to a mailbox.
+-- A wait takes the oldest signal that was sent to its run, to its top run, or to that run's session in its turn.
+local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
+local clock = require('lib.core.clock')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
+local listeners = require('lib.runs.listeners')
+local mailboxes = require('lib.runs.mailboxes')
 local memos = require('lib.steps.memos')
+local places = require('lib.steps.places')
+local runs = require('lib.runs.runs')
+local steps = require('lib.steps.steps')
 local values = require('lib.sessions.values')
 
 local signals = {}
 
-local NAME_BYTES, INDEX_SECONDS, FEW_SIGNALS, FEW_LISTENERS = 32, 86400, 8, 200
+local PAGE = 100
 
--- In a mailbox, it follows the signals that the index names. No wait has this name.
-signals.DIVIDER = string.rep('-', NAME_BYTES)
-
-function signals.keys_of(owner)
-  return keys.signals(owner), keys.signal_index(owner), keys.listeners(owner), keys.listener_index(owner)
+-- The owners of the mailboxes that a run's waits take from.
+---@param run Run
+---@return string[] owners, Run root
+local function owners_for(run)
+  local root = run.root and runs.peek(run.root) or run
+  local owners = { root.id, unpack(root.guests or {}) }
+  if root.turn == 'active' then table.insert(owners, 1, root.session) end
+  if run ~= root then owners[#owners + 1] = run.id end
+  return owners, root
 end
 
-function signals.count(owner)
-  return redis.call('LLEN', keys.signals(owner)) - (redis.call('LPOS', keys.signals(owner), signals.DIVIDER) and 1 or 0)
+---@param run Run
+local function take_for(run, name)
+  local owners, root = owners_for(run)
+  local signal, is_unfinished = mailboxes.take(owners, name)
+  -- If it is given back, the input that it was sent to may no longer be among the guests.
+  if signal and signal.mailbox ~= run.id and signal.mailbox ~= root.session then signal.mailbox = root.id end
+  return signal, is_unfinished
 end
+
+-- A long search takes several sends of the call, so nothing may be written before it.
+---@param run Run
+function signals.take_oldest(run, name)
+  local signal, is_unfinished = take_for(run, name)
+  if is_unfinished then call.again() end
+  return signal
+end
+
+function signals.take(owner, name)
+  local signal, is_unfinished = mailboxes.take({ owner }, name)
+  if is_unfinished then call.again() end
+  return signal
+end
+
+---@param run Run
+function signals.listen(run, name, operation_id, is_new) listeners.add(run, name, operation_id, is_new) end
 
 ---@param run Run
 ---@param memo Memo
+---@param signal Signal
 function signals.receive(run, operation_id, memo, signal)
-  local payload = values.store(run.session, string.sub(signal, NAME_BYTES + 1))
+  local payload = values.store(run.session, signal.payload)
   memo.entry = journal.record(run, { type = 'received', step = operation_id }, payload)
+  memo.mailbox, memo.receipt = signal.mailbox, signal.receipt
   memos.save(run.id, operation_id, memo)
 end
 
--- `names` are those of the mailbox's first signals, in one text.
-local function save_index(owner, names)
-  local mailbox, count = keys.signals(owner), #names / NAME_BYTES
-  redis.call('LREM', mailbox, 1, signals.DIVIDER)
-  if count == 0 then return redis.call('DEL', keys.signal_index(owner)) end
-  redis.call('SET', keys.signal_index(owner), names, 'EX', INDEX_SECONDS)
-  local displaced = redis.call('LINDEX', mailbox, count)
-  if not displaced then return redis.call('RPUSH', mailbox, signals.DIVIDER) end
-  -- LINSERT finds its place by value, and signals may be equal.
-  redis.call('LSET', mailbox, count, signals.DIVIDER)
-  redis.call('LINSERT', mailbox, 'AFTER', signals.DIVIDER, displaced)
-end
-
--- Take the oldest signal of this name. A payload is read once to be indexed, and once to be taken.
-function signals.take(owner, name)
-  local mailbox = keys.signals(owner)
-  if redis.call('EXISTS', mailbox) == 0 then return end
-  local divider = redis.call('LPOS', mailbox, signals.DIVIDER)
-  local names = divider and redis.call('GET', keys.signal_index(owner)) or ''
-  if divider and #names ~= divider * NAME_BYTES then
-    divider, names = nil, save_index(owner, '') and ''
-  end
-  for first = 1, #names, NAME_BYTES do
-    if string.sub(names, first, first + NAME_BYTES - 1) == name then
-      local signal = redis.call('LINDEX', mailbox, (first - 1) / NAME_BYTES)
-      redis.call('LREM', mailbox, 1, signal)
-      save_index(owner, string.sub(names, 1, first - 1) .. string.sub(names, first + NAME_BYTES))
-      return signal
+-- Give a signal to a wait that listens, and wake its tool. A tool that is running may or may not see it.
+---@param wait Wait
+---@param signal Signal
+function signals.deliver(wait, signal)
+  local step = steps.load(wait.run.id, memos.step_of(wait.id))
+  if step and step.place ~= 'running' then
+    if not places.has_unseen(step) then
+      step.unseen, step.unseen_since = clock.next_stamp(), step.since
+    end
+    wait.memo.unseen, wait.memo.name = step.unseen, signal.name
+    if step.wait == 'inner' then
+      places.enqueue(step)
+    else
+      steps.save(step)
     end
   end
-  local passed = {}
-  local signal, is_found
-  repeat
-    signal = budget.spend_on(redis.call('LINDEX', mailbox, (divider and divider + 1 or 0) + #passed))
-    is_found = signal and string.sub(signal, 1, NAME_BYTES) == name
-    if is_found then redis.call('LREM', mailbox, 1, signal) end
-    if signal and not is_found then passed[#passed + 1] = string.sub(signal, 1, NAME_BYTES) end
-    budget.spend(1)
-  until not signal or is_found or budget.is_spent()
-  local is_unfinished = signal and not is_found
-  if passed[1] and (divider or #passed > FEW_SIGNALS or not budget.has_room()) then
-    save_index(owner, names .. table.concat(passed))
-  end
-  if is_unfinished then call.again() end
-  return signal or nil
+  signals.receive(wait.run, wait.id, wait.memo, signal)
+  budget.spend(8)
 end
 
--- A wait is listed with its own run, and with the top run of its tree.
+-- Give a run's listeners the signals that came while they could take none.
 ---@param run Run
-function signals.listen(run, name, operation_id, is_new)
-  local listener = name .. run.id .. ':' .. operation_id
-  if not is_new and redis.call('LPOS', keys.listeners(run.id), listener) then return end
-  redis.call('RPUSH', keys.listeners(run.id), listener)
-  if run.root then redis.call('RPUSH', keys.listeners(run.root), listener) end
+---@param task Task
+function signals.offer(run, task)
+  backlog.scan(run, task, listeners.pages(run), function(listener)
+    local name, ref = listeners.split(listener)
+    local wait = listeners.load(ref)
+    if not wait then return end
+    local signal, is_unfinished = take_for(wait.run, name)
+    if signal then signals.deliver(wait, signal) end
+    task.again = task.again or is_unfinished or nil
+  end)
+  -- The search has left an index, so the next pass gets further.
+  if task.again then backlog.add(run, { kind = 'offer_signals' }) end
 end
 
--- The index is sorted by name, and then by place in the list. Its first member says how far it goes: '!', a count, and
--- what the list and the run then looked like.
+-- For a run that was retried, when it starts again and when it gets its turn.
 ---@param run Run
-local function index_listeners(run, length)
-  local list, index = keys.listeners(run.id), keys.listener_index(run.id)
-  local function mark(count)
-    return '!' .. count .. ' ' .. (redis.call('LINDEX', list, count - 1) or '') .. (run.last_token or '')
+function signals.resume(run)
+  if redis.call('EXISTS', keys.listeners(run.id)) == 0 then return end
+  for _, owner in ipairs((owners_for(run))) do
+    if redis.call('EXISTS', keys.signals(owner)) == 1 then return signals.offer(run, { kind = 'offer_signals' }) end
   end
-  local known = redis.call('ZRANGE', index, 0, 0)[1] or ''
-  local count = tonumber(string.match(known, '^!(%d+)'))
-  if not count or known ~= mark(count) then count = redis.call('UNLINK', index) and 0 end
-  if count == length then return end
-  local members = {}
-  for _, listener in ipairs(redis.call('LRANGE', list, count, count + 999)) do
-    count, members[#members + 1] = count + 1, '0'
-    members[#members + 1] = string.sub(listener, 1, NAME_BYTES)
-      .. string.format('%09d', count)
-      .. string.sub(listener, NAME_BYTES + 1)
-  end
-  redis.call('ZREM', index, known)
-  redis.call('ZADD', index, '0', mark(count), unpack(members))
-  redis.call('EXPIRE', index, INDEX_SECONDS)
-  budget.spend(#members / 5)
-  if count < length then call.again() end
 end
 
--- Take the ref of the wait that has listened longest for this name. In a long list its listener stays, and is known
--- to be stale by its memo.
+-- The wait has a signal that its tool never saw. Offer that again, ahead of later ones. The memo is saved, and the wait
+-- no longer listens.
 ---@param run Run
-function signals.next_listener(run, name)
-  local list, index = keys.listeners(run.id), keys.listener_index(run.id)
-  local length = redis.call('LLEN', list)
-  if length > FEW_LISTENERS then
-    index_listeners(run, length)
-    local member = redis.call('ZRANGEBYLEX', index, '[' .. name, '(' .. name .. '~', 'LIMIT', 0, 1)[1]
-    return member and redis.call('ZREM', index, member) and string.sub(member, NAME_BYTES + 10)
+---@param memo Memo
+function signals.give_back(run, operation_id, memo, name)
+  local entry = assert(journal.range(run.session, memo.entry, memo.entry, 1)[1], 'a received signal is missing')
+  local payload, owner = entry.data, memo.mailbox or run.root or run.id
+  if values.is_large(payload) then payload = payload .. values.whole(run.session, payload) end
+  ---@type Signal
+  local signal = { name = name, payload = payload, mailbox = owner, receipt = memo.receipt or mailboxes.receipt() }
+  memo.entry, memo.mailbox, memo.receipt, memo.unseen, memo.name = nil, nil, nil, nil, nil
+  listeners.forget(run.id, name, operation_id)
+
+  local addressee = runs.peek(redis.call('GET', keys.session(owner)) or owner)
+  local wait, is_unfinished
+  -- The memo is saved after the search, so that a stale listener of this very wait is passed over.
+  if addressee and not (addressee.stop or addressee.status) then
+    wait, is_unfinished = listeners.take(addressee, name)
   end
-  budget.spend(length / 10)
-  for _, listener in ipairs(length > 0 and redis.call('LRANGE', list, 0, -1) or {}) do
-    if string.sub(listener, 1, NAME_BYTES) == name then
-      return redis.call('LREM', list, 1, listener) and string.sub(listener, NAME_BYTES + 1)
+  memos.save(run.id, operation_id, memo)
+  if wait then return signals.deliver(wait, signal) end
+  mailboxes.put_back(signal)
+  if addressee and is_unfinished then backlog.add(addressee, { kind = 'offer_signals' }) end
+  -- A top run may have ended before a child that it left behind.
+  if addressee and addressee.status then
+    addressee.unreceived = (addressee.unreceived or 0) + 1
+    runs.save(addressee)
+    if not runs.may_resume(addressee) then mailboxes.discard(owner, addressee.session) end
+  end
+end
+
+-- Give back the signals that a stopped step was woken for. The run does not end until that is done.
+---@param run Run
+---@param task Task
+function signals.give_back_unseen(run, task)
+  local hash, was_left = keys.inner(run.id .. ':' .. task.step), task.cursor ~= nil
+  local function pages(cursor)
+    -- The pattern keeps the inputs of a map's children, which may be large, out of the script.
+    local pattern, ids = task.step .. '.' .. string.rep('?', 16), {}
+    local following, fields = unpack(redis.call('HSCAN', hash, cursor, 'MATCH', pattern, 'COUNT', PAGE))
+    for i = 1, #fields, 2 do
+      if string.find(fields[i + 1], task.unseen, 1, true) then ids[#ids + 1] = fields[i] end
     end
+    budget.spend(3 + #fields / 10)
+    return following, ids
+  end
+  local finished = backlog.scan(run, task, pages, function(id)
+    local memo = memos.load(run.id, id)
+    if memo and memo.entry and memo.unseen == task.unseen then signals.give_back(run, id, memo, memo.name) end
+  end)
+  if finished ~= was_left then return end
+  local pending = (run.giving_back or 0) + (finished and -1 or 1)
+  run.giving_back = pending > 0 and pending or nil
+  runs.save(run)
+end
+
+-- Count the signals that were sent to a run that is ending. They wait for a retry if there can be one.
+---@param run Run
+function signals.close(run)
+  local count, is_final = 0, not runs.may_resume(run)
+  for _, owner in ipairs({ run.id, unpack(run.guests or {}) }) do
+    count = count + mailboxes.count(owner)
+    if is_final then mailboxes.discard(owner, run.session) end
+  end
+  run.unreceived = count > 0 and count or nil
+  if is_final then
+    redis.call('UNLINK', listeners.keys_of(run.id))
+    run.guests = nil
   end
 end
 

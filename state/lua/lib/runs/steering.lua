@@ -3,13 +3,14 @@ local budget = require('lib.core.budget')
 local ending = require('lib.runs.ending')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
+local mailboxes = require('lib.runs.mailboxes')
 local runs = require('lib.runs.runs')
 local steps = require('lib.steps.steps')
 
 local steering = {}
 
 -- The list is a part of the active run's record. An input past it waits for a turn of its own.
-local MOST_WAITING, MOST_PER_ROUND = 1000, 100
+local MOST_WAITING, MOST_PER_ROUND, MOST_GUESTS = 1000, 100, 20
 
 ---@param run Run
 function steering.offer(run)
@@ -20,13 +21,30 @@ function steering.offer(run)
   runs.save(host)
 end
 
+-- The signals that were sent to an input stay in its mailbox, which its host's waits then search too. Returns whether
+-- the host has room for them.
+---@param host Run
+---@param run Run
+local function take_in_signals(host, run)
+  if redis.call('EXISTS', keys.signals(run.id)) == 0 then return true end
+  local guests, total = { run.id }, mailboxes.count(host.id) + mailboxes.count(run.id)
+  for _, id in ipairs(host.guests or {}) do
+    local count = mailboxes.count(id)
+    guests[#guests + 1], total = count > 0 and id or nil, total + count
+  end
+  budget.spend(2 * #guests)
+  if #guests > MOST_GUESTS or total > mailboxes.MOST_KEPT then return false end
+  host.guests = guests
+  return true
+end
+
 ---@param host Run
 function steering.absorb(host)
   local waiting = host.steered or {}
   for i = 1, math.min(#waiting, MOST_PER_ROUND) do
     local run = runs.load(waiting[i])
     local step = run and run.turn == 'inbox' and steps.load(run.id, '1')
-    if run and step and step.attempt == 0 then
+    if run and step and step.attempt == 0 and take_in_signals(host, run) then
       run.joined, run.last =
         host.id, journal.record(run, { type = 'joined', into = host.id }, journal.data(run.session, run.first))
       steps.delete(step)

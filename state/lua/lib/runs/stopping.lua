@@ -12,6 +12,7 @@ local keys = require('declared.keys')
 local places = require('lib.steps.places')
 local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
+local signals = require('lib.runs.signals')
 local steps = require('lib.steps.steps')
 local turns = require('lib.runs.turns')
 local undo = require('lib.runs.undo')
@@ -32,13 +33,18 @@ local FEW_STEPS = 20
 
 ---@param step Step
 function stopping.stop_step(step)
+  local unseen = places.has_unseen(step) and step.unseen
+  step.unseen, step.unseen_since = nil, nil
   places.leave(step)
   -- An open question is withdrawn, and a refusal has had its effect. A retry asks anew.
   if step.approval and step.approval.decision ~= 'approved' then step.approval = nil end
   places.set_aside(step, 'stopped')
-  if not step.effect then return end
-  effects.release(step)
-  steps.save(step)
+  if step.effect then
+    effects.release(step)
+    steps.save(step)
+  end
+  if not unseen then return end
+  signals.give_back_unseen(assert(runs.load(step.run)), { kind = 'give_back_signals', step = step.id, unseen = unseen })
 end
 
 -- Stop a step if it has not started. Returns BUSY, HELD or nothing. It is loaded here, since stopping one step may
@@ -124,7 +130,7 @@ end
 function stopping.wind_down(run, pass)
   if not run.stop then return end
   local blocker = find_blocker(run, pass)
-  if blocker == BUSY then return end
+  if blocker == BUSY or run.giving_back and backlog.has(run) then return end
   if blocker or redis.call('EXISTS', keys.children(run.id)) == 1 then
     -- A cancelled run does not keep its session waiting for an operator.
     if
@@ -144,7 +150,7 @@ function stopping.wind_down(run, pass)
     if not stopping.delete_steps(run, { kind = 'delete_steps' }) then return end
     redis.call('UNLINK', keys.halted(run.id))
   end
-  redis.call('UNLINK', keys.blockers(run.id), keys.listener_index(run.id))
+  redis.call('UNLINK', keys.blockers(run.id))
   local parent = ending.finish(run, run.stop)
   if parent then stopping.wind_down(parent) end
 end

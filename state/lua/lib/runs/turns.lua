@@ -7,6 +7,7 @@ local keys = require('declared.keys')
 local meta = require('lib.core.meta')
 local places = require('lib.steps.places')
 local runs = require('lib.runs.runs')
+local signals = require('lib.runs.signals')
 local steps = require('lib.steps.steps')
 
 local turns = {}
@@ -74,6 +75,8 @@ function turns.pass_on(session, start)
       run.turn = 'active'
       runs.save(run)
       redis.call('SET', keys.session(session), id)
+      -- Only a run that an operator has retried can have listeners already.
+      if run.last_token then signals.resume(run) end
       return turns.start_steps(run, { kind = 'start_steps' }, start)
     end
   end

@@ -3,9 +3,10 @@ local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
 local channels = require('lib.core.channels')
 local keys = require('declared.keys')
+local listeners = require('lib.runs.listeners')
+local mailboxes = require('lib.runs.mailboxes')
 local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
-local signals = require('lib.runs.signals')
 local steps = require('lib.steps.steps')
 
 local erasing = {}
@@ -37,7 +38,8 @@ local function erase_run(run, task)
     keys.halted(id),
     keys.attention(id)
   )
-  redis.call('UNLINK', keys.doc_waiters(id), keys.doc_line(id), keys.blockers(id), signals.keys_of(id))
+  redis.call('UNLINK', keys.doc_waiters(id), keys.doc_line(id), keys.blockers(id), mailboxes.keys_of(id))
+  redis.call('UNLINK', listeners.keys_of(id))
   -- A run whose record is damaged could not be halted.
   redis.call('ZREM', keys.active(), id)
   if run.batch then leave_batch(run) end

@@ -5,6 +5,7 @@ local budget = require('lib.core.budget')
 local clock = require('lib.core.clock')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
+local places = require('lib.steps.places')
 local residence = require('lib.sessions.residence')
 local runs = require('lib.runs.runs')
 local steps = require('lib.steps.steps')
@@ -39,6 +40,8 @@ function moves.is_at_rest(run, idle)
   for _, step in ipairs(few or {}) do
     local asleep = (step.place == 'waiting' or step.place == 'delayed' and step.due > clock.timers + idle)
       and (not step.wait or step.wait == 'inner' or step.wait == 'approval')
+    -- A signal that is given back is read from the journal.
+    if places.has_unseen(step) then return false end
     if not (asleep or step.place == 'inbox' or step.place == 'nested') then return false end
   end
   return few ~= nil

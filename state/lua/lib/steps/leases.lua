@@ -176,6 +176,9 @@ function leases.begin_attempt(step, run, fence, intent, data)
   if step.due or step.missing or step.unknown_since then
     step.due, step.missing, step.unknown_since = nil, nil, nil
   end
+  if step.unseen then
+    step.unseen, step.unseen_since = nil, nil
+  end
   step.place, step.since = 'running', clock.now
   step.attempt, step.replay, step.fence = intent.attempt, intent.replay, fence
 end

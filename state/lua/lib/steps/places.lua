@@ -96,8 +96,23 @@ function places.leave(step)
   step.writes, step.next_writer, step.next_owner = nil, nil, nil
 end
 
+-- Whether the step's tool has not been entered since a signal woke it. Any other change of `since` voids the mark, so
+-- it holds with workers of the first release too.
+---@param step Step
+function places.has_unseen(step) return step.unseen and step.unseen_since == step.since end
+
+---@param step Step
+local function carry_unseen(step)
+  if places.has_unseen(step) then
+    step.unseen_since = clock.now
+  else
+    step.unseen, step.unseen_since = nil, nil
+  end
+end
+
 ---@param step Step
 function places.move(step, place)
+  if step.unseen then carry_unseen(step) end
   places.leave(step)
   step.place, step.since = place, clock.now
 end
@@ -105,6 +120,7 @@ end
 -- For a step that is on its way to start, and keeps its slots, its documents and its turns.
 ---@param step Step
 function places.move_in_turn(step, place)
+  if step.unseen then carry_unseen(step) end
   unlist(step)
   step.place, step.since = place, clock.now
 end
