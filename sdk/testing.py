@@ -6,6 +6,18 @@ from perdure.ops.testing.clock import Clock
 from perdure.ops.testing.fake_model import fake_model
 from perdure.ops.testing.harness import worker
 from perdure.ops.testing.model_server import ScriptedModel
+from perdure.ops.testing.replay import replay
 from perdure.ops.testing.script import Fault, Reply, Request
 
-__all__ = ["Clock", "DrillReport", "Fault", "Reply", "Request", "ScriptedModel", "drill", "fake_model", "worker"]
+__all__ = [
+    "Clock",
+    "DrillReport",
+    "Fault",
+    "Reply",
+    "Request",
+    "ScriptedModel",
+    "drill",
+    "fake_model",
+    "replay",
+    "worker",
+]

@@ -73,6 +73,8 @@ class Pending:
     overlaps: bool = False
     is_answered: bool = False
     task: asyncio.Task[Any] | None = None
+    asked_by: asyncio.Task[Any] | None = None
+    """For a signal, the task that asks Redis."""
     answer: asyncio.Future[Any] | None = None
     result: Any = None
     error: BaseException | None = None
@@ -264,6 +266,10 @@ class Branches:
         try:
             while self._withdrawing is not None:  # what was abandoned before it must be stored first
                 await asyncio.wait([self._withdrawing])
+            if pending.signal is not None:
+                if not pending.is_wanted():
+                    return
+                pending.asked_by = asyncio.current_task()
             pending.result = await pending.work()
         except NotYet:
             self._dormant[pending.id] = partial(self._start, pending)
@@ -425,6 +431,8 @@ class Branches:
             while self._abandoned:
                 some = self._abandoned[-_ABANDONED_AT_ONCE:]
                 del self._abandoned[-_ABANDONED_AT_ONCE:]
+                if asking := [pending.asked_by for pending in some if pending.asked_by]:
+                    await asyncio.wait(asking)
                 signals = {pending.id: pending.signal for pending in some if pending.signal is not None}
                 await self._record(" ".join(ABANDONED + pending.id for pending in some), signals)
         finally:

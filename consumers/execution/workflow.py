@@ -146,7 +146,7 @@ class Workflow(ABC):
         async def decide() -> bool:
             async with self._reading:
                 if patch not in patches:
-                    is_new = not await self._is_replaying()
+                    is_new = not await self.is_replaying()
                     await self.observe((PATCHED if is_new else UNPATCHED) + patch, {})
                     patches[patch] = is_new
             return patches[patch]
@@ -183,11 +183,13 @@ class Workflow(ABC):
         """Code from before a patch must not make the steps that the patch has replaced."""
         async with self._reading:
             is_new = pending.id not in await self._stored_times()
-            if is_new and self._unasked_patches and await self._is_replaying():
+            if is_new and self._unasked_patches and await self.is_replaying():
                 if pending.id not in self._put_off:  # another branch may yet come to the patch
                     self._put_off.add(pending.id)
                     raise NotYet
-                self.branches.end(mismatch.of_patch(self.name, pending.words, min(self._unasked_patches), self.lease.run))
+                self.branches.end(
+                    mismatch.of_patch(self.name, pending.words, min(self._unasked_patches), self.lease.run)
+                )
             if is_new:
                 self._unasked_patches.clear()
         return await work()
@@ -197,8 +199,8 @@ class Workflow(ABC):
             self._times = await self._finishing_times()
         return self._times
 
-    async def _is_replaying(self) -> bool:
-        """Whether an earlier entry went further than this one has. An operation that the code has lost does not count."""
+    async def is_replaying(self) -> bool:
+        """Whether an earlier entry went further than this one. Operations that the code has lost do not count."""
         times, reached = await self._stored_times(), self.branches.reached
         latest = max((each.at for each in reached.values() if each.is_answered and each.at < math.inf), default=0)
         return any(at >= latest for id, at in times.items() if id not in reached)
@@ -240,7 +242,9 @@ class Workflow(ABC):
     async def _children(self, operation: Operation, name: str, wanted: Children) -> list[ChildEnd]:
         offset = None
         while True:
-            progress = await self._advance(operation, partial(commands.nested.children, wanted=wanted, offset=offset), name)
+            progress = await self._advance(
+                operation, partial(commands.nested.children, wanted=wanted, offset=offset), name
+            )
             if progress.state != "more":
                 break
             offset = progress.offset

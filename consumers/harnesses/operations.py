@@ -123,6 +123,12 @@ class HarnessOperations(NestedOperations):
         handler = handlers.for_tool(harness.name, name or "unknown")
         return _result(await self._nested(operation, name, call.arguments, tool, CallAttempt, ordered, handler=handler))
 
+    async def refuse(self, call: ToolCall, why: str) -> Result:
+        """Journal a call as failed, without making it."""
+        operation = self._placed(self._place_of(call).step, "call")
+        tool, handler = self._own_policy(partial(_refuse, why), "safe"), handlers.for_tool(self.name, "unknown")
+        return _result(await self._nested(operation, "unknown", call.arguments, tool, CallAttempt, handler=handler))
+
     async def approval(self, call: ToolCall, ordered: bool = False) -> Result:
         try:
             arguments = checked_object(

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from perdure.ops.admin.rehearsal import Hazard
 
 _SECOND_LOOK_SECONDS = 0.3
+_ONLY_WARNINGS = ("start", "unknown")
 
 
 @dataclass(frozen=True)
@@ -145,13 +146,15 @@ class Admin(DataAdmin):
         ]
         paused = [f"Queue {queue.name!r} is paused." for queue in queues if queue.paused]
         unchecked = [f"{count:,} sessions were not checked. {why}" for why, count in findings.unchecked.items()]
+        foreseen = [] if app is None else wait(self._rehearse(app))
+        doubts = [f"Run {each.run_id}: {each.reason}" for each in foreseen if each.outcome in _ONLY_WARNINGS]
         return Diagnosis(
             server.version,
             findings.sessions,
             findings.runs,
             server.problems + findings.violations,
-            server.warnings + unserved + paused + unchecked,
-            [] if app is None else wait(self._rehearse(app)),
+            server.warnings + unserved + paused + unchecked + doubts,
+            [each for each in foreseen if each.outcome not in _ONLY_WARNINGS],
         )
 
     async def _rehearse(self, app: "App") -> list["Hazard"]:

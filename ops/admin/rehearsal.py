@@ -2,16 +2,21 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import IO, Any
 
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
+from perdure.ops.admin.replaying import Replayer, StoredCall, finished_calls
 from perdure.state.common import codec, handlers, identifiers
-from perdure.state.common.errors import ArchiveUnavailable, CorruptData
+from perdure.state.common.errors import ArchiveUnavailable, CorruptData, InvalidInput
+from perdure.state.lifecycle import import_lines
 from perdure.state.model import documents
 from perdure.state.model.documents import Document, Stored, WrongShape
+from perdure.state.model.recorded import Journal
 from perdure.state.model.snapshot import Snapshot, record
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
@@ -21,7 +26,11 @@ from perdure.state.redis.refusals import NewerSession
 
 @dataclass(frozen=True)
 class Hazard:
-    """`outcome` is the run's predicted state: 'park', 'fail', 'uncertain' or 'wait'."""
+    """`outcome` is the run's predicted state: 'park', 'fail', 'uncertain' or 'wait'.
+
+    `testing.replay` also gives 'start', for a step that is new at a point which the run has passed, and 'unknown'.
+    `doctor` has those among its warnings.
+    """
 
     run_id: str | None
     session_id: str
@@ -31,21 +40,60 @@ class Hazard:
 
 
 async def rehearse(pipeline: Pipeline, app: apps.App) -> list[Hazard]:
-    await app.__perdure__.discover()
-    rehearsal, hazards = _Rehearsal(app), list[Hazard]()
-    for group in snapshots.in_groups(await run_queries.index(pipeline, "sessions")):
-        for found in await asyncio.gather(*(snapshots.read(pipeline, each) for each in group), return_exceptions=True):
-            if isinstance(found, Snapshot):
-                hazards += await asyncio.to_thread(list, rehearsal.of(found))
-            elif not isinstance(
-                found, ArchiveUnavailable | NewerSession | CorruptData
-            ):  # the store's check reports these
-                raise found
+    """The app's code gets an event loop of its own, so that it cannot hold up the process's clients."""
+    loop, sessions = asyncio.get_running_loop(), await run_queries.index(pipeline, "sessions")
+
+    async def read(session: str) -> Snapshot:
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(snapshots.read(pipeline, session), loop))
+
+    async def of_session(rehearsal: _Rehearsal, session: str) -> list[Hazard]:
+        with suppress(ArchiveUnavailable, NewerSession, CorruptData):  # the store's check reports these
+            return await rehearsal.of(await read(session))
+        return []
+
+    async def of_all() -> list[Hazard]:
+        await app.__perdure__.discover()
+        async with aclosing(Replayer(app, read)) as replayer:
+            rehearsal, hazards = _Rehearsal(app, replayer), list[Hazard]()
+            for group in snapshots.in_groups(sessions):
+                hazards += chain(*await asyncio.gather(*(of_session(rehearsal, session) for session in group)))
+            return _in_order(hazards)
+
+    return await asyncio.to_thread(asyncio.run, of_all())
+
+
+def rehearse_export(app: apps.App, file: IO[bytes]) -> list[Hazard]:
+    tree: dict[str, Snapshot] = {}
+
+    async def read(session: str) -> Snapshot:
+        return tree.get(session) or Snapshot(session)
+
+    async def of_all() -> list[Hazard]:
+        await app.__perdure__.discover()
+        async with aclosing(Replayer(app, read)) as replayer:
+            rehearsal, hazards = _Rehearsal(app, replayer, with_ended=True), list[Hazard]()
+            for _, parsed in import_lines.trees(file):
+                tree.clear()
+                tree.update({each.snapshot.session: each.snapshot for each in parsed})
+                for snapshot in tree.values():
+                    hazards += await rehearsal.of(snapshot)
+        if not (hazards or rehearsal.has_checked):
+            raise InvalidInput(
+                "The export has no unfinished run, and no call of a workflow that this app has, so nothing was "
+                "checked. Export a session in which one has run."
+            )
+        return _in_order(hazards)
+
+    return asyncio.run(of_all())
+
+
+def _in_order(hazards: list[Hazard]) -> list[Hazard]:
     return sorted(hazards, key=lambda hazard: (hazard.run_id or "", hazard.step or ""))
 
 
 class _Rehearsal:
-    def __init__(self, app: apps.App) -> None:
+    def __init__(self, app: apps.App, replayer: Replayer, *, with_ended: bool = False) -> None:
+        self._replayer, self._with_ended, self.has_checked = replayer, with_ended, False
         self._runnables, self._queues = app.__perdure__.runnables, app.__perdure__.queues()
         # Two tools may declare one document differently, and it must suit both.
         self._documents = {
@@ -56,11 +104,33 @@ class _Rehearsal:
             if isinstance(document, Document)
         }
 
-    def of(self, snapshot: Snapshot) -> Iterator[Hazard]:
+    async def of(self, snapshot: Snapshot) -> list[Hazard]:
+        hazards, name = list(self._of_records(snapshot)), snapshot.name() or snapshot.session
+        known = {(hazard.run_id, hazard.step) for hazard in hazards if hazard.outcome != "wait"}
+        for call in self._workflows(snapshot):
+            if (call.run, call.step) not in known and self._replayer.can_replay(call):
+                self.has_checked = True
+                if found := await self._replayer.replay(call):
+                    hazards.append(Hazard(call.run, name, call.step, found[0], f"{found[1][0].upper()}{found[1][1:]}."))
+        return hazards
+
+    def _workflows(self, snapshot: Snapshot) -> Iterator[StoredCall]:
+        journal = Journal(snapshot) if self._with_ended else None
+        for id, run in snapshot.runs().items():
+            for step in snapshot.steps(id) if self._with_ended or "status" not in run else ():
+                if step.get("inner") and ("stop" not in run or "undoes" in step):
+                    journal = journal or Journal(snapshot)
+                    yield StoredCall(
+                        journal, id, step["id"], step["handler"], _content(snapshot, id, f"{step['id']}:input")
+                    )
+        if journal and self._with_ended:
+            yield from finished_calls(journal)
+
+    def _of_records(self, snapshot: Snapshot) -> Iterator[Hazard]:
         name, active = snapshot.name() or snapshot.session, None
         for id, run in snapshot.runs().items():
             if run and "status" not in run:
-                active = active or id
+                active, self.has_checked = active or id, True
                 yield from (Hazard(id, name, *found) for found in self._of_run(snapshot, id, run))
         for field, payload in snapshot.own("docs").items():
             try:
@@ -93,7 +163,8 @@ class _Rehearsal:
                 if target.kind in ("tool", "task"):
                     target.tool.signature.validate(_content(snapshot, id, f"{step['id']}:input"))
             except BadArguments as problem:
-                return "fail", f"The stored arguments of the {handler} are not valid: {problem}."
+                outcome = "park" if step.get("inner") else "fail"
+                return outcome, f"The stored arguments of the {handler} are not valid: {problem}."
             replayed = step.get("cut") or (step["place"] == "running" and step.get("replay") == "safe")
             if target.tool.replay == "never" and replayed and not step.get("mode") and "doubted" not in step:
                 return "uncertain", f'The {handler} has started as replay="safe", and is now "never".'

@@ -144,6 +144,10 @@ class Driver:
 
     async def _make(self, piece: _SingleCall) -> None:
         harness, call = self._harness, piece.call
+        if reason := self._wire.cut_short(piece.about):
+            why = f"The response was stopped early ({reason[:40]}), so this call may be incomplete. It was not run."
+            await self._give_recorded(piece, await self._operations.refuse(call, why))
+            return
         name = call.name.removeprefix(self._traits.prefix)
         if call.name.startswith(self._traits.prefix) and name in harness.tools:
             result = await self._operations.make(call, None, "never", name=name)

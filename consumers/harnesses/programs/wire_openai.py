@@ -8,6 +8,7 @@ from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire, 
 from perdure.state.model.exchanges import ToolCall, parse_arguments
 
 _PLAIN_NAMESPACE = "functions"
+_WHOLE = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "tool_use")
 _THINKING = ("reasoning_content", "reasoning")
 
 
@@ -24,6 +25,10 @@ class Responses(Wire):
                 kept = ("id", "object", "created_at", "model", "status", "usage", "incomplete_details", "end_turn")
                 reply.about = {name: value for name, value in event["response"].items() if name in kept}
                 reply.complete = True
+
+    def cut_short(self, about: Json) -> str | None:
+        reason = (about.get("incomplete_details") or {}).get("reason") or "incomplete"
+        return reason if about.get("status") == "incomplete" else None
 
     def call_in(self, part: Json) -> ToolCall | None:
         """Any item that waits for an output is a call."""
@@ -121,6 +126,9 @@ class Chat(Wire):
                 tell(text, thinking)
             if choice.get("finish_reason"):
                 reply.about["finish_reason"], reply.complete = choice["finish_reason"], True
+
+    def cut_short(self, about: Json) -> str | None:
+        return None if about.get("finish_reason") in (None, *_WHOLE) else str(about["finish_reason"])
 
     def call_in(self, part: Json) -> ToolCall | None:
         if "function" not in part:

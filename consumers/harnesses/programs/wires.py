@@ -44,6 +44,10 @@ class Wire(ABC):
         """Add one event of the provider's stream."""
 
     @abstractmethod
+    def cut_short(self, about: Json) -> str | None:
+        """The provider's reason, if it stopped the response at a limit or refused it."""
+
+    @abstractmethod
     def call_in(self, part: Json) -> ToolCall | None: ...
 
     @abstractmethod

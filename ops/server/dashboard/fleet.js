@@ -8,6 +8,7 @@ import { badge, card, heading, pager, runLink, table } from "./widgets.js";
 
 const VERBS = {
   requeue: "Requeued",
+  accept: "Accepted the stored result of",
   retry: "Retried",
   discard: "Discarded",
   cancel: "Cancelled",

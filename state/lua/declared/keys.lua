@@ -76,6 +76,7 @@ function keys.idle(id) return call.prefix .. 'idle:' .. id end
 function keys.signal_index(id) return call.prefix .. 'signal_index:' .. id end
 function keys.listener_index(id) return call.prefix .. 'listener_index:' .. id end
 function keys.doc_line(id) return call.prefix .. 'doc_line:' .. id end
+function keys.receipts(id) return call.prefix .. 'receipts:' .. id end
 function keys.wake(id) return call.prefix .. 'wake:' .. id end
 function keys.changed(id) return call.prefix .. 'changed:' .. id end
 function keys.halt(id) return call.prefix .. 'halt:' .. id end

@@ -128,9 +128,11 @@ end
 ---@param r KnownMemoFields
 ---@return KnownMemo
 function replies.KnownMemo(r)
-  if not (r.entry or r.error) then return { r.operation or false, r.digest or false, r.state or false } end
-  if not (r.error) then return { r.operation or false, r.digest or false, r.state or false, r.entry or false } end
-  return { r.operation or false, r.digest or false, r.state or false, r.entry or false, r.error or false }
+  if not (r.entry or r.error or r.at or r.total) then return { r.operation or false, r.digest or false, r.state or false } end
+  if not (r.error or r.at or r.total) then return { r.operation or false, r.digest or false, r.state or false, r.entry or false } end
+  if not (r.at or r.total) then return { r.operation or false, r.digest or false, r.state or false, r.entry or false, r.error or false } end
+  if not (r.total) then return { r.operation or false, r.digest or false, r.state or false, r.entry or false, r.error or false, r.at or false } end
+  return { r.operation or false, r.digest or false, r.state or false, r.entry or false, r.error or false, r.at or false, r.total or false }
 end
 
 ---@param r LaneFields
@@ -172,11 +174,12 @@ end
 ---@param r ProgressFields
 ---@return Progress
 function replies.Progress(r)
-  if not (r.event or r.payload or r.lease or r.offset) then return { r.state or false } end
-  if not (r.payload or r.lease or r.offset) then return { r.state or false, r.event or false } end
-  if not (r.lease or r.offset) then return { r.state or false, r.event or false, r.payload or false } end
-  if not (r.offset) then return { r.state or false, r.event or false, r.payload or false, r.lease or false } end
-  return { r.state or false, r.event or false, r.payload or false, r.lease or false, r.offset or false }
+  if not (r.event or r.payload or r.lease or r.offset or r.at) then return { r.state or false } end
+  if not (r.payload or r.lease or r.offset or r.at) then return { r.state or false, r.event or false } end
+  if not (r.lease or r.offset or r.at) then return { r.state or false, r.event or false, r.payload or false } end
+  if not (r.offset or r.at) then return { r.state or false, r.event or false, r.payload or false, r.lease or false } end
+  if not (r.at) then return { r.state or false, r.event or false, r.payload or false, r.lease or false, r.offset or false } end
+  return { r.state or false, r.event or false, r.payload or false, r.lease or false, r.offset or false, r.at or false }
 end
 
 ---@param r ReleasedFields

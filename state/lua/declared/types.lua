@@ -11,6 +11,11 @@
 ---@field cool? string
 ---@field cool_for number
 
+-- A mismatch at which an operator may accept what is stored.
+---@class Acceptable
+---@field operation string
+---@field digest? string Of the operation in the new code. It is missing for a patch that the code lacks.
+
 ---@class Accepted
 
 ---@class AcceptedFields
@@ -101,6 +106,7 @@
 ---@field next? StepSpec
 ---@field edits? DocumentEdit[]
 ---@field files? FilesEdit[]
+---@field observed? string
 
 ---@class CompactedFields
 ---@field checkpoint Payload
@@ -240,10 +246,12 @@
 
 ---@class KnownMemoFields
 ---@field operation string|false
----@field digest string|false
----@field state 'done'|'failed'|'due'|'wait'|'sleeping'|false 'sleeping' is a timer that is not due. If it belongs to a wait for a signal, that wait has no listener yet.
+---@field digest string|false Or the kind of a wait.
+---@field state 'done'|'failed'|'due'|'wait'|'sleeping'|'ask'|false 'sleeping' is a timer that is not due. If it belongs to a wait for a signal, that wait has no listener yet. With 'ask', the tool must ask about the operation itself.
 ---@field entry? string|false The journal entry with its result.
 ---@field error? string|false
+---@field at? number|false When it finished.
+---@field total? number|false Of its children.
 
 ---@class Lane
 
@@ -285,10 +293,18 @@
 -- A field of the hash inner:RUN:STEP: how one operation of a tool stands.
 ---@class Memo
 ---@field digest string Of its kind and input, which must be the same at every entry.
+---@field also? string Another digest that has been found or accepted to mean the same.
+---@field kind? 'sleep'|'signal' Of a wait, which is matched by this alone.
+---@field at? number When it finished.
 ---@field entry? string The journal entry with its result.
 ---@field failed? boolean
 ---@field attempt? number The attempts of its nested step, once that has ended.
 ---@field due? number When a sleep or a wait ends.
+---@field withdrawn? boolean The wait takes no signal.
+---@field mailbox? string The run or the session to which its signal was sent.
+---@field receipt? string When that was sent, and its key's hash.
+---@field unseen? string Its step's mark, if the signal came while the tool was not running.
+---@field name? string The hash of that signal's name.
 ---@field handler? string Of its children.
 ---@field step_input? boolean Their first step takes the input, as a task's does.
 ---@field total? number
@@ -350,6 +366,17 @@
 ---@field fence string
 ---@field id string
 ---@field digest string
+---@field wait? 'sleep'|'signal'
+---@field is_same? boolean
+
+---@class ParkFields
+---@field cause string
+---@field error Payload
+---@field output? Payload
+---@field cut boolean
+---@field cool? string
+---@field cool_for number
+---@field acceptable? Acceptable
 
 ---@class Piece
 
@@ -406,6 +433,7 @@
 ---@field payload? string|false Its result, or its error.
 ---@field lease? Granted|false
 ---@field offset? number|false How many of its children's inputs are stored.
+---@field at? number|false When it finished, by the timers' clock.
 
 ---@class Released
 
@@ -469,6 +497,9 @@
 ---@field undone? number How many compensations it has started. Once this is set it cannot be retried.
 ---@field steered? string[] The inputs that are to join its next round.
 ---@field joined? string The run that it joined, and that answers for it.
+---@field guests? string[] The inputs that joined it with signals in their mailboxes.
+---@field giving_back? number How many of its stopped steps have signals that the backlog has yet to give back.
+---@field unreceived? number Once it has ended: how many signals were sent to it that no wait took.
 ---@field last_token? string The latest request of an operator, so that a resend is recognised.
 ---@field importing? boolean It was imported, and its steps are not back in their places yet.
 
@@ -508,6 +539,8 @@
 ---@field harness? boolean
 ---@field delegates? boolean
 ---@field inner? boolean Its tool has made durable operations, and so has memos.
+---@field seen? number How many records of observations its tool has, as the fields seen:N beside the memos.
+---@field acceptable? Acceptable
 ---@field notice? Notice
 ---@field place? 'inbox'|'queued'|'delayed'|'waiting'|'running'|'nested'|'uncertain'|'parked'|'stopped'|'unreadable' `inbox`: until its turn. `nested`: until its parent's tool comes to it. `stopped`: kept for a retry.
 ---@field since? number When it came to this place.
@@ -523,6 +556,8 @@
 ---@field next_owner? string A business key for which it was woken. It wakes the next waiter when it leaves its place.
 ---@field next_writer? string The same for a document.
 ---@field needs? number The format that a worker must read to run it.
+---@field unseen? string Signals have come since its tool was last entered. Their memos have this mark too.
+---@field unseen_since? number The mark holds only while this equals `since`.
 ---@field unknown_since? number Since when no live worker has known its handler.
 ---@field attempt number How many attempts have started.
 ---@field fence? string The token of the request that started the latest attempt. Only its reports count.
@@ -717,6 +752,8 @@
 ---@field cause? string Why nested steps are interrupted.
 ---@field detail? string
 ---@field zombie? Zombie
+---@field unseen? string The mark of the signals to give back.
+---@field again? boolean Another pass is needed.
 
 ---@class Ticked
 
@@ -759,6 +796,10 @@
 ---@class WaitingFields
 ---@field steps number|false
 ---@field since? number|false Of the one that has waited longest.
+
+---@class Withdrawal
+---@field operation string
+---@field signal string The hash of its name.
 
 -- An attempt that went silent, and may still be at work.
 ---@class Zombie
@@ -946,6 +987,12 @@
 ---@field offset? number
 ---@field items Payload[]
 
+---@class nested.observe
+---@field lease Fence
+---@field number number
+---@field record string
+---@field withdrawn Withdrawal[]
+
 ---@class nested.step
 ---@field operation OperationFields
 ---@field input Payload
@@ -962,6 +1009,13 @@
 ---@field delay? number
 ---@field at? number
 ---@field signal? string
+
+---@class operator.accept
+---@field run string
+---@field step string
+---@field attempt number
+---@field note NoteFields
+---@field token string
 
 ---@class operator.cancel
 ---@field run string
@@ -1083,6 +1137,11 @@
 ---@field is_harness boolean
 ---@field cursor string
 
+---@class queries.observations
+---@field lease Fence
+---@field first number
+---@field last number
+
 ---@class queries.overview
 ---@field memory boolean
 
@@ -1170,7 +1229,7 @@
 
 ---@class worker.park
 ---@field report Report
----@field outcome AbortFields
+---@field outcome ParkFields
 
 ---@class worker.pass_model
 ---@field lease Fence

@@ -300,11 +300,6 @@ async def twice(ctx: Context):
     await ctx.sleep("same", 0)
 
 
-async def changing(ctx: Context):
-    await ctx.step("now", print, time.time())
-    await ctx.sleep("nap", 0.01)
-
-
 async def nesting(ctx: Context):
     await ctx.step("outer", lambda: ctx.sleep("inner", 1), replay="safe")
 
@@ -321,7 +316,6 @@ async def misspelt(ctx: Context):
     ("function", "fix"),
     [
         (twice, "used twice"),
-        (changing, "another input"),
         (nesting, "inside a ctx.step"),
         (bypassing, "run it with ctx.call"),
         (misspelt, "no option 'replays'"),
