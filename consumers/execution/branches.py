@@ -64,6 +64,7 @@ class Pending:
     work: Callable[[], Awaitable[Any]]
     is_step: bool = False
     signal: str | None = None
+    is_sleep: bool = False
     is_ordered: bool = True
     """False for a wrapped library's operations, whose ids do not depend on any order."""
     is_inner: bool = False
@@ -135,7 +136,8 @@ class Branches:
             await self._close()
         finally:
             self.closed = True
-            for pending in (root, *self._operations, *self._pending):
+            # All at once, or a task that races two others would take the end of one for its win.
+            for pending in (root, *self._waiting_tasks(), *self._operations, *self._pending):
                 pending.cancel()
             self._tasks.clear()
         value, error = root.result()

@@ -153,8 +153,14 @@ class NestedOperations(Workflow):
     ) -> StepResult:
         runtime, unsettled = self.runtime, self.branches.unsettled
         timeout = max(tool.timeout, self._attempt.tool.timeout) + _DEADLINE_MARGIN
-        policy = {"replay": tool.replay, "reconcile": bool(tool.reconcile), "timeout": timeout}
-        request = partial(commands.nested.step, input=input, **policy, **shown)
+        request = partial(
+            commands.nested.step,
+            input=input,
+            replay=tool.replay,
+            reconcile=bool(tool.reconcile),
+            timeout=timeout,
+            **shown,
+        )
         self.branches.stop_asking(operation.id)
         # An intent is stored only for a step that can start at once.
         async with nullcontext() if tool.is_async else runtime.nested_threads:

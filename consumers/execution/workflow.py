@@ -117,7 +117,8 @@ class Workflow(ABC):
         request = partial(commands.nested.wait, delay=delay, at=at, signal=name if signal else None)
         words = f"{'the signal' if signal else 'the end of its sleep'} {checks.brief(name)}"
         work = partial(self._advance, operation, request, name)
-        progress = await self._operate(Pending(operation.id, words, work, signal=name if signal else None))
+        pending = Pending(operation.id, words, work, signal=name if signal else None, is_sleep=not signal)
+        progress = await self._operate(pending)
         if signal and progress.state != "done":
             raise SignalTimeout(f"No signal {checks.brief(name)} came in time.")
         return progress.result() if signal else None
@@ -182,7 +183,7 @@ class Workflow(ABC):
     async def _unless_rolled_back(self, pending: Pending, work: Callable[[], Awaitable[T]]) -> T:
         """Code from before a patch must not make the steps that the patch has replaced."""
         async with self._reading:
-            is_new = pending.id not in await self._stored_times()
+            is_new = await self._is_new(pending)
             if is_new and self._unasked_patches and await self.is_replaying():
                 if pending.id not in self._put_off:  # another branch may yet come to the patch
                     self._put_off.add(pending.id)
@@ -193,6 +194,9 @@ class Workflow(ABC):
             if is_new:
                 self._unasked_patches.clear()
         return await work()
+
+    async def _is_new(self, pending: Pending) -> bool:
+        return pending.id not in await self._stored_times()
 
     async def _stored_times(self) -> dict[str, float]:
         if self._times is None:

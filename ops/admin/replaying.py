@@ -14,7 +14,7 @@ from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.execution import mismatch
-from perdure.consumers.execution.branches import MustWait, Suspended
+from perdure.consumers.execution.branches import MustWait, Pending, Suspended
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.workflow import ChildEnd, Request, StepCall, StepResult, Workflow, is_broken_code
 from perdure.consumers.worker.startup import lifespan
@@ -190,13 +190,13 @@ class _Replay(Workflow):
         pass
 
     async def _ask(self, operation: Operation, request: Request) -> Progress:
-        stored, now = self._stored, time.time() * 1000
+        stored = self._stored
         if (memo := stored.memos.get(operation.id)) is None:
             if operation.wait is None:
                 self.added = self.added or self.branches.reached[operation.id].words
             # The journal has no sleeps, so those of a finished call are over. A timeout that fired was observed.
             is_over = stored.is_finished and operation.input and operation.input[1:] != [None, None] and operation.wait
-            return Progress("due", at=int(now)) if is_over else Progress("wait")
+            return Progress("due") if is_over else Progress("wait")
         same = operation.digest in (memo["digest"], memo.get("also")) or stored.kind(operation.id) == operation.wait
         if not (same or operation.is_same):
             return Progress("mismatch")
@@ -209,6 +209,9 @@ class _Replay(Workflow):
         if memo.get("failed"):
             return Progress("failed", payload=stored.error(operation.id), at=int(at))
         return Progress("done" if "total" in memo else "due", offset=memo.get("total", 0), at=int(at))
+
+    async def _is_new(self, pending: Pending) -> bool:
+        return not (self._stored.is_finished and pending.is_sleep) and await super()._is_new(pending)
 
     def _finished_at(self, operation: str) -> float:
         memo = self._stored.memos[operation]
