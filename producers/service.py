@@ -146,7 +146,10 @@ class Service:
         if verdict == "missing":
             raise run_queries.no_such_run(run)
         if verdict == "ended":
-            raise Conflict(f"Run {run} has ended, so nothing can take the signal. Send it to the session instead.")
+            raise Conflict(
+                f"Run {run} has ended or is being stopped, so nothing can take the signal. "
+                "Send it to the session instead."
+            )
         if verdict == "full":
             raise Conflict("1,000 signals already wait here, and no tool has taken them. Check the signal's name.")
         return verdict == "ok"

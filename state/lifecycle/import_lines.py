@@ -17,7 +17,9 @@ from perdure.state.redis import keys
 
 LONGEST_LINE = 512 * 1024 * 1024
 
-_KEY_OF_RUN = re.compile(r"(?:undo|children|halted|signals|receipts|listeners):(\w+)|inner:(\w+):[0-9a-z.]{1,100}")
+_KEY_OF_RUN = re.compile(
+    r"(?:undo|children|lingering|halted|signals|receipts|listeners):(\w+)|inner:(\w+):[0-9a-z.]{1,100}"
+)
 
 _Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 _RunId = Annotated[str, Field(pattern=r"^run_[0-9a-f]{20}$")]

@@ -151,6 +151,8 @@ class Run(TypedDict, total=False):
     """Its effects are to be undone."""
     undone: int
     """How many compensations it has started. Once this is set it cannot be retried."""
+    sorted: bool
+    """Its effects are listed in the order in which they finished."""
     steered: list[str]
     """The inputs that are to join its next round."""
     joined: str
@@ -214,6 +216,8 @@ class Step(TypedDict, total=False):
     """The hash of the tenant or the principal with whom it takes turns."""
     unrouted: bool
     """No worker had declared its handler's queue when it was made."""
+    routed: bool
+    """Its queue is the one that its handler had then, and no producer's choice."""
     parent: str
     """The step in whose tool it is nested."""
     caller: str
@@ -353,6 +357,8 @@ class Step(TypedDict, total=False):
     """Only when it is read: its request for approval has run out."""
     paused: bool
     """Only when it is read: its queue is paused."""
+    suspended: bool
+    """Only when it is read: RQ is suspended."""
 
 
 class Memo(TypedDict, total=False):
@@ -410,6 +416,8 @@ class Undoable(TypedDict):
     """Of its compensation."""
     queue: str
     effect: NotRequired[str]
+    stamp: NotRequired[str]
+    """When it finished, in microseconds."""
 
 
 class Zombie(TypedDict):
@@ -444,6 +452,8 @@ class Task(TypedDict, total=False):
     """The mark of the signals to give back."""
     again: bool
     """Another pass is needed."""
+    length: int
+    """Of the list that is being sorted."""
 
 
 STORED = (Run, Step, Memo, Policy, Undoable, Task)

@@ -14,7 +14,7 @@ from perdure.state.common import codec, identifiers
 from perdure.state.common.errors import CorruptData
 from perdure.state.model.events import Entry, StoredEntry, parse_entry
 
-SETS = ("children", "halted", "forks", "derived")
+SETS = ("children", "lingering", "halted", "forks", "derived")
 LISTS = ("undo", "signals", "listeners", "inbox")
 
 _MAGIC = b"perdure session 1\n"

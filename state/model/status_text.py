@@ -51,6 +51,8 @@ def waits_for(record: Step, id: str, error: str | None, more: Any, ahead: str, *
     unserved = "" if served else f"; no worker serves queue {record['queue']!r}: start `perdure worker MODULE:app`"
     if record.get("paused"):
         unserved = f"; queue {record['queue']!r} is paused: perdure queues resume {record['queue']}"
+    elif record.get("suspended"):
+        unserved = "; RQ is suspended: rq resume"
     due = from_millis(record["due"]).isoformat(timespec="seconds") if "due" in record else None
     checked = f" Its reconciler could not tell: {more}." if more and "wait" not in record else ""
     match record.get("wait"):

@@ -83,6 +83,8 @@ class RunInfo:
     error: str | None
     steps: tuple[StepInfo, ...]
     """Its unfinished steps, and up to 20 of its descendants' that need a person."""
+    unreceived_signals: int = 0
+    """Once it has ended: how many signals were sent to this run that no wait took."""
 
 
 @dataclass(frozen=True)
@@ -210,6 +212,7 @@ def run_info(stored: StoredRun) -> RunInfo:
         behind=stored.behind,
         error=None if status is Status.DONE else error,
         steps=tuple(steps),
+        unreceived_signals=host.get("unreceived", 0),
     )
 
 

@@ -19,13 +19,14 @@ _OURS = (
     "actions", "ticks", "window:", "line:", "held_back", "gates:", "gate_line:", "gate_rounds:", "gate_queues:",
     "slots:", "starts:", "cooling:", "archived_runs", "wanted", "wanted_by:", "moves", "staged:", "forks:", "derived:",
     "retention", "backlog", "tasks:", "blockers:", "idle:", "signal_index:", "listener_index:",
-    "doc_line:", "receipts:",
+    "doc_line:", "receipts:", "lingering:",
 )  # fmt: skip
 _CHANNELS = ("wake:", "changed:", "halt:", "live:")
 OURS = {name.rstrip(":"): name for name in _OURS + _CHANNELS}
 RQS = {
     "job": "job:", "queue": "queue:", "queues": "queues", "scheduled": "scheduled:", "started": "wip:",
     "failed": "failed:", "worker": "worker:", "workers": "workers", "queue_workers": "workers:",
+    "suspended": "suspended",
 }  # fmt: skip
 
 

@@ -151,7 +151,7 @@ class Tree:
         self.drive = Driver(site, [CatalogEntry(f"task:{name}", "safe", "hold", 60, "default") for name in "pc"])
         self.run = site.client.enqueue("p")
         (self.lease,) = self.drive.claim()
-        self.operation = Operation.named(self.lease, "all", None)
+        self.operation = Operation.named(self.lease, "all", "children", None)
         offset, wanted = 0, Children("task:c", [{}] * size, size, {})
         while (progress := self.drive.run(commands.nested.children(self.operation, wanted, offset))).state == "more":
             offset = progress.offset
@@ -206,7 +206,7 @@ def test_a_process_that_held_many_steps_is_released(bounded):
 
 
 def start_nested(drive, lease, name):
-    operation = Operation.named(lease, name, None)
+    operation = Operation.named(lease, name, "step", None)
     return drive.run(commands.nested.step(operation, input={}, replay="never", reconcile=False, timeout=60)).lease
 
 
@@ -300,7 +300,7 @@ def test_a_full_mailbox_is_searched_in_pieces_and_keeps_its_order(site, meddling
     (lease,), waits = drive.claim(), iter(range(100))
 
     def take(name):
-        operation = Operation.named(lease, str(next(waits)), None)
+        operation = Operation.named(lease, str(next(waits)), "signal", None)
         progress = drive.run(commands.nested.wait(operation, delay=0, signal=name))
         return progress.result()[0] if progress.state == "done" else None
 

@@ -51,6 +51,6 @@ return function(args)
   end
   if run and is_behind then backlog.add(run, { kind = 'offer_signals' }) end
   -- An idle session's journal does not show it, and retention must count from now.
-  if not run and journal.head(owner) ~= '' then redis.call('HSET', keys.about(owner), 'signalled', clock.now_text) end
+  if not run and journal.head(owner) ~= '' then redis.call('HSET', keys.about(owner), 'signalled', clock.timers) end
   return 'ok'
 end

@@ -77,6 +77,7 @@ function keys.signal_index(id) return call.prefix .. 'signal_index:' .. id end
 function keys.listener_index(id) return call.prefix .. 'listener_index:' .. id end
 function keys.doc_line(id) return call.prefix .. 'doc_line:' .. id end
 function keys.receipts(id) return call.prefix .. 'receipts:' .. id end
+function keys.lingering(id) return call.prefix .. 'lingering:' .. id end
 function keys.wake(id) return call.prefix .. 'wake:' .. id end
 function keys.changed(id) return call.prefix .. 'changed:' .. id end
 function keys.halt(id) return call.prefix .. 'halt:' .. id end
@@ -90,5 +91,6 @@ function keys.failed(id) return call.rq_prefix .. 'failed:' .. id end
 function keys.worker(id) return call.rq_prefix .. 'worker:' .. id end
 function keys.workers() return call.rq_prefix .. 'workers' end
 function keys.queue_workers(id) return call.rq_prefix .. 'workers:' .. id end
+function keys.suspended() return call.rq_prefix .. 'suspended' end
 
 return keys

@@ -495,6 +495,7 @@
 ---@field interrupt? boolean Its running steps, and its descendants', are to be taken from their workers.
 ---@field compensate? boolean Its effects are to be undone.
 ---@field undone? number How many compensations it has started. Once this is set it cannot be retried.
+---@field sorted? boolean Its effects are listed in the order in which they finished.
 ---@field steered? string[] The inputs that are to join its next round.
 ---@field joined? string The run that it joined, and that answers for it.
 ---@field guests? string[] The inputs that joined it with signals in their mailboxes.
@@ -534,6 +535,7 @@
 ---@field root? string The top run of its tree, if that is another.
 ---@field tenant? string The hash of the tenant or the principal with whom it takes turns.
 ---@field unrouted? boolean No worker had declared its handler's queue when it was made.
+---@field routed? boolean Its queue is the one that its handler had then, and no producer's choice.
 ---@field parent? string The step in whose tool it is nested.
 ---@field caller? string The harness that called it.
 ---@field harness? boolean
@@ -604,6 +606,7 @@
 ---@field deadline? number Only in an export: the deadline of its running attempt.
 ---@field expired? boolean Only when it is read: its request for approval has run out.
 ---@field paused? boolean Only when it is read: its queue is paused.
+---@field suspended? boolean Only when it is read: RQ is suspended.
 
 -- A step that has yet to be created.
 ---@class StepSpec
@@ -754,6 +757,7 @@
 ---@field zombie? Zombie
 ---@field unseen? string The mark of the signals to give back.
 ---@field again? boolean Another pass is needed.
+---@field length? number Of the list that is being sorted.
 
 ---@class Ticked
 
@@ -770,6 +774,7 @@
 ---@field handler string Of its compensation.
 ---@field queue string
 ---@field effect? string
+---@field stamp? string When it finished, in microseconds.
 
 ---@class Verdict
 

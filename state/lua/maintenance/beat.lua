@@ -4,6 +4,7 @@
 -- How long a process has to report a step that passed its deadline, before it counts as hung.
 local catch_up = require('lib.runs.catch_up')
 local clock = require('lib.core.clock')
+local declarations = require('lib.runs.declarations')
 local guards = require('lib.runs.guards')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
@@ -47,7 +48,8 @@ local function list_for_rq(args, listing)
   end
   redis.call('SADD', keys.workers(), worker)
   redis.call('HSETNX', worker, 'birth', clock.iso())
-  redis.call('HSET', worker, 'queues', table.concat(names, ','), 'state', running > 0 and 'busy' or 'idle')
+  local state = running > 0 and 'busy' or meta.is_suspended() and 'suspended' or 'idle'
+  redis.call('HSET', worker, 'queues', table.concat(names, ','), 'state', state)
   redis.call('HSET', worker, 'hostname', listing.hostname, 'pid', listing.pid, 'last_heartbeat', clock.iso())
   redis.call('PEXPIRE', worker, 2 * args.lease)
 end
@@ -74,6 +76,8 @@ return function(args)
   do
     more = not recovery.release(holder, 'lost', nil, interrupted) or more
   end
+
+  if args.holders[1] then declarations.follow(args.holders[1]) end
 
   -- A tick that no running worker fires is of a schedule that has left the app.
   redis.call('ZREMRANGEBYSCORE', keys.ticks(), '-inf', clock.timers - ABANDONED_TICK)

@@ -2,6 +2,7 @@
 -- Give a process a lease, and note what it can run.
 local call = require('lib.core.call')
 local clock = require('lib.core.clock')
+local declarations = require('lib.runs.declarations')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
@@ -27,19 +28,10 @@ return function(args)
     redis.call('HSET', holder, 'queue:' .. queue, 1)
     redis.call('SADD', keys.queues(), keys.queue(jobs.origin(queue)), keys.queue(jobs.PARKED))
   end
-  local for_unknown
   for _, entry in ipairs(args.catalog) do
     redis.call('HSET', holder, 'can:' .. entry.handler, cjson.encode(entry.policy))
-    if entry.queue then redis.call('HSET', keys.routes(), entry.handler, entry.queue) end
-    if entry.subscriptions then
-      redis.call('HSET', keys.subscriptions(), entry.handler, cjson.encode(entry.subscriptions))
-      for_unknown = for_unknown or entry.subscriptions.parked
-    else
-      redis.call('HDEL', keys.subscriptions(), entry.handler)
-    end
   end
-  -- A run that no worker knows has no subscriptions of its own.
-  if for_unknown then redis.call('HSET', keys.subscriptions(), '*', cjson.encode({ parked = for_unknown })) end
+  declarations.register(args.holder, args.catalog)
   for tenant, limits in pairs(args.tenant_limits or {}) do
     redis.call('HSET', holder, 'tenant:' .. tenant, cjson.encode(limits))
   end

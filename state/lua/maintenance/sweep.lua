@@ -5,12 +5,15 @@
 local attention = require('lib.steps.attention')
 local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
+local children = require('lib.runs.children')
 local clock = require('lib.core.clock')
 local guards = require('lib.runs.guards')
+local holders = require('lib.steps.holders')
 local jobs = require('lib.steps.jobs')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local lines = require('lib.steps.lines')
+local meta = require('lib.core.meta')
 local misplaced = require('lib.steps.misplaced')
 local places = require('lib.steps.places')
 local recovery = require('lib.steps.recovery')
@@ -73,10 +76,30 @@ local function clear_the_way(step)
   end
 end
 
+-- A step follows its handler to another queue once the workers of its own have gone. Returns whether it moved.
+---@param step Step
+local function follow_route(step)
+  local is_due = step.place == 'queued' or step.gate or step.place == 'delayed'
+  local queue = step.routed and is_due and meta.setting(keys.routes(), step.handler)
+  if not queue or queue == step.queue then return false end
+  if holders.serving(step.queue, step.handler) > 0 or holders.serving(queue, step.handler) == 0 then return false end
+  local due, wait = step.place == 'delayed' and step.due, step.wait
+  places.move(step, nil)
+  step.queue = queue
+  if due then
+    places.delay(step, due - 1, wait)
+  else
+    places.enqueue(step)
+  end
+  budget.spend(8)
+  return true
+end
+
 -- Returns whether it repaired the step.
 ---@param step Step
 ---@param run Run
 local function sweep_step(step, run, patience)
+  if follow_route(step) then return end
   local problem = not (step.place == 'queued' and places.reroute(step)) and misplaced.problem(step, run)
   if not problem then return clear_the_way(step) end
   if problem == 'is in no queue' then
@@ -104,8 +127,9 @@ return function(args)
     if not item.ids then
       -- A task of the backlog may have failed.
       if run.parent and not run.stop then guards.follow_ancestors(run) end
-      if run.stop and not item.cursor and redis.call('EXISTS', keys.children(run.id)) == 0 then
-        stopping.wind_down(run)
+      if run.stop and not item.cursor then
+        children.check_lingering(run.id)
+        if not children.any_left(run.id) then stopping.wind_down(run) end
       end
       local cursor, page = steps.pages(run)(item.cursor or '0')
       if cursor ~= '0' then push({ run = run.id, cursor = cursor }) end

@@ -3,7 +3,6 @@
 local clock = require('lib.core.clock')
 local memos = require('lib.steps.memos')
 local replies = require('declared.replies')
-local runs = require('lib.runs.runs')
 local signals = require('lib.runs.signals')
 
 ---@param args nested.wait
@@ -20,10 +19,7 @@ return function(args)
 
   -- A signal that came after the time was up does not count, however late the tool is entered again.
   if name and (is_new or not is_due) then
-    local root = run.root and runs.load(run.root) or run
-    local signal = signals.take(root.session, name)
-      or signals.take(run.id, name)
-      or run.root and signals.take(root.id, name)
+    local signal = signals.take_oldest(run, name)
     if signal then
       signals.receive(run, id, memo, signal)
       return memos.result(run, memo)

@@ -10,7 +10,7 @@ local meta = require('lib.core.meta')
 ---@return 'ok'|'missing'|'nothing'
 return function(args)
   if redis.call('EXISTS', keys.sent(args.token)) == 1 then return 'ok' end
-  local origin, is_paused = jobs.origin(args.queue), meta.is_paused(args.queue) or false
+  local origin, is_paused = jobs.origin(args.queue), meta.is_listed_as_paused(args.queue) or false
   -- A misspelt name would pause nothing, and look as if it had.
   if not is_paused and redis.call('SISMEMBER', keys.queues(), keys.queue(origin)) == 0 then return 'missing' end
   if is_paused == args.paused then return 'nothing' end

@@ -3,6 +3,7 @@
 -- Whether anything is left that could wake a tool which has no timer.
 local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
+local children = require('lib.runs.children')
 local keys = require('declared.keys')
 local misplaced = require('lib.steps.misplaced')
 local replies = require('declared.replies')
@@ -68,7 +69,7 @@ local function problem_of_run(run)
   if run.status and listed then return 'has ended but is listed as unfinished' end
   if not run.status and not listed then return 'is unfinished but not listed' end
   local has_steps = redis.call('EXISTS', keys.steps(run.id)) == 1
-  if not (run.status or has_steps) and redis.call('EXISTS', keys.children(run.id)) == 0 then
+  if not (run.status or has_steps) and not children.any_left(run.id) then
     return 'is unfinished but has no unfinished step'
   end
   if run.status == 'done' and has_steps then return 'is done but has unfinished steps' end

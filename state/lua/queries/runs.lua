@@ -21,7 +21,7 @@ local function describe_step(step, session, with_input)
   local function payload(name) return values.whole(session, name and steps.payload(step, name)) end
   budget.spend(4)
   step.expired = step.wait == 'approval' and step.due and step.due <= clock.timers + 1 or nil
-  step.paused = meta.is_paused(step.queue) or nil
+  step.paused, step.suspended = meta.is_listed_as_paused(step.queue) or nil, meta.is_suspended() or nil
   return replies.StoredStep({
     record = cjson.encode(step),
     error = payload('error'),

@@ -4,6 +4,7 @@
 local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
+local children = require('lib.runs.children')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local mailboxes = require('lib.runs.mailboxes')
@@ -16,7 +17,7 @@ local scans = require('lib.core.scans')
 local CHUNKS = 4
 -- How many items one command reads. Those of these keys may be large.
 local COUNTS, USUAL_COUNT = { values = 1, docs = 2, signals = 4, inner = 10, run = 20 }, 100
-local OF_A_RUN = { 'steps:', 'undo:', 'children:', 'halted:', 'signals:', 'receipts:', 'listeners:' }
+local OF_A_RUN = { 'steps:', 'undo:', 'children:', 'lingering:', 'halted:', 'signals:', 'receipts:', 'listeners:' }
 
 local function read(name, cursor)
   local key, count = call.prefix .. name, COUNTS[string.match(name, '^%l+')] or USUAL_COUNT
@@ -40,6 +41,10 @@ return function(args)
     has_backlog = has_backlog or run and backlog.has(run)
     for _, other in ipairs(run and run.status ~= 'done' and run.status ~= 'cancelled' and OF_A_RUN or {}) do
       push({ name = other .. id })
+    end
+    if run and run.status == 'done' and children.any_left(id) then
+      push({ name = 'children:' .. id })
+      push({ name = 'lingering:' .. id })
     end
     for _, guest in ipairs(run and run.guests or {}) do
       push({ name = 'signals:' .. guest })

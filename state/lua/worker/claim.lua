@@ -195,10 +195,10 @@ local function take_from_queues(claim)
   local function can_take() return #claim.leases < claim.limit and looks > 0 and not budget.is_spent() end
   local soonest = math.huge
   for _, queue in ipairs(claim.queues) do
+    local has_gates = not claim.lane and meta.exists(keys.gates(queue))
     local is_open = not meta.is_paused(queue)
     -- The queue and its gates' lines take turns, and so does which of them comes first.
     local turn, dry = claim.serial + clock.now, 0
-    local has_gates = is_open and not claim.lane and redis.call('EXISTS', keys.gates(queue)) == 1
     while is_open and dry < 2 and can_take() do
       local found
       if turn % 2 == 0 then

@@ -18,8 +18,26 @@ function meta.stamp()
   redis.call('HSET', keys.meta(), 'read_keys', call.write_key, 'write_keys', call.write_key)
 end
 
--- The paused queues are one text, each name between commas.
-function meta.is_paused(queue) return meta.paused and string.find(meta.paused, ',' .. queue .. ',', 1, true) ~= nil end
+local is_suspended
+-- Whether `rq suspend` is in force.
+function meta.is_suspended()
+  if is_suspended == nil then is_suspended = redis.call('EXISTS', keys.suspended()) == 1 end
+  return is_suspended
+end
+
+-- Whether a key exists. The same command answers `is_suspended`, since EXISTS counts a key as often as it is named.
+function meta.exists(key)
+  local count = redis.call('EXISTS', key, key, keys.suspended())
+  is_suspended = count % 2 == 1
+  return count >= 2
+end
+
+-- The queues that `perdure queues pause` has closed are one text, each name between commas.
+function meta.is_listed_as_paused(queue)
+  return meta.paused and string.find(meta.paused, ',' .. queue .. ',', 1, true) ~= nil
+end
+
+function meta.is_paused(queue) return meta.is_listed_as_paused(queue) or meta.is_suspended() end
 
 local settings = {}
 -- A cached HGET, for the hashes that only a worker's registration writes.

@@ -14,6 +14,7 @@ local signals = require('lib.runs.signals')
 local steps = require('lib.steps.steps')
 local stopping = require('lib.runs.stopping')
 local turns = require('lib.runs.turns')
+local undo = require('lib.runs.undo')
 
 local catch_up = {}
 
@@ -35,6 +36,10 @@ function TASKS.cancel_orphans(run, task) stopping.cancel_orphans(run, task) end
 function TASKS.offer_signals(run, task) signals.offer(run, task) end
 
 function TASKS.give_back_signals(run, task) signals.give_back_unseen(run, task) end
+
+function TASKS.sort_effects(run, task)
+  if run.stop then undo.sort(run, task) end
+end
 
 function TASKS.stop_children(run, task)
   if run.stop then stopping.stop_children(run, task) end
@@ -60,7 +65,9 @@ end
 
 function TASKS.report_to_parent(run)
   local parent = redis.call('SISMEMBER', keys.children(run.parent), run.id) == 1 and runs.peek(run.parent)
-  if parent and children.report(run, parent) then stopping.wind_down(parent) end
+  local ancestor = parent and children.report(run, parent)
+  if ancestor then stopping.wind_down(ancestor) end
+  if not backlog.has(run, 'report_to_parent') then redis.call('UNLINK', keys.undo(run.id)) end
 end
 
 ---@param task Task

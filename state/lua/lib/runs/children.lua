@@ -39,15 +39,45 @@ function children.start(run, operation_id, memo)
   end
 end
 
--- Tell the parent of a child that has ended. Returns whether it has no children left.
+-- Whether a run has descendants that are unfinished. A child that is done *lingers* while it has any, since a tool can
+-- return before the children that it left behind have stopped.
+function children.any_left(run_id) return redis.call('EXISTS', keys.children(run_id), keys.lingering(run_id)) > 0 end
+
+---@param run Run?
+---@return Run?
+local function first_unfinished(run)
+  if not (run and run.status) then return run end
+  return first_unfinished(run.parent and runs.peek(run.parent))
+end
+
+---@param run Run?
+local function stop_lingering(run)
+  while run and run.status and run.parent and not children.any_left(run.id) do
+    redis.call('SREM', keys.lingering(run.parent), run.id)
+    run = runs.peek(run.parent)
+  end
+end
+
+-- A worker of the first release ends a run without telling the ancestors that linger for it.
+function children.check_lingering(run_id)
+  local id = redis.call('SRANDMEMBER', keys.lingering(run_id))
+  if not id then return end
+  children.check_lingering(id)
+  if not children.any_left(id) then redis.call('SREM', keys.lingering(run_id), id) end
+end
+
+-- Tell the parent of a child that has ended. Returns the ancestor that is stopping and waited only for it, if any.
 ---@param child Run
 ---@param parent Run
+---@return Run?
 function children.report(child, parent)
-  if child.status == 'done' and not parent.status and not undo.hand_over(child, parent) then
-    backlog.add(child, { kind = 'report_to_parent' })
-    return false
-  end
+  local heir = first_unfinished(parent)
+  if heir and not undo.hand_over(child, heir) then return backlog.add(child, { kind = 'report_to_parent' }) end
   redis.call('SREM', keys.children(parent.id), child.id)
+  if heir and child.status == 'done' and children.any_left(child.id) then
+    redis.call('SADD', keys.lingering(parent.id), child.id)
+  end
+  stop_lingering(parent)
   local halted = child.cause == 'parent' and child.status == 'failed'
   if halted and not child.undone then
     -- It stopped only because its parent did, so it goes on if the parent is retried.
@@ -65,7 +95,7 @@ function children.report(child, parent)
       if memo.ended == memo.total then places.wake(parent.id, memos.step_of(child.operation), 'inner') end
     end
   end
-  return parent.stop and redis.call('EXISTS', keys.children(parent.id)) == 0
+  return heir and heir.stop and not children.any_left(heir.id) and heir or nil
 end
 
 -- Whether the tool that started the child has returned.

@@ -25,7 +25,7 @@ local function notify(run)
   end
 end
 
--- Returns the run's parent, if that is stopping and has no children left. The caller winds it down.
+-- Returns the ancestor that is stopping and waited only for this run, if any. The caller winds it down.
 ---@param run Run
 ---@param start Starter? For the steps of the session's next run.
 function ending.finish(run, status, start)
@@ -48,7 +48,7 @@ function ending.finish(run, status, start)
   -- Its host answers for an input that joined, and nobody is to hear of a run that is erased.
   local is_told = not run.joined and run.cause ~= 'erased'
   local parent = is_told and run.parent and runs.load(run.parent)
-  local was_last = parent and children.report(run, parent)
+  local ancestor = parent and children.report(run, parent)
   if is_told then redis.call('HINCRBY', keys.meta(), 'ended:' .. status, '1') end
   if is_told and meta.setting(keys.subscriptions(), run.handler) then notify(run) end
 
@@ -56,7 +56,7 @@ function ending.finish(run, status, start)
   if has_lists and not backlog.has(run, 'report_to_parent') then redis.call('UNLINK', keys.undo(id)) end
   if turn == 'active' then turns.pass_on(run.session, start) end
   if turn == 'inbox' then turns.leave_line(run) end
-  return was_last and parent or nil
+  return ancestor or nil
 end
 
 return ending

@@ -1,4 +1,4 @@
--- Waits that no signal has reached. Each is listed with its own run, and with the top run of its tree, as a name's
+-- Waits that no signal has reached. Each is listed with its own run and with that run's ancestors, as a name's
 -- hash followed by 'RUN:OPERATION'. The first release reads and writes these lists too.
 --
 -- A listener may be stale, which its memo shows. A long list never shrinks, and gets an index, built by whoever searches
@@ -27,8 +27,9 @@ function listeners.keys_of(run_id) return keys.listeners(run_id), keys.listener_
 function listeners.add(run, name, operation_id, is_new)
   local listener = name .. run.id .. ':' .. operation_id
   if not is_new and redis.call('LPOS', keys.listeners(run.id), listener) then return end
-  redis.call('RPUSH', keys.listeners(run.id), listener)
-  if run.root then redis.call('RPUSH', keys.listeners(run.root), listener) end
+  for _, each in ipairs(runs.lineage(run)) do
+    if not each.status then redis.call('RPUSH', keys.listeners(each.id), listener) end
+  end
 end
 
 -- Take a wait off its own run's list, so that it is added anew if its tool comes to it again.

@@ -41,6 +41,17 @@ end
 ---@param run Run
 function runs.save(run) redis.call('HSET', keys.run(run.id), 'state', cjson.encode(run)) end
 
+-- The run, and then its ancestors that are in Redis.
+---@param run Run?
+---@return Run[]
+function runs.lineage(run)
+  local found = {}
+  while run do
+    found[#found + 1], run = run, run.parent and runs.peek(run.parent)
+  end
+  return found
+end
+
 -- Whether a run that has stopped or ended can be retried, by itself or with its top run.
 ---@param run Run
 function runs.may_resume(run) return (run.status or run.stop) == 'failed' and not run.undone end

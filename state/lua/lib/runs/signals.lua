@@ -1,5 +1,5 @@
 -- How signals and waits meet. A signal goes to the wait that has listened longest for it, or else to a mailbox.
--- A wait takes the oldest signal that was sent to its run, to its top run, or to that run's session in its turn.
+-- A wait takes the oldest signal that was sent to its run, to an ancestor, or to the top run's session in its turn.
 local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
@@ -22,10 +22,15 @@ local PAGE = 100
 ---@param run Run
 ---@return string[] owners, Run root
 local function owners_for(run)
-  local root = run.root and runs.peek(run.root) or run
-  local owners = { root.id, unpack(root.guests or {}) }
-  if root.turn == 'active' then table.insert(owners, 1, root.session) end
-  if run ~= root then owners[#owners + 1] = run.id end
+  local lineage = runs.lineage(run)
+  local root = lineage[#lineage]
+  local owners = { root.turn == 'active' and root.session or nil }
+  for _, each in ipairs(lineage) do
+    owners[#owners + 1] = each.id
+  end
+  for _, guest in ipairs(root.guests or {}) do
+    owners[#owners + 1] = guest
+  end
   return owners, root
 end
 
@@ -34,7 +39,9 @@ local function take_for(run, name)
   local owners, root = owners_for(run)
   local signal, is_unfinished = mailboxes.take(owners, name)
   -- If it is given back, the input that it was sent to may no longer be among the guests.
-  if signal and signal.mailbox ~= run.id and signal.mailbox ~= root.session then signal.mailbox = root.id end
+  for _, guest in ipairs(root.guests or {}) do
+    if signal and signal.mailbox == guest then signal.mailbox = root.id end
+  end
   return signal, is_unfinished
 end
 
@@ -42,12 +49,6 @@ end
 ---@param run Run
 function signals.take_oldest(run, name)
   local signal, is_unfinished = take_for(run, name)
-  if is_unfinished then call.again() end
-  return signal
-end
-
-function signals.take(owner, name)
-  local signal, is_unfinished = mailboxes.take({ owner }, name)
   if is_unfinished then call.again() end
   return signal
 end
@@ -133,7 +134,7 @@ function signals.give_back(run, operation_id, memo, name)
   if wait then return signals.deliver(wait, signal) end
   mailboxes.put_back(signal)
   if addressee and is_unfinished then backlog.add(addressee, { kind = 'offer_signals' }) end
-  -- A top run may have ended before a child that it left behind.
+  -- A run may have ended before a child that it left behind.
   if addressee and addressee.status then
     addressee.unreceived = (addressee.unreceived or 0) + 1
     runs.save(addressee)

@@ -15,7 +15,7 @@ local function from(run, failing)
   local own, count = steps.if_few(run), redis.call('SCARD', keys.children(run.id))
   budget.spend(4)
   if not own or count > FEW_CHILDREN or budget.is_spent() then return true end
-  if redis.call('EXISTS', keys.undo(run.id)) == 1 then return true end
+  if redis.call('EXISTS', keys.undo(run.id), keys.lingering(run.id)) > 0 then return true end
   for _, step in ipairs(own) do
     if step.inner and not (step.harness or step.delegates) then return true end
     -- Its effect may be recorded before the run ends.

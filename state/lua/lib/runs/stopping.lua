@@ -131,7 +131,7 @@ function stopping.wind_down(run, pass)
   if not run.stop then return end
   local blocker = find_blocker(run, pass)
   if blocker == BUSY or run.giving_back and backlog.has(run) then return end
-  if blocker or redis.call('EXISTS', keys.children(run.id)) == 1 then
+  if blocker or children.any_left(run.id) then
     -- A cancelled run does not keep its session waiting for an operator.
     if
       run.stop == 'cancelled'
@@ -145,14 +145,14 @@ function stopping.wind_down(run, pass)
     local root = blocker and run.root and runs.load(run.root)
     return root and stopping.wind_down(root)
   end
-  if run.compensate and undo.start_next(run) then return end
+  if run.compensate and undo.go_on(run) then return end
   if run.stop == 'cancelled' or run.undone then
     if not stopping.delete_steps(run, { kind = 'delete_steps' }) then return end
     redis.call('UNLINK', keys.halted(run.id))
   end
   redis.call('UNLINK', keys.blockers(run.id))
-  local parent = ending.finish(run, run.stop)
-  if parent then stopping.wind_down(parent) end
+  local ancestor = ending.finish(run, run.stop)
+  if ancestor then stopping.wind_down(ancestor) end
 end
 
 -- Take a running step from its worker, unless that could leave an effect unrecorded.

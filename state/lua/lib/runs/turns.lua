@@ -104,6 +104,7 @@ function turns.accept(run, first)
   local queue = first.queue or meta.setting(keys.routes(), run.handler)
   local step = steps.new(run, '1', run.handler, queue or 'default')
   step.unrouted, step.notice = not queue or nil, first.notice
+  step.routed = not first.queue or nil
   if first.due then
     places.delay(step, first.due)
   elseif turns.join(run) then

@@ -39,7 +39,7 @@ local function erase_run(run, task)
     keys.attention(id)
   )
   redis.call('UNLINK', keys.doc_waiters(id), keys.doc_line(id), keys.blockers(id), mailboxes.keys_of(id))
-  redis.call('UNLINK', listeners.keys_of(id))
+  redis.call('UNLINK', keys.lingering(id), listeners.keys_of(id))
   -- A run whose record is damaged could not be halted.
   redis.call('ZREM', keys.active(), id)
   if run.batch then leave_batch(run) end

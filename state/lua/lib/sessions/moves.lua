@@ -2,6 +2,7 @@
 -- versions whose rows must go unless the session's `stored` names them, as 'SESSION FIRST LAST'.
 local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
+local children = require('lib.runs.children')
 local clock = require('lib.core.clock')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
@@ -34,7 +35,7 @@ function moves.is_at_rest(run, idle)
     local root = run.root and runs.peek(run.root)
     return not root or root.status ~= nil
   end
-  if run.stop or run.importing or redis.call('EXISTS', keys.children(run.id)) == 1 then return false end
+  if run.stop or run.importing or children.any_left(run.id) then return false end
   if run.parent and redis.call('EXISTS', keys.undo(run.id)) == 1 then return false end
   local few = steps.if_few(run)
   for _, step in ipairs(few or {}) do

@@ -85,12 +85,12 @@ end
 ---@param start Starter
 local function go_on(run, entry, specs, following, start)
   following = following or run.next
-  local round_over = #specs == 0 and redis.call('EXISTS', keys.steps(run.id)) == 0
+  local round_over = #specs == 0 and not meta.exists(keys.steps(run.id))
   if round_over and not following then
     run.result = entry
     if run.stop ~= 'cancelled' then
-      local parent = ending.finish(run, 'done', start)
-      return parent and stopping.wind_down(parent)
+      local ancestor = ending.finish(run, 'done', start)
+      return ancestor and stopping.wind_down(ancestor)
     end
   elseif round_over then
     specs, following = { following }, nil
