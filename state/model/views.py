@@ -1,7 +1,7 @@
 """Runs and steps as users see them: a status, and in words what each waits for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -83,7 +83,7 @@ class RunInfo:
     error: str | None
     steps: tuple[StepInfo, ...]
     """Its unfinished steps, and up to 20 of its descendants' that need a person."""
-    unreceived_signals: int = 0
+    unreceived_signals: int = field(default=0, kw_only=True)
     """Once it has ended: how many signals were sent to this run that no wait took."""
 
 
