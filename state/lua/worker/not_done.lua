@@ -16,7 +16,8 @@ return function(args)
   local refusal, step, run = attempts.own(args.report)
   if refusal then return refusal end
 
-  if outcome.gone then step.dead_at = math.min(step.dead_at, step.checked_at) end
+  -- The process was seen gone before the reconciler looked, but that may have been long after the claim.
+  if outcome.gone then step.dead_at = math.min(step.dead_at, outcome.settle > 0 and clock.timers or step.checked_at) end
   local believed_from = step.dead_at + outcome.settle
   local believed = step.checked_at >= believed_from
   journal.record(
