@@ -17,7 +17,7 @@ from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.definitions.tool import AnyTool, Tool, by_name
 from perdure.state.commands.client import plain_input_for
-from perdure.state.common import checks, handlers
+from perdure.state.common import checks, handlers, loggers
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 from perdure.state.model import prompts
@@ -179,6 +179,8 @@ def import_module(name: str) -> ModuleType:
                 f"There is no module {name!r} in {os.getcwd()} or on the Python path. Check its name."
             ) from None
         raise InvalidInput(f"Importing {name!r} failed{where(error)}: {error_text(error)}") from None
+    finally:
+        loggers.recover()
 
 
 def where(error: BaseException) -> str:

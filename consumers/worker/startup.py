@@ -11,6 +11,7 @@ from typing import Any
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.app import App
 from perdure.consumers.workspaces import scratch
+from perdure.state.common import loggers
 from perdure.state.common.errors import InvalidInput
 
 log = logging.getLogger("perdure.worker")
@@ -52,6 +53,7 @@ async def lifespan(app: App) -> AsyncIterator[Any]:
         threading.Thread(target=scratch.sweep, daemon=True).start()
     async with AsyncExitStack() as stack:
         deps = None if app.lifespan is None else await _enter(stack, app.lifespan, app)
+        loggers.recover()
         for server in (server for agent in app.agents.values() for server in agent.servers):
             stack.push_async_callback(server.__perdure__.close)
         yield deps
