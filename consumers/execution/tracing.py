@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from perdure.consumers.execution import current
@@ -20,36 +21,58 @@ if TYPE_CHECKING:
 log = logging.getLogger("perdure.worker")
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_EXPORTERS = {
+    "otlp": "opentelemetry.exporter.otlp.proto.http.trace_exporter:OTLPSpanExporter",
+    "console": "opentelemetry.sdk.trace.export:ConsoleSpanExporter",
+}
 _FLUSH_MILLISECONDS = 2000
 
 
+def exporters() -> list[str]:
+    """The names in OTEL_TRACES_EXPORTER. Without any, it is OTLP if the environment names a collector."""
+    if _setting("OTEL_SDK_DISABLED") == "true":
+        return []
+    parts = (part.strip() for part in _setting("OTEL_TRACES_EXPORTER").split(","))
+    names = list(dict.fromkeys("otlp" if name == "otlp_proto_http" else name for name in parts if name))
+    if not names:
+        return ["otlp"] if any(map(_setting, _ENDPOINTS)) else []
+    return [] if "none" in names else names
+
+
 def preload() -> bool:
-    """Import the exporter, if the environment names a collector. Returns whether it can be used."""
-    if not any(map(os.environ.get, _ENDPOINTS)) or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
-        return False
+    """Import the exporters that the environment asks for. Returns whether any can be used."""
+    names = [] if _has_provider() else exporters()
+    for name in names:
+        if name not in _EXPORTERS:
+            log.warning("OTEL_TRACES_EXPORTER names %r, which gets no spans. Use otlp, console or none.", name)
+    protocol = _setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or _setting("OTEL_EXPORTER_OTLP_PROTOCOL")
+    if "otlp" in names and protocol not in ("", "http/protobuf"):
+        log.warning(
+            "The OTLP protocol is set to %r, but spans are sent as http/protobuf. Name the collector's HTTP port, "
+            "or set up a tracer provider in the app's lifespan.",
+            protocol,
+        )
     try:
-        import opentelemetry.exporter.otlp.proto.http.trace_exporter
-        import opentelemetry.sdk.trace.export  # noqa: F401
+        return bool([resolve_name(_EXPORTERS[name]) for name in names if name in _EXPORTERS])
     except ImportError:
-        log.warning("An OTLP endpoint is set, but no spans are sent. Install perdure with its 'otel' extra.")
+        log.warning("The OTEL_ variables ask for spans, but none are sent. Install perdure with its 'otel' extra.")
         return False
-    return True
 
 
 def export() -> None:
-    """Send this process's spans to that collector, unless the app has set up a provider of its own."""
+    """Send this process's spans to those exporters, unless the app has set up a provider of its own."""
     from opentelemetry import trace
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    if _provider() is None:
+    if not _has_provider():
         resource = Resource.create()
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "perdure"}))
         provider = TracerProvider(resource=resource)
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        for name in _EXPORTERS.keys() & exporters():
+            provider.add_span_processor(BatchSpanProcessor(resolve_name(_EXPORTERS[name])()))
         trace.set_tracer_provider(provider)
 
 
@@ -114,6 +137,16 @@ def note_outcome(span: "Span", outcome: Outcome, label: str) -> None:
     if usage := getattr(outcome, "usage", None):
         span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)
         span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
+
+
+def _setting(name: str) -> str:
+    """`docker run --env-file` keeps the quotes around a value."""
+    return os.environ.get(name, "").strip().strip("\"'").lower()
+
+
+def _has_provider() -> bool:
+    trace = sys.modules.get("opentelemetry.trace")
+    return trace is not None and not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 def _provider() -> Any:
