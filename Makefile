@@ -31,7 +31,7 @@ $(VENV)/stack-installed: $(VENV)/installed
 	@touch $@
 
 test-stack: setup $(VENV)/stack-installed
-	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget pg_createcluster:postgresql
+	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget pg_createcluster:postgresql spin gcc
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/stack
 
 PROGRAMS := .venv-programs
