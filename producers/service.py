@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
+from perdure.producers import submissions
 from perdure.state import commands
 from perdure.state.commands.client import Accepted, Submission
 from perdure.state.common import checks, codec, identifiers
@@ -83,8 +84,8 @@ class Service:
             )
         if accepted.refusal == "busy":
             raise SessionBusy("The session has an active run, so the input was rejected and not stored.")
-        run_id, fingerprint = accepted.run, accepted.fingerprint
-        if run_id != submission.run and fingerprint != submission.fingerprint():
+        run_id = accepted.run
+        if run_id != submission.run and not await submissions.is_same_work(self.pipeline, submission, accepted):
             raise Conflict(
                 f"The key {checks.brief(submission.key)} belongs to {run_id}, which has another target, "
                 "session, principal or input. Use a new key for new work."

@@ -192,7 +192,8 @@ def _exchanges(messages: list[Any]) -> list[Exchange]:
                 message.content
             )
             for call in message.tool_calls:
-                arguments = codec.well_formed(codec.as_text(call.arguments))
+                plain = codec.plain_input(call.arguments, f"A call in message {number}")
+                arguments = codec.well_formed(codec.as_text(plain))
                 parts.append(
                     {"part_kind": "tool-call", "tool_name": call.name, "tool_call_id": call.id, "args": arguments}
                 )

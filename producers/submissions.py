@@ -1,14 +1,16 @@
-"""Check an input before anything is stored."""
+"""Check an input before anything is stored, and against the run that its key already names."""
 
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
-from perdure.state.commands.client import Submission, plain_input_for
-from perdure.state.common import checks, codec, handlers, identifiers, traces
+from perdure.state.commands.client import Accepted, Submission, plain_input_for
+from perdure.state.common import checks, codec, comparison, handlers, identifiers, traces
 from perdure.state.common.checks import Duration
-from perdure.state.common.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput, NotFound
 from perdure.state.model.usage import Budget, budget_fields
+from perdure.state.queries import runs as run_queries
+from perdure.state.redis.pipeline import Pipeline
 
 MAX_METADATA_BYTES = 64 * 1024
 
@@ -46,6 +48,20 @@ def for_agent(agent: str, prompt: object, options: SubmitOptions) -> Submission:
 
 def for_task(task: str, arguments: object, options: SubmitOptions) -> Submission:
     return _submission(handlers.for_task(checks.name(task, "The task's name")), arguments, options)
+
+
+async def is_same_work(pipeline: Pipeline, submission: Submission, earlier: Accepted) -> bool:
+    """Equal inputs can have two fingerprints, as when the first release stored a set. Then the stored input decides."""
+    if earlier.fingerprint == submission.fingerprint():
+        return True
+    if not comparison.has_variants(submission.input):
+        return False  # without bringing an archived session back
+    try:
+        span = await pipeline.run(run_queries.journal_of(earlier.run))
+    except NotFound:
+        return False
+    entry = await run_queries.entry(pipeline, span.session, span.first)
+    return entry is not None and submission.repeats(earlier.fingerprint, entry.data)
 
 
 def _submission(handler: str, input: object, options: SubmitOptions) -> Submission:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import BaseModel, TypeAdapter
 
+from perdure.consumers.definitions import callables
 from perdure.consumers.definitions.base_agent import BaseAgent, Tools
 from perdure.consumers.definitions.builtin_tools import Builtins
 from perdure.consumers.definitions.context import Context
@@ -103,6 +104,19 @@ class Agent(BaseAgent):
         self.compaction = Compaction() if compaction is True else compaction or None
         if not isinstance(self.compaction, Compaction | None):
             raise InvalidInput(f"compaction= of {name} is {checks.brief(compaction)}: pass perdure.Compaction(...).")
+        self._check_functions()
+
+    def _check_functions(self) -> None:
+        of_context = [
+            ("model", model) for model in (self.model, *self.fallbacks) if not hasattr(model, "request_stream")
+        ]
+        for option, function in (*of_context, ("instructions", self.instructions), ("choose_tools", self.choose_tools)):
+            if callable(function):
+                callables.check_takes(function, ("ctx",), f"{option}= of {self.name}")
+        for option, given in (("before_model", "messages"), ("after_model", "response")):
+            if hook := getattr(self.hooks, option):
+                callables.check_takes(hook, ("ctx", given), f"The hook {option}= of {self.name}")
+                callables.check_returns(hook, f"The hook {option}= of {self.name}")
 
     def _check_output_type(self, output_type: Any) -> TypeAdapter[Any]:
         is_model = isinstance(output_type, type) and issubclass(output_type, BaseModel)

@@ -143,7 +143,7 @@ class Registry:
 def handler_of(target: object, known: Container[str], input: object) -> str:
     """The handler of an agent or a task, or of a name. Where a name leaves it open, text is for an agent."""
     if not isinstance(target, str):
-        name = getattr(target, "name", None) or getattr(target, "__name__", "")
+        name = getattr(target, "name", None) or getattr(target, "__name__", type(target).__name__)
         return handlers.for_agent(name) if isinstance(target, BaseAgent) else handlers.for_task(name)
     as_agent, as_task = handlers.for_agent(checks.name(target, "The name")), handlers.for_task(target)
     if (as_agent in known) != (as_task in known):

@@ -10,7 +10,7 @@ from typing import Any, cast
 from perdure.consumers.definitions.signature import BadArguments, Signature
 from perdure.consumers.definitions.tool import AnyTool, Tool, ToolOptions
 from perdure.consumers.errors import ToolError, Transient
-from perdure.state.common import checks
+from perdure.state.common import checks, redaction
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 
@@ -43,6 +43,8 @@ class MCPServer:
         self.name = checks.name(name, "The MCP server's name")
         if bool(command) == bool(url):
             raise InvalidInput(f"The MCP server {name} needs either command= or url=.")
+        for values in (env or {}, headers or {}):
+            redaction.hide([value for key, value in values.items() if redaction.is_secret_name(key)])
         self.__perdure__ = _Connection(
             self.name,
             [str(part) for part in checks.several(command, f"command= of {name}")] if command else None,

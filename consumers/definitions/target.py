@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from perdure.consumers.definitions import callables
 from perdure.consumers.definitions.callback_binding import CallbackBinding
 from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import Hooks
@@ -33,6 +34,11 @@ class Target:
             )
         self.workspace = workspace if tool.workspace else None
         self.hooks = hooks or Hooks()
+        if before := self.hooks.before_tool:
+            callables.check_takes(before, ("ctx", "name", "arguments"), "The hook before_tool=")
+            callables.check_returns(before, "The hook before_tool=")
+        if after := self.hooks.after_tool:
+            callables.check_takes(after, ("ctx", "name", "arguments", "result"), "The hook after_tool=")
         self.kind = kind
         self.tool = tool
         self._signature = None if kind == "notice" else (original or tool).signature
@@ -41,7 +47,12 @@ class Target:
             names = (*names, "result")
 
         def bind(function: Callable[..., Any] | None, option: str) -> CallbackBinding | None:
-            return function and CallbackBinding(function, names, f"{option}= of {(original or tool).name}")
+            if function is None:
+                return None
+            what = f"{option}= of {(original or tool).name}"
+            if option in ("reconcile", "key", "approval"):
+                callables.check_returns(function, what)
+            return CallbackBinding(function, names, what, self._signature.bound if self._signature else {})
 
         self._call: CallbackBinding | None = None
         if kind in ("notice", "undo"):
@@ -64,6 +75,10 @@ class Target:
             arguments = lease.input()["arguments"] if self.kind == "check" else lease.input()
         values = self._signature.validate(arguments)
         return {"result": lease.given()} | values if self.kind == "undo" else values
+
+    def public(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Those of a call's values that may be journaled and shown."""
+        return values if self._signature is None else self._signature.public(values)
 
     @property
     def takes_context(self) -> bool:

@@ -1,12 +1,14 @@
 """Declaring a tool."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable
+from types import MethodType
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from perdure.consumers.definitions import limits
+from perdure.consumers.definitions import callables, limits
 from perdure.consumers.definitions import retry as retries
+from perdure.consumers.definitions.callables import PassesOn
+from perdure.consumers.definitions.callables import is_async as is_async
 from perdure.consumers.definitions.limits import Limits
 from perdure.consumers.definitions.retry import Retry
 from perdure.consumers.definitions.signature import Signature
@@ -20,11 +22,6 @@ R = TypeVar("R")
 
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_SETTLE = 30.0
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    function = function.function if isinstance(function, Tool) else function
-    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -58,16 +55,23 @@ class ToolOptions(TypedDict, total=False):
     """Whether it uses `ctx.workspace`. Its changes commit with the step, and such calls run in turn."""
 
 
-class Tool(Generic[P, R]):
+class Tool(PassesOn, Generic[P, R]):
     """A function with its policy. Calling it calls the function, with nothing stored."""
 
     def __init__(self, function: Callable[P, R], **options: Unpack[ToolOptions]) -> None:
+        if isinstance(function, classmethod | functools.partialmethod):
+            raise InvalidInput(
+                f"A {type(function).__name__} cannot be called: make the tool of the method, as in tool(shop.refund)."
+            )
         if not callable(function):
             raise InvalidInput(f"A tool must be a function, not {checks.brief(function)}. @tool takes keywords only.")
         checks.known_names(options, ToolOptions, "@tool has no option")
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.name = checks.name(options.get("name") or getattr(function, "__name__", None), "The tool's name")
+        self._options = options = _inherited_options(function) | options
+        if (name := options.get("name") or callables.name_of(function)) == "<lambda>":
+            raise InvalidInput('A lambda has no name to give its tool: write tool(lambda ...: ..., name="...").')
+        self.name = checks.name(name, "The tool's name")
         self.replay = options.get("replay", "never")
         self.on_uncertain = options.get("on_uncertain", "hold")
         checks.choice(self.replay, f"replay= of {self.name}", ("safe", "never"))
@@ -96,9 +100,8 @@ class Tool(Generic[P, R]):
                 f'{self.name} has key= and on_uncertain="report", with which the model could repeat an uncertain '
                 "call. Leave one of them out."
             )
-        self.docs = {
-            name_of(doc): doc for doc in checks.several(options.get("docs", ()), f"docs= of {self.name}", most=64)
-        }
+        options["docs"] = docs = checks.several(options.get("docs", ()), f"docs= of {self.name}", most=64)
+        self.docs = {name_of(doc): doc for doc in docs}
         self.workspace = bool(options.get("workspace"))
         undo = options.get("compensate")
         if undo is not None and not isinstance(undo, Tool):
@@ -113,11 +116,39 @@ class Tool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        """Under `@tool`, a method is bound to its instance, and so are those of its callbacks that are methods."""
+        if instance is None or not _is_method(self.function):
+            return self
+        options: Any = {name: _bound(value, instance) for name, value in self._options.items()}
+        return Tool(MethodType(self.function, instance), **options)
+
     def __repr__(self) -> str:
         return f"<tool {self.name} replay={self.replay}>"
 
 
 AnyTool = Tool[..., Any]
+
+
+def _inherited_options(function: Callable[..., Any]) -> ToolOptions:
+    """A partial of a tool, or a decorator around one, must not shed its policy, such as its need for approval."""
+    if isinstance(function, Tool):
+        return {}  # it is being given another policy
+    inner = next((layer for layer in callables.layers(function) if isinstance(layer, Tool)), None)
+    return {} if inner is None else inner._options  # noqa: SLF001
+
+
+def _is_method(function: object) -> bool:
+    *outer, inner = callables.layers(function)
+    code = getattr(inner, "__code__", None)
+    is_bound = any(isinstance(layer, MethodType | functools.partial) for layer in outer)
+    return bool(code and not is_bound and code.co_argcount and code.co_varnames[0] in ("self", "cls"))
+
+
+def _bound(option: Any, instance: object) -> Any:
+    if isinstance(option, Tool):
+        return option.__get__(instance)
+    return MethodType(option, instance) if callable(option) and _is_method(option) else option
 
 
 @overload
@@ -139,5 +170,7 @@ def by_name(functions: object, what: str) -> dict[str, AnyTool]:
         if found.name in tools:
             raise InvalidInput(f"{what} has two tools named {found.name}: rename one, with @tool(name=...).")
         _ = found.signature
+        if isinstance(function, functools.partial):
+            vars(function).setdefault("__name__", found.name)  # by which `ctx.call` and a schedule find their task
         tools[found.name] = found
     return tools

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -46,17 +46,10 @@ class FunctionAttempt(Attempt):
         return await self.review(outcome) if self.review and isinstance(outcome, Commit) and outcome.ok else outcome
 
     async def finish(self, started: Any) -> Outcome:
-        if not inspect.isasyncgen(started):
-            return self.returned(await started)
-        items = []
-        async for item in started:
-            items.append(item)
-            if len(items) > codec.MAX_ITEMS:
-                break
-        return self.returned(items)
+        return self.returned(await (_listed(started) if inspect.isasyncgen(started) else started))
 
     def returned(self, value: Any) -> Outcome:
-        commit = Commit.of(value)
+        commit = Commit.of(value, tool=self.tool.name)
         commit.edits = self.drafts.edits() if self.drafts else None
         return commit
 
@@ -114,6 +107,17 @@ class FunctionAttempt(Attempt):
             value = function(*args, **kwargs)
             if inspect.isgenerator(value):
                 value = list(islice(value, codec.MAX_ITEMS + 1))
+            elif inspect.isasyncgen(value):
+                value = _listed(value)
             return value if inspect.isawaitable(value) else self.returned(value)
         except BaseException as error:
             return self.raised(error)
+
+
+async def _listed(generator: AsyncIterator[Any]) -> list[Any]:
+    items = []
+    async for item in generator:
+        items.append(item)
+        if len(items) > codec.MAX_ITEMS:
+            break
+    return items

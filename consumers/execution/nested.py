@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
+from perdure.consumers.definitions.callables import parameters_of
 from perdure.consumers.definitions.callback_binding import is_context
 from perdure.consumers.definitions.context import Context, StepOptions, nested_step
 from perdure.consumers.definitions.tool import AnyTool, Tool, is_async
@@ -129,6 +130,7 @@ class NestedOperations(Workflow):
         checks.known_names(options, StepOptions, "ctx.step has no option")
         outer = self._attempt.tool
         policy: dict[str, Any] = {"timeout": outer.timeout, "retry": outer.retry, "settle": outer.settle}
+        policy |= {"replay": "never", "reconcile": None}  # a wrapped tool's reconciler would lack what is bound
         if isinstance(function, Tool):
             if any(getattr(function, option) for option in _OPTIONS_THAT_NEED_A_JOB):
                 raise InvalidInput(
@@ -209,7 +211,7 @@ def _lacks_context(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
     if code and not hasattr(function, "__wrapped__") and not code.co_argcount + code.co_kwonlyargcount:
         return False  # spares the usual closure the cost of its signature
     try:
-        first = next(iter(inspect.signature(function).parameters.values()), None)
-    except ValueError:  # some built-in functions have no signature
+        first = next(iter(parameters_of(function, "The step").open), None)
+    except InvalidInput:  # some built-in functions have no signature
         return False
     return first is not None and is_context(first) and not (args and isinstance(args[0], Context))

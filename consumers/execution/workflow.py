@@ -235,13 +235,22 @@ class Workflow(ABC):
         inherited = {"session": caller.session_id, "principal": caller.principal, "metadata": caller.metadata}
         inherited |= {"tenant": caller.tenant} if caller.tenant != caller.principal else {}
         inherited |= {"trace": trace} if (trace := traces.current()) else {}
-        wanted = Children(handler, [plain_input_for(handler, input) for input in inputs], limit, inherited)
+        wanted = Children(handler, await self._plain_inputs(name, handler, inputs), limit, inherited)
         operation = self._operation(name, "children", [method, handler, wanted.inputs])
         first = identifiers.child_run_id(self.lease.run, operation.id, 0)
         words = f"its child {first}" if method == "call" else f"the {len(inputs):,} children of {checks.brief(name)}"
         work = partial(self._children, operation, name, wanted)
         ended: list[ChildEnd] = await self._operate(Pending(operation.id, words, work))
         return ended
+
+    async def _plain_inputs(self, name: str, handler: str, inputs: list[Any]) -> list[Any]:
+        """Inputs that other code has sent already are compared, since to refuse them would fail a running workflow."""
+        try:
+            return [plain_input_for(handler, input) for input in inputs]
+        except InvalidInput:
+            if self._operation(name, "children", None).id not in await self.branches.look_up(self._stored_times):
+                raise
+        return [codec.comparable({} if input is None else input) for input in inputs]
 
     async def _children(self, operation: Operation, name: str, wanted: Children) -> list[ChildEnd]:
         offset = None

@@ -60,7 +60,7 @@ def _read_text(agent: Agent, text: str, marker: dict[str, Any]) -> None:
 def _answer(agent: Agent, arguments: Any) -> Any:
     assert agent.output_adapter is not None
     try:
-        return codec.plain_result(validate(agent.output_adapter, checked_object(arguments)))[0]
+        return codec.plain_result(validate(agent.output_adapter, checked_object(arguments)), agent.name)[0]
     except BadArguments as problem:
         raise BadArguments(f"The arguments for {OUTPUT_TOOL} are not valid: {problem}") from None
 

@@ -16,6 +16,7 @@ from pydantic_ai.tools import ToolDefinition
 from perdure.consumers.definitions import limits
 from perdure.consumers.definitions.agent import OUTPUT_TOOL, Agent
 from perdure.consumers.definitions.limits import ANY_OTHER, Limit
+from perdure.consumers.definitions.signature import DiscreetSchema
 from perdure.state.common import identifiers
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text, without_secret
@@ -127,7 +128,7 @@ def parameters(agent: Agent, offered: tuple[str, ...]) -> ModelRequestParameters
     output = ToolDefinition(
         name=OUTPUT_TOOL,
         description="Give the final answer. Call it alone, once all other work is done.",
-        parameters_json_schema=agent.output_adapter.json_schema(),
+        parameters_json_schema=agent.output_adapter.json_schema(schema_generator=DiscreetSchema),
         kind="output",
     )
     return ModelRequestParameters(

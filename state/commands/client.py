@@ -1,6 +1,6 @@
 """The transitions that producers ask for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from perdure.state.common import codec
@@ -74,6 +74,10 @@ class Submission:
     def fingerprint(self) -> str:
         """What a second use of the key must agree on."""
         return codec.fingerprint([self.handler, self.session, self.principal, self.input])[:32]
+
+    def repeats(self, fingerprint: str, input: Any) -> bool:
+        """Whether it is the same work as a stored run's, though its own fingerprint may be another."""
+        return replace(self, input=input).fingerprint() == fingerprint and codec.matches(input, self.input)
 
     def fields(self) -> SubmissionFields:
         key, owner, tenant, batch = map(_hashed, (self.key, self.principal, self.tenant, self.batch))

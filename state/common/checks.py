@@ -3,11 +3,17 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, time, timedelta
+from enum import Enum
+from functools import partial
 from itertools import islice
+from numbers import Number
+from pathlib import PurePath
+from types import FunctionType, MethodType
 from typing import Any
 
 from perdure.state.common.errors import InvalidInput
+from perdure.state.common.redaction import is_secret_name, redact
 
 Duration = float | timedelta
 
@@ -16,13 +22,38 @@ PARKED_QUEUE = "parked"
 MAX_SECONDS = 100 * 365 * 86400
 MAX_TEXT_CHARS = 1_000_000
 
+_SHOWN_WHOLE = (type(None), Number, date, time, timedelta, PurePath, Enum, type)
+_NAME_CHARS, _CHARS_SEARCHED, _ITEMS_SHOWN = 78, 4000, 40
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def brief(value: object) -> str:
-    """Show a value in an error message, however long it is."""
-    shown = repr(value[:80] if isinstance(value, str) else value)
+    """Show a value in an error message, however long it is, and without its secrets."""
+    if type(value) is str and len(value) <= _NAME_CHARS and value.isprintable():
+        return repr(value)[:80]  # most are names, on the hot path. `redact` can still find a secret that is whole
+    shown = _shown(value, 2)
     return shown if len(shown) <= 80 else shown[:77] + "..."
+
+
+def _shown(value: object, depth: int) -> str:
+    if isinstance(value, str):
+        return repr(redact(value[:_CHARS_SEARCHED])[:80])
+    if isinstance(value, _SHOWN_WHOLE):
+        return "<a very large int>" if isinstance(value, int) and value.bit_length() > 1000 else redact(repr(value))
+    if isinstance(value, Mapping) and depth:
+        items = islice(value.items(), _ITEMS_SHOWN)
+        pairs = (f"{_shown(k, 0)}: {'***' if is_secret_name(k) else _shown(v, depth - 1)}" for k, v in items)
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list | tuple | set | frozenset) and depth:
+        ends = "[]" if isinstance(value, list) else "()" if isinstance(value, tuple) else "{}"
+        return ends[0] + ", ".join(_shown(item, depth - 1) for item in islice(value, _ITEMS_SHOWN)) + ends[1]
+    # Any other repr may show what the object holds, as a partial's shows its bound values.
+    while isinstance(value, partial):
+        value = value.func
+    kind = "function" if isinstance(value, FunctionType | MethodType) else type(value).__name__
+    is_ours = type(value).__module__.startswith("perdure.")
+    name = getattr(value, "name" if is_ours else "__name__", None) if is_ours or callable(value) else None
+    return f"<{kind} {name}>" if isinstance(name, str) else f"<{kind}>"
 
 
 def is_name(value: str) -> bool:

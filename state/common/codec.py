@@ -4,36 +4,31 @@ A payload is UTF-8 JSON, encrypted if there is a key. Past `INLINE_BYTES` it is 
 scripts keep it beside the journal and `@<sha256>` in its place. Lua never looks further into a payload.
 """
 
-import base64
-import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from enum import Enum
-from itertools import islice
+import logging
+from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
-
-from perdure.state.common import encryption
+from perdure.state.common import comparison, encryption, flattening
 from perdure.state.common.errors import CorruptData, InvalidInput
+from perdure.state.common.flattening import Flattener, InputFlattener, ResultFlattener, TooLarge
+from perdure.state.common.structure import Refused, dump
+
+log = logging.getLogger("perdure.step")
 
 REFERENCE_BYTES = 65
 INLINE_BYTES = 32 * 1024
 MAX_INPUT_BYTES = 16 * 1024 * 1024
 MAX_RESULT_BYTES = 64 * 1024 * 1024
-MAX_DEPTH = 100
-MAX_ITEMS = 5_000_000
-_MAX_INT_BITS = 14_000  # Python refuses to print or parse integers past 4,300 digits
+MAX_ITEMS = flattening.MAX_ITEMS
 
-_dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _dump_sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, sort_keys=True).encode
 
 
 def to_json(value: Any) -> bytes:
     """Serialise a value that is already plain."""
-    return _dump(value).encode("utf-8", "surrogatepass")
+    return dump(value).encode("utf-8", "surrogatepass")
 
 
 def digest(data: bytes) -> str:
@@ -78,20 +73,18 @@ def decode(payload: bytes | None, expected_hash: str | None = None) -> Any:
         raise CorruptData(f"a stored value {problem}") from None
 
 
-def plain_input(value: Any, what: str, limit: int = MAX_INPUT_BYTES) -> Any:
-    """Turn what a producer passed into JSON data, or refuse it."""
+def plain_input(value: Any, what: str, limit: int = MAX_INPUT_BYTES, *, is_document: bool = False) -> Any:
+    """Turn what a producer passed into JSON data, or refuse it if it would not arrive as it is."""
     try:
-        plain = _Flattener(limit, strict=True).flatten(value)
-        if len(to_json(plain)) > limit:
-            raise _TooLarge
-    except _TooLarge:
+        return _within(limit, InputFlattener(limit, is_document, {}).flatten(value))
+    except TooLarge:
         raise InvalidInput(
             f"{what} is larger than {limit // 1024:,} KiB or {MAX_ITEMS:,} items: "
             "store it elsewhere and pass a reference."
         ) from None
-    except _Unstorable as problem:
-        raise InvalidInput(f"{what} holds {problem}: pass JSON data, pydantic models or dataclasses.") from None
-    return plain
+    except Refused as refusal:
+        place = f", at `{refusal.place()}`" if refusal.path else ""
+        raise InvalidInput(f"{what} holds {refusal.problem}{place}: {refusal.fix}.") from None
 
 
 def comparable(arg: Any) -> Any:
@@ -99,24 +92,30 @@ def comparable(arg: Any) -> Any:
     if isinstance(arg, bytes | bytearray):
         return f"<bytes {digest(bytes(arg))}>"
     try:
-        return plain_input(arg, "")
-    except InvalidInput:
+        return _within(MAX_INPUT_BYTES, Flattener(MAX_INPUT_BYTES).flatten(arg))
+    except (TooLarge, Refused):
         return f"<{type(arg).__name__}>"
 
 
 def matches(stored: Any, plain: Any) -> bool:
-    """Whether an input that some release stored is the same as this one."""
-    return fingerprint(stored) == fingerprint(plain)
+    """Whether an input that some release stored is the same as this one, from `plain_input` or `comparable`."""
+    return comparison.matches(stored, plain)
 
 
-def plain_result(value: Any) -> tuple[Any, bytes]:
-    """Turn whatever a tool returned into JSON data, and its bytes. It has acted, so this never fails."""
+def plain_result(value: Any, tool: str | None = None) -> tuple[Any, bytes]:
+    """Turn whatever a tool returned into JSON data, and its bytes. It has acted, so this never fails.
+
+    With the name of the `tool`, the log says what was not kept.
+    """
     try:
-        plain = _Flattener(MAX_RESULT_BYTES, strict=False).flatten(value)
+        flattener = ResultFlattener(MAX_RESULT_BYTES)
+        plain = flattener.flatten(value)
         data = to_json(plain)
         if len(data) <= MAX_RESULT_BYTES:
+            for loss in flattener.losses if tool else ():
+                _warn_once(tool, loss)
             return plain, data
-    except _TooLarge:
+    except TooLarge:
         pass
     plain = f"<{type(value).__name__} of over {MAX_RESULT_BYTES >> 20} MiB or {MAX_ITEMS:,} items, not kept>"
     if isinstance(value, str):
@@ -125,7 +124,7 @@ def plain_result(value: Any) -> tuple[Any, bytes]:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else _dump(value)
+    return value if isinstance(value, str) else dump(value)
 
 
 def well_formed(text: str) -> str:
@@ -133,82 +132,12 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-class _TooLarge(Exception):
-    pass
+def _within(limit: int, plain: Any) -> Any:
+    if len(to_json(plain)) > limit:
+        raise TooLarge
+    return plain
 
 
-class _Unstorable(Exception):
-    pass
-
-
-class _Flattener:
-    """One walk over a value. It counts as it goes, so that shared references cannot blow it up."""
-
-    def __init__(self, limit: int, *, strict: bool) -> None:
-        self._chars_left = limit
-        self._items_left = MAX_ITEMS
-        self._strict = strict
-        self._path: list[int] = []
-
-    def flatten(self, value: Any) -> Any:
-        kind = type(value)
-        self._items_left -= 1
-        if kind is str:
-            self._chars_left -= len(value)
-        if self._items_left < 0 or self._chars_left < 0:
-            raise _TooLarge
-        if kind is str or value is None or kind is bool or kind is float:
-            return value
-        if kind is int:
-            fits = value.bit_length() < _MAX_INT_BITS
-            return value if fits else self._stand_in("an integer of over 4,000 digits", hex(value))
-        if id(value) in self._path:
-            return self._stand_in("a reference to itself", "<circular reference>")
-        if len(self._path) >= MAX_DEPTH:
-            return self._stand_in(f"more than {MAX_DEPTH} levels of nesting", "<nested too deeply>")
-        self._path.append(id(value))
-        try:
-            return self._compound(value)
-        except (_TooLarge, _Unstorable):
-            raise
-        except Exception:
-            return self._stand_in(f"a value of type {kind.__name__}", _describe(value))
-        finally:
-            self._path.pop()
-
-    def _compound(self, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {as_text(self.flatten(key)): self.flatten(item) for key, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
-            items = [self.flatten(item) for item in value]
-            # A set has no order, and the same input must always give the same bytes.
-            return sorted(items, key=_dump) if isinstance(value, set | frozenset) else items
-        if isinstance(value, Enum):
-            return self.flatten(value.value)
-        if isinstance(value, bytes | bytearray | memoryview):
-            text = base64.b64encode(value).decode()
-            return self._stand_in("bytes, which must be encoded as text first", text)
-        if isinstance(value, BaseModel):
-            try:
-                return self.flatten(value.model_dump(mode="json", by_alias=True, warnings=False))
-            except ValueError:
-                return self.flatten(value.model_dump(by_alias=True, warnings=False))
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return {field.name: self.flatten(getattr(value, field.name)) for field in dataclasses.fields(value)}
-        if isinstance(value, Iterator):
-            if self._strict:
-                raise _Unstorable("an iterator, which must be made a list first")
-            return [self.flatten(item) for item in islice(value, MAX_ITEMS)]
-        return self.flatten(to_jsonable_python(value))
-
-    def _stand_in(self, problem: str, text: str) -> Any:
-        if self._strict:
-            raise _Unstorable(problem)
-        return self.flatten(text)
-
-
-def _describe(value: Any) -> str:
-    try:
-        return str.__str__(repr(value))
-    except Exception:
-        return f"<{type(value).__name__}>"
+@lru_cache(maxsize=1024)
+def _warn_once(tool: str, loss: str) -> None:
+    log.warning("The result of %s, or of one of its steps, holds %s. Each process says this once.", tool, loss)

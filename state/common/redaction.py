@@ -2,21 +2,55 @@
 
 import os
 import re
+from collections.abc import Iterator
+
+from pydantic import Secret, SecretBytes, SecretStr
+
+SECRETS = (SecretStr, SecretBytes, Secret)
 
 _SECRET_NAME = re.compile(r"KEYS?$|TOKEN$|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
 _SECRET_SHAPE = re.compile(
     r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}(?=@)"
     r"|(\bBearer\s)[\w.~+/=-]{8,}"
     r"|([?&](?:password|api_?key|access_token|token|secret)=)[^\s&'\"]+"
+    r"|(\[type=\w{1,64}, input_value=).{1,200}?(?=, input_type=)"  # pydantic quotes a secret before it is one
     r"|\bsk-[\w*-]{8,}",
     re.IGNORECASE,
 )
 _SHORTEST_SECRET = 8
+SHORTEST_MARKED_SECRET = 4
 MAX_ERROR_CHARS = 4000
+
+# Longest first, so that one which contains another is hidden whole.
+_hidden: list[str] = []
+
+
+def hide(value: object) -> None:
+    """From here on, `redact` hides the texts in a value that an app has bound to a function."""
+    _hidden[:] = sorted({*_hidden, *texts_in(value)}, key=len, reverse=True)
+
+
+def texts_in(value: object, shortest: int = _SHORTEST_SECRET, depth: int = 4) -> Iterator[str]:
+    """Short ones are left out, because they would be found in any message."""
+    if isinstance(value, SECRETS):
+        value, shortest = value.get_secret_value(), SHORTEST_MARKED_SECRET
+    value = value.decode(errors="replace") if isinstance(value, bytes) else value
+    if isinstance(value, str):
+        if len(value) >= shortest:
+            yield value
+    elif depth and isinstance(value, dict | list | tuple):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from texts_in(item, SHORTEST_MARKED_SECRET if is_secret_name(name) else shortest, depth - 1)
+
+
+def is_secret_name(name: object) -> bool:
+    return isinstance(name, str) and bool(_SECRET_NAME.search(name) or name.lower() in ("authorization", "cookie"))
 
 
 def redact(text: str) -> str:
-    """Hide passwords in URLs, bearer tokens, API keys, and the values of secret environment variables."""
+    """Hide passwords in URLs, bearer tokens, API keys, bound values, and those of secret environment variables."""
+    for value in _hidden:
+        text = text.replace(value, "***")
     for name, value in os.environ.items():
         if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
             text = text.replace(value, "***")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from perdure.state.common import checks, codec, identifiers
 from perdure.state.common.errors import Conflict, InvalidInput
-from perdure.state.common.redaction import error_text
+from perdure.state.common.redaction import error_text, redact
 
 MAX_BYTES = 1024 * 1024
 
@@ -82,7 +82,7 @@ def load(document: Document | str, stored: Stored) -> Any:
         return value if document.model is None else document.model.model_validate_json(codec.to_json(value))
     except Exception as error:
         problem = error.errors()[0] if isinstance(error, ValidationError) else None
-        why = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" if problem else error_text(error)
+        why = f"{'.'.join(map(str, problem['loc']))}: {redact(problem['msg'])}" if problem else error_text(error)
         raise WrongShape(
             f"The document {document.name!r} does not fit version {document.version} ({why}). Add or fix a migration."
         ) from None
@@ -90,7 +90,7 @@ def load(document: Document | str, stored: Stored) -> Any:
 
 def to_plain(document: Document | str, value: Any) -> Any:
     what = f"The document {name_of(document)!r}"
-    plain = codec.plain_input(value, what, MAX_BYTES)
+    plain = codec.plain_input(value, what, MAX_BYTES, is_document=True)
     if not isinstance(plain, dict):
         raise InvalidInput(f"{what} is {type(value).__name__}: make it a mapping.")
     if isinstance(document, Document):

@@ -62,9 +62,9 @@ class Commit:
         return "done" if self.ok else "error"
 
     @classmethod
-    def of(cls, value: Any, *, ok: bool = True) -> "Commit":
+    def of(cls, value: Any, *, ok: bool = True, tool: str | None = None) -> "Commit":
         """Commit any value, with an excerpt if it is too long for a model."""
-        plain, data = codec.plain_result(value)
+        plain, data = codec.plain_result(value, tool)
         text = codec.as_text(plain) if len(data) > EXCERPT_CHARS else ""
         if len(text) <= EXCERPT_CHARS:
             return cls(data, ok)
@@ -212,6 +212,8 @@ class Prechecked:
     expires_in: float | None
     input: Any = None
     """The arguments, if a hook has had its say on them."""
+    approved_as: str | None = None
+    """The digest under which these same arguments were approved, if that is not theirs today."""
 
     def fields(self) -> PrecheckFields:
         asks = self.arguments is not None
@@ -221,7 +223,7 @@ class Prechecked:
             "erased_hash": None if self.effect is None else codec.marker_hash(_ERASED),
             "input": None if self.input is None else codec.encode(self.input),
             "arguments": codec.encode(self.arguments) if asks else None,
-            "digest": codec.fingerprint(self.arguments) if asks else None,
+            "digest": (self.approved_as or codec.fingerprint(self.arguments)) if asks else None,
             "expires_in": None if self.expires_in is None else millis(self.expires_in),
         }
 

@@ -1,0 +1,57 @@
+"""Build typed values from JSON data."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from perdure.state.common.structure import SEQUENCES, SETS, dump, fields_of, is_record
+
+
+def read(adapter: TypeAdapter[Any], plain: Any) -> Any:
+    """A dataclass's field with init=False may be given, if its value is what the class makes of the others."""
+    try:
+        return _validate(adapter, plain)
+    except ValidationError as error:
+        places = [each["loc"] for each in error.errors() if each["type"] == "unexpected_keyword_argument"]
+        if not places:
+            raise
+        rest = json.loads(dump(plain))
+        with suppress(ValidationError, LookupError, PydanticSerializationError):
+            given = {(place[-1], dump(_pop(rest, place))) for place in places}
+            if given <= set(_derived_fields(value := _validate(adapter, rest))):
+                return value
+        raise
+
+
+def _pop(data: Any, place: tuple[int | str, ...]) -> Any:
+    for name in place[:-1]:
+        with suppress(LookupError, TypeError):  # it names a member of a union
+            data = data[name]
+    return data.pop(place[-1])
+
+
+def _derived_fields(value: Any) -> Iterator[tuple[str, str]]:
+    if is_record(value):
+        fields = fields_of(value)
+        for field in () if isinstance(value, BaseModel) else dataclasses.fields(value):
+            if not field.init and field.name in fields:
+                yield field.name, dump(to_jsonable_python(fields[field.name]))
+        value = fields
+    if isinstance(value, (Mapping, *SEQUENCES, *SETS)):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _derived_fields(part)
+
+
+def _validate(adapter: TypeAdapter[Any], plain: Any) -> Any:
+    """As JSON, so that strict models take a date as text."""
+    try:
+        return adapter.validate_json(dump(plain).encode("utf-8", "surrogatepass"))
+    except ValidationError as error:
+        if error.errors()[0]["type"] != "json_invalid":
+            raise
+    return adapter.validate_python(plain)  # pydantic's parser refuses lone surrogates
