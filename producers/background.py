@@ -16,14 +16,23 @@ T = TypeVar("T")
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 
+in_use: set[object] = set()
+"""The objects that have tasks or connections on the loop. The loop's thread refers to this set, and a daemon thread is
+never unwound, so they are not collected at exit. Their finalizers would run on the wrong thread and print tracebacks,
+and closing them earlier would break the app's own exit handlers and daemon threads."""
+
 
 def loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _lock:
         if _loop is None:
             _loop = asyncio.new_event_loop()
-            threading.Thread(target=_loop.run_forever, name="perdure-client", daemon=True).start()
+            threading.Thread(target=_run, args=(_loop, in_use), name="perdure-client", daemon=True).start()
         return _loop
+
+
+def _run(loop: asyncio.AbstractEventLoop, kept: set[object]) -> None:
+    loop.run_forever()
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

@@ -32,6 +32,7 @@ class Connected:
     def __init__(self, url: str | None = None, *, namespace: str | None = None, archive: str | None = None) -> None:
         """Use the Redis at `url` or PERDURE_URL, or else the embedded server that runs in this folder."""
         self._service = self.__perdure__ = Service(url, namespace, archive)
+        background.in_use.add(self._service)
         weakref.finalize(self, _close_soon, self._service).atexit = False
 
 
@@ -51,7 +52,12 @@ class Blocking(Connected):
 
 def _close_soon(service: Service) -> None:
     if loop := background.running_loop():
-        asyncio.run_coroutine_threadsafe(service.close(), loop)
+        closing = asyncio.run_coroutine_threadsafe(service.close(), loop)
+        closing.add_done_callback(lambda _: background.in_use.discard(service))
+    else:
+        # It was never used, or it is a forked parent's, whose connections must stay as they are.
+        service.forget_parent()
+        background.in_use.discard(service)
 
 
 class Handle:

@@ -1,6 +1,7 @@
 """Things that are read as they happen. Each is a page at a time on the background loop, iterated from any thread."""
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
@@ -83,10 +84,11 @@ class Feed(Generic[T]):
                 if self._service.closed or not self._service.pipeline.ever_answered:
                     raise
             if time.monotonic() >= deadline and not self._changed.is_set():
-                raise WaitTimeout(self._name, f"nothing new came for {self._timeout:g} s")
+                why = f". {outage}" if (outage := self._service.pipeline.outage) else ""
+                raise WaitTimeout(self._name, f"nothing new came for {self._timeout:g} s{why}")
 
     def close(self) -> None:
-        if self._watch is not None:
+        if self._watch is not None and not sys.is_finalizing():
             self._loop.call_soon_threadsafe(self._watch.close)
 
 

@@ -6,7 +6,7 @@ import time
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from perdure.producers import submissions
+from perdure.producers import background, submissions
 from perdure.state import commands
 from perdure.state.commands.client import Accepted, Submission
 from perdure.state.common import checks, codec, identifiers
@@ -44,9 +44,6 @@ MAX_SIGNAL_BYTES = 1024 * 1024
 _POLL_SECONDS = 2.0
 _LAST_LOOK_SECONDS = 2.0
 
-# The connections that a forked process inherited. Closing or collecting them would disturb the parent.
-_inherited: list[object] = []
-
 
 class Service:
     def __init__(self, url: str | None, namespace: str | None, archive: str | None = None) -> None:
@@ -57,9 +54,14 @@ class Service:
     @property
     def pipeline(self) -> Pipeline:
         if self._pid != os.getpid():
-            _inherited.append((self._pipeline, self._listener))
-            self._open()
+            self.forget_parent()
         return self._pipeline
+
+    def forget_parent(self) -> None:
+        """After a fork. Closing or collecting the inherited connections would disturb the parent."""
+        if self._pid != os.getpid():
+            background.in_use.add((self._pipeline, self._listener))
+            self._open()
 
     @property
     def listener(self) -> Listener:
@@ -190,6 +192,8 @@ class Service:
         self.closed = True
         await self.pipeline.close()
         await self._listener.close()
+        if self.store.archive is not None:
+            self.store.archive.close()
 
     def _open(self) -> None:
         self._pid = os.getpid()
@@ -213,7 +217,8 @@ class Service:
                 raise
             if isinstance(error, ArchiveUnavailable):
                 return False, f"its session to come back from the archive. {error}", run_id
-            return False, f"Redis at {self.store.location}, which does not answer", run_id
+            why = f". {self.pipeline.outage}" if self.pipeline.outage else ""
+            return False, f"Redis at {self.store.location}, which does not answer{why}", run_id
         if info.status is Status.FAILED:
             raise RunFailed(run_id, info.error or "no reason was stored")
         if info.status is Status.CANCELLED:

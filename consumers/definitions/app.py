@@ -17,7 +17,7 @@ from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.definitions.tool import AnyTool, Tool, by_name
 from perdure.state.commands.client import plain_input_for
-from perdure.state.common import checks, handlers, loggers
+from perdure.state.common import checks, handlers, loggers, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 from perdure.state.model import prompts
@@ -153,9 +153,12 @@ def handler_of(target: object, known: Container[str], input: object) -> str:
 
 def load(path: str | None) -> App:
     """Import `MODULE:app` from the current folder."""
-    path = path or os.environ.get("PERDURE_APP")
+    path = settings.clean(path or "") or settings.read("PERDURE_APP")
     if not path:
         raise InvalidInput("No app was named. Pass MODULE:app, such as myproject.agents:app, or set PERDURE_APP.")
+    if "://" in path:  # it is not shown, since it may have a password
+        raise InvalidInput("The app is a URL. Pass MODULE:app or set PERDURE_APP, and put a Redis URL in PERDURE_URL.")
+    settings.clean_model_variables()  # the app may build its models as it is imported
     name, _, attribute = path.partition(":")
     module, attribute = import_module(name), attribute or "app"
     app = getattr(module, attribute, None)

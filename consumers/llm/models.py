@@ -17,7 +17,7 @@ from perdure.consumers.definitions import limits
 from perdure.consumers.definitions.agent import OUTPUT_TOOL, Agent
 from perdure.consumers.definitions.limits import ANY_OTHER, Limit
 from perdure.consumers.definitions.signature import DiscreetSchema
-from perdure.state.common import identifiers
+from perdure.state.common import identifiers, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text, without_secret
 from perdure.state.model.records import ModelGates
@@ -34,6 +34,8 @@ class AgentModel:
             raise InvalidInput(
                 f"The model of {agent.name} is {type(chosen).__name__}: give a name or a pydantic-ai Model."
             )
+        if isinstance(chosen, str):
+            settings.clean_model_variables()
         try:
             model = infer_model(chosen)
         except ImportError as error:

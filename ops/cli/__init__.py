@@ -1,16 +1,32 @@
 """The `perdure` command."""
 
 import logging
+import re
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from perdure.ops.cli import attention, data, look, prove, queues, serve, steer, submit, work
 from perdure.ops.printing import complain
 from perdure.ops.telemetry import logs
 from perdure.state.common.errors import PerdureError
+from perdure.state.common.redaction import redact
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A usage error quotes the argument that is out of place, which may be a URL with its password."""
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            error.message = re.sub(r"(?<=://).*@", "***@", redact(error.message))
+            raise
+
 
 cli = typer.Typer(
+    cls=_Commands,
     help="AI agents that survive crashes, deploys and outages.",
     no_args_is_help=True,
     add_completion=False,
@@ -36,8 +52,12 @@ cli.add_typer(work.embedded, name="embedded")
 
 
 def main() -> None:
+    arguments = sys.argv[1:]
+    # A script that was saved on Windows leaves a CR after its last word. Data, such as a key, is left as it is.
+    if len(arguments) == 1 or (arguments and re.fullmatch(r"--[a-z-]+\r", arguments[-1])):
+        arguments[-1] = arguments[-1].removesuffix("\r")
     try:
-        cli(prog_name="perdure")
+        cli(arguments, prog_name="perdure")
     except PerdureError as error:
-        logging.getLogger("perdure").error("%s", error) if logs.are_json() else complain(str(error))
+        logging.getLogger("perdure").error("%s", error) if logs.are_json() else complain(redact(str(error)))
         sys.exit(1)

@@ -3,7 +3,7 @@
 import getpass
 import json
 import logging
-import os
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -11,8 +11,9 @@ import typer
 from perdure.ops import printing
 from perdure.ops.admin.client import Admin
 from perdure.ops.telemetry import logs
+from perdure.state.common import settings
 from perdure.state.common.errors import InvalidInput
-from perdure.state.redis.store import Store
+from perdure.state.redis.store import URL_VARIABLE, Store
 
 Url = Annotated[str | None, typer.Option(help="The Redis URL. Default: PERDURE_URL, or else the embedded server.")]
 Namespace = Annotated[str | None, typer.Option(help="Default: PERDURE_NAMESPACE, or else 'perdure'.")]
@@ -23,13 +24,35 @@ Queue = Annotated[str | None, typer.Option(help="Overrides the queue that the ag
 Timeout = Annotated[float | None, typer.Option(help="Stop waiting after this many seconds. The run goes on.")]
 By = Annotated[str | None, typer.Option(help="Who decided, for the journal. Default: your user name.")]
 Reason = Annotated[str | None, typer.Option(help="Why, for the journal.")]
-LogFormat = Annotated[str, typer.Option(envvar="PERDURE_LOG_FORMAT", help="text or json.")]
-LogLevel = Annotated[str, typer.Option(envvar="PERDURE_LOG_LEVEL", help="debug, info, warning or error.")]
+
+
+def cleaned(value: Any) -> Any:
+    """The callback of a flag that is a setting. Data, such as a prompt or a key, is taken as it is."""
+    if isinstance(value, list):
+        return list(map(cleaned, value))
+    return settings.clean(value) if isinstance(value, str) else value
+
+
+def _one_of(*choices: str, default: str) -> Callable[..., str]:
+    def choose(parameter: typer.CallbackParam, value: str) -> str:
+        if (chosen := settings.clean(value).lower() or default) not in choices:
+            listed = " or ".join(map(repr, choices))
+            raise InvalidInput(f"{parameter.opts[0]} or {parameter.envvar} is not valid: pass {listed}.")
+        return chosen
+
+    return choose
+
+
+_format, _level = _one_of(*logs.FORMATS, default="text"), _one_of(*logs.LEVELS, default="info")
+LogFormat = Annotated[str, typer.Option(envvar="PERDURE_LOG_FORMAT", callback=_format, help="text or json.")]
+LogLevel = Annotated[
+    str, typer.Option(envvar="PERDURE_LOG_LEVEL", callback=_level, help="debug, info, warning or error.")
+]
 
 
 def locate(url: str | None, namespace: str | None) -> str:
     """The URL to use. With none given, start or join the embedded server, and say where it is."""
-    url = url or os.environ.get("PERDURE_URL") or "embedded://"
+    url = settings.clean(url or "") or settings.read(URL_VARIABLE) or "embedded://"
     store = Store(url, namespace)
     note = logging.getLogger("perdure").info if logs.are_json() else printing.note
     if store.embedded is not None and store.started_embedded:

@@ -1,6 +1,5 @@
 """Commands that check a run against the outside world."""
 
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ from perdure.ops.admin.client import Admin
 from perdure.ops.cli import options
 from perdure.ops.cli.options import Json, Namespace, Url
 from perdure.ops.printing import short
+from perdure.state.common import settings
 from perdure.state.common.errors import InvalidInput
 
 _OWN_QUEUE = "verify"
@@ -31,7 +31,7 @@ def verify(
     json: Json = False,
 ) -> None:
     """Ask the reconcilers whether a run's finished effects still hold. Exits with 1 if one is missing or unknown."""
-    url, app = options.locate(url, namespace), app or os.environ.get("PERDURE_APP")
+    url, app = options.locate(url, namespace), app or settings.read("PERDURE_APP")
     with ExitStack() as stack:
         if app:
             from perdure.consumers.definitions.app import load

@@ -38,13 +38,21 @@ def serve(
     from perdure.ops.server import application, guard
 
     logs.start(log_format, log_level)
+    host, allow_host = options.cleaned(host), options.cleaned(allow_host)
     checks.count(max_body, "--max-body", most=4 * _MAX_BODY)
     if wrong := [name for name in allow_host or () if guard.host_name(name) is None]:
         raise InvalidInput(f"--allow-host is {checks.brief(wrong[0])}: pass a name alone, such as perdure.example.com.")
     hosts = list(filter(None, map(guard.host_name, [host, *(allow_host or ())])))
-    known = token_files.Tokens(tokens)
+    known = token_files.Tokens(tokens and _tokens_path(tokens))
     with application.listen(host, port, known) as listener:
         application.run(Service(options.locate(url, namespace), namespace), known, listener, hosts, max_body)
+
+
+def _tokens_path(given: Path) -> Path:
+    """A blank one is refused, since serving with no tokens in its place would let everyone in."""
+    if (path := Path(options.cleaned(str(given)))) == Path():
+        raise InvalidInput(f"--tokens or {token_files.FILE_VARIABLE} is blank: pass a file from `perdure tokens add`.")
+    return path
 
 
 @tokens.command()
@@ -61,6 +69,7 @@ def add(
     json: Json = False,
 ) -> None:
     """Make a token, and print its secret. The file keeps only the secret's hash."""
-    secret = token_files.add(tokens, name, role, principal, agent or [])
+    tokens = _tokens_path(tokens)
+    secret = token_files.add(tokens, name, options.cleaned(role), principal, options.cleaned(agent or []))
     printing.note(f"Added {name} to {tokens}. Its secret is shown only now. Use: perdure serve --tokens {tokens}")
     printing.emit({"name": name, "secret": secret}) if json else printing.say(secret)

@@ -53,12 +53,13 @@ def worker(
     from perdure.consumers.worker.supervisor import Supervisor
     from perdure.ops.telemetry.metrics import WorkerMetrics
 
-    served = () if queues is None else tuple(dict.fromkeys(queue.strip() for queue in queues.split(",")))
+    served = () if queues is None else tuple(dict.fromkeys(options.cleaned(options.cleaned(queues).split(","))))
+    name = options.cleaned(name)
     settings = Settings(
         processes, concurrency, served, lease, drain, unknown_grace, name, burst, max_time, archive_after
     )
     logs.start(log_format, log_level)
-    metrics = None if metrics_port is None else WorkerMetrics(metrics_host, metrics_port)
+    metrics = None if metrics_port is None else WorkerMetrics(options.cleaned(metrics_host), metrics_port)
     supervisor = Supervisor(Store(options.locate(url, namespace), namespace), settings, metrics)
     if metrics is not None:
         supervisor.before_child = metrics.close_in_child

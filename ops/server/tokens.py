@@ -13,13 +13,13 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
-from perdure.state.common import checks, codec
+from perdure.state.common import checks, codec, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.scope import Scope
 
 log = logging.getLogger("perdure.server")
 
-SECRET_VARIABLE = "PERDURE_TOKEN"
+SECRET_VARIABLE, FILE_VARIABLE = "PERDURE_TOKEN", "PERDURE_TOKENS_FILE"
 _SHORTEST_SECRET = 16
 _LARGEST_FILE = 16 * 1024 * 1024
 _REREAD_SECONDS = 1.0
@@ -65,7 +65,9 @@ class Tokens:
             return _ANYONE
         self._reread()
         # A look-up by hash tells nothing of a secret through its timing.
-        return None if secret is None else self._by_hash.get(hashed := _hash(secret)) or self._fixed.get(hashed)
+        # A client may have been given the secret with the same quotes around it as the server.
+        hashes = [] if secret is None else [_hash(secret), _hash(settings.clean(secret))]
+        return next((known[each] for each in hashes for known in (self._by_hash, self._fixed) if each in known), None)
 
     def _file_stamp(self) -> tuple[int, int, int] | None:
         try:
@@ -117,7 +119,7 @@ def _hash(secret: str) -> str:
 
 
 def _secret_in(variable: object) -> str:
-    secret = os.environ.get(variable, "").strip() if isinstance(variable, str) else ""
+    secret = (settings.read(variable) or "") if isinstance(variable, str) else ""
     if len(secret) < _SHORTEST_SECRET or not re.fullmatch(r"[!-~]+", secret):
         # A secret put where its variable's name belongs must not be printed.
         named = (
@@ -140,7 +142,9 @@ def _read(path: Path) -> str:
             raise InvalidInput(f"{path} is larger than 16 MiB, so it is not a file of tokens.")
         return data.decode("utf-8-sig")
     except OSError as error:
-        raise InvalidInput(f"The tokens in {path} cannot be read: {error.strerror}.") from None
+        # A secret put where its file's path belongs must not be printed.
+        named = path if path.suffix else f"the file that --tokens or {FILE_VARIABLE} names"
+        raise InvalidInput(f"The tokens in {named} cannot be read: {error.strerror}.") from None
     except UnicodeError:
         raise InvalidInput(f"{path} is not UTF-8 text. Save it as that.") from None
 
@@ -174,7 +178,9 @@ def _token(name: str, table: object) -> tuple[str, Token]:
     checks.choice(table.get("role"), "The role", tuple(Role.__members__))
     if ("sha256" in table) == ("secret_env" in table):
         raise InvalidInput("Give either sha256, its secret's hash, or secret_env, a variable that holds its secret.")
-    hashed = _hash(_secret_in(table["secret_env"])) if "secret_env" in table else str(table["sha256"]).lower()
+    given = table.get("secret_env", table.get("sha256"))
+    given = settings.clean(given) if isinstance(given, str) else given
+    hashed = _hash(_secret_in(given)) if "secret_env" in table else str(given).lower()
     if not re.fullmatch(r"[0-9a-f]{64}", hashed):
         raise InvalidInput("Its sha256 is not 64 hexadecimal digits. `perdure tokens add` writes one.")
     principal, names = checks.optional_text(table.get("principal"), "The principal"), None

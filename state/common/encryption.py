@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import os
+import re
 import secrets
 from typing import Any
 
+from perdure.state.common import settings
 from perdure.state.common.errors import CorruptData, InvalidInput
 
 VARIABLE = "PERDURE_ENCRYPTION_KEYS"
@@ -21,7 +23,9 @@ class Keyring:
     def __init__(self, listed: str) -> None:
         self.listed = listed
         self._ciphers: dict[str, Any] = {}
-        ids = [self._add(text.strip(), number) for number, text in enumerate(listed.split(","), 1)] if listed else []
+        # An empty first key is refused: it is a variable that was not set, and the second must not take its place.
+        texts = re.split(r"\s*[,\n]\s*", settings.clean(listed).removesuffix(",")) if listed else []
+        ids = [self._add(text.strip("\"' "), number) for number, text in enumerate(texts, 1)]
         self.write_id = ids[0] if ids else NO_KEY
         self.held = ",".join(dict.fromkeys([*ids, NO_KEY]))
         self.encrypts = self.write_id != NO_KEY
@@ -70,7 +74,7 @@ ring = Keyring("")
 def load() -> None:
     """Take the keys from the environment. They serve every client and worker in the process."""
     global ring
-    if (listed := os.environ.get(VARIABLE, "").strip()) != ring.listed:
+    if (listed := settings.read(VARIABLE) or "") != ring.listed:
         ring = Keyring(listed)
 
 

@@ -8,6 +8,8 @@ from pydantic import Secret, SecretBytes, SecretStr
 
 SECRETS = (SecretStr, SecretBytes, Secret)
 
+from perdure.state.common import settings
+
 _SECRET_NAME = re.compile(r"KEYS?$|TOKEN$|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
 _SECRET_SHAPE = re.compile(
     r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}(?=@)"
@@ -52,7 +54,8 @@ def redact(text: str) -> str:
     for value in _hidden:
         text = text.replace(value, "***")
     for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
+        # Cleaned, since a library may quote it stripped, or with its line end escaped.
+        if _SECRET_NAME.search(name) and len(value := settings.clean(value)) >= _SHORTEST_SECRET:
             text = text.replace(value, "***")
     return _SECRET_SHAPE.sub(lambda match: "".join(filter(None, match.groups())) + "***", text)
 

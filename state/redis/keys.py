@@ -3,7 +3,7 @@
 import os
 import re
 
-from perdure.state.common import checks
+from perdure.state.common import checks, settings
 from perdure.state.common.errors import InvalidInput
 
 FORMAT = 1
@@ -33,9 +33,11 @@ RQS = {
 class Keys:
     def __init__(self, namespace: str | None = None) -> None:
         if namespace is None:
-            namespace = os.environ.get("PERDURE_NAMESPACE") or DEFAULT_NAMESPACE
+            namespace = settings.read("PERDURE_NAMESPACE") or DEFAULT_NAMESPACE
+            if not checks.is_name(namespace):  # it is not shown, since another variable's value may have landed here
+                raise InvalidInput("PERDURE_NAMESPACE is not valid: use 1 to 64 letters, digits, '_' or '-'.")
         self.namespace = checks.name(namespace, "The namespace")
-        rq = os.environ.get("RQ_KEY_PREFIX", "rq")
+        rq = os.environ.get("RQ_KEY_PREFIX", "rq")  # not cleaned, because RQ takes it as it is
         if not re.fullmatch(r"[\w.:/{}-]+", rq, re.ASCII):
             raise InvalidInput(f"RQ_KEY_PREFIX is {checks.brief(rq)}: use letters, digits and _ . : / - {{ }}.")
         self.prefix, self.rq_prefix = f"{rq}:perdure:{namespace}:", f"{rq}:"

@@ -17,7 +17,7 @@ class Link:
 
     def __init__(self, store: Store, timeout: float = 10.0) -> None:
         self.store = store
-        self._connection = store.connection(timeout)
+        self._timeout, self._connection = timeout, store.connection(timeout)
         self._lock = threading.Lock()
 
     def run(self, call: Call[T]) -> T:
@@ -47,6 +47,7 @@ class Link:
                     # The connection may only have gone stale since it was last used.
                     self._connection.disconnect()
                     self.store.revive()
+                    self._connection = self.store.connection(self._timeout)  # an embedded server may have moved
                     return self._exchange(parts)
             except RedisError as error:
                 if isinstance(error, NoScriptError) or bookmark_of(error):

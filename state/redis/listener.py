@@ -8,6 +8,7 @@ from typing import Any
 from redis.exceptions import RedisError, ResponseError
 
 from perdure.state.common.waiting import pause
+from perdure.state.redis.refusals import is_outage
 from perdure.state.redis.sentinel import RECHECK_SECONDS
 from perdure.state.redis.store import Store
 
@@ -58,8 +59,8 @@ class Listener:
                 async with asyncio.TaskGroup() as group:
                     group.create_task(self._subscribe(connection))
                     group.create_task(self._deliver(connection))
-            except* ResponseError:
-                rest = _REFUSED_SECONDS
+            except* ResponseError as refused:
+                rest = rest if all(map(is_outage, refused.exceptions)) else _REFUSED_SECONDS
             except* (RedisError, OSError):
                 pass
             finally:

@@ -39,6 +39,7 @@ _GROUPED = (
 _REPLY_SECONDS = 5.0
 _LONGEST_REPLY_SECONDS = 120.0
 _LONGEST_PAUSE = 0.25
+_LOGGED_CAUSES = 5
 _WAIT_MILLISECONDS = 1000
 # A server that never answered is more likely a wrong URL than a restart.
 _FIRST_CONTACT_SECONDS = 1.0
@@ -66,6 +67,9 @@ class Pipeline:
         self._restore = restore
         self.ever_answered = False
         self.connections = 0
+        self.outage: str | None = None
+        """Why Redis cannot be used, while it cannot."""
+        self._logged_outages: set[str] = set()
         self._patience = patience
         self._writer = writer
         self._connection: Any = None
@@ -117,6 +121,7 @@ class Pipeline:
                     continue
                 if self._failures > 1:
                     log.info("Redis at %s answers again", self.store.location)
+                    self.outage, self._logged_outages = None, set()
                 self._failures, self._reply_seconds = 0, _REPLY_SECONDS
                 await asyncio.sleep(0)  # those who were just answered make their next calls
         finally:
@@ -224,16 +229,21 @@ class Pipeline:
         self.store.on_error()
         if not is_outage(error) and self._patience is not None:
             return self._fail_waiting(refusal(error))
-        if failures == 2:
-            level = logging.WARNING if self._patience is None else logging.INFO
-            log.log(level, "%s Trying again.", self.store.unavailable(error))
-        if self._patience is not None and failures > 1:
-            patience = self._patience if self.ever_answered else _FIRST_CONTACT_SECONDS
-            self._fail_waiting(self.store.unavailable(error), asked_before=time.monotonic() - patience)
+        if failures > 1:
+            self._note_outage(outage := self.store.unavailable(error))
+            if self._patience is not None:
+                patience = self._patience if self.ever_answered else _FIRST_CONTACT_SECONDS
+                self._fail_waiting(outage, asked_before=time.monotonic() - patience)
         if self.store.embedded is not None:
-            with suppress(StoreError):
-                await asyncio.to_thread(self.store.revive)
+            await asyncio.to_thread(self.store.revive)
         await asyncio.sleep(min(0.02 * (failures - 1), _LONGEST_PAUSE))
+
+    def _note_outage(self, outage: StoreUnavailable) -> None:
+        """Each cause is logged once, since the first may not be the one that lasts."""
+        self.outage = str(outage)
+        if self.outage not in self._logged_outages and len(self._logged_outages) < _LOGGED_CAUSES:
+            self._logged_outages.add(self.outage)
+            log.log(logging.WARNING if self._patience is None else logging.INFO, "%s Trying again.", outage)
 
     def _fail_waiting(self, error: StoreError, asked_before: float = float("inf")) -> None:
         while self._waiting and (self._waiting[0].asked < asked_before or self._waiting[0].future.done()):

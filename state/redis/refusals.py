@@ -36,9 +36,37 @@ def is_outage(error: BaseException) -> bool:
         return False
     if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError | OSError):
         return True
-    if isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError):
+    if _is_disk_failure(error) or _is_replica(error):
         return True
-    return str(error).startswith(("BUSY ", "MISCONF ", "NOREPLICAS ", "Can not run script with write flag"))
+    return str(error).startswith(("BUSY ", "NOREPLICAS ", "UNBLOCKED "))
+
+
+def outage_cause(error: BaseException) -> str:
+    said = error_text(error, named=False).rstrip(".")
+    if not _is_disk_failure(error):
+        return "it did not answer in time" if said == "TimeoutError" else said
+    detail = re.search(r"(?:AOF file|AOF error): ([^.]+)", said)
+    return f"MISCONF: it cannot write to its disk: {detail[1] if detail else 'its last snapshot failed'}"
+
+
+def advice(error: BaseException) -> str:
+    """What to do about an outage."""
+    if _is_disk_failure(error):
+        return "Its disk is probably full. Free some space, and work goes on."
+    if _is_replica(error):
+        return "It is not the primary now. Unless a failover is under way, use the primary's URL, or Sentinel's."
+    return "Check that it is running, and that the URL is right. If it has stopped, check whether its disk is full."
+
+
+def _is_disk_failure(error: BaseException) -> bool:
+    return bool(re.match(r"(?:Error running script.*: )?-?MISCONF ", str(error)))
+
+
+def _is_replica(error: BaseException) -> bool:
+    """UNBLOCKED ends a blocking command on a primary that is demoted. WAIT is refused on one that has been."""
+    return isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError) or bool(
+        re.match(r"UNBLOCKED force|WAIT cannot be used with replica|Can not run script with write flag", str(error))
+    )
 
 
 def refusal(error: BaseException) -> StoreError:

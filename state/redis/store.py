@@ -1,28 +1,26 @@
 """Where a namespace lives: from a URL to connections."""
 
-import os
-import re
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import unquote
 
 import redis
 import redis.asyncio
 
-from perdure.state.common import encryption
-from perdure.state.common.errors import InvalidInput, StoreUnavailable
-from perdure.state.common.redaction import error_text
-from perdure.state.redis import sentinel
+from perdure.state.common import encryption, settings
+from perdure.state.common.errors import InvalidInput, StoreError, StoreUnavailable
+from perdure.state.redis import refusals, sentinel, urls
 from perdure.state.redis.embedded import DEFAULT_FOLDER, EmbeddedServer
 from perdure.state.redis.keys import Keys
-from perdure.state.redis.refusals import NO_CLUSTER
 from perdure.state.redis.scripts import Scripts
 from perdure.state.sql.archive import ARCHIVE_VARIABLE, Archive
 
-_SCHEMES = "redis://HOST:PORT/DB, rediss://..., redis+sentinel://..., unix:///PATH, embedded:// or memory://"
+URL_VARIABLE = "PERDURE_URL"
 # RESP2, because the scripts' replies are read as plain lists.
 _OPTIONS: dict[str, Any] = {"protocol": 2, "socket_connect_timeout": 2.0, "decode_responses": False}
+_TROUBLE_SECONDS = 5.0
 
 
 class Store:
@@ -30,27 +28,40 @@ class Store:
 
     def __init__(self, url: str | None = None, namespace: str | None = None, archive: str | None = None) -> None:
         encryption.load()
-        archive = os.environ.get(ARCHIVE_VARIABLE) if archive is None else archive
-        self.archive = Archive(archive) if archive else None
-        self.keys = Keys(namespace)
+        archive = settings.read(ARCHIVE_VARIABLE) if archive is None else archive
+        with settings.naming(ARCHIVE_VARIABLE, archive):
+            self.archive = Archive(archive) if archive else None
+        self.keys = Keys(settings.clean(namespace) if isinstance(namespace, str) else namespace)
         self.embedded: EmbeddedServer | None = None
         self.started_embedded = False
         self.on_error: Callable[[], None] = lambda: None
         """Told of each request that fails, from any thread."""
+        self._local: EmbeddedServer | None = None
+        """The embedded server in use, even if this store may not start it."""
+        self._last_trouble: tuple[float, str] | None = None
+        url = settings.read(URL_VARIABLE) if url is None else url
+        if not isinstance(url, str | None):
+            raise InvalidInput(f"The Redis URL must be text, not {type(url).__name__}: use {urls.SCHEMES}.")
+        with settings.naming(URL_VARIABLE, url):
+            self._use(self._resolved(url))
+
+    def _resolved(self, url: str | None) -> str:
         if url is None:
-            url = os.environ.get("PERDURE_URL") or _running_embedded_url()
-        if not isinstance(url, str):
-            raise InvalidInput(f"The Redis URL must be text, not {type(url).__name__}: use {_SCHEMES}.")
-        if url.startswith("embedded://"):
-            self.embedded = EmbeddedServer(unquote(url.removeprefix("embedded://")) or DEFAULT_FOLDER)
+            self._local = _running_embedded_server()
+        elif (url := settings.clean(url)).startswith("embedded://"):
+            self.embedded = self._local = EmbeddedServer(unquote(url.removeprefix("embedded://")) or DEFAULT_FOLDER)
             self.started_embedded = self.embedded.start()
-            url = self.embedded.url
+        else:
+            return url
+        return self._local.url
+
+    def _use(self, url: str) -> None:
         self.in_memory = url.startswith("memory://")
         self.is_fake = self.in_memory or url.startswith("fakeredis://")
         self.url = url.removeprefix("fake") if self.is_fake else url
-        if re.match(r"[a-z+-]*cluster[a-z+-]*://", url):
-            raise InvalidInput(NO_CLUSTER)
-        self._plain_url, self.replicas = _without_own_options(self.url)
+        if not self.in_memory:
+            urls.check(self.url)
+        self._plain_url, self.replicas = urls.without_own_options(self.url)
         """How many replicas must have a submission, or a `never` tool's intent, before it counts."""
         self.sentinels = sentinel.Sentinels(self._plain_url) if url.startswith(sentinel.SCHEMES) else None
         if self.sentinels is not None:
@@ -67,7 +78,7 @@ class Store:
     @property
     def location(self) -> str:
         """The URL without its credentials or options."""
-        return re.sub(r"(?<=://).*@", "", self.url).split("?")[0]
+        return urls.location(self.url)
 
     def connection(self, timeout: float) -> Any:
         if self.in_memory:
@@ -75,7 +86,7 @@ class Store:
 
             pool = fakeredis.FakeRedis(server=_memory_server(self.url), protocol=2).connection_pool
         else:
-            pool = redis.ConnectionPool.from_url(self._plain_url)
+            pool = redis.ConnectionPool.from_url(self._current_url())
             pool.connection_kwargs.update(_OPTIONS, socket_timeout=timeout)
         return self._plain_connection(pool.connection_class, pool.connection_kwargs)
 
@@ -85,47 +96,56 @@ class Store:
 
             pool = fakeredis.FakeAsyncRedis(server=_memory_server(self.url), protocol=2).connection_pool
         else:
-            pool = redis.asyncio.ConnectionPool.from_url(self._plain_url)
+            pool = redis.asyncio.ConnectionPool.from_url(self._current_url())
         return self._plain_connection(
             pool.connection_class, pool.connection_kwargs | _OPTIONS | {"socket_timeout": None}
         )
 
     def revive(self) -> None:
         """Start the embedded server again, if it is ours to start and has died."""
-        if self.embedded is not None:
-            self.embedded.start()
+        if self.embedded is None:
+            return
+        if trouble := self.embedded.disk_trouble():
+            self._last_trouble = time.monotonic(), f"{trouble}. Free some space, and work goes on."
+        try:
+            self.embedded.restart()
+        except StoreError as error:
+            self._last_trouble = time.monotonic(), str(error)
 
     def unavailable(self, error: BaseException) -> StoreUnavailable:
-        return StoreUnavailable(
-            f"Redis at {self.location} cannot be used ({error_text(error, named=False).rstrip('.')}). "
-            "Check that it is running, and that the URL is right."
-        )
+        advice = refusals.advice(error)
+        if self._local and (trouble := self._local.disk_trouble()):
+            advice = f"{trouble}. Free some space, and work goes on."
+        elif self._last_trouble and time.monotonic() - self._last_trouble[0] < _TROUBLE_SECONDS:
+            advice = self._last_trouble[1]
+        return StoreUnavailable(f"Redis at {self.location} cannot be used ({refusals.outage_cause(error)}). {advice}")
 
-    def _plain_connection(self, kind: Any, settings: dict[str, Any]) -> Any:
+    def _current_url(self) -> str:
+        if self._local is not None:
+            self.url = self._plain_url = self._local.locate()
+        return self._plain_url
+
+    def _plain_connection(self, kind: Any, options: dict[str, Any]) -> Any:
         """A connection outside any pool, which never resends by itself."""
-        settings = {name: value for name, value in settings.items() if "maint" not in name and name != "retry"}
-        return (self.sentinels.following(kind) if self.sentinels else kind)(**settings)
+        options = {name: value for name, value in options.items() if "maint" not in name and name != "retry"}
+        return (self.sentinels.following(kind) if self.sentinels else kind)(**options)
 
     def _check_url(self) -> None:
         try:
-            parts = urlsplit(self._plain_url)
-            if parts.scheme != "unix" and not re.fullmatch(r"/?\d*", parts.path):
-                raise ValueError("not a database number")
+            if not urls.has_database_number(self._plain_url):
+                raise ValueError
             self.connection(1)
         except (ValueError, TypeError, redis.RedisError):
-            # The URL is left out: a password in one that cannot be parsed cannot be found and hidden.
-            raise InvalidInput(
-                f"The Redis URL is not valid. Use {_SCHEMES}, and percent-encode any password."
-            ) from None
+            raise urls.invalid() from None
 
 
 class _BorrowedStore(Store):
     def __init__(self, pool: Any, namespace: str) -> None:
         wanted = ("host", "port", "path", "db", "username", "password", "credential_provider")
-        settings = pool.connection_kwargs
-        self._settings = {k: v for k, v in settings.items() if k in wanted or k.startswith("ssl_")} | _OPTIONS
+        options = pool.connection_kwargs
+        self._settings = {k: v for k, v in options.items() if k in wanted or k.startswith("ssl_")} | _OPTIONS
         self._kind = pool.connection_class.__name__
-        super().__init__(f"redis://{settings.get('host', 'localhost')}:{settings.get('port', 6379)}", namespace)
+        super().__init__(f"redis://{options.get('host', 'localhost')}:{options.get('port', 6379)}", namespace)
 
     def _check_url(self) -> None:
         if not hasattr(redis.asyncio.connection, self._kind):
@@ -138,26 +158,14 @@ class _BorrowedStore(Store):
         return getattr(redis.asyncio.connection, self._kind)(**self._settings, socket_timeout=None)
 
 
-def _without_own_options(url: str) -> tuple[str, int]:
-    base, _, query = url.partition("?")
-    options = dict(parse_qsl(query))
-    if "cluster" in options:
-        raise InvalidInput(NO_CLUSTER)
-    if (replicas := options.pop("min_replicas", None)) is None:
-        return url, 0
-    if not re.fullmatch(r"[0-9]{1,2}", replicas):
-        raise InvalidInput("min_replicas in the Redis URL is not a count. Use a small whole number, such as 1.")
-    return f"{base}?{urlencode(options)}", int(replicas)
-
-
-def _running_embedded_url() -> str:
+def _running_embedded_server() -> EmbeddedServer:
     server = EmbeddedServer()
     if not server.is_running():
         raise StoreUnavailable(
             f"No Redis URL was given, and no embedded server is running in {server.folder}. Set PERDURE_URL, "
             "start `perdure worker MODULE:app` in this folder, or pass 'embedded://' to start a server here."
         )
-    return server.url
+    return server
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -9,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
+from perdure.state.common import settings, urls
 from perdure.state.common.errors import ArchiveUnavailable, InvalidInput
 from perdure.state.common.redaction import error_text
 
@@ -32,22 +34,29 @@ class Archive:
     share one archive, and a process that was given another archive finds out before it reads or writes."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._pid = url, 0
-        scheme = url.partition("://")[0] if isinstance(url, str) else ""
-        if scheme == "sqlite" and url.startswith("sqlite:///") and url != "sqlite:///" and ":memory:" not in url:
-            self._path: Path | None = Path(unquote(url.removeprefix("sqlite:///"))).resolve()
+        url = settings.clean(url) if isinstance(url, str) else ""
+        self._url, self._pid, self._secrets = url, 0, list[str]()
+        self._lines: list[_Line] = []
+        scheme, _, rest = url.partition("://")
+        if scheme == "sqlite" and rest.startswith("/") and rest != "/" and ":memory:" not in url:
+            self._path: Path | None = _sqlite_path(rest[1:])
             self.location = str(self._path)
         elif scheme in ("postgres", "postgresql"):
-            self._path, self.location = (
-                None,
-                "PostgreSQL at " + url.rpartition("@")[2].partition("?")[0].removeprefix(f"{scheme}://"),
-            )
-            _psycopg()
+            self._path, (self.location, self._secrets) = None, _read_postgres_url(url)
         else:
             raise InvalidInput(
                 "The archive's URL is not valid. Use sqlite:///RELATIVE/PATH, sqlite:////ABSOLUTE/PATH or "
                 "postgresql://USER:PASSWORD@HOST/DATABASE."
             )
+
+    def close(self) -> None:
+        """The next use opens it again."""
+        if self._pid == os.getpid():
+            self._pid = 0
+            for line in self._lines:
+                with suppress(RuntimeError):  # the interpreter is exiting
+                    line.thread.submit(line.close)
+                line.thread.shutdown(wait=False)
 
     async def new_binding(self) -> str:
         return await self._run(None, False, lambda line: f"{line.archive_id}-{secrets.token_hex(4)}")
@@ -111,7 +120,7 @@ class Archive:
             raise
         except Exception as error:
             why = " ".join(error_text(error, named=False).split())
-            for secret in filter(None, [password := urlsplit(self._url).password, password and unquote(password)]):
+            for secret in self._secrets:
                 why = why.replace(secret, "***")
             raise ArchiveUnavailable(
                 f"The archive ({self.location}) cannot be used: {why.rstrip('.')}. Only archived sessions wait for it."
@@ -172,6 +181,33 @@ class _Line:
 
     def _dialect(self, statement: str) -> str:
         return statement.replace("bytea", "blob") if self._path else statement.replace("?", "%s")
+
+
+def _sqlite_path(text: str) -> Path:
+    path = Path(unquote(text)).resolve()
+    if os.path.exists(path):
+        return path
+    if "?" in text:
+        raise InvalidInput("The archive's URL is not valid: sqlite:/// takes a path and no options.")
+    # The first release took a line end for part of the file's name.
+    return next((named for end in ("\n", "\r", "\r\n") if os.path.exists(named := Path(f"{path}{end}"))), path)
+
+
+def _read_postgres_url(url: str) -> tuple[str, list[str]]:
+    """Where it leads, and its secrets. libpq ends a password at its first @ or /, and its errors quote the URL."""
+    psycopg, rest = _psycopg(), url.partition("://")[2]
+    credentials = found[0] if (found := re.match(r"[^@/]*@", rest)) else ""
+    place = rest.removeprefix(credentials).partition("?")[0]
+    is_split = "@" in place or re.search(r"[?&](?:password|user)=", credentials)
+    if not is_split and not urls.is_ambiguous(f"postgresql://{'USER:@' * bool(credentials)}{rest[len(credentials) :]}"):
+        with suppress(psycopg.Error, ValueError):
+            options = psycopg.conninfo.conninfo_to_dict(url)
+            if re.fullmatch(r"[0-9,]*", options.get("port", "")):
+                return f"PostgreSQL at {place}", [v for name, v in options.items() if "password" in name and v]
+    raise InvalidInput(
+        "The archive's URL is not valid. Use postgresql://USER:PASSWORD@HOST/DATABASE with only libpq's options, "
+        f"and {urls.ENCODE}."
+    )
 
 
 def _psycopg() -> Any:

@@ -40,9 +40,9 @@ def running(arguments):
 
 
 class Command:
-    def __init__(self, arguments, env, folder):
+    def __init__(self, arguments, env, folder, output=None):
         self.arguments = [str(argument) for argument in arguments]
-        self._output = folder / f"command-{next(_numbers)}"
+        self._output = (output or folder) / f"command-{next(_numbers)}"
         for suffix in (".out", ".err"):
             self._output.with_suffix(suffix).touch()
         self._process = _forker.Process(target=_main, args=(self.arguments, env, folder, self._output))

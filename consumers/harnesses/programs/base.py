@@ -17,7 +17,7 @@ from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.workspaces.base import Environment, environment
 from perdure.consumers.workspaces.local import Local
 from perdure.consumers.workspaces.sandbox import Sandbox
-from perdure.state.common import checks
+from perdure.state.common import checks, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import trees
 
@@ -110,12 +110,12 @@ class Program(Harness):
 
     def _address(self) -> str:
         provider = WIRES[self.provider].provider
-        return self._base_url or os.environ.get(f"{provider.upper()}_BASE_URL") or _ADDRESSES[provider]
+        return self._base_url or settings.read(f"{provider.upper()}_BASE_URL") or _ADDRESSES[provider]
 
     def _credentials(self) -> dict[str, str]:
-        if self.provider == "anthropic" and (key := self._api_key or os.environ.get("ANTHROPIC_API_KEY")):
+        if self.provider == "anthropic" and (key := self._api_key or settings.read("ANTHROPIC_API_KEY")):
             return {"x-api-key": key}
-        token = self._api_key or os.environ.get(
+        token = self._api_key or settings.read(
             "ANTHROPIC_AUTH_TOKEN" if self.provider == "anthropic" else "OPENAI_API_KEY"
         )
         return {"authorization": f"Bearer {token}"} if token else {}

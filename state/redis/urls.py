@@ -1,0 +1,82 @@
+"""Check a Redis URL. A refusal quotes no part of it: in a URL that is wrong, any part may be the password."""
+
+import difflib
+import inspect
+import re
+from functools import cache
+from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
+
+import redis.asyncio
+
+from perdure.state.common.errors import InvalidInput
+from perdure.state.common.urls import ENCODE, is_ambiguous
+from perdure.state.redis.refusals import NO_CLUSTER
+
+SCHEMES = "redis://HOST:PORT/DB, rediss://..., redis+sentinel://..., unix:///PATH, embedded:// or memory://"
+
+_CONNECTIONS = {
+    "redis": redis.asyncio.Connection,
+    "rediss": redis.asyncio.SSLConnection,
+    "unix": redis.asyncio.UnixDomainSocketConnection,
+}
+
+
+def invalid() -> InvalidInput:
+    return InvalidInput(f"The Redis URL is not valid. Use {SCHEMES}, and {ENCODE}.")
+
+
+def check(url: str) -> None:
+    scheme, _, rest = url.partition("://")
+    if re.fullmatch(r"[a-z+-]*cluster[a-z+-]*", scheme):
+        raise InvalidInput(NO_CLUSTER)
+    before, has_fragment, fragment = rest.partition("#")
+    if scheme.lower().removesuffix("+sentinel") not in _CONNECTIONS or is_ambiguous(url):
+        raise invalid()
+    if has_fragment and ("@" in fragment or "?" in before or not re.search(r"@|/", before)):
+        raise invalid()
+    for number, option in enumerate(filter(None, before.partition("?")[2].split("&")), 1):
+        _check_option(scheme.lower(), number, option)
+
+
+def without_own_options(url: str) -> tuple[str, int]:
+    """The URL as redis-py takes it, and its `min_replicas`."""
+    base, _, query = url.partition("?")
+    options = dict(parse_qsl(query))
+    if (replicas := options.pop("min_replicas", None)) is None:
+        return url, 0
+    if not re.fullmatch(r"[0-9]{1,2}", replicas):
+        raise InvalidInput("min_replicas in the Redis URL is not a count. Use a small whole number, such as 1.")
+    return f"{base}?{urlencode(options)}", int(replicas)
+
+
+def location(url: str) -> str:
+    """A checked URL without its credentials or options."""
+    return re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", url)[0])
+
+
+def has_database_number(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme == "unix" or bool(re.fullmatch(r"/?\d*", parts.path))
+
+
+def _check_option(scheme: str, number: int, option: str) -> None:
+    name, known = unquote_plus(option.partition("=")[0]), _options(scheme)
+    if name == "cluster":
+        raise InvalidInput(NO_CLUSTER)
+    if name in known and "=" in option:
+        return
+    if name.startswith("ssl") and not scheme.startswith("rediss"):
+        fix = "For TLS, start the URL with rediss"
+    elif close := difflib.get_close_matches(name, known, 1, 0.8):
+        fix = f"Write it as {close[0]}=VALUE"
+    else:
+        fix = "Remove it"
+    raise InvalidInput(f"The Redis URL is not valid: its option number {number} is unknown. {fix}, and {ENCODE}.")
+
+
+@cache
+def _options(scheme: str) -> set[str]:
+    kinds = _CONNECTIONS[scheme.removesuffix("+sentinel")].__mro__
+    known = {name for kind in kinds for name in inspect.signature(vars(kind).get("__init__", lambda: None)).parameters}
+    own = {"sentinel_username", "sentinel_password"} if scheme.endswith("+sentinel") else set()
+    return (known | own | {"min_replicas", "max_connections"}) - {"self", "args", "kwargs"}
