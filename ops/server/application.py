@@ -10,15 +10,16 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from perdure.ops.server import attention, fleet, guard, pages, replies, runs, sessions
+from perdure.ops.server import attention, connections, fleet, guard, pages, replies, runs, sessions
+from perdure.ops.server.caller import Caller
 from perdure.ops.server.tokens import SECRET_VARIABLE, Tokens
 from perdure.producers.service import Service
 from perdure.state.common import checks
-from perdure.state.common.errors import InvalidInput, PerdureError, StoreError
+from perdure.state.common.errors import Conflict, InvalidInput, PerdureError, StoreError
 from perdure.state.queries import overview
 
 log = logging.getLogger("perdure.server")
@@ -50,7 +51,14 @@ def build(service: Service, tokens: Tokens) -> FastAPI:
         app.include_router(module.router)
     for kind in (PerdureError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, replies.explain)
+    app.add_exception_handler(Conflict, _explain_conflict)
     return app
+
+
+async def _explain_conflict(request: Request, error: Exception) -> Response:
+    """A conflict may be with the work of someone whom the caller's token cannot see."""
+    message = await Caller(request.app.state.service, request.scope["token"]).without_others(str(error))
+    return await replies.explain(request, type(error)(message))
 
 
 def listen(host: str, port: int, tokens: Tokens) -> socket.socket:
@@ -61,7 +69,7 @@ def listen(host: str, port: int, tokens: Tokens) -> socket.socket:
                 f"Anyone who can reach {host or 'this host'} could read and change every run, so that address needs "
                 f"a token. Set {SECRET_VARIABLE}, or pass --tokens with a file from `perdure tokens add`."
             )
-        listener = socket.create_server(address[:2], family=family, backlog=2048)
+        listener = socket.create_server(address[:2], family=family, backlog=connections.BACKLOG)
         # asyncio sets this only on sockets of its own making. Without it, each reply waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
@@ -77,9 +85,12 @@ def run(service: Service, tokens: Tokens, listener: socket.socket, hosts: Sequen
     app = build(service, tokens)
     address, port = listener.getsockname()[:2]
     app.add_middleware(guard.Guard, tokens, hosts, not guard.is_loopback(address), max_body)
-    server = uvicorn.Server(
+    most = connections.make_room()
+    server = connections.Server(
         uvicorn.Config(
             app,
+            http=connections.limited_to(most),
+            backlog=connections.ACCEPT_BATCH,
             log_config=None,
             log_level="warning",
             access_log=False,
@@ -95,6 +106,8 @@ def run(service: Service, tokens: Tokens, listener: socket.socket, hosts: Sequen
         signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     shown = f"[{address}]" if ":" in address else address
     log.info("The server is ready on http://%s:%d, for Redis at %s", shown, port, service.store.location)
+    if most < connections.MOST_CONNECTIONS:
+        log.info("It takes up to %d connections. For more, raise the limit on open files.", most)
     if not tokens.required:
         log.info("It has no tokens, so any program on this machine can use it.")
     server.run([listener])

@@ -1,8 +1,9 @@
 """The caller of a route: its token's role and scope."""
 
 import logging
+import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
@@ -12,15 +13,17 @@ from perdure.ops.server.replies import Forbidden
 from perdure.ops.server.tokens import Role, Token
 from perdure.producers.service import Service
 from perdure.state.common import checks
-from perdure.state.common.errors import NotFound
+from perdure.state.common.errors import NotFound, StoreError
 from perdure.state.common.paging import Paging
 from perdure.state.model.actions import Note
+from perdure.state.model.views import RunInfo
 from perdure.state.queries import access
 from perdure.state.queries import runs as run_queries
 
 log = logging.getLogger("perdure.action")
 
 SEARCH_SECONDS = 0.1
+_RUN_OR_STEP = re.compile(r"(run_[0-9a-f]{20})(?::[0-9a-z.]*[0-9a-z])*")
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page. It may hold fewer, or none.")]
 Cursor = Annotated[str | None, Query(description="From the page before.")]
@@ -54,6 +57,25 @@ class Caller:
     async def check_session(self, session_id: str) -> None:
         if self.token.scope and not await self.service.run(access.reaches(self.token.scope, session=session_id)):
             raise NotFound(f"There is no session {checks.brief(session_id)} that this token can reach.")
+
+    async def without_others(self, text: str) -> str:
+        """Take out the ids of the runs that the token cannot reach, such as one that holds a key that it wants."""
+        hidden = {run for run in set(_RUN_OR_STEP.findall(text)) if not await self._reaches(run)}
+        return _RUN_OR_STEP.sub(lambda found: "(another's)" if found[1] in hidden else found[0], text)
+
+    async def view(self, run: RunInfo) -> RunInfo:
+        """The run, with nothing of the runs out of reach that it waits for."""
+        if self.token.scope is None or run.waits_for is None:
+            return run
+        steps = [replace(s, waits_for=s.waits_for and await self.without_others(s.waits_for)) for s in run.steps]
+        behind = run.behind if run.behind and await self._reaches(run.behind) else None
+        return replace(run, waits_for=await self.without_others(run.waits_for), behind=behind, steps=tuple(steps))
+
+    async def _reaches(self, run_id: str) -> bool:
+        try:
+            return not self.token.scope or await self.service.run(access.reaches(self.token.scope, run=run_id))
+        except StoreError:
+            return False
 
 
 def _needing(role: Role, *, unconfined: bool = False) -> Callable[..., Awaitable[Caller]]:

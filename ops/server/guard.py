@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import re
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -19,6 +20,10 @@ from perdure.state.common import checks
 _OPEN_PATHS = re.compile(r"/|/healthz|/openapi\.json|/assets/[\w.-]+")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 _LINGER_SECONDS = 1.0
+_BODY_SECONDS, _SLOWEST_BYTES_A_SECOND = 10.0, 1000
+_TOO_SLOW = (
+    f"The body stopped for {_BODY_SECONDS:g} seconds, or came at under {_SLOWEST_BYTES_A_SECOND:,} bytes a second."
+)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -66,17 +71,29 @@ class Guard:
             return await self._app(scope, receive, send)
         headers, room = Headers(scope=scope), self._max_body
         has_more = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
+        deadline, is_answering = time.monotonic() + _BODY_SECONDS, False
 
         async def receive_within_limit() -> Message:
-            nonlocal room, has_more
-            message = await receive()
-            room, has_more = room - len(message.get("body", b"")), message.get("more_body", False)
-            if room < 0:
-                raise HTTPException(413, self._too_large)
-            return message
+            nonlocal room, has_more, deadline
+            try:
+                async with asyncio.timeout(deadline - time.monotonic() if has_more else None):
+                    message = await receive()
+            except TimeoutError:
+                return refuse(408, _TOO_SLOW)
+            size, has_more = len(message.get("body", b"")), message.get("more_body", False)
+            room -= size
+            deadline = min(deadline + size / _SLOWEST_BYTES_A_SECOND, time.monotonic() + _BODY_SECONDS)
+            return message if room >= 0 else refuse(413, self._too_large)
+
+        def refuse(status: int, why: str) -> Message:
+            if is_answering:
+                return {"type": "http.disconnect"}  # it is too late for a status, so an event stream just ends
+            raise HTTPException(status, why)
 
         async def send_with_headers(message: Message) -> None:
+            nonlocal is_answering
             if message["type"] == "http.response.start":
+                is_answering = True
                 # Keeping the connection would mean reading the rest of a body that was refused.
                 MutableHeaders(scope=message).update(_HEADERS | ({"Connection": "close"} if has_more else {}))
             elif has_more and not message.get("more_body"):

@@ -58,7 +58,7 @@ _KINDS = (
     (errors.CorruptData, 502, "corrupt_data"),
     (errors.PerdureError, 502, "store_error"),
 )
-_HTTP_CODES = {400: "bad_request", 404: "not_found", 405: "method_not_allowed", 413: "too_large"}
+_HTTP_CODES = {400: "bad_request", 404: "not_found", 405: "method_not_allowed", 408: "timeout", 413: "too_large"}
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "Refused. Nothing was changed."},

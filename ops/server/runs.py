@@ -63,7 +63,7 @@ async def list_runs(
     filters = RunFilter(agent=agent, status=status, session=session, principal=principal, batch=batch)
     filters |= RunFilter(since=since, until=until, limit=limit, cursor=cursor)
     page = await batches.page(caller.service, filters, caller.token.scope, SEARCH_SECONDS)
-    return Json(Page(page.runs, page.cursor))
+    return Json(Page([await caller.view(run) for run in page.runs], page.cursor))
 
 
 @router.get("/{run_id}", response_model=bodies.Run)
@@ -121,7 +121,7 @@ async def _run(caller: Caller, request: Request, run_id: str, wait: float) -> bo
         with suppress(RunError):
             await streams.unless_stopping(request, asyncio.create_task(caller.service.result(run_id, wait)))
     info, result = await caller.service.run(run_queries.run(run_id, result=True, inputs=True))
-    return bodies.Run(**vars(info), result=result)
+    return bodies.Run(**vars(await caller.view(info)), result=result)
 
 
 def _submission(caller: Caller, body: bodies.Submit, key: str | None) -> Submission:

@@ -32,8 +32,10 @@ router = APIRouter(prefix="/v1/sessions/{session_id:any_text}", tags=["sessions"
 @router.get("/messages", response_model=Page[Message])
 async def read_messages(caller: Reader, session_id: str, limit: Limit = 200, cursor: Cursor = None) -> Response:
     """The conversation, oldest first, and then the prompts that wait for their turn."""
-    messages = await SessionService(caller.service, session_id).messages()
-    await caller.check_session(session_id)  # after the read, so that it covers all that was read
+    try:
+        messages = await SessionService(caller.service, session_id).messages()
+    finally:
+        await caller.check_session(session_id)  # after the read, so that it covers all that was read, and its errors
     return Json(page_of(messages, limit, cursor))
 
 
@@ -45,8 +47,10 @@ async def read_documents(
     limit: Limit = 64,
     cursor: Cursor = None,
 ) -> Response:
-    stored = await caller.service.run(sessions.documents(identifiers.opaque(session_id)))
-    await caller.check_session(session_id)
+    try:
+        stored = await caller.service.run(sessions.documents(identifiers.opaque(session_id)))
+    finally:
+        await caller.check_session(session_id)
     found = [bodies.Document(n, doc.revision, doc.version, doc.value) for n, doc in stored.items() if name in (None, n)]
     return Json(page_of(found, limit, cursor))
 

@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
+from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from perdure.consumers.worker.meter import AttemptReport
+from perdure.ops.telemetry.metrics_port import MetricsPort
 from perdure.state.common import handlers
 from perdure.state.common.errors import InvalidInput
 
@@ -26,8 +27,8 @@ class WorkerMetrics:
         self._redis_errors = counter("redis_errors", "Requests to Redis that failed.")
         self._deaths = counter("process_deaths", "Child processes that crashed, or were ended because they hung.")
         try:
-            self._server, _ = start_http_server(port, host, registry)
-        except (OSError, OverflowError) as error:
+            self._port = MetricsPort(host, port, registry)
+        except (OSError, OverflowError, UnicodeError) as error:
             raise InvalidInput(
                 f"Metrics cannot be served on {host}:{port} ({error}). Choose another --metrics-port."
             ) from None
@@ -54,4 +55,4 @@ class WorkerMetrics:
 
     def close_in_child(self) -> None:
         """Or a child's subprocess could keep the port after the worker is gone."""
-        self._server.socket.close()
+        self._port.close_in_child()
