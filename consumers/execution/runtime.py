@@ -12,10 +12,11 @@ from perdure.consumers.execution.output import OutputWriter
 from perdure.consumers.execution.replay import Replays
 from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.scratch import Scratch
+from perdure.state import commands
 from perdure.state.commands.worker import Settled
 from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
-from perdure.state.model.outcomes import Outcome
+from perdure.state.model.outcomes import BackOff, Outcome
 from perdure.state.queries import folding
 from perdure.state.queries.volumes import Volumes
 from perdure.state.redis.pipeline import Pipeline
@@ -55,6 +56,13 @@ class Histories:
         while len(self._cached) > _CACHED_SESSIONS or (self._bytes > _CACHED_BYTES and len(self._cached) > 1):
             self._take(next(iter(self._cached)))
         return history
+
+    async def overtaken(self, lease: Lease) -> BackOff | None:
+        """A run can end between a step's claim and its read, as when a sibling spends the budget. The journal has then
+        moved on from that step, and is not damaged."""
+        if await self._pipeline.run(commands.worker.still_held(lease)):
+            return None
+        return BackOff("unstarted", "its step was taken back before it started", counted=0)
 
     def _take(self, session: str) -> History | None:
         history = self._cached.pop(session, None)

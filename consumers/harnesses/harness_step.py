@@ -29,6 +29,8 @@ class HarnessAttempt(ToolAttempt):
         runtime, lease, harness = self.runtime, self.lease, self._harness
         history = await runtime.histories.load(lease)
         if lease.run in history.damage or lease.run not in history.started:
+            if overtaken := await runtime.histories.overtaken(lease):
+                return overtaken
             raise CorruptData(history.damage.get(lease.run, "journal entries of this run are missing"))
         stores = Stores(runtime, lease.session, harness.name, harness.workspace)
         await stores.load()

@@ -48,7 +48,12 @@ class ModelAttempt(Attempt):
         agent, started = self.agent, time.monotonic()
         if self.turn > agent.max_turns:
             return Fail("failed", out_of_turns(agent))
-        history = self._checked(await self.runtime.histories.load(self.lease))
+        try:
+            history = self._checked(await self.runtime.histories.load(self.lease))
+        except CorruptData:
+            if overtaken := await self.runtime.histories.overtaken(self.lease):
+                return overtaken
+            raise
         outcome = await self.within_deadline(agent.timeout - (time.monotonic() - started), self._respond(history))
         if self._client and isinstance(outcome, Commit | Compacted | Abort):
             outcome.usage = self._client.usage

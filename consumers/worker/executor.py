@@ -54,6 +54,15 @@ _SETTLE_TRIES = 3
 _REPLICA_DELAY = 2.0
 
 
+def _log_end(lease: Lease, outcome: Outcome, settled: Settled) -> None:
+    """Only the reply tells what became of the step: a report may be late, and a failure may park."""
+    why = f": {outcome.error!r}" if isinstance(outcome, Abort) else ""
+    if settled.late:
+        log.warning("%s step %s: attempt %d ended too late to count%s", lease.run, lease.step, lease.attempt, why)
+    else:
+        log.warning("%s step %s (%s) is %s%s", lease.run, lease.step, lease.handler, settled.label_of(outcome), why)
+
+
 class Executor:
     def __init__(
         self, app: apps.App, store: Store, settings: Settings, *, holder: str, queues: Sequence[str], deps: Any
@@ -213,7 +222,7 @@ class Executor:
                 return await self._attempt_and_settle(lease, asked, attempt, length)
             with self._tracer.span(lease) as span:
                 outcome, settled = await self._attempt_and_settle(lease, asked, attempt, length)
-                tracing.note_outcome(span, outcome, "late" if settled.late else outcome.label)
+                tracing.note_outcome(span, outcome, settled.label_of(outcome))
                 return outcome, settled
         finally:
             self._audit.running.discard(lease)
@@ -241,7 +250,7 @@ class Executor:
         label = "waiting" if prechecked and settled.successor is None else outcome.label
         fault_points.at("stored", lease, label)
         settled.asked = ended
-        self._report(lease, outcome, "late" if settled.late else outcome.label, ended - started)
+        self._report(lease, outcome, settled.label_of(outcome), ended - started)
         return outcome, settled
 
     def _report(self, lease: Lease, outcome: Outcome, label: str, seconds: float) -> None:
@@ -288,8 +297,6 @@ class Executor:
 
     async def _settle(self, lease: Lease, outcome: Outcome, *, chain: bool = False) -> Settled:
         """Waits out any outage. If Redis refuses for good, the step's deadline takes it back."""
-        if isinstance(outcome, Abort):
-            log.warning("%s step %s (%s) is %s: %r", lease.run, lease.step, lease.handler, outcome.label, outcome.error)
         token = f"{self._token_prefix}{next(self._serials)}"
         folded = self._runtime.histories.head(lease.session) if chain else None
         call = commands.worker.settle(lease, outcome, token=token, chain=self._queues if chain else None, folded=folded)
@@ -300,13 +307,15 @@ class Executor:
                 log.error("%s step %s: its outcome could not be stored. %s", lease.run, lease.step, error)
                 await asyncio.sleep(_POLL_SECONDS)
             else:
-                if settled.late:
-                    log.warning("%s step %s: attempt %d ended too late to count", lease.run, lease.step, lease.attempt)
+                if settled.late or isinstance(outcome, Abort):
+                    _log_end(lease, outcome, settled)
                 if self._replication and lease.record["replay"] == "never" and not settled.late:
                     self._spawn(self._replicate(self._replication, lease, outcome, token), self._followups)
                 if settled.backlog:
                     self._spawn(self._catch_up(), self._followups)
                 return settled
+        if isinstance(outcome, Abort):
+            log.warning("%s step %s: attempt %d ended with %r", lease.run, lease.step, lease.attempt, outcome.error)
         return Settled(late=True)
 
     async def _replicate(self, replication: Replication, lease: Lease, outcome: Outcome, token: str) -> None:

@@ -59,8 +59,12 @@ class Settled:
     successor: Lease | None = None
     backlog: bool = False
     """The script left work for `maintenance.catch_up`."""
+    parked: bool = False
     asked: float = field(default=0.0, init=False)
     """When the worker sent the report, by its own clock."""
+
+    def label_of(self, outcome: outcomes.Outcome) -> str:
+        return "late" if self.late else outcomes.Park.label if self.parked else outcome.label
 
 
 @script("worker.commit")

@@ -200,9 +200,10 @@ end
 ---@param r SettledFields
 ---@return Settled
 function replies.Settled(r)
-  if not (r.successor or r.backlog) then return { r.late or false } end
-  if not (r.backlog) then return { r.late or false, r.successor or false } end
-  return { r.late or false, r.successor or false, r.backlog or false }
+  if not (r.successor or r.backlog or r.parked) then return { r.late or false } end
+  if not (r.backlog or r.parked) then return { r.late or false, r.successor or false } end
+  if not (r.parked) then return { r.late or false, r.successor or false, r.backlog or false } end
+  return { r.late or false, r.successor or false, r.backlog or false, r.parked or false }
 end
 
 ---@param r SnapshotPageFields

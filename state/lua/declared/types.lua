@@ -514,6 +514,7 @@
 ---@field late boolean|false The attempt had lost its step, so its outcome is only kept as evidence.
 ---@field successor? Granted|false
 ---@field backlog? boolean|false The script left work for `maintenance.catch_up`.
+---@field parked? boolean|false
 
 ---@class SnapshotPage
 

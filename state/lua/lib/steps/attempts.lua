@@ -72,7 +72,8 @@ function attempts.settled(step, run, successor)
     stopping.settle(run, step.id)
     stopping.wind_down(run)
   end
-  return replies.Settled({ late = false, successor = successor, backlog = meta.backlog and backlog.grew })
+  local grew, parked = meta.backlog and backlog.grew, step.place == 'parked' or nil
+  return replies.Settled({ late = false, successor = successor, backlog = grew, parked = parked })
 end
 
 ---@param step Step

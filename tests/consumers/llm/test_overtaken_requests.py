@@ -1,0 +1,29 @@
+"""A model step whose run ends between its claim and its first read of the journal."""
+
+import asyncio
+import re
+
+import pytest
+
+from perdure import Agent, Budget, Context, RunFailed, tool
+from support import eventually
+
+
+def test_a_retry_whose_budget_a_sibling_spends_is_not_called_corrupt(site, caplog):
+    @tool(replay="safe")
+    async def parent(ctx: Context):
+        return await asyncio.gather(*(ctx.call(f"child {number}", "a", "hi") for number in range(3)))
+
+    site.model()
+    site.serve(agents=[Agent("a", "openai-chat:scripted")], tasks=[parent])
+    run = site.client.enqueue("parent", budget=Budget(steps=1))
+    with pytest.raises(RunFailed, match="1 of 1 steps"):
+        run.result(30)
+    run.retry(budget=Budget(steps=2))  # one claim starts a child's request, and finds no budget for the next
+    with pytest.raises(RunFailed, match="2 of 2 steps"):
+        run.result(30)
+    child = eventually(lambda: re.search(r"(run_\w+) step 1\b.*too late", caplog.text))[1]
+    (late,) = site.events(site.client.run(child), "late")
+    run.retry(budget=Budget(steps=20))
+    assert run.result(30) == ["ok"] * 3
+    assert "missing" not in caplog.text + str(late.data) and "parked" not in caplog.text
