@@ -33,7 +33,9 @@ _ONLY_WARNINGS = ("start", "unknown")
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`problems` are broken guarantees, or settings that would break them. `warnings` are risks."""
+    """`problems` are broken guarantees, or settings or code that would break them. `warnings` are risks, and what
+    could not be checked. The command exits with 1 exactly if there are problems.
+    """
 
     server: str
     sessions: int
@@ -42,6 +44,11 @@ class Diagnosis:
     warnings: list[str]
     hazards: list["Hazard"]
     """The stored runs and documents that deploying the given app would affect."""
+
+
+def _deploy_problems(hazards: list["Hazard"]) -> list[str]:
+    count = len({hazard.run_id or hazard.session_id for hazard in hazards if hazard.outcome != "wait"})
+    return [f"Deploying this code would stop {count:,} of the stored runs or sessions."] if count else []
 
 
 class Admin(DataAdmin):
@@ -136,7 +143,7 @@ class Admin(DataAdmin):
     def doctor(self, app: "App | None" = None) -> Diagnosis:
         """Check the server's settings, and all that is stored against the guarantees and an app. It writes nothing."""
         with closing(Link(self._service.store)) as link:
-            server = health.check_server(link)
+            server = health.diagnose(link)
         findings = wait(self._check_store())
         queues = self.status().queues
         unserved = [
@@ -147,14 +154,19 @@ class Admin(DataAdmin):
         paused = [f"Queue {queue.name!r} is paused." for queue in queues if queue.paused]
         unchecked = [f"{count:,} sessions were not checked. {why}" for why, count in findings.unchecked.items()]
         foreseen = [] if app is None else wait(self._rehearse(app))
-        doubts = [f"Run {each.run_id}: {each.reason}" for each in foreseen if each.outcome in _ONLY_WARNINGS]
+        doubts = [
+            f"Run {each.run_id}{' was not checked' * (each.outcome == 'unknown')}: {each.reason}"
+            for each in foreseen
+            if each.outcome in _ONLY_WARNINGS
+        ]
+        hazards = [each for each in foreseen if each.outcome not in _ONLY_WARNINGS]
         return Diagnosis(
             server.version,
             findings.sessions,
             findings.runs,
-            server.problems + findings.violations,
-            server.warnings + unserved + paused + unchecked + doubts,
-            [each for each in foreseen if each.outcome not in _ONLY_WARNINGS],
+            server.problems + findings.violations + _deploy_problems(hazards),
+            server.warnings + server.unchecked + unserved + paused + unchecked + doubts,
+            hazards,
         )
 
     async def _rehearse(self, app: "App") -> list["Hazard"]:

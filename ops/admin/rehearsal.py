@@ -108,10 +108,18 @@ class _Rehearsal:
         hazards, name = list(self._of_records(snapshot)), snapshot.name() or snapshot.session
         known = {(hazard.run_id, hazard.step) for hazard in hazards if hazard.outcome != "wait"}
         for call in self._workflows(snapshot):
-            if (call.run, call.step) not in known and self._replayer.can_replay(call):
+            if (call.run, call.step) in known:
+                continue
+            if self._replayer.can_replay(call):
                 self.has_checked = True
                 if found := await self._replayer.replay(call):
                     hazards.append(Hazard(call.run, name, call.step, found[0], f"{found[1][0].upper()}{found[1][1:]}."))
+            elif call.handler in self._runnables and not self._with_ended:
+                why = (
+                    f"The {handlers.parse(call.handler)} has stored steps, and cannot be replayed. "
+                    'Only an async replay="safe" tool that takes a Context can be.'
+                )
+                hazards.append(Hazard(call.run, name, call.step, "unknown", why))
         return hazards
 
     def _workflows(self, snapshot: Snapshot) -> Iterator[StoredCall]:

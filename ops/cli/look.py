@@ -130,9 +130,10 @@ def doctor(
     namespace: Namespace = None,
     json: Json = False,
 ) -> None:
-    """Check the server's settings, and what is stored against the guarantees. It changes nothing."""
+    """Check the server's settings, and what is stored against the guarantees. Exits with 1 on a problem."""
     from perdure.consumers.definitions.app import load
 
+    app = options.cleaned(app)
     found = options.admin(url, namespace).doctor(None if app is None else load(app))
     if json:
         printing.emit(found)
@@ -141,16 +142,18 @@ def doctor(
             printing.say(f"Warning: {warning}", "yellow")
         for problem in found.problems:
             printing.say(f"Problem: {problem}", "red")
+        limit = " that could be checked" if any("not checked" in warning for warning in found.warnings) else ""
         printing.table(
             ("RUN", "SESSION", "STEP", "WOULD", "WHY"),
             ((h.run_id, short(h.session_id), h.step, h.outcome, short(h.reason, 500)) for h in found.hazards),
-            empty="" if app is None else f"Deploying {app} would park nothing.",
+            empty="" if app is None else f"Deploying {app} would park nothing{limit}.",
         )
         printing.say(
             f"Checked server {found.server}. "
-            f"Sessions: {found.sessions}, runs: {found.runs}, problems: {len(found.problems)}."
+            f"Sessions: {found.sessions}, runs: {found.runs}, problems: {len(found.problems)}, "
+            f"warnings: {len(found.warnings)}."
         )
-    if found.problems or any(hazard.outcome != "wait" for hazard in found.hazards):
+    if found.problems:
         raise typer.Exit(1)
 
 
