@@ -129,7 +129,8 @@ def hide_bound(function: Callable[..., Any]) -> None:
     """Keep the texts that its partials have bound out of errors and logs."""
     for layer in layers(function):
         if isinstance(layer, partial):
-            redaction.hide([layer.args, layer.keywords])
+            for name, value in (*enumerate(layer.args), *layer.keywords.items()):
+                redaction.hide({name: value})
 
 
 def check_takes(function: Callable[..., Any], names: tuple[str, ...], what: str) -> None:

@@ -3,8 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from pydantic import Secret, SecretBytes, SecretStr
+
+from perdure.state.common.structure import SEQUENCES, SETS, fields_of, is_record
 
 SECRETS = (SecretStr, SecretBytes, Secret)
 
@@ -21,6 +24,7 @@ _SECRET_SHAPE = re.compile(
 )
 _SHORTEST_SECRET = 8
 SHORTEST_MARKED_SECRET = 4
+_MOST_HIDDEN = 200  # of one value. More are data, and would slow down every error
 MAX_ERROR_CHARS = 4000
 
 # Longest first, so that one which contains another is hidden whole.
@@ -29,7 +33,7 @@ _hidden: list[str] = []
 
 def hide(value: object) -> None:
     """From here on, `redact` hides the texts in a value that an app has bound to a function."""
-    _hidden[:] = sorted({*_hidden, *texts_in(value)}, key=len, reverse=True)
+    _hidden[:] = sorted({*_hidden, *islice(texts_in(value), _MOST_HIDDEN)}, key=len, reverse=True)
 
 
 def texts_in(value: object, shortest: int = _SHORTEST_SECRET, depth: int = 4) -> Iterator[str]:
@@ -37,10 +41,11 @@ def texts_in(value: object, shortest: int = _SHORTEST_SECRET, depth: int = 4) ->
     if isinstance(value, SECRETS):
         value, shortest = value.get_secret_value(), SHORTEST_MARKED_SECRET
     value = value.decode(errors="replace") if isinstance(value, bytes) else value
+    value = fields_of(value) if is_record(value) else value
     if isinstance(value, str):
         if len(value) >= shortest:
             yield value
-    elif depth and isinstance(value, dict | list | tuple):
+    elif depth and isinstance(value, (dict, *SEQUENCES, *SETS)):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from texts_in(item, SHORTEST_MARKED_SECRET if is_secret_name(name) else shortest, depth - 1)
 

@@ -236,6 +236,15 @@ def test_short_secrets_and_those_of_mcp_servers_are_hidden():
     assert text == "KeyError: 'wxyz *** *** *** text/x-crm'"
 
 
+def test_secrets_in_bound_settings_are_hidden_and_a_bound_corpus_is_not():
+    class Settings(BaseModel):
+        bank: SecretStr
+
+    corpus = [f"document {n:04}" for n in range(5000)]
+    App(tasks=[partial(balance, corpus, settings=Settings(bank="key-of-the-bank"), shop=Shop("key-of-the-shop"))])
+    assert error_text(KeyError("key-of-the-bank key-of-the-shop document 4999")) == "KeyError: '*** *** document 4999'"
+
+
 def test_a_validation_error_in_a_tool_does_not_quote_its_input():
     class Login(BaseModel):
         user: str
