@@ -1,7 +1,7 @@
 """A run's journal as a table for a terminal."""
 
 from perdure.ops.admin.service import JournalEntry
-from perdure.ops.printing import short, table
+from perdure.ops.printing import say, short, table
 from perdure.state.common import handlers
 from perdure.state.model import status_text
 from perdure.state.model.exchanges import Turn
@@ -9,10 +9,13 @@ from perdure.state.model.step_ids import place_of
 
 
 def print_journal(journal: list[JournalEntry]) -> None:
+    """Each step's latest traceback follows the table."""
     table(
         ("TIME (UTC)", "EVENT", "STEP", "TRY", "WHAT"),
         ((e.time.strftime("%H:%M:%S.%f")[:-3], e.type, e.step, e.attempt, _summary(e)) for e in journal),
     )
+    for entry in {entry.step: entry for entry in journal if entry.traceback}.values():
+        say(f"\nStep {entry.step}, attempt {entry.attempt}:\n{entry.traceback}")
 
 
 def _summary(entry: JournalEntry) -> str:

@@ -78,6 +78,8 @@ def evidence(steps: list[StepInfo]) -> None:
             ("Arguments", short(step.arguments, 2000)), ("Cause", step.cause), ("Error", step.error),
             ("Attempts", step.attempts), ("Since", step.since.isoformat(timespec="seconds")), ("Output", step.output),
         ])  # fmt: skip
+        if step.traceback:
+            say(step.traceback)
         say("")
 
 

@@ -15,6 +15,9 @@ from perdure.state.common.errors import InvalidInput
 
 HOOK_SECONDS = 30.0
 
+hook_error: contextvars.ContextVar[Exception | None] = contextvars.ContextVar("perdure_hook_error", default=None)
+"""What a function that was asked in this attempt last raised, for its traceback."""
+
 
 @dataclass(frozen=True)
 class Hooks:
@@ -60,9 +63,13 @@ class Compaction:
 
 async def ask(threads: Executor, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call a user's function, on a thread unless it is async."""
-    if is_async(function):
-        return await function(*args, **kwargs)
-    answer = await asyncio.wrap_future(
-        threads.submit(contextvars.copy_context().run, partial(function, *args, **kwargs))
-    )
-    return await answer if inspect.isawaitable(answer) else answer
+    try:
+        if is_async(function):
+            return await function(*args, **kwargs)
+        answer = await asyncio.wrap_future(
+            threads.submit(contextvars.copy_context().run, partial(function, *args, **kwargs))
+        )
+        return await answer if inspect.isawaitable(answer) else answer
+    except Exception as error:
+        hook_error.set(error)
+        raise

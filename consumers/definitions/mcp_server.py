@@ -1,6 +1,7 @@
 """An MCP server's tools as an agent's. The SDK is an extra, and is imported when a worker starts."""
 
 import asyncio
+import contextvars
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -112,7 +113,8 @@ class _Connection:
 
         if self._connection is None or self._connection[0].done():
             ready: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-            self._connection = asyncio.create_task(self._stay_connected(ready)), ready
+            # Outside this attempt's context, or a server on stdio would end with it.
+            self._connection = asyncio.create_task(self._stay_connected(ready), context=contextvars.Context()), ready
         task, ready = self._connection
         client = await asyncio.shield(ready)
         if isinstance(client, Exception):

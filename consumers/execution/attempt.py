@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 
-from perdure.consumers.execution import fault_points
+from perdure.consumers.execution import fault_points, shortage
 from perdure.consumers.execution.output import Output
 from perdure.consumers.execution.runtime import Runtime
 from perdure.state.model.leases import Lease
@@ -27,7 +27,7 @@ class Attempt(ABC):
         except BaseException as error:
             if self.runtime.stopping or self.lease.revoked or self._cancelled_with_parent():
                 raise asyncio.CancelledError from None
-            return self.timed_out(error) if self.deadline.expired() else self.raised(error)
+            return self.timed_out(error) if self.deadline.expired() else self._failed_with(error)
         finally:
             self.output.close()
 
@@ -36,6 +36,13 @@ class Attempt(ABC):
 
     @abstractmethod
     def raised(self, error: BaseException) -> Outcome: ...
+
+    def _failed_with(self, error: BaseException) -> Outcome:
+        """A request for which there was no socket was never made."""
+        if self.output.text or not shortage.is_of_handles(error):
+            return self.raised(error)
+        self.runtime.ran_short(error)
+        return shortage.unstarted(self.lease, error)
 
     def _cancelled_with_parent(self) -> bool:
         task = asyncio.current_task()

@@ -3,16 +3,20 @@
 import asyncio
 import contextvars
 import inspect
-import logging
+import os
+import sys
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
-from perdure.consumers.definitions.app import where
 from perdure.consumers.definitions.retry import is_transient, try_later
 from perdure.consumers.definitions.tool import AnyTool, is_async
 from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.execution import shortage
 from perdure.consumers.execution.attempt import Attempt
+from perdure.consumers.execution.containment import scope as scopes
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.runtime import Runtime
 from perdure.state.common import codec
@@ -20,19 +24,18 @@ from perdure.state.common.redaction import error_text
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Fail, MarkUncertain, Outcome, Park
 
-log = logging.getLogger("perdure.step")
-
 HOW_TO_DECLARE = "(a tool that knows it failed can raise ToolError, or Transient if nothing happened)"
 
 
 class FunctionAttempt(Attempt):
     """`tool` gives the policy. Subclasses call something other than the tool, and override how its end is read."""
 
-    __slots__ = ("drafts", "review", "tool")
+    __slots__ = ("_scope", "drafts", "review", "tool")
 
     def __init__(self, runtime: Runtime, lease: Lease, tool: AnyTool) -> None:
         super().__init__(runtime, lease)
         self.tool = tool
+        self._scope = scopes.of(lease)
         self.drafts: Drafts | None = None
         self.review: Callable[[Commit], Awaitable[Commit]] | None = None
 
@@ -54,6 +57,8 @@ class FunctionAttempt(Attempt):
         return commit
 
     def timed_out(self, error: BaseException) -> Outcome:
+        if not self._scope.started:
+            return shortage.unstarted(self.lease, shortage.Shortage("no thread took it before its deadline"))
         return self.interrupted(f"it passed its deadline of {self.tool.timeout:g} s")
 
     def raised(self, error: BaseException) -> Outcome:
@@ -63,10 +68,10 @@ class FunctionAttempt(Attempt):
             text, after = error_text(error, named=False), getattr(error, "after", None)
             return try_later(self.tool.retry, self.lease.failures, text, self.output.text, after=after)
         text = error_text(error)
-        log.warning("%s step %s: %s raised%s: %r", self.lease.run, self.lease.step, self.tool.name, where(error), text)
         if self.lease.record["replay"] == "never":
             return self.interrupted(f"it raised {text} {HOW_TO_DECLARE}")
-        outcome = self.interrupted(text) if is_transient(self.tool.retry, error) else self.failed(text)
+        may_pass = is_transient(self.tool.retry, error) or shortage.is_of_handles(error)
+        outcome = self.interrupted(text) if may_pass else self.failed(text)
         if isinstance(outcome, Fail) and isinstance(error, ImportError):
             outcome.park_as = "environment"
         return outcome
@@ -85,17 +90,32 @@ class FunctionAttempt(Attempt):
         # An effect that could not be undone needs a person.
         return (Park if "undoes" in self.lease.record else Fail)("failed", why, self.output.text)
 
+    def _failed_with(self, error: BaseException) -> Outcome:
+        if not self._scope.started and shortage.is_cause_of(error):
+            self.runtime.ran_short(error)
+            return shortage.unstarted(self.lease, error)
+        self._scope.error = error
+        return self.raised(error)
+
     async def _on_loop(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
-        return await self.finish(function(*args, **kwargs))
+        self._scope.started = True
+        try:
+            return await self.finish(function(*args, **kwargs))
+        finally:
+            if os.getpid() != self._scope.pid:
+                _leave_fork()
 
     async def _on_thread(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
-        call: asyncio.Future[Any] = asyncio.wrap_future(
-            self.runtime.threads.submit(contextvars.copy_context().run, self._call, function, args, kwargs)
-        )
+        job = self.runtime.threads.start(partial(contextvars.copy_context().run, self._call, function, args, kwargs))
+        self._scope.started = True
+        call: asyncio.Future[Any] = asyncio.wrap_future(job)
         try:
             outcome: Outcome | Awaitable[Any] = await asyncio.shield(call)
         except asyncio.CancelledError:
-            self.runtime.abandon(self.lease, call, self._reviewed)
+            if job.cancel():
+                self._scope.started = False
+            else:
+                self.runtime.abandon(self.lease, call, self._reviewed)
             raise
         # A decorator can hide an async function behind a plain one.
         return await self.finish(outcome) if isinstance(outcome, Awaitable) else outcome
@@ -111,7 +131,27 @@ class FunctionAttempt(Attempt):
                 value = _listed(value)
             return value if inspect.isawaitable(value) else self.returned(value)
         except BaseException as error:
+            if os.getpid() != self._scope.pid:
+                _leave_fork()
+            self._scope.error = error
             return self.raised(error)
+        finally:
+            if os.getpid() != self._scope.pid:
+                _leave_fork()
+
+
+def _leave_fork() -> NoReturn:
+    """The function forked, and this is the child. It ends as a program does, and must not go on as a second worker."""
+    error, code = sys.exception(), 0
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        code = error.code or 0
+    elif error is not None:
+        traceback.print_exc()
+        code = 1
+    try:
+        sys.stdout.flush()
+    finally:
+        os._exit(code)
 
 
 async def _listed(generator: AsyncIterator[Any]) -> list[Any]:

@@ -2,12 +2,17 @@
 
 import os
 import socket
+from functools import cache
 from pathlib import Path
 
 
 def own_identity() -> str:
+    return identity_of(os.getpid())
+
+
+def identity_of(pid: int) -> str:
     host = _host()
-    return f"{host}/{os.getpid()}" if host else ""
+    return f"{host}/{pid}" if host else ""
 
 
 def has_ended(identity: str | None) -> bool:
@@ -24,9 +29,14 @@ def has_ended(identity: str | None) -> bool:
 
 
 def _host() -> str | None:
-    """Names the set of processes within which a process id has its meaning."""
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{socket.gethostname()}/{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+        return _read_host()
     except OSError:
         return None
+
+
+@cache  # so that a supervisor and its children agree, even when they are short of files
+def _read_host() -> str:
+    """Names the set of processes within which a process id has its meaning."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{socket.gethostname()}/{boot}/{os.stat('/proc/self/ns/pid').st_ino}"

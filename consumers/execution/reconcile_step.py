@@ -6,6 +6,7 @@ from perdure.consumers.definitions.retry import backoff, try_later
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.definitions.verdicts import Done, NotDone, Unknown
 from perdure.consumers.execution import liveness
+from perdure.consumers.execution.containment import tags
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.runtime import Runtime
 from perdure.state.common import checks
@@ -21,11 +22,16 @@ def _no_answer(verdict: Any) -> str:
 
 
 class ReconcileAttempt(FunctionAttempt):
-    __slots__ = ("_gone",)
+    __slots__ = ("_ended", "_gone")
 
     def __init__(self, runtime: Runtime, lease: Lease, tool: AnyTool) -> None:
         super().__init__(runtime, lease, tool)
-        self._gone = liveness.has_ended(lease.record.get("process"))
+        process = lease.record.get("process", "")
+        self._gone = liveness.has_ended(process)
+        # If its whole worker was killed, nobody else may have ended the processes that it started.
+        self._ended = (
+            self._gone and "spawned" in lease.record and tags.supported() and tags.end(tags.of_process(process))
+        )
 
     def returned(self, value: Any) -> Outcome:
         if isinstance(value, Done):
@@ -34,7 +40,7 @@ class ReconcileAttempt(FunctionAttempt):
             return self.interrupted(_no_answer(value))
         retry, failures = self.tool.retry, self.lease.record.get("failures", 0)
         delay = backoff(retry, failures) if failures + 1 < retry.attempts else None
-        return NoTrace(self.tool.settle, self._gone, delay)
+        return NoTrace(self.tool.settle, self._gone, delay, self._ended)
 
     def raised(self, error: BaseException) -> Outcome:
         return self.interrupted(f"it raised {error_text(error)}")

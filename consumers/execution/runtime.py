@@ -3,11 +3,11 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Container
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 from perdure.consumers.definitions.limits import Limit
+from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.execution.output import OutputWriter
 from perdure.consumers.execution.replay import Replays
 from perdure.consumers.workspaces.base import Files, Workspace
@@ -75,7 +75,7 @@ class Runtime:
     pipeline: Pipeline
     outputs: OutputWriter
     histories: Histories
-    threads: ThreadPoolExecutor
+    threads: Threads
     deps: Any
     abandon: Callable[[Lease, asyncio.Future[Outcome], Review], None]
     """Takes over a thread that passed its deadline, and the outcome that it may still give."""
@@ -87,6 +87,8 @@ class Runtime:
     model_limits: dict[str, list[Limit]]
     volumes: Volumes
     replays: Replays
+    ran_short: Callable[[BaseException], None] = lambda error: None
+    """Told of an error that says that the process is short of threads, files or memory."""
     scratch: Scratch = field(default_factory=Scratch)
     models: dict[tuple[str, object], Any] = field(default_factory=dict)
     """The cache of `llm.models.AgentModel`. Built in each process, because an HTTP client belongs to one event loop."""

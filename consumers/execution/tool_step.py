@@ -26,7 +26,7 @@ from perdure.consumers.workspaces.base import Files
 from perdure.consumers.workspaces.journaled import TreeFiles
 from perdure.state.common import codec
 from perdure.state.common.redaction import error_text
-from perdure.state.model import status_text
+from perdure.state.model import evidence, status_text
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Fail, Outcome, Park
 
@@ -132,7 +132,8 @@ _ATTEMPTS = {"screen": PrecheckAttempt, "reconcile": ReconcileAttempt, "check": 
 
 
 def report_uncertain(lease: Lease) -> Outcome:
-    error, output = lease.evidence()
+    error, stored = lease.evidence()
+    output, _ = evidence.split(stored)
     why = (status_text.step_error(lease.record, error) or "").removesuffix(HOW_TO_DECLARE).strip()
     report = (
         f"The outcome of this call is uncertain. It was interrupted, because {why}, "

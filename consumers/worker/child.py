@@ -17,7 +17,9 @@ from typing import Any
 
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.execution import tracing
+from perdure.consumers.execution.containment import spawning
 from perdure.consumers.worker.executor import Executor
+from perdure.consumers.worker.forks import Forks
 from perdure.consumers.worker.meter import AttemptReport
 from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.startup import lifespan
@@ -56,9 +58,12 @@ class Child:
         self._line = line
         self._observed: list[AttemptReport] = []
         self._ready = False
+        self._forks = Forks(line)
 
     def main(self, supervisor: int) -> None:
         die_with(supervisor)
+        self._forks.own(signal.SIGINT)
+        spawning.tag_attempts(owns_process=True)
         with suppress(OSError, ValueError):  # stderr may not be a file
             faulthandler.enable()
         # Objects imported before the fork are then never scanned, and their pages stay shared.
@@ -89,13 +94,16 @@ class Child:
             executor.observe = self._observe if task.observed else None
             work = asyncio.create_task(self._work(executor))
             loop.add_signal_handler(signal.SIGTERM, self._drain, executor, work)
+            self._forks.own(signal.SIGTERM)
             await asyncio.wait([work])
-            await executor.close()
+            all_finished = await executor.close()
             self._report()
             tracing.flush()
             if not work.cancelled():
                 work.result()
             self._send(leaving=True)
+        if all_finished:
+            spawning.release_helpers()
 
     async def _work(self, executor: Executor) -> None:
         if self._task.lane is not None:

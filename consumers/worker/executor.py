@@ -5,7 +5,6 @@ import itertools
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, cast
@@ -13,13 +12,19 @@ from typing import Any, cast
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.target import Target
-from perdure.consumers.execution import current, fault_points, liveness, tracing
+from perdure.consumers.execution import current, fault_points, liveness, shortage, tracebacks, tracing
+from perdure.consumers.execution.containment import scope as scopes
+from perdure.consumers.execution.containment import spawning
+from perdure.consumers.execution.containment.remains import STUCK_SECONDS, RemainsReporter
+from perdure.consumers.execution.containment.scope import Scope
+from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.execution.output import OutputWriter
 from perdure.consumers.execution.replay import Replays
 from perdure.consumers.execution.runtime import Histories, Review, Runtime
 from perdure.consumers.execution.tool_step import run_tool_step
 from perdure.consumers.harnesses.turn import Harness
 from perdure.consumers.worker.audit import Audit
+from perdure.consumers.worker.capacity import PAUSE_SECONDS, Capacity
 from perdure.consumers.worker.janitor import Janitor
 from perdure.consumers.worker.meter import AttemptReport
 from perdure.consumers.worker.replication import Replication
@@ -49,7 +54,6 @@ _CLAIM_BATCH = 100
 _CHAIN_STEPS = 16  # then the run goes to the back of its queue
 _SPARE_THREADS = 16
 _NESTED_THREADS = 32
-_ABANDONED_SECONDS = 10.0
 _SETTLE_TRIES = 3
 _REPLICA_DELAY = 2.0
 
@@ -80,7 +84,7 @@ class Executor:
             self._pipeline,
             OutputWriter(self._pipeline),
             Histories(self._pipeline),
-            ThreadPoolExecutor(settings.concurrency + _SPARE_THREADS + _NESTED_THREADS, "perdure-tool"),
+            Threads(settings.concurrency + _SPARE_THREADS + _NESTED_THREADS, "perdure-tool"),
             deps,
             self._abandon,
             self._perform,
@@ -89,7 +93,13 @@ class Executor:
             app.model_limits,
             Volumes(self._pipeline),
             Replays(self._pipeline),
+            self._ran_short,
         )
+        spawning.tag_attempts()
+        self._remains = RemainsReporter(
+            self._pipeline, holder, lambda work: self._spawn(work, self._followups), lambda: self.on_stuck()
+        )
+        self._capacity = Capacity(settings.concurrency)
         self._listener = Listener(store)
         self._revocations = Revocations()
         self._audit = Audit(self._pipeline, holder)
@@ -149,8 +159,8 @@ class Executor:
         self._claiming, self._runtime.draining = False, True
         self._wake.set()
 
-    async def close(self) -> None:
-        """Cancel the running steps. Releasing the process's lease then gives them back."""
+    async def close(self) -> bool:
+        """Cancel the running steps, which releasing the process's lease gives back. Returns whether there were none."""
         self._runtime.stopping = True
         if unfinished := self._steps | self._followups:
             for task in unfinished:
@@ -165,14 +175,16 @@ class Executor:
         await self._pipeline.close()
         self._runtime.outputs.close()
         self._runtime.scratch.close()
-        self._runtime.threads.shutdown(wait=False, cancel_futures=True)
+        self._remains.close()
+        self._runtime.threads.shutdown()
+        return not unfinished and not self._stuck_threads
 
     async def _fill(self) -> float:
         """Claim only as many steps as can start at once. Returns the seconds until the next claim."""
-        free = self._settings.concurrency - len(self._steps) - max(self._stuck_threads - _SPARE_THREADS, 0)
+        free = self._capacity.free(len(self._steps) + max(self._stuck_threads - _SPARE_THREADS, 0))
         self._is_full = free <= 0
         if self._is_full:
-            return _POLL_SECONDS
+            return PAUSE_SECONDS
         self._wake.clear()
         try:
             claimed = await self.claim(limit=min(free, _CLAIM_BATCH))
@@ -236,11 +248,7 @@ class Executor:
         if self._replication and lease.record["replay"] == "never" and not await self._replication.has_intent(lease):
             outcome: Outcome = BackOff("unstarted", "too few replicas had its intent", counted=0, delay=_REPLICA_DELAY)
         elif time.monotonic() - asked < self._settings.lease / 2 or await self._still_held(lease):
-            self._revocations.attempts[lease] = asyncio.current_task()
-            try:
-                outcome = await attempt()
-            finally:
-                del self._revocations.attempts[lease]
+            outcome = await self._in_scope(lease, attempt)
         else:
             outcome = BackOff("unstarted", "its lease ran out before it started", counted=0)
         ended, prechecked = time.monotonic(), isinstance(outcome, Prechecked)
@@ -252,6 +260,34 @@ class Executor:
         settled.asked = ended
         self._report(lease, outcome, settled.label_of(outcome), ended - started)
         return outcome, settled
+
+    async def _in_scope(self, lease: Lease, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """What a failed attempt started is ended before its outcome is stored, since a retry may follow at once."""
+        scope = Scope(lease, self._remains.announce)
+        self._revocations.attempts[lease] = asyncio.current_task()
+        try:
+            outcome = await scope.run(attempt)
+        except BaseException:
+            scope.end()
+            if not self._runtime.stopping:
+                self._spawn(self._remains.end(scope), self._followups)
+            raise
+        finally:
+            del self._revocations.attempts[lease]
+        if scope.error is not None and shortage.is_of_handles(scope.error):
+            self._capacity.ran_short(self._running(), error_text(scope.error))
+        outcome = tracebacks.report(scope, outcome)
+        if isinstance(outcome, Abort) or (isinstance(outcome, Commit) and not outcome.ok):
+            await self._remains.end(scope)
+        else:
+            scope.keep()
+        return outcome
+
+    def _running(self) -> int:
+        return sum(lease.parent is None for lease in self._revocations.attempts)
+
+    def _ran_short(self, error: BaseException) -> None:
+        self._capacity.ran_short(self._running() - 1, error_text(error, named=False))
 
     def _report(self, lease: Lease, outcome: Outcome, label: str, seconds: float) -> None:
         if attempt_log.isEnabledFor(logging.INFO):
@@ -291,9 +327,13 @@ class Executor:
         except CorruptData as error:
             return Park("corrupt", str(error))
         except Exception as error:
+            started = scopes.of(lease).started
+            if not started and shortage.is_cause_of(error):
+                self._ran_short(error)
+                return shortage.unstarted(lease, error)
             log.exception("%s step %s: perdure could not run it", lease.run, lease.step)
-            kind = MarkUncertain if lease.record["replay"] == "never" else Park
-            return kind("error", f"perdure could not run it: {error_text(error)}", cut=True)
+            kind = MarkUncertain if started and lease.record["replay"] == "never" else Park
+            return kind("error", f"perdure could not run it: {error_text(error)}", cut=started)
 
     async def _settle(self, lease: Lease, outcome: Outcome, *, chain: bool = False) -> Settled:
         """Waits out any outage. If Redis refuses for good, the step's deadline takes it back."""
@@ -332,14 +372,16 @@ class Executor:
         if not self._runtime.stopping:
             self._stuck_threads += 1
             call.add_done_callback(ended)
-            self._spawn(self._await_abandoned(lease, call, review), self._followups)
+            self._spawn(self._await_abandoned(scopes.of(lease), call, review), self._followups)
             if self._stuck_threads >= _SPARE_THREADS:
                 self.on_stuck()
 
-    async def _await_abandoned(self, lease: Lease, call: asyncio.Future[Outcome], review: Review) -> None:
+    async def _await_abandoned(self, scope: Scope, call: asyncio.Future[Outcome], review: Review) -> None:
         """A thread cannot be interrupted. If it ends soon after all, its result is still stored."""
-        await asyncio.wait([call], timeout=_ABANDONED_SECONDS)
+        await asyncio.wait([call], timeout=STUCK_SECONDS)
         if not call.done():
             self.on_stuck()
-        elif isinstance(call.result(), Commit):
-            await self._settle(lease, await review(call.result()))
+        elif not call.cancelled():
+            outcome = tracebacks.report(scope, call.result())
+            if isinstance(outcome, Commit) and not scope.cut_short:
+                await self._settle(scope.lease, await review(outcome))

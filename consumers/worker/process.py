@@ -9,6 +9,8 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
+from perdure.consumers.execution import liveness
+from perdure.consumers.execution.containment import tags
 from perdure.consumers.worker.child import Assignment
 from perdure.consumers.worker.meter import AttemptReport, Meter
 
@@ -34,9 +36,12 @@ class Process:
             if self.pid == 0:
                 self.line.close()
                 _become_child(lambda: main(childs_end, supervisor))
+        except OSError:
+            self.line.close()
+            raise
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, WATCHED_SIGNALS)
-        childs_end.close()
+            childs_end.close()
         self.line.setblocking(False)
 
     def read_messages(self, meter: Meter | None) -> None:
@@ -65,6 +70,10 @@ class Process:
         if code >= 0:
             return f"exit code {code}"
         return signal.Signals(-code).name if -code in tuple(signal.Signals) else f"signal {-code}"
+
+    def end_descendants(self) -> bool:
+        """Once it has ended: kill what it started and did not release. Returns False if some of that may live on."""
+        return not tags.supported() or tags.end(tags.of_process(liveness.identity_of(self.pid)))
 
     def send(self, number: int) -> None:
         with suppress(ProcessLookupError):

@@ -3,13 +3,14 @@
 import asyncio
 import inspect
 import logging
-import threading
+import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.app import App
+from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.workspaces import scratch
 from perdure.state.common import loggers
 from perdure.state.common.errors import InvalidInput
@@ -49,8 +50,12 @@ def preload(app: App) -> None:
 
 @asynccontextmanager
 async def lifespan(app: App) -> AsyncIterator[Any]:
+    # For asyncio.to_thread and getaddrinfo, which then wait for a thread where they would have failed.
+    threads = Threads(min(32, (os.cpu_count() or 1) + 4), "perdure-asyncio")
+    threads.reserve()
+    asyncio.get_running_loop().set_default_executor(threads)
     if any(agent.workspace for agent in app.agents.values()):
-        threading.Thread(target=scratch.sweep, daemon=True).start()
+        threads.submit(scratch.sweep)
     async with AsyncExitStack() as stack:
         deps = None if app.lifespan is None else await _enter(stack, app.lifespan, app)
         loggers.recover()

@@ -1,17 +1,19 @@
 """`perdure worker`: import the app once, fork children from it, and renew their leases."""
 
 import logging
+import os
 import resource
 import select
 import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.execution import tracing
+from perdure.consumers.execution.containment import spawning
 from perdure.consumers.worker import isolation
 from perdure.consumers.worker.burst import Burst
 from perdure.consumers.worker.child import Assignment, Child
@@ -57,7 +59,10 @@ class Supervisor:
         self._check_server()
         # Importing takes seconds, and silence for that long would look like an outage and delay a takeover.
         self.heartbeat.beat()
-        with self.heartbeat.beating():
+        with ExitStack() as stack:
+            with suppress(RuntimeError):  # with no thread to spare, it stays silent
+                stack.enter_context(self.heartbeat.beating())
+            spawning.install()
             self._app = app = apps.load(app_path)
             preload(app)
             self._exports_spans = tracing.preload()
@@ -84,7 +89,7 @@ class Supervisor:
                 child.send(signal.SIGKILL)
                 while child.poll() is None:
                     time.sleep(0.01)
-                self.heartbeat.end_process(child.task.holder, "drain")
+                self._release(child, "drain")
             self.heartbeat.close()
         log.info("Worker %s has stopped", self.heartbeat.id)
 
@@ -168,6 +173,16 @@ class Supervisor:
                 self.heartbeat.next_beat = 0.0  # more steps may wait in the lanes
             if ending is not None:
                 self._reap(child, ending)
+        if os.getpid() == 1:
+            self._reap_orphans()
+
+    def _reap_orphans(self) -> None:
+        """As a container's first process, it inherits every orphan, and each would count against the limit."""
+        with suppress(ChildProcessError):
+            while dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if any(child.pid == dead.si_pid for child in self._children):
+                    return
+                os.waitpid(dead.si_pid, 0)
 
     def _reap(self, child: Process, ending: str) -> None:
         self._children.remove(child)
@@ -176,16 +191,23 @@ class Supervisor:
         if self._meter is not None and (child.hung or not (child.leaving or asked)):
             self._meter.process_died()
         if child.hung:
-            self.heartbeat.end_process(child.task.holder, "crash", "it was ended because a step in it hung")
+            self._release(child, "crash", "it was ended because a step in it hung")
         elif child.leaving or asked:
-            self.heartbeat.end_process(child.task.holder, "drain")
+            self._release(child, "drain")
         else:
-            self.heartbeat.end_process(child.task.holder, "crash", ending)
+            self._release(child, "crash", ending)
             log.warning("Process %d ended: %s", child.pid, child.failure or ending)
         if not child.ready and not self._stopping:
             if not self._was_ready and child.failure:
                 raise InvalidInput(child.failure)
             self._start_after = time.monotonic() + _FAILED_START_SECONDS
+
+    def _release(self, child: Process, cause: str, detail: str | None = None) -> None:
+        """Its steps are handed back only after what they started has ended."""
+        if not child.end_descendants():
+            cause, detail = "lost", "its process ended, and one that it had started could not be ended"
+            log.warning("Process %d started a process that could not be ended", child.pid)
+        self.heartbeat.end_process(child.task.holder, cause, detail)
 
     def _drain(self) -> None:
         log.info("Stopping: running steps have %g s to finish", self._settings.drain)

@@ -1,10 +1,10 @@
 """A process's temporary folders. They are copies, so they are kept briefly, and a dead process's are swept away."""
 
 import asyncio
+import contextvars
 import fcntl
 import os
 import tempfile
-import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,7 +45,8 @@ class Scratch:
         self._kept[name] = disk, asyncio.get_running_loop().call_later(KEPT_SECONDS, self._expire, name)
 
     def discard(self, disk: Disk) -> None:
-        threading.Thread(target=remove, args=(disk.path,), daemon=True).start()
+        # Outside the attempt's context, so that its end does not stop this.
+        contextvars.Context().run(asyncio.get_running_loop().run_in_executor, None, remove, disk.path)
 
     def close(self) -> None:
         if self._root is not None:

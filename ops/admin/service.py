@@ -12,6 +12,7 @@ from perdure.state.common import checks, codec, identifiers
 from perdure.state.common.errors import Conflict, InvalidInput, NotFound
 from perdure.state.common.paging import Page, Paging
 from perdure.state.common.scope import Scope
+from perdure.state.model import evidence
 from perdure.state.model.actions import Note
 from perdure.state.model.events import Entry
 from perdure.state.model.outcomes import Commit
@@ -48,12 +49,15 @@ class JournalEntry:
     details: dict[str, Any]
     data: Any
     extra: Any
+    traceback: str | None = None
+    """Of the exception that ended the attempt."""
 
 
-def journal_entry(entry: Entry) -> JournalEntry:
+def journal_entry(stored: Entry) -> JournalEntry:
+    entry, traceback = evidence.of_entry(stored)
     details = entry.event.model_dump(exclude={"v", "token"}, exclude_none=True)
     kind, step, attempt = details.pop("type"), details.pop("step", None), details.pop("attempt", None)
-    return JournalEntry(entry.id, entry.time, kind, step, attempt, details, entry.data, entry.extra)
+    return JournalEntry(entry.id, entry.time, kind, step, attempt, details, entry.data, entry.extra, traceback)
 
 
 async def journal(service: Service, run_id: str) -> list[JournalEntry]:

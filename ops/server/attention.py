@@ -51,7 +51,8 @@ async def list_parked(
 ) -> Response:
     """The dead-letter queue, longest parked first."""
     filters = ParkedFilter(group=group, cause=cause, name=name, queue=queue, session=session, error=error)
-    return Json(await operate.parked_page(caller.service, filters, caller.paging(limit, cursor)))
+    page = await operate.parked_page(caller.service, filters, caller.paging(limit, cursor))
+    return Json(Page(caller.shown(page.items), page.cursor))
 
 
 @router.get("/parked/groups", response_model=Page[ParkedGroup])
@@ -81,7 +82,8 @@ async def discard(caller: Operator, body: bodies.ParkedChoice) -> Response:
 @router.get("/uncertain", response_model=Page[StepInfo])
 async def list_uncertain(caller: Reader, limit: Limit = 50, cursor: Cursor = None) -> Response:
     """The calls that may or may not have taken effect, longest held first."""
-    return Json(await attention.steps(caller.service.pipeline, "uncertain", caller.paging(limit, cursor)))
+    page = await attention.steps(caller.service.pipeline, "uncertain", caller.paging(limit, cursor))
+    return Json(Page(caller.shown(page.items), page.cursor))
 
 
 @router.post("/uncertain/{id}/resolve", response_model=bodies.Changed)

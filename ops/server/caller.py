@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
 
+from perdure.ops.admin.service import JournalEntry
 from perdure.ops.server.replies import Forbidden
 from perdure.ops.server.tokens import Role, Token
 from perdure.producers.service import Service
@@ -16,7 +17,7 @@ from perdure.state.common import checks
 from perdure.state.common.errors import NotFound, StoreError
 from perdure.state.common.paging import Paging
 from perdure.state.model.actions import Note
-from perdure.state.model.views import RunInfo
+from perdure.state.model.views import RunInfo, StepInfo
 from perdure.state.queries import access
 from perdure.state.queries import runs as run_queries
 
@@ -27,6 +28,8 @@ _RUN_OR_STEP = re.compile(r"(run_[0-9a-f]{20})(?::[0-9a-z.]*[0-9a-z])*")
 
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items in the page. It may hold fewer, or none.")]
 Cursor = Annotated[str | None, Query(description="From the page before.")]
+
+Traced = TypeVar("Traced", StepInfo, JournalEntry)
 
 # The guard checks tokens. This only describes them in the OpenAPI document.
 _BEARER = HTTPBearer(auto_error=False, scheme_name="token")
@@ -39,6 +42,10 @@ class Caller:
 
     def paging(self, limit: int, cursor: str | None) -> Paging:
         return Paging(limit, cursor, self.token.scope, SEARCH_SECONDS)
+
+    def shown(self, items: Iterable[Traced]) -> list[Traced]:
+        """A traceback has lines of the app's source, which are not for a confined token."""
+        return [replace(item, traceback=None) if self.token.scope else item for item in items]
 
     def note(self, by: str | None, reason: str | None) -> Note:
         return Note(by, reason, self.token.name)
@@ -64,7 +71,8 @@ class Caller:
         return _RUN_OR_STEP.sub(lambda found: "(another's)" if found[1] in hidden else found[0], text)
 
     async def view(self, run: RunInfo) -> RunInfo:
-        """The run, with nothing of the runs out of reach that it waits for."""
+        """The run, with no traceback and nothing of the runs out of reach that it waits for."""
+        run = replace(run, steps=tuple(self.shown(run.steps)))
         if self.token.scope is None or run.waits_for is None:
             return run
         steps = [replace(s, waits_for=s.waits_for and await self.without_others(s.waits_for)) for s in run.steps]

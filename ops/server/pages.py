@@ -70,4 +70,5 @@ async def fleet_now(caller: FleetReader, request: Request, since: float | None =
 async def run_timeline(caller: Reader, run_id: str, after: str | None = None) -> Response:
     await caller.check_run(run_id)
     entries, last, more = await run_queries.run_journal_page(caller.service.pipeline, run_id, after, _ENTRIES_PER_PAGE)
-    return Json({"moments": [timeline.moment(entry) for entry in entries], "last": last, "more": more})
+    moments = [timeline.moment(entry, with_traceback=not caller.token.scope) for entry in entries]
+    return Json({"moments": moments, "last": last, "more": more})

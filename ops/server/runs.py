@@ -77,7 +77,7 @@ async def read_journal(caller: Reader, run_id: str, limit: Limit = 200, cursor: 
     """Oldest first."""
     await caller.check_run(run_id)
     entries, last, more = await run_queries.run_journal_page(caller.service.pipeline, run_id, cursor, limit)
-    return Json(Page([journal_entry(entry) for entry in entries], last if more else None))
+    return Json(Page(caller.shown(map(journal_entry, entries)), last if more else None))
 
 
 @router.get("/{run_id}/events", **streams.DESCRIPTION)

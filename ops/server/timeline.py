@@ -4,7 +4,7 @@ from typing import Any
 
 from perdure.ops.admin.service import journal_entry
 from perdure.state.common import codec, handlers, identifiers
-from perdure.state.model import events, prompts, status_text
+from perdure.state.model import events, evidence, prompts, status_text
 from perdure.state.model.events import Entry
 from perdure.state.model.exchanges import Turn
 from perdure.state.model.usage import from_counters
@@ -20,9 +20,12 @@ def clipped(value: Any) -> Any:
     return f"{text[:_SHOWN_CHARS]}\n[... {len(text) - _SHOWN_CHARS:,} more characters. The HTTP API has them all.]"
 
 
-def moment(entry: Entry) -> dict[str, Any]:
+def moment(stored: Entry, *, with_traceback: bool) -> dict[str, Any]:
+    entry, traceback = evidence.of_entry(stored)
     plain = journal_entry(entry)
     shown = {"time": plain.time, "type": plain.type, "step": plain.step, "attempt": plain.attempt, **plain.details}
+    if traceback and with_traceback:
+        shown["traceback"] = traceback
     if usage := plain.details.get("usage"):
         shown["usage"] = from_counters(usage)
     if handler := plain.details.get("handler"):

@@ -130,6 +130,11 @@ def still_held(
     """`offset` is how many batches of deltas came before this one."""
 
 
+@script("worker.note_remains")
+def note_remains(lease: Lease, *, holder: str, remains: str | None, must_hold: bool = False) -> Call[bool]:
+    """`remains` is one of `outcomes.Remains`. Returns whether the step still depends on this attempt."""
+
+
 @script("worker.pass_model")
 def pass_model(lease: Lease, model: ModelGates) -> Call[bool]:
     """Returns whether the step may make its request."""

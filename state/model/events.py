@@ -259,7 +259,7 @@ def parse_entry(stored: StoredEntry, *, whole: bool) -> Entry:
             expected_hash = event.hash
             if not data:
                 raise CorruptData("a marker has no result")
-            if extra and not whole:
+            if extra and event.ok and not whole:
                 data = b""
         elif isinstance(event, FilesEdit):
             data, extra = extra, b""  # only `volumes` reads the change itself

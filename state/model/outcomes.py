@@ -16,6 +16,9 @@ OUTPUT_CHARS = 4_000
 DEFINITE_CAUSES = ("transient", "exhausted", "failed", "unstarted", "corrupt")
 _ERASED = codec.to_json("A call with this business key was made before, and is not repeated. Its record was erased.")
 
+Remains = Literal["process", "thread", "stray"]
+"""What an attempt has started that can still act. lib/steps/remains.lua says what each means."""
+
 
 @dataclass(slots=True)
 class NewStep:
@@ -90,6 +93,7 @@ class AbortFields(TypedDict):
     cause: str
     error: bytes
     output: bytes | None
+    evidence: bytes | None
     cut: bool
     cool: str | None
     cool_for: int
@@ -122,13 +126,17 @@ class Abort:
     usage: Usage | None = field(default=None, kw_only=True)
     cool: tuple[str, float] | None = field(default=None, kw_only=True)
     """The key of a model that gave a 429, and for how long nobody is to use it."""
+    evidence: str | None = field(default=None, kw_only=True)
+    """What the step keeps as its output, if that is not what the journal gets."""
 
     def fields(self) -> AbortFields:
         error, output = codec.encode(self.error), codec.encode(self.output) if self.output else None
         cool, seconds = self.cool or (None, 0)
+        evidence = None if self.evidence is None else codec.encode(self.evidence)
         return AbortFields(
-            cause=self.cause, error=error, output=output, cut=self.cut, cool=cool, cool_for=millis(seconds)
-        )
+            cause=self.cause, error=error, output=output, evidence=evidence, cut=self.cut, cool=cool,
+            cool_for=millis(seconds),
+        )  # fmt: skip
 
 
 @dataclass(slots=True)
@@ -232,6 +240,8 @@ class NoTraceFields(TypedDict):
     settle: int
     gone: bool
     """The call's process had ended before this check began."""
+    ended: bool
+    """So had the processes that it started."""
     delay: int | None
 
 
@@ -244,10 +254,11 @@ class NoTrace:
     settle: float
     gone: bool
     delay: float | None
+    ended: bool = False
 
     def fields(self) -> NoTraceFields:
         delay = None if self.delay is None else millis(self.delay)
-        return {"settle": millis(self.settle), "gone": self.gone, "delay": delay}
+        return {"settle": millis(self.settle), "gone": self.gone, "ended": self.ended, "delay": delay}
 
 
 class CompactedFields(TypedDict):

@@ -316,7 +316,7 @@ class Step(TypedDict, total=False):
     process: str
     """The identity of that attempt's process, if it may be alive."""
     spawned: str
-    """The fence of the latest attempt that started a process of its own."""
+    """What an attempt has started that may still act. lib/steps/remains.lua has its form."""
     dead_at: int
     """From when that attempt cannot act any more."""
     checked_at: int

@@ -38,7 +38,10 @@ def step_error(record: Step | Notice, error: str | None) -> str | None:
         return f"no worker on queue {record['queue']!r} knows the {handler}"
     if record.get("cause") == "elsewhere":
         return f"it goes to another worker, which knows the {handler}"
-    return explain(record.get("cause"), record.get("detail"), error)
+    why = explain(record.get("cause"), record.get("detail"), error)
+    if record.get("place") == "uncertain" and str(record.get("spawned")).startswith(f"stray {record.get('doubted')} "):
+        return f"{why}, and a process or thread that it started may still be running, so a NotDone is not trusted"
+    return why
 
 
 def by_whom(by: str | None, reason: str | None) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from perdure.state.common import codec, handlers
 from perdure.state.common.errors import CorruptData
-from perdure.state.model import status_text
+from perdure.state.model import evidence, status_text
 from perdure.state.model.events import from_millis
 from perdure.state.model.records import Run, Step
 from perdure.state.model.step_ids import place_of
@@ -52,6 +52,8 @@ class StepInfo:
     """A tool's arguments. Only the lists of parked and uncertain steps load them."""
     group: str | None
     """For a parked step, the id of the group that shares its cause and its tool."""
+    traceback: str | None = None
+    """If the app's code raised an exception: from its first frame, with its causes."""
 
 
 @dataclass(frozen=True)
@@ -261,6 +263,7 @@ def _step_info(stored: StoredStep, ahead: str) -> StepInfo:
     status = _STATUS_OF_PLACE.get(record["place"], Status.PARKED)
     if record.get("mode") == "reconcile" and status is not Status.PARKED:
         status = Status.WAITING
+    output, traceback = evidence.split(_readable(stored.output))
     return StepInfo(
         id=_id(record),
         run_id=record["run"],
@@ -278,9 +281,10 @@ def _step_info(stored: StoredStep, ahead: str) -> StepInfo:
         due=from_millis(record["due"]) if "due" in record else None,
         cause=record.get("cause"),
         error=error,
-        output=_readable(stored.output),
+        output=output,
         arguments=_readable(stored.input),
         group=record.get("group"),
+        traceback=traceback,
     )
 
 

@@ -126,6 +126,7 @@ function storyLine(moment) {
       h("span.hint", ` on ${moment.worker}, ${between(moment.time, moment.end?.time)} `),
       h(`span.ink.${tone}`, words),
       moment.end?.output && value("Its last output", moment.end.output),
+      moment.end?.traceback && value("Traceback", moment.end.traceback, { whole: true }),
     ),
   );
 }

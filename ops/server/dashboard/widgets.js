@@ -84,6 +84,7 @@ export function evidence(step) {
     "div.values",
     value("Arguments", step.arguments ?? undefined, { whole: true }),
     value("Last output", step.output || undefined),
+    value("Traceback", step.traceback || undefined, { whole: true }),
   );
 }
 

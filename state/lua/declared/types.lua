@@ -7,6 +7,7 @@
 ---@field cause string
 ---@field error Payload
 ---@field output? Payload
+---@field evidence? Payload
 ---@field cut boolean
 ---@field cool? string
 ---@field cool_for number
@@ -34,6 +35,7 @@
 ---@field cause string
 ---@field error Payload
 ---@field output? Payload
+---@field evidence? Payload
 ---@field cut boolean
 ---@field cool? string
 ---@field cool_for number
@@ -147,6 +149,7 @@
 ---@field cause string
 ---@field error Payload
 ---@field output? Payload
+---@field evidence? Payload
 ---@field cut boolean
 ---@field cool? string
 ---@field cool_for number
@@ -341,6 +344,7 @@
 ---@class NoTraceFields
 ---@field settle number
 ---@field gone boolean The call's process had ended before this check began.
+---@field ended boolean So had the processes that it started.
 ---@field delay? number
 
 ---@class NoteFields
@@ -373,6 +377,7 @@
 ---@field cause string
 ---@field error Payload
 ---@field output? Payload
+---@field evidence? Payload
 ---@field cut boolean
 ---@field cool? string
 ---@field cool_for number
@@ -587,7 +592,7 @@
 ---@field doubted? string The fence of the attempt whose outcome is unknown.
 ---@field suspected? 'suspect'|'alone'|'sole' The lane that it goes back to if that attempt had no effect.
 ---@field process? string The identity of that attempt's process, if it may be alive.
----@field spawned? string The fence of the latest attempt that started a process of its own.
+---@field spawned? string What an attempt has started that may still act. lib/steps/remains.lua has its form.
 ---@field dead_at? number From when that attempt cannot act any more.
 ---@field checked_at? number When the latest check of its reconciler began.
 ---@field approval? ApprovalRequest
@@ -1226,6 +1231,12 @@
 ---@class worker.not_done
 ---@field report Report
 ---@field outcome NoTraceFields
+
+---@class worker.note_remains
+---@field lease Fence
+---@field holder string
+---@field remains? string
+---@field must_hold boolean
 
 ---@class worker.output
 ---@field lease Fence

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- End the lease of a process that is known to be gone, and hand its steps back.
+-- End the lease of a process that is known to be gone, and hand its steps back. Unless the cause is 'lost', the
+-- processes that it started are gone too.
 local recovery = require('lib.steps.recovery')
 local replies = require('declared.replies')
 

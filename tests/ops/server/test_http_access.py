@@ -222,3 +222,17 @@ def test_the_file_survives_an_editor_and_any_principal():
     assert (known.find(first).scope.principal, known.find(second).scope.names) == (principal, ("a",))
     with pytest.raises(InvalidInput, match="already has"):
         token("first")
+
+
+def test_only_an_unconfined_token_is_shown_a_traceback(site):
+    confined = token("confined", principal="bob")
+    site.worker(app="desk")
+    api = site.api("--tokens", FILE, PERDURE_TOKEN=ADMIN)
+    run = site.client.enqueue("doubtful", principal="bob")
+    site.reaches(run, "uncertain")
+    line = "raise ConnectionError("
+    for path in ("/v1/uncertain", "/v1/runs/ID", "/v1/runs/ID/journal", "/dashboard/runs/ID/timeline"):
+        whole, cut = (str(api.ask("GET", path.replace("ID", run.id), token=each)) for each in (ADMIN, confined))
+        assert line in whole and line not in cut and "502" in cut, path
+    assert line not in str(api.ask("GET", "/v1/runs", token=confined))
+    assert line in site.cli("show", run.id).out

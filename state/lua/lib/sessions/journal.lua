@@ -90,8 +90,10 @@ function journal.find(run, since, text, matches)
   call.again()
 end
 
+local function is_error(entry) return string.find(entry.event, '"ok":false', 1, true) end
+
 -- Up to `count` entries for a reader, and whether there may be more. A result that has an excerpt stays a reference
--- unless it is wanted `in_full`.
+-- unless it is wanted `in_full`, or is an error, which may end with a traceback.
 function journal.page(session, since, last, count, in_full)
   residence.need(session)
   local page = {}
@@ -100,7 +102,7 @@ function journal.page(session, since, last, count, in_full)
     local entries = journal.range(session, since, last, wanted)
     for _, entry in ipairs(entries) do
       if values.is_large(entry.extra) then entry.extra = values.whole(session, entry.extra) end
-      local is_left_out = values.is_large(entry.data) and (in_full or entry.extra == '')
+      local is_left_out = values.is_large(entry.data) and (in_full or entry.extra == '' or is_error(entry))
       if is_left_out then entry.data = values.whole(session, entry.data) end
       page[#page + 1], since = replies.StoredEntry(entry), '(' .. entry.id
       if #page == count or is_left_out and budget.is_spent() then return page, true end

@@ -105,13 +105,15 @@ function attempts.abort(step, run, report, abort)
   event.token, event.usage = report.token, report.usage
   journal.record(run, event, problem, output)
   attempts.acquit(step)
+  local evidence = values.keep(run.session, abort.evidence)
   if step.mode == 'reconcile' then
+    if evidence then steps.set_payload(step, 'output', evidence) end
     steps.set_payload(step, 'check', problem)
     return problem
   end
   step.cause, step.detail = abort.cause, nil
   steps.set_payload(step, 'error', problem)
-  steps.set_payload(step, 'output', output)
+  steps.set_payload(step, 'output', evidence or output)
   -- A safe tool may have acted in any attempt. A `never` tool speaks for the only one that could have.
   if not step.mode then step.cut = step.replay == 'safe' and (step.cut or abort.cut) or nil end
   return problem

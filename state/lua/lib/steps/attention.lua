@@ -6,6 +6,7 @@ local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local notices = require('lib.runs.notices')
 local places = require('lib.steps.places')
+local remains = require('lib.steps.remains')
 local steps = require('lib.steps.steps')
 
 local attention = {}
@@ -75,12 +76,19 @@ end
 -- Nobody knows whether the attempt took effect.
 ---@param step Step
 ---@param run Run
----@param zombie Zombie?
+---@param zombie Zombie|Ending|nil
 function attention.mark_uncertain(step, run, zombie)
   journal.record(run, { type = 'uncertain', step = step.id, attempt = step.attempt })
   step.doubted, step.suspected, step.lane, step.checks = step.fence, step.lane, nil, nil
   if not step.reconcile then return attention.give_up(step, run) end
-  step.mode, step.process = 'reconcile', zombie and zombie.process or nil
+  local kind, holder = remains.of_doubted(step)
+  if kind and kind ~= 'stray' and zombie and zombie.ended then
+    kind, step.spawned = nil, nil
+  elseif not kind and zombie and zombie.hung then
+    remains.set(step, 'thread', step.fence, zombie.hung)
+  end
+  step.mode = 'reconcile'
+  step.process = zombie and zombie.process or kind and redis.call('HGET', holder, 'process') or nil
   step.dead_at = clock.timers + math.max(zombie and zombie.deadline - clock.now or 0, 0)
   places.enqueue(step)
 end
@@ -88,7 +96,7 @@ end
 -- The call is known to have had no effect, so it may start again.
 ---@param step Step
 function attention.clear_uncertainty(step)
-  step.mode, step.cut, step.lane, step.suspected = nil, nil, step.suspected, nil
+  step.mode, step.cut, step.spawned, step.lane, step.suspected = nil, nil, nil, step.suspected, nil
   steps.set_payload(step, 'check', nil)
 end
 

@@ -52,6 +52,19 @@ function recovery.interrupt(step, run, cause, detail, zombie)
   stopping.wind_down(run)
 end
 
+---@class Ending: Zombie
+---@field ended? boolean Its process is gone, and so are the processes that it started.
+---@field hung? string The holder whose process still runs it.
+
+-- What is known of the process whose attempt is interrupted.
+---@return Ending
+local function ending(holder, deadline, cause)
+  if cause ~= 'lost' and cause ~= 'hang' then return { deadline = 0, ended = true } end
+  -- Silence is not death: the process may be cut off from Redis, and still at work.
+  local process = redis.call('HGET', keys.holder(holder), 'process') or nil
+  return { deadline = deadline, process = process, hung = cause == 'hang' and holder or nil }
+end
+
 -- Interrupt a holder's steps with a deadline up to `latest`, and list them. Returns whether that was all.
 function recovery.interrupt_held(holder, latest, cause, detail, interrupted)
   local held = redis.call('ZRANGEBYSCORE', keys.held(holder), '-inf', latest, 'WITHSCORES', 'LIMIT', 0, PAGE)
@@ -62,10 +75,7 @@ function recovery.interrupt_held(holder, latest, cause, detail, interrupted)
     pcall(function()
       local step = steps.at(ref)
       if not step or step.place ~= 'running' or step.holder ~= holder then return end
-      -- Silence is not death: the process may be cut off from Redis, and still at work.
-      local zombie = cause == 'lost'
-        and { deadline = deadline, process = redis.call('HGET', keys.holder(holder), 'process') }
-      recovery.interrupt(step, assert(runs.load(step.run)), cause, detail, zombie or nil)
+      recovery.interrupt(step, assert(runs.load(step.run)), cause, detail, ending(holder, deadline, cause))
       local will_retry = step.place == 'queued' and step.replay == 'safe'
       table.insert(
         interrupted,

@@ -1,0 +1,52 @@
+"""A worker process under real limits that bind it alone, for root too."""
+
+import asyncio
+import os
+import resource
+import threading
+import time
+
+import psutil
+
+from perdure import App, Context, Done, NotDone, Retry, tool
+from support import ledger
+
+STACK = 512 * 1024 * 1024
+ONCE = Retry(1)
+
+
+def lifespan():
+    if threads := int(os.environ.get("THREADS", 0)):
+        threading.stack_size(STACK)
+        # The extra stacks' worth is for the allocator's arenas.
+        most = psutil.Process().memory_info().vms + (threads + 1) * STACK
+        resource.setrlimit(resource.RLIMIT_AS, (most, most))
+    if files := int(os.environ.get("FILES", 0)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+    yield
+
+
+def find(ctx: Context):
+    return Done("found") if any(e["key"] == ctx.idempotency_key for e in ledger.entries("paid")) else NotDone()
+
+
+@tool(reconcile=find, settle=0, retry=ONCE)
+def pay(ctx: Context, seconds: float):
+    time.sleep(seconds)
+    ledger.write("paid", key=ctx.idempotency_key)
+
+
+@tool(retry=ONCE)
+async def pay_with_a_file(ctx: Context, seconds: float):
+    with open(os.devnull):
+        await asyncio.sleep(seconds)
+        await asyncio.get_running_loop().getaddrinfo("localhost", 1)
+        await asyncio.to_thread(ledger.write, "paid", key=ctx.idempotency_key)
+
+
+@tool(replay="safe", retry=ONCE)
+async def pay_in_steps(ctx: Context, count: int):
+    await asyncio.gather(*(ctx.step(f"pay {n}", pay, 0.2) for n in range(count)))
+
+
+app = App(tasks=[pay, pay_with_a_file, pay_in_steps], lifespan=lifespan)
