@@ -1,167 +1,397 @@
-"""The fleet, and what is done to it. A fault that lasts holds its target's lock, so that two never add up."""
+"""What is done to the fleet. Each fault is a function of the trial and of its own seeded dice.
 
-import json
-import signal
-import struct
-import threading
+A fault that aims at a window places an order of its own, and traps it there. It raises `Missed` if another fault spoils
+its aim, and is then tried again.
+"""
+
+import os
+import random
+import resource
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
-import redis
 
+from chaos import books
+from chaos.books import SETTLE, TIMEOUT, Line
+from chaos.fleet import LEASE
+from chaos.orders import FATES
+from chaos.traps import Trap
 from perdure.testing import Fault
-from support import eventually
-from support.proxy import Proxy
 
-LEASE = 1
-LONGEST_FREEZE = 3.0
+KINDS = {}
+_AIM_SECONDS = 20
 
 
-class Line:
-    """A proxy to Redis that can be told to lose requests or replies."""
-
-    def __init__(self, site):
-        self.verdicts = []
-        self.proxy = site.stack.enter_context(
-            Proxy(site.server, lambda _: self.verdicts.pop() if self.verdicts else None)
-        )
+class Missed(Exception):
+    pass
 
 
-class Worker:
-    def __init__(self, site, name, without):
-        self._site, self._name, self._without = site, name, without
-        self.lock, self.line = threading.Lock(), Line(site)
-        self.skew_file = site.folder / f"skew-{name}"
-        self.skew_file.write_bytes(struct.pack("d", 0))
-        self.start()
-
-    def start(self):
-        flags = ["--name", self._name, "--lease", LEASE, "--drain", 1, "--concurrency", 50]
-        env = {
-            "PERDURE_URL": self.line.proxy.url,
-            "CHAOS_SKEW_FILE": str(self.skew_file),
-            "CHAOS_WITHOUT": self._without,
-        }
-        self.command = self._site.start("worker", "chaos.shop:app", *flags, **env)
-        eventually(lambda: "is ready" in self.command.err or self.command.code is not None, timeout=120)
-        if self.command.code is not None:
-            # A process manager would do the same for a worker that found Redis away for too long.
-            assert "cannot be used" in self.command.err, self.command.err
-            self.start()
+def deal(kinds, seed):
+    """From a shuffled deck, and then from the next."""
+    dice = random.Random(seed)
+    while True:
+        yield from dice.sample(kinds, len(kinds))
 
 
-class Fleet:
-    _INTERRUPTING = ("kill_process", "kill_worker", "stop_worker", "freeze_worker", "freeze_process")
-    _OF_LINES = ("drop_replies", "drop_requests", "cut_connections")
-    KINDS = (*_INTERRUPTING, *_OF_LINES, "kill_redis", "fill_memory", "skew_clock", "break_streams")
+def fault(function):
+    KINDS[function.__name__] = function
+    return function
 
-    def __init__(self, site, without):
-        self._site, self._redis_lock = site, threading.Lock()
-        self.model_faults, self.clients_line = [], Line(site)
-        self.workers = [Worker(site, name, without) for name in ("a", "b", "c")]
 
-    def begin(self, kind, chance):
-        """Start a fault on a thread of its own, and return that. None if now is not the time for it."""
-        worker, size = chance.choice(self.workers), chance.random()
-        lock = (
-            self._redis_lock
-            if kind in ("kill_redis", "fill_memory")
-            else worker.lock
-            if kind in self._INTERRUPTING
-            else threading.Lock()
-        )
-        if (kind in self._INTERRUPTING and self._a_step_looks_guilty()) or not lock.acquire(blocking=False):
-            return None
+def _worker(trial, dice):
+    return dice.choice(list(trial.fleet.workers.values()))
 
-        def inflict():
-            try:
-                getattr(self, kind)(worker, size)
-            finally:
-                lock.release()
 
-        (thread := threading.Thread(target=inflict, daemon=True)).start()
-        return thread
+def _line(trial, dice):
+    return trial.fleet.clients_line if dice.random() < 0.25 else _worker(trial, dice).line
 
-    def kill_process(self, worker, size):
-        with suppress(psutil.NoSuchProcess):
-            self._child(worker, size).kill()
 
-    def kill_worker(self, worker, size):
-        worker.command.kill()
-        worker.start()
+def _child(trial, dice):
+    children = trial.wait(_worker(trial, dice).children)
+    return children[int(dice.random() * len(children))]
 
-    def stop_worker(self, worker, size):
-        worker.command.signal(signal.SIGTERM)
-        worker.command.wait()
-        worker.start()
 
-    def freeze_worker(self, worker, size):
-        worker.command.signal_all(signal.SIGSTOP)
-        time.sleep(2 * LEASE + size * (LONGEST_FREEZE - 2 * LEASE))
-        worker.command.signal_all(signal.SIGCONT)
+def _aim(trial, condition, order=None):
+    """Wait for what the fault needs next."""
+    trial.wait(lambda: condition() or (order and order.has_ended), _AIM_SECONDS)
+    if not (value := condition()):
+        raise Missed
+    return value
 
-    def freeze_process(self, worker, size):
-        with suppress(psutil.NoSuchProcess):
-            (child := self._child(worker, size)).suspend()
-            time.sleep(size * LONGEST_FREEZE)
-            child.resume()
 
-    def kill_redis(self, worker, size):
-        self._site.server.kill()
-        time.sleep(1.5 * LEASE * size)
-        self._site.server.start()
+@contextmanager
+def _bait(trial, kind, point, **details):
+    """An order with a trap set for it. It is not audited before the block ends."""
+    order = trial.new_order(kind, **details)
+    trap = Trap(point, order.number)
+    order.left_alone.clear()
+    trial.place(order)
+    try:
+        yield order, trap
+    finally:
+        trap.release()
+        order.left_alone.set()
 
-    def fill_memory(self, worker, size):
-        raw = self._site.raw
+
+def _events(order, caught, *kinds):
+    place = caught.run, caught.step
+    return [each for each in order.journal() if each.event["type"] in kinds and (each.run, each.event["step"]) == place]
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _process(trial, caught):
+    """Its id is looked for among the worker's own, since it may have ended and the id gone to another."""
+    found = trial.fleet.workers[caught.worker].each_process(lambda process: None)
+    if not (process := next((each for each in found if each.pid == caught.pid and _is_alive(each)), None)):
+        raise Missed
+    return process
+
+
+# Processes.
+
+
+@fault
+def kill_process(trial, dice):
+    _child(trial, dice).kill()
+
+
+@fault
+def kill_worker(trial, dice):
+    _worker(trial, dice).restart(gracefully=False)
+
+
+@fault
+def stop_worker(trial, dice):
+    _worker(trial, dice).restart()
+
+
+@fault
+def freeze_worker(trial, dice):
+    with _worker(trial, dice).frozen():
+        time.sleep(dice.uniform(2, 3) * LEASE)
+
+
+@fault
+def freeze_process(trial, dice):
+    (child := _child(trial, dice)).suspend()
+    time.sleep(dice.uniform(0, 3))
+    child.resume()
+
+
+@fault
+def skew_clock(trial, dice):
+    _worker(trial, dice).dials.skew = dice.uniform(-86400, 86400)
+
+
+@fault
+def limit_threads(trial, dice):
+    """Its processes are drained, so that the new ones have no threads yet, and are given more calls than threads."""
+    worker = _worker(trial, dice)
+    with worker.steady(), ExitStack() as stack:
+        worker.dials.most_threads, refused = 3, worker.dials.refused_threads
+        stack.callback(setattr, worker.dials, "most_threads", 0)
+        for child in worker.children():
+            with suppress(psutil.NoSuchProcess):
+                child.terminate()
+        for _ in range(6):
+            stack.enter_context(_bait(trial, "pay", "do", queue=worker.name))
+        _aim(trial, lambda: worker.dials.refused_threads > refused)
+        time.sleep(dice.uniform(0.2, 1))
+
+
+@fault
+def limit_files(trial, dice):
+    """Its processes can open no file or socket, or only a few. The orders that it is given need some."""
+    worker, spare = _worker(trial, dice), dice.choice((0, 0, 2, 5))
+
+    def limit(process, soft=None):
+        hard = process.rlimit(resource.RLIMIT_NOFILE)[1]
+        process.rlimit(resource.RLIMIT_NOFILE, (soft or min(hard, 65536), hard))
+
+    with worker.steady():
+        try:
+            worker.each_process(lambda process: limit(process, process.num_fds() + spare))
+            for kind in ("pay", "wire", "clerk", "fulfil"):
+                trial.place(trial.new_order(kind, queue=worker.name))
+            time.sleep(dice.uniform(1, 2))
+        finally:
+            worker.each_process(limit)
+
+
+# Redis, and the lines to it.
+
+
+@fault
+def kill_redis(trial, dice):
+    with trial.fleet.redis_lock:
+        trial.site.server.kill()
+        time.sleep(dice.uniform(0, 1.5) * LEASE)
+        trial.site.server.start()
+
+
+@fault
+def fill_memory(trial, dice):
+    raw = trial.site.raw
+    with trial.fleet.redis_lock:
         raw.config_set("maxmemory", raw.info("memory")["used_memory"] // 2)
-        time.sleep(0.3 + size)
+        time.sleep(dice.uniform(0.3, 1.3))
         raw.config_set("maxmemory", 0)
 
-    def drop_replies(self, worker, size):
-        self._line(worker, size).verdicts += ["after"] * 3
 
-    def drop_requests(self, worker, size):
-        self._line(worker, size).verdicts += ["before"] * 3
+@fault
+def fill_disk(trial, dice):
+    """Its log can grow by only part of a write. If it syncs every write it then exits, and otherwise refuses them."""
+    server, raw, exits = trial.site.server, trial.site.raw, dice.random() < 0.5
 
-    def cut_connections(self, worker, size):
-        self._line(worker, size).proxy.cut_all()
+    def can_write():
+        return raw.info("persistence")["aof_last_write_status"] == "ok"
 
-    def skew_clock(self, worker, size):
-        with worker.skew_file.open("r+b") as file:
-            file.write(struct.pack("d", (size - 0.5) * 2 * 86400))
-
-    def break_streams(self, worker, size):
-        self.model_faults += [
-            Fault.cut(),
-            Fault.truncate(),
-            Fault.stall(),
-            Fault.status(503),
-            Fault.status(429, retry_after=size / 2),
-        ]
-
-    def _line(self, worker, size):
-        return self.clients_line if size < 0.25 else worker.line
-
-    def _child(self, worker, size):
-        children = eventually(worker.command.children)
-        return children[int(size * len(children))]
-
-    def _a_step_looks_guilty(self):
-        """Three deaths while alone park a step, as they should. One that has had its first is left in peace."""
-        raw, key = self._site.raw, self._site.key
+    with trial.fleet.redis_lock:
+        raw.config_set("appendfsync", "always" if exits else "everysec")
+        process, unlimited = psutil.Process(server.process.pid), resource.getrlimit(resource.RLIMIT_FSIZE)
         try:
-            refs = [
-                ref.decode().split(":")
-                for holder in raw.zrange(key("holders"), 0, -1)
-                for ref in raw.zrange(key("held", holder.decode()), 0, -1)
-            ]
-            for lane in ("alone", "sole"):
-                jobs = raw.lrange(key("queue", f"perdure.default.{lane}"), 0, -1)
-                refs += [(run, step.replace("_", ".")) for run, step, _ in (job.decode().split("-") for job in jobs)]
-            reads = raw.pipeline(transaction=False)
-            for run, step in refs:
-                reads.hget(key("steps", run), step)
-            return any(json.loads(step).keys() & {"deaths", "host_losses"} for step in reads.execute() if step)
-        except redis.RedisError:
-            return True
+            process.rlimit(resource.RLIMIT_FSIZE, (_log_size(server) + dice.randrange(1, 500), unlimited[1]))
+            _aim(trial, lambda: server.process.poll() is not None if exits else not can_write())
+            time.sleep(dice.uniform(0.2, 1))
+        finally:
+            if exits:
+                server.restart()
+            else:
+                process.rlimit(resource.RLIMIT_FSIZE, unlimited)
+                while not can_write():
+                    time.sleep(0.05)
+                raw.config_set("appendfsync", "always")
+
+
+def _log_size(server):
+    while True:
+        with suppress(FileNotFoundError):  # a rewrite has just ended
+            return max(map(os.stat, server.folder.glob("*/*.incr.aof")), key=lambda stat: stat.st_mtime).st_size
+
+
+@fault
+def drop_replies(trial, dice):
+    _line(trial, dice).verdicts += ["after"] * 3
+
+
+@fault
+def drop_requests(trial, dice):
+    _line(trial, dice).verdicts += ["before"] * 3
+
+
+@fault
+def cut_connections(trial, dice):
+    _line(trial, dice).proxy.cut_all()
+
+
+# The model.
+
+
+@fault
+def break_streams(trial, dice):
+    limited = Fault.status(429, retry_after=dice.uniform(0, 0.5))
+    trial.fleet.model_faults += [Fault.cut(), Fault.truncate(), Fault.stall(), Fault.status(503), limited]
+
+
+@fault
+def rotate_key(trial, dice):
+    """Every request gets a 401, until one has been refused to an agent that has an effect to lose."""
+    with _bait(trial, dice.choice(("clerk", "harness")), "do") as (order, trap):
+        _aim(trial, trap.caught, order)
+        with trial.fleet.wrong_key:
+            trap.release()
+            _aim(trial, lambda: order.was_held_up, order)
+
+
+# Deploys, each to one worker.
+
+
+def _await_deploy(trial, orders):
+    for order in orders:
+        trial.place(order)
+    trial.wait(lambda: all(order.is_waiting() or order.has_ended for order in orders))
+
+
+@fault
+def deploy(trial, dice):
+    """Release 2 in the place of 1, or the other way. A waiting workflow keeps the side of the patch that it took."""
+    worker = _worker(trial, dice)
+    with trial.fleet.deploying:
+        order = trial.new_order("fulfil", queue=worker.name, change="patch", has_gift=worker.release == 2)
+        _await_deploy(trial, [order])
+        worker.release = 3 - worker.release
+        worker.restart()
+        order.deployed.set()
+
+
+@fault
+def deploy_and_roll_back(trial, dice):
+    """Code that fits no waiting workflow. Each must park, and go on after the rollback."""
+    worker = _worker(trial, dice)
+    with trial.fleet.deploying:
+        details = {"queue": worker.name, "has_gift": worker.release == 2}
+        orders = [trial.new_order("fulfil", change=change, **details) for change in ("wording", "sleep", "name")]
+        orders.append(trial.new_order("renew", queue=worker.name))
+        _await_deploy(trial, orders)
+        with trial.fleet.broken_code:
+            worker.is_broken = True
+            worker.restart()
+            for order in orders:
+                order.deployed.set()
+            trial.wait(lambda: all(order.was_held_up or order.has_ended for order in orders))
+            worker.is_broken = False
+            worker.restart()
+    for order in orders:
+        if not order.was_held_up:
+            trial.report(order.violation("not parked", "it ended under code that does not fit its journal"))
+
+
+# The windows that the defences are for.
+
+
+def _kill_at(trial, dice, point):
+    kind = dice.choice(("pay", "clerk", "harness", "fulfil", "offer", "trip", "trip"))
+    with _bait(trial, kind, f"{point}-{'undo' if kind == 'trip' else 'do'}") as (order, trap):
+        _aim(trial, trap.caught, order)
+
+
+@fault
+def kill_after_intent(trial, dice):
+    _kill_at(trial, dice, "call")
+
+
+@fault
+def kill_after_effect(trial, dice):
+    _kill_at(trial, dice, "acted")
+
+
+@fault
+def kill_after_marker(trial, dice):
+    _kill_at(trial, dice, "stored")
+
+
+@fault
+def thaw_zombie(trial, dice):
+    """A worker is frozen until its step has started again elsewhere. Its old attempt then reports first."""
+    with _bait(trial, dice.choice(("look_up", "clerk")), "look") as (order, first):
+        zombie = _aim(trial, first.caught, order)
+        process = _process(trial, zombie)
+
+        def has_reported():
+            return any(each.data == {"attempt": zombie.attempt} for each in _events(order, zombie, "late", "marker"))
+
+        with ExitStack() as stack:
+            stack.callback((second := Trap("look", order.number)).release)
+            with trial.fleet.workers[zombie.worker].frozen():
+                _aim(trial, second.caught, order)
+                first.release()
+            _aim(trial, lambda: not _is_alive(process) or has_reported())
+            if not has_reported():
+                raise Missed
+
+
+@fault
+def delay_request(trial, dice):
+    """A process dies with its request on the way. That lands after the reconciler's first look, and within `settle`."""
+    kind, verb, what = dice.choice((("pay", "do", "charge"), ("clerk", "do", "charge"), ("trip", "undo", "insurance")))
+    details = {"fate": FATES[0]} if kind == "trip" else {}
+    with _bait(trial, kind, verb, **details) as (order, trap):
+        caught, last_alive = _aim(trial, trap.caught, order), books.now()
+        _process(trial, caught).kill()
+        expires = min(last_alive, caught.since + TIMEOUT) + SETTLE - 0.01
+        _aim(trial, lambda: books.now() > expires or _events(order, caught, "not_done"), order)
+        if not trial.insist(books.enter, order.number, Line(verb, what, caught.key, caught.attempt), expires):
+            raise Missed
+
+
+@fault
+def orphan_shell(trial, dice):
+    """A process dies while its shell is about to pay. If the shell lives on, it pays after the call's next attempt."""
+    with _bait(trial, "wire", "shell") as (order, trap):
+        caught = _aim(trial, trap.caught, order)
+        process = _process(trial, caught)
+
+        def shells():
+            with suppress(psutil.ZombieProcess):
+                return [each for each in process.children(recursive=True) if str(trap.file) in each.cmdline()]
+
+        found = _aim(trial, shells, order)
+        process.kill()
+        books.write(order.number, Line("orphaned", key=caught.key, attempt=caught.attempt))
+        trial.wait(lambda: order.has_ended or not any(map(_is_alive, found)))
+        trap.release()
+        trial.wait(lambda: not any(map(_is_alive, found)))
+
+
+@fault
+def lose_reply_to_report(trial, dice):
+    with _bait(trial, dice.choice(("pay", "clerk", "fulfil")), "do") as (order, trap):
+        caught = _aim(trial, trap.caught, order)
+        with trial.fleet.workers[caught.worker].line.losing_reply_to(caught.run, '"outcome"') as is_lost:
+            trap.release()
+            _aim(trial, is_lost, order)
+
+
+@fault
+def lose_reply_to_signal(trial, dice):
+    order = trial.new_order("tips")
+    with trial.fleet.clients_line.losing_reply_to(f'tip-{dice.randrange(3)}-of-{order.number}"') as is_lost:
+        trial.place(order)
+        _aim(trial, is_lost, order)
+
+
+@fault
+def signal_at_end(trial, dice):
+    """The signal comes after the run's last wait: just before its end is stored, or at the same time."""
+    with _bait(trial, "tips", "end") as (order, trap):
+        _aim(trial, trap.caught, order)
+        if dice.random() < 0.5:
+            trap.release()
+            time.sleep(dice.uniform(0, 0.02))
+        order.tip()

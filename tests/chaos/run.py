@@ -2,23 +2,40 @@
 
 import argparse
 import sys
+from functools import partial
 
+from chaos.defences import DEFENCES
 from chaos.trial import Trial
 from support.site import fresh_site
 
 
+def run_trial(*, runs, faults, **options):
+    with fresh_site() as site:
+        site.damaged = [""]  # the trial lists them itself
+        return Trial(site, **options).run(runs=runs, faults=faults)
+
+
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is less than 1")
+    return int(text)
+
+
+def defence(text):
+    return text.replace(" ", "-").replace("_", "-")
+
+
 def main():
-    parser = argparse.ArgumentParser()
-    for name in ("seed", "runs", "faults"):
-        parser.add_argument(f"--{name}", type=int, required=True)
-    parser.add_argument("--without", choices=["", "fence"], default="", help="A protection to take out of the workers.")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--runs", type=positive, required=True)
+    parser.add_argument("--faults", type=positive, required=True)
+    parser.add_argument("--without", type=defence, choices=["", *DEFENCES], default="", help="A defence to take out.")
     options = parser.parse_args()
     print(f"Seed {options.seed}", flush=True)
-    with fresh_site() as site:
-        outcome = Trial(site, **vars(options), say=lambda text: print(text, flush=True)).run()
-        site.damaged = [""]  # they are listed below
-    print(f"{outcome.runs:,} runs and {outcome.faults.total()} faults in {outcome.seconds:.0f} s")
-    for title, counts in (("Faults", outcome.faults), ("Journal entries", outcome.events)):
+    outcome = run_trial(**vars(options), say=partial(print, flush=True))
+    print(f"{outcome.orders.total():,} runs and {outcome.faults.total():,} faults in {outcome.seconds:.0f} s")
+    for title, counts in (("Runs", outcome.orders), ("Faults", outcome.faults), ("Journal entries", outcome.events)):
         print(f"{title}: {', '.join(f'{name} {count:,}' for name, count in sorted(counts.items()))}")
     print(*outcome.violations[:50], f"Violations: {len(outcome.violations)}", sep="\n")
     return 1 if outcome.violations else 0

@@ -1,162 +1,213 @@
-"""Submit orders while faults come, then let everything converge, and check the books."""
+"""Place orders while faults come, and audit each order when it ends."""
 
-import json
+import itertools
+import math
 import random
 import threading
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from chaos import books, shop
-from chaos.faults import Fleet
-from perdure import Client, Conflict, StoreFull, StoreUnavailable
-from perdure.testing import Reply
-from support import eventually
+import psutil
+import redis
 
-_IN_FLIGHT = 150
-_PRODUCERS = 8
+from chaos import audit, books, defences, faults
+from chaos.audit import Violation
+from chaos.fleet import Fleet
+from chaos.orders import Broken, Order
+from perdure import Client, StoreFull, StoreUnavailable
+
+# The cheap kinds are the most common, so that a long trial spends its time on faults.
+_SHARES = {
+    "pay": 26, "look_up": 6, "clerk": 4, "fulfil": 4, "offer": 3, "trip": 2,
+    "cancelled_trip": 1, "tips": 2, "harness": 1, "wire": 1,
+}  # fmt: skip
+ORDERS = tuple(Counter(_SHARES).elements())
+_MOST_OPEN, _MOST_QUEUED, _MOST_FAULTS, _TRIES = 600, 60, 8, 6
+_STANDSTILL_SECONDS = 120
+
+
+class Halted(Exception):
+    """The trial is over before its time."""
 
 
 @dataclass
 class Outcome:
-    runs: int = 0
-    seconds: float = 0.0
+    orders: Counter = field(default_factory=Counter)
+    """Those that were audited, by kind."""
     faults: Counter = field(default_factory=Counter)
+    """Those that hit, by kind."""
     events: Counter = field(default_factory=Counter)
     violations: list = field(default_factory=list)
+    caught_after: int | None = None
+    """How many faults had been dealt at the first violation."""
+    seconds: float = 0.0
 
 
 class Trial:
-    """The seed fixes the kinds of fault, their order and their targets. Timing is the machine's."""
+    """The seed fixes the orders, the faults and their targets. Timing is the machine's.
 
-    def __init__(self, site, *, seed, runs, faults, without="", kinds=Fleet.KINDS, say=lambda text: None):
-        self._site, self._seed, self._runs, self._faults, self._kinds, self._say = site, seed, runs, faults, kinds, say
-        self._accepted, self._outcome, self._room = {}, Outcome(), threading.Event()
-        self._given_up = False
+    With a defence removed, the trial is the same, but ends at its first violation. Redis keeps the latest `kept`
+    audited orders. The others are erased, each after `perdure doctor` has seen it.
+    """
+
+    def __init__(self, site, *, seed, without="", kinds=tuple(faults.KINDS), orders=ORDERS, kept=2000, say=None):
+        self.site, self._seed, self._without, self._kept, self._say = site, seed, without, kept, say
+        self._kinds, self._orders = faults.deal(kinds, seed), faults.deal(orders, seed)
+        self._outcome, self._lock, self._halted = Outcome(), threading.Lock(), threading.Event()
+        self._numbers, self._dealt, self._moved = itertools.count(), 0, time.monotonic()
+        self._open, self._inflicting, self._crashes = {}, set(), []
+        self._audited, self._erasable = [], deque()
         (site.folder / "books").mkdir()
-        self._model = site.model(self._answer)
-        self._fleet = Fleet(site, without)
-        self._client = site.stack.enter_context(Client(self._fleet.clients_line.proxy.url))
+        # A short log, so that a restart does not take longer as the trial goes on.
+        site.server.settings += ["--auto-aof-rewrite-min-size", "16mb"]
+        site.stack.enter_context(defences.remove(without))
+        self.fleet = Fleet(site, without)
+        self.client, self.admin = site.stack.enter_context(Client(self.fleet.clients_line.proxy.url)), site.admin
 
-    def run(self):
-        started, crashes = time.monotonic(), []
-        threading.excepthook, hook = lambda crash: crashes.append(crash.exc_value), threading.excepthook
+    def run(self, *, runs, faults):
+        """`runs` orders are placed, and the faults place more."""
+        started = self._moved = time.monotonic()
         try:
-            with ThreadPoolExecutor(_PRODUCERS) as producers:
-                submitted = producers.map(self._submit, range(self._runs))
-                try:
-                    self._inflict()
-                except BaseException:
-                    self._given_up = True
-                    raise
-                finally:
-                    self._faults = 0
-                    self._room.set()
-                list(submitted)
+            with suppress(Halted):
+                self._deal(runs, faults)
+                self._watch(lambda: not self._inflicting and not self._open)
+                self._check_all()
         finally:
-            threading.excepthook = hook
-        if crashes:
-            raise crashes[0]
-        self._converge()
-        self._check()
-        self._outcome.runs, self._outcome.seconds = len(self._accepted), time.monotonic() - started
+            self._halted.set()
+            for thread in (*self._inflicting.copy(), *self._open.copy()):
+                thread.join()
+        if self._crashes:
+            raise self._crashes[0]
+        self._outcome.seconds = time.monotonic() - started
         return self._outcome
 
-    def _answer(self, request):
-        self._model.requests.clear()
-        with suppress(IndexError):
-            return self._fleet.model_faults.pop()
-        order = {"order": int(request.prompt)}
-        return [Reply(calls=[("look_up", order), ("charge", order)]), Reply(calls=[("ship", order)]), "shipped"][
-            request.turn
-        ]
+    def new_order(self, kind, **details):
+        number = next(self._numbers)
+        return Order(self, number, kind, random.Random(f"{self._seed} order {number}"), **details)
 
-    def _submit(self, order):
+    def place(self, order):
+        thread = threading.Thread(target=self._guard, args=(self._follow, order), daemon=True)
+        self._open[thread] = order
+        thread.start()
+
+    def report(self, violation):
+        with self._lock:
+            self._outcome.violations.append(violation)
+            self._outcome.caught_after = self._outcome.caught_after or self._dealt
+        if self._say:
+            self._say(f"After {self._dealt} faults: {violation}")
+        if self._without:
+            self._halted.set()
+
+    def wait(self, condition, seconds=math.inf, pause=0.03):
+        """Returns the condition's value, once it is true or the time is up."""
+        deadline = time.monotonic() + seconds
+        while not (value := condition()) and time.monotonic() < deadline:
+            if self._halted.wait(pause):
+                raise Halted
+        return value
+
+    def insist(self, function, *arguments, **options):
+        """Call it until neither Redis nor a page of the books is out of reach."""
+        while not self._halted.is_set():
+            with suppress(StoreUnavailable, StoreFull, redis.ConnectionError, BlockingIOError):
+                return function(*arguments, **options)
+            time.sleep(0.1)
+        raise Halted
+
+    def _deal(self, runs, count):
         """The orders keep pace with the faults, so that each fault meets work."""
-        while order * self._faults > (self._outcome.faults.total() + 1) * self._runs or not self._room.is_set():
-            time.sleep(0.02)
-        options = {"key": str(order), "tenant": f"tenant {order % 5}"}
-        while order not in self._accepted and not self._given_up:
-            try:
-                if order % 4:
-                    self._accepted[order] = self._client.submit("clerk", str(order), **options).id
-                else:
-                    self._accepted[order] = self._client.enqueue("fulfil", {"order": order}, **options).id
-            except (StoreUnavailable, StoreFull):
-                time.sleep(0.1)
+        placed, dice = 0, random.Random(self._seed)
+        for number in range(1, count + 1):
+            due = time.monotonic() + dice.uniform(0.1, 0.4)
+            self._watch(lambda: len(self._inflicting) < _MOST_FAULTS)
+            while placed < runs * number // count:
+                if placed % 10 == 0:
+                    self._watch(self._has_room)
+                self.place(self.new_order(next(self._orders)))
+                placed += 1
+            self._dealt = number
+            thread = threading.Thread(target=self._guard, args=(self._inflict, next(self._kinds), number), daemon=True)
+            self._inflicting.add(thread)
+            thread.start()
+            if len(self._audited) >= self._kept:
+                self._consult_doctor()
+            if self._say and number % 25 == 0:
+                self._say(f"{number} faults, {self._outcome.orders.total():,} runs audited")
+            time.sleep(max(due - time.monotonic(), 0))
 
-    def _inflict(self):
-        order, threads = random.Random(self._seed), []
-        kinds = [
-            kind
-            for _ in range(self._faults // len(self._kinds) + 1)
-            for kind in order.sample(self._kinds, len(self._kinds))
-        ]
-        for number, kind in enumerate(kinds[: self._faults]):
-            chance, due = random.Random(f"{self._seed} {number}"), time.monotonic() + order.uniform(0.1, 0.5)
-            while True:
-                self._make_room()
-                caught_up = len(self._accepted) * self._faults >= (number + 0.5) * self._runs
-                if time.monotonic() > due and caught_up and (thread := self._fleet.begin(kind, chance)):
-                    break
-                assert time.monotonic() < due + 60, f"No progress: {self._site.admin.status()}"
-                time.sleep(0.05)
-            threads.append(thread)
-            self._outcome.faults[kind] += 1
-            if number % 25 == 24:
-                self._say(f"{number + 1} faults, {len(self._accepted):,} runs accepted")
-        for thread in threads:
-            thread.join()
+    def _has_room(self):
+        queues = self.insist(self.admin.status).queues
+        return len(self._open) < _MOST_OPEN and sum(each.queued + each.limited for each in queues) < _MOST_QUEUED
 
-    def _make_room(self):
-        with suppress(StoreUnavailable):
-            now = self._site.admin.status()
-            self._room.set() if now.pending - 2 * now.uncertain < _IN_FLIGHT else self._room.clear()
+    def _watch(self, condition):
+        """Wait, and meanwhile look out for a worker that has exited, and for orders that will never end."""
+        while True:
+            for worker in self.fleet.workers.values():
+                if words := worker.last_words():
+                    self.report(Violation("worker exited", words))
+                    worker.restart()
+            if self._halted.is_set():
+                raise Halted
+            if self.wait(condition, 1, pause=0.1):
+                return
+            if time.monotonic() > self._moved + _STANDSTILL_SECONDS:
+                assert self._open, "A fault does not end."
+                for order in self._open.copy().values():
+                    info = order.run and self.insist(order.run.info)
+                    self.report(order.violation("stuck", info and f"{info.id} is {info.status}: {info.waits_for}"))
+                raise Halted
 
-    def _converge(self):
-        """A person settles what no reconciler could, from the books, once no old attempt can still act."""
-        calm, admin = time.monotonic() + shop.SETTLE, self._site.admin
+    def _guard(self, work, *arguments):
+        try:
+            work(*arguments)
+        except Halted:
+            pass
+        except BaseException as error:
+            self._crashes.append(error)
+            self._halted.set()
+        finally:
+            self._moved = time.monotonic()
+            self._open.pop(threading.current_thread(), None)
+            self._inflicting.discard(threading.current_thread())
 
-        def settled():
-            for call in admin.uncertain() if time.monotonic() > calm else ():
-                happened = call.idempotency_key in books.keys("ship", call.arguments["order"])
-                with suppress(Conflict):
-                    admin.resolve(call.id, *(("done", "shipped") if happened else ("not_done",)))
-            now = admin.status()
-            return now.pending <= now.parked
+    def _inflict(self, kind, number):
+        for attempt in range(_TRIES):
+            with suppress(faults.Missed, psutil.NoSuchProcess):
+                faults.KINDS[kind](self, random.Random(f"{self._seed} fault {number} {attempt}"))
+                with self._lock:
+                    self._outcome.faults[kind] += 1
+                return
 
-        with suppress(AssertionError):
-            eventually(settled, timeout=90)
+    def _follow(self, order):
+        try:
+            violations, entries = order.follow()
+        except Broken as error:
+            books.write(order.number, books.Line("closed"))
+            return self.report(order.violation(*error.args))
+        for violation in violations:
+            self.report(order.violation(*violation))
+        with self._lock:
+            self._outcome.orders[order.kind] += 1
+            self._outcome.events.update(entry.event["type"] for entry in entries)
+            self._audited.append(order.session)
+            old = self._erasable and self._erasable.popleft()
+        if old:
+            self.insist(self.admin.erase, session=old)
 
-    def _check(self):
-        site, outcome = self._site, self._outcome
-        outcome.violations += site.admin.doctor().problems
-        for order, run_id in sorted(self._accepted.items()):
-            if not site.raw.exists(site.key("run", run_id)):
-                outcome.violations.append(f"order {order}: its accepted run {run_id} is lost")
-                continue
-            if (info := site.client.run(run_id).info()).status != "done":
-                outcome.violations.append(f"order {order}: {run_id} is {info.status}: {info.waits_for or info.error}")
-            for kind in ("charge", "ship"):
-                if (count := len(books.keys(kind, order))) != 1:
-                    outcome.violations.append(f"order {order}: {run_id} has {count} effects of the kind {kind}")
-        for journal in site.raw.scan_iter(site.key("journal", "*"), count=1000):
-            for _, entry in site.raw.xrange(journal):
-                self._check_entry(
-                    entry[b"run"].decode(), json.loads(entry[b"event"]), json.loads(entry[b"data"] or "0")
-                )
+    def _consult_doctor(self):
+        with self._lock:
+            seen, self._audited = self._audited, []
+        with self.fleet.redis_lock:
+            problems = self.insist(self.admin.doctor).problems
+        for problem in problems:
+            self.report(Violation("doctor", problem))
+        self._erasable += seen
 
-    def _check_entry(self, run_id, event, data):
-        self._outcome.events[event["type"]] += 1
-        if event["type"] == "parked":
-            self._outcome.violations.append(f"{run_id}: the healthy step {event['step']} was parked")
-        if (
-            event["type"] == "marker"
-            and isinstance(data, dict)
-            and data.get("attempt", event["attempt"]) != event["attempt"]
-        ):
-            self._outcome.violations.append(
-                f"{run_id}: attempt {data['attempt']} committed in the place of {event['attempt']}"
-            )
+    def _check_all(self):
+        self._consult_doctor()
+        for number in range(next(self._numbers)):
+            for kind, text in audit.check_closed(books.read(number)):
+                self.report(Violation(kind, f"order {number}: {text}"))

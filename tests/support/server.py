@@ -60,6 +60,7 @@ class RedisServer:
             [program, *settings.split(), "--save", "", *self.settings],
             cwd=self.folder,
             preexec_fn=die_with_parent,
+            restore_signals=False,  # SIGXFSZ stays ignored, so a limit on its files' size looks like a full disk
         ).result()
         eventually(self._answers, "Redis to start")
 
