@@ -4,7 +4,6 @@ A fault that aims at a window places an order of its own, and traps it there. It
 its aim, and is then tried again.
 """
 
-import os
 import random
 import resource
 import time
@@ -186,7 +185,10 @@ def fill_memory(trial, dice):
 
 @fault
 def fill_disk(trial, dice):
-    """Its log can grow by only part of a write. If it syncs every write it then exits, and otherwise refuses them."""
+    """Redis can write to no file. If it syncs every write it then exits, and otherwise it refuses writes.
+
+    No write gets half through, since Redis 7.0 then leaves a hole in a log that it has rewritten, and cannot load it.
+    """
     server, raw, exits = trial.site.server, trial.site.raw, dice.random() < 0.5
 
     def can_write():
@@ -196,7 +198,7 @@ def fill_disk(trial, dice):
         raw.config_set("appendfsync", "always" if exits else "everysec")
         process, unlimited = psutil.Process(server.process.pid), resource.getrlimit(resource.RLIMIT_FSIZE)
         try:
-            process.rlimit(resource.RLIMIT_FSIZE, (_log_size(server) + dice.randrange(1, 500), unlimited[1]))
+            process.rlimit(resource.RLIMIT_FSIZE, (0, unlimited[1]))
             _aim(trial, lambda: server.process.poll() is not None if exits else not can_write())
             time.sleep(dice.uniform(0.2, 1))
         finally:
@@ -204,15 +206,8 @@ def fill_disk(trial, dice):
                 server.restart()
             else:
                 process.rlimit(resource.RLIMIT_FSIZE, unlimited)
-                while not can_write():
-                    time.sleep(0.05)
+                trial.wait(can_write)
                 raw.config_set("appendfsync", "always")
-
-
-def _log_size(server):
-    while True:
-        with suppress(FileNotFoundError):  # a rewrite has just ended
-            return max(map(os.stat, server.folder.glob("*/*.incr.aof")), key=lambda stat: stat.st_mtime).st_size
 
 
 @fault

@@ -16,6 +16,7 @@ from support.processes import Command
 from support.proxy import Proxy
 
 LEASE = 1
+_START_SECONDS = 120
 
 
 class Line:
@@ -64,8 +65,8 @@ class Spell:
 class Worker:
     """It also serves a queue of its own name, by which a fault brings an order to it."""
 
-    def __init__(self, site, name, without):
-        self._site, self.name, self._without = site, name, without
+    def __init__(self, site, name, without, wait):
+        self._site, self.name, self._without, self._wait = site, name, without, wait
         self.line, self.dials = Line(site), Dials.at(site.folder / f"dials-{name}")
         self.release, self.is_broken = 1, False
         self._restarting = threading.Lock()
@@ -83,12 +84,14 @@ class Worker:
             self.await_ready()
 
     def await_ready(self):
-        while "is ready" not in self._command.err:
-            if self._command.code is not None:
-                # A process manager would do the same for a worker that found Redis away for too long.
-                assert "cannot be used" in self._command.err, self._command.err
-                self._start()
-            time.sleep(0.05)
+        assert self._wait(self._is_ready, _START_SECONDS), self._command.err
+
+    def _is_ready(self):
+        if self._command.code is not None:
+            # A process manager would do the same for a worker that found Redis away for too long.
+            assert "cannot be used" in self._command.err, self._command.err
+            self._start()
+        return "is ready" in self._command.err
 
     def last_words(self):
         """The end of its log, if it has exited unasked."""
@@ -152,13 +155,13 @@ class Worker:
 
 
 class Fleet:
-    def __init__(self, site, without):
+    def __init__(self, site, without, wait):
         multiprocessing.set_forkserver_preload(["chaos.preload"])
         self.wrong_key, self.broken_code = Spell(), Spell()
         self.deploying, self.redis_lock = threading.Lock(), threading.Lock()
         self.model_faults, self.clients_line = [], Line(site)
         self._model = site.model(self._answer)
-        self.workers = {name: Worker(site, name, without) for name in "abcd"}
+        self.workers = {name: Worker(site, name, without, wait) for name in "abcd"}
         for worker in self.workers.values():
             worker.await_ready()
 

@@ -8,7 +8,7 @@ import openai.resources.chat.chat
 import openai.resources.responses.responses  # noqa: F401
 import pydantic_ai.mcp  # noqa: F401
 
-import chaos.run  # noqa: F401
+import chaos.trial  # noqa: F401
 import perdure.consumers.harnesses.harness_step
 import perdure.consumers.harnesses.pydantic_ai.run
 import perdure.consumers.llm.model_step

@@ -1,6 +1,7 @@
 """The program behind `make chaos`. It exits with 1 if a guarantee was broken."""
 
 import argparse
+import signal
 import sys
 from functools import partial
 
@@ -10,6 +11,7 @@ from support.site import fresh_site
 
 
 def run_trial(*, runs, faults, **options):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are ended too
     with fresh_site() as site:
         site.damaged = [""]  # the trial lists them itself
         return Trial(site, **options).run(runs=runs, faults=faults)

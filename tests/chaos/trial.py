@@ -1,13 +1,15 @@
 """Place orders while faults come, and audit each order when it ends."""
 
+import asyncio
 import itertools
 import math
 import random
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import psutil
 import redis
@@ -17,11 +19,14 @@ from chaos.audit import Violation
 from chaos.fleet import Fleet
 from chaos.orders import Broken, Order
 from perdure import Client, StoreFull, StoreUnavailable
+from perdure.producers import background
+from perdure.state.common import identifiers
+from perdure.state.lifecycle import erasure
 
 # The cheap kinds are the most common, so that a long trial spends its time on faults.
 _SHARES = {
-    "pay": 26, "look_up": 6, "clerk": 4, "fulfil": 4, "offer": 3, "trip": 2,
-    "cancelled_trip": 1, "tips": 2, "harness": 1, "wire": 1,
+    "pay": 64, "look_up": 14, "clerk": 3, "fulfil": 5, "offer": 4, "trip": 3,
+    "cancelled_trip": 2, "tips": 3, "harness": 1, "wire": 1,
 }  # fmt: skip
 ORDERS = tuple(Counter(_SHARES).elements())
 _MOST_OPEN, _MOST_QUEUED, _MOST_FAULTS, _TRIES = 600, 60, 8, 6
@@ -58,12 +63,12 @@ class Trial:
         self._outcome, self._lock, self._halted = Outcome(), threading.Lock(), threading.Event()
         self._numbers, self._dealt, self._moved = itertools.count(), 0, time.monotonic()
         self._open, self._inflicting, self._crashes = {}, set(), []
-        self._audited, self._erasable = [], deque()
+        self._audited, self._erasable = [], []
         (site.folder / "books").mkdir()
         # A short log, so that a restart does not take longer as the trial goes on.
         site.server.settings += ["--auto-aof-rewrite-min-size", "16mb"]
         site.stack.enter_context(defences.remove(without))
-        self.fleet = Fleet(site, without)
+        self.fleet = Fleet(site, without, self.wait)
         self.client, self.admin = site.stack.enter_context(Client(self.fleet.clients_line.proxy.url)), site.admin
 
     def run(self, *, runs, faults):
@@ -134,6 +139,7 @@ class Trial:
             thread.start()
             if len(self._audited) >= self._kept:
                 self._consult_doctor()
+            self._erase(2 * runs // count)
             if self._say and number % 25 == 0:
                 self._say(f"{number} faults, {self._outcome.orders.total():,} runs audited")
             time.sleep(max(due - time.monotonic(), 0))
@@ -193,9 +199,6 @@ class Trial:
             self._outcome.orders[order.kind] += 1
             self._outcome.events.update(entry.event["type"] for entry in entries)
             self._audited.append(order.session)
-            old = self._erasable and self._erasable.popleft()
-        if old:
-            self.insist(self.admin.erase, session=old)
 
     def _consult_doctor(self):
         with self._lock:
@@ -205,6 +208,17 @@ class Trial:
         for problem in problems:
             self.report(Violation("doctor", problem))
         self._erasable += seen
+
+    def _erase(self, count):
+        """Side by side, which costs a fraction of as many calls of `Admin.erase`."""
+        sessions, self._erasable = self._erasable[:count], self._erasable[count:]
+        erase = partial(erasure.erase, self.admin._service.pipeline, forks=False, dry_run=False)
+
+        async def erase_all():
+            groups = (map(identifiers.opaque, sessions[start : start + 3]) for start in range(0, len(sessions), 3))
+            await asyncio.gather(*(erase(list(group)) for group in groups))
+
+        self.insist(lambda: background.wait(erase_all()))
 
     def _check_all(self):
         self._consult_doctor()
