@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test test-stack test-harnesses test-releases test-servers chaos screenshot lint format bench test-real-model constraints clean
+.PHONY: setup demo test test-stack test-harnesses test-releases test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -53,7 +53,11 @@ SEED ?= 1
 RUNS ?= 10000
 FAULTS ?= 500
 chaos: setup
-	PYTHONPATH=tests $(BIN)/python -m chaos.run --seed $(SEED) --runs $(RUNS) --faults $(FAULTS) --without '$(WITHOUT)'
+	PYTHONPATH=tests $(BIN)/python -m chaos.run --seed $(SEED) --runs $(RUNS) --faults $(FAULTS) --without '$(WITHOUT)' \
+	  $(if $(KINDS),--kinds $(KINDS))
+
+chaos-sharpness: setup
+	PYTHONPATH=tests $(BIN)/python -m chaos.sharpness
 
 # The tests take the first redis-server on PATH.
 SERVERS ?= redis-server=8 valkey-server=9

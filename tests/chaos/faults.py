@@ -272,6 +272,7 @@ def deploy_and_roll_back(trial, dice):
     with trial.fleet.deploying:
         details = {"queue": worker.name, "has_gift": worker.release == 2}
         orders = [trial.new_order("fulfil", change=change, **details) for change in ("wording", "sleep", "name")]
+        orders.append(trial.new_order("fulfil", change="wording", is_accepted=True, **details))
         orders.append(trial.new_order("renew", queue=worker.name))
         _await_deploy(trial, orders)
         with trial.fleet.broken_code:

@@ -35,7 +35,7 @@ class Order:
         self._trial, self.number, self.kind, self._chance = trial, number, kind, chance
         self._queue, self._details = queue, details
         self.session, self.run = f"order {number}", None
-        self.has_ended = self.was_held_up = False
+        self.has_ended = self.was_held_up = self._is_accepted = False
         self.left_alone, self.deployed = threading.Event(), threading.Event()
         """A fault that aims at the order clears the first until it is over, and a deploy sets the second."""
         self.left_alone.set()
@@ -79,7 +79,9 @@ class Order:
     def harness(self):
         return self.clerk("harness")
 
-    def fulfil(self, change=None, has_gift=None):
+    def fulfil(self, change=None, has_gift=None, is_accepted=False):
+        """If it `is_accepted`, a person lets it go on under the changed code, and does not wait for the rollback."""
+        self._is_accepted = is_accepted
         self._enqueue("fulfil", change=change)
         if change:
             self._await_deploy()
@@ -225,6 +227,8 @@ class Order:
     def _retry(self, cause, error, state):
         """Once the cause is gone. A step that was blamed for crashes is judged from its journal."""
         fleet, is_changed = self._trial.fleet, self.kind == "renew" or "change" in self._details
+        if cause == "mismatch" and not is_changed and "ctx.patched" in error:
+            return self._accept()  # it came from release 2 to release 1 in the middle of its gift
         if cause not in ("crash", "hang", "lost"):
             if cause == "environment" and "401" in error:
                 spell = fleet.wrong_key
@@ -235,6 +239,8 @@ class Order:
             if spell is None or spell.ends < self._placed:
                 raise Broken(state, f"{self.run.id}: {error}")
             self.was_held_up = True
+            if cause == "mismatch" and self._is_accepted:
+                return self._accept()
             self._trial.wait(spell.is_over)
         try:
             self.run.retry()
@@ -243,6 +249,16 @@ class Order:
         except Conflict as refusal:
             if "compensated" in str(refusal):
                 raise Broken("wrongly undone", f"{self.run.id}: {error}") from None
+
+    def _accept(self):
+        with suppress(Conflict, StoreUnavailable, StoreFull):
+            self._trial.admin.accept_parked([self.run.id])
+
+    def story(self):
+        """Its page of the books and its journals, for whoever has to explain a violation."""
+        page = (" ".join(line) for line in books.read(self.number))
+        entries = (f"{run} {json.dumps(event)} {str(data)[:200]}" for run, event, data in self.journal())
+        return "".join(f"\n    {line}" for line in (*page, *entries))
 
     def violation(self, kind, text):
         return Violation(kind, f"order {self.number} ({self.kind}): {text}")

@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 from chaos.defences import DEFENCES
+from chaos.faults import KINDS
 from chaos.trial import Trial
 from support.site import fresh_site
 
@@ -33,6 +34,7 @@ def main():
     parser.add_argument("--runs", type=positive, required=True)
     parser.add_argument("--faults", type=positive, required=True)
     parser.add_argument("--without", type=defence, choices=["", *DEFENCES], default="", help="A defence to take out.")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="Deal only these faults.")
     options = parser.parse_args()
     print(f"Seed {options.seed}", flush=True)
     outcome = run_trial(**vars(options), say=partial(print, flush=True))

@@ -28,8 +28,9 @@ _SHARES = {
     "pay": 64, "look_up": 14, "clerk": 3, "fulfil": 5, "offer": 4, "trip": 3,
     "cancelled_trip": 2, "tips": 3, "harness": 1, "wire": 1,
 }  # fmt: skip
-ORDERS = tuple(Counter(_SHARES).elements())
-_MOST_OPEN, _MOST_QUEUED, _MOST_FAULTS, _TRIES = 600, 60, 8, 6
+_ORDERS = tuple(Counter(_SHARES).elements())
+_MOST_OPEN, _MOST_QUEUED, _MOST_FAULTS, _TRIES = 600, 60, 8, 12
+_MOST_KEPT, _STORIES = 2000, 5
 _STANDSTILL_SECONDS = 120
 
 
@@ -53,13 +54,13 @@ class Outcome:
 class Trial:
     """The seed fixes the orders, the faults and their targets. Timing is the machine's.
 
-    With a defence removed, the trial is the same, but ends at its first violation. Redis keeps the latest `kept`
-    audited orders. The others are erased, each after `perdure doctor` has seen it.
+    With a defence removed, the trial is the same, but ends at its first violation. An order that has been audited,
+    and seen by `perdure doctor`, is erased, so that Redis restarts as fast at the end as at the beginning.
     """
 
-    def __init__(self, site, *, seed, without="", kinds=tuple(faults.KINDS), orders=ORDERS, kept=2000, say=None):
-        self.site, self._seed, self._without, self._kept, self._say = site, seed, without, kept, say
-        self._kinds, self._orders = faults.deal(kinds, seed), faults.deal(orders, seed)
+    def __init__(self, site, *, seed, without="", kinds=tuple(faults.KINDS), say=None):
+        self.site, self._seed, self._without, self._say = site, seed, without, say
+        self._kinds, self._orders = faults.deal(kinds, seed), faults.deal(_ORDERS, seed)
         self._outcome, self._lock, self._halted = Outcome(), threading.Lock(), threading.Event()
         self._numbers, self._dealt, self._moved = itertools.count(), 0, time.monotonic()
         self._open, self._inflicting, self._crashes = {}, set(), []
@@ -97,12 +98,14 @@ class Trial:
         self._open[thread] = order
         thread.start()
 
-    def report(self, violation):
+    def report(self, violation, order=None):
+        is_told = self._say and order and len(self._outcome.violations) < _STORIES
+        story = order.story() if is_told else ""
         with self._lock:
             self._outcome.violations.append(violation)
             self._outcome.caught_after = self._outcome.caught_after or self._dealt
         if self._say:
-            self._say(f"After {self._dealt} faults: {violation}")
+            self._say(f"After {self._dealt} faults: {violation}{story}")
         if self._without:
             self._halted.set()
 
@@ -137,7 +140,7 @@ class Trial:
             thread = threading.Thread(target=self._guard, args=(self._inflict, next(self._kinds), number), daemon=True)
             self._inflicting.add(thread)
             thread.start()
-            if len(self._audited) >= self._kept:
+            if len(self._audited) >= min(_MOST_KEPT, runs / 3):
                 self._consult_doctor()
             self._erase(2 * runs // count)
             if self._say and number % 25 == 0:
@@ -163,7 +166,8 @@ class Trial:
                 assert self._open, "A fault does not end."
                 for order in self._open.copy().values():
                     info = order.run and self.insist(order.run.info)
-                    self.report(order.violation("stuck", info and f"{info.id} is {info.status}: {info.waits_for}"))
+                    state = info and f"{info.id} is {info.status}: {info.waits_for}"
+                    self.report(order.violation("stuck", state), order)
                 raise Halted
 
     def _guard(self, work, *arguments):
@@ -186,15 +190,16 @@ class Trial:
                 with self._lock:
                     self._outcome.faults[kind] += 1
                 return
+        self.report(Violation("missed", f"fault {number} ({kind}) did not hit in {_TRIES} tries"))
 
     def _follow(self, order):
         try:
             violations, entries = order.follow()
         except Broken as error:
             books.write(order.number, books.Line("closed"))
-            return self.report(order.violation(*error.args))
+            violations, entries = [error.args], []
         for violation in violations:
-            self.report(order.violation(*violation))
+            self.report(order.violation(*violation), order)
         with self._lock:
             self._outcome.orders[order.kind] += 1
             self._outcome.events.update(entry.event["type"] for entry in entries)

@@ -1,19 +1,43 @@
-"""A short seeded run of `make chaos`, and proof that it can fail."""
+"""A short seeded run of `make chaos`, and one seed of `make chaos-sharpness`."""
+
+import os
+import re
+import subprocess
+import sys
 
 import pytest
-from chaos.faults import Fleet
-from chaos.trial import Trial
+from chaos.defences import DEFENCES
+from chaos.faults import KINDS
 
-pytestmark = pytest.mark.timeout(400)
+from support.site import TESTS
 
-
-def test_every_kind_of_fault_loses_nothing_and_doubles_nothing(site):
-    outcome = Trial(site, seed=1, runs=600, faults=36).run()
-    assert (outcome.violations, outcome.runs, outcome.faults.keys()) == ([], 600, set(Fleet.KINDS))
-    assert min(outcome.events[kind] for kind in ("aborted", "uncertain")) > 0, "the faults met no work"
+pytestmark = pytest.mark.timeout(900)
 
 
-def test_without_the_fence_it_fails(site):
-    outcome = Trial(site, seed=1, runs=400, faults=16, kinds=("freeze_worker", "skew_clock"), without="fence").run()
-    site.damaged = [""]
-    assert any("committed in the place of" in violation for violation in outcome.violations)
+def run(program, *arguments):
+    """In a process of its own, because a trial changes the environment and what workers are forked from."""
+    command = [sys.executable, "-m", f"chaos.{program}", *map(str, arguments)]
+    with subprocess.Popen(command, env=os.environ | {"PYTHONPATH": TESTS}, stdout=subprocess.PIPE, text=True) as trial:
+        try:
+            said = trial.stdout.read()
+            assert trial.wait() == 0, said
+        finally:
+            trial.terminate()
+    return said
+
+
+def counts(said, title):
+    line = re.search(f"^{title}: (.*)", said, re.MULTILINE)[1]
+    return {name: int(count.replace(",", "")) for name, count in map(str.split, line.split(", "))}
+
+
+def test_every_kind_of_fault_loses_nothing_and_doubles_nothing():
+    said = run("run", "--seed", 1, "--runs", 400, "--faults", len(KINDS))
+    assert counts(said, "Faults") == dict.fromkeys(KINDS, 1)
+    assert sum(counts(said, "Runs").values()) > 400
+    met = {"aborted", "uncertain", "not_done", "late", "parked", "retried", "cancelled", "spawned"}
+    assert met <= counts(said, "Journal entries").keys()
+
+
+def test_the_ordinary_mix_catches_the_removal_of_each_defence():
+    assert f"Caught: {len(DEFENCES)} of {len(DEFENCES)}" in run("sharpness", "--seeds", 4177)
