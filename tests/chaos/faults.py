@@ -257,7 +257,7 @@ def _await_deploy(trial, orders):
 def deploy(trial, dice):
     """Release 2 in the place of 1, or the other way. A waiting workflow keeps the side of the patch that it took."""
     worker = _worker(trial, dice)
-    with trial.fleet.deploying:
+    with worker.deploying:
         order = trial.new_order("fulfil", queue=worker.name, change="patch", has_gift=worker.release == 2)
         _await_deploy(trial, [order])
         worker.release = 3 - worker.release
@@ -269,7 +269,7 @@ def deploy(trial, dice):
 def deploy_and_roll_back(trial, dice):
     """Code that fits no waiting workflow. Each must park, and go on after the rollback."""
     worker = _worker(trial, dice)
-    with trial.fleet.deploying:
+    with worker.deploying:
         details = {"queue": worker.name, "has_gift": worker.release == 2}
         orders = [trial.new_order("fulfil", change=change, **details) for change in ("wording", "sleep", "name")]
         orders.append(trial.new_order("fulfil", change="wording", is_accepted=True, **details))

@@ -69,7 +69,7 @@ class Worker:
         self._site, self.name, self._without, self._wait = site, name, without, wait
         self.line, self.dials = Line(site), Dials.at(site.folder / f"dials-{name}")
         self.release, self.is_broken = 1, False
-        self._restarting = threading.Lock()
+        self._restarting, self.deploying = threading.Lock(), threading.Lock()
         self._start()
         site.stack.callback(self._kill)
 
@@ -158,7 +158,7 @@ class Fleet:
     def __init__(self, site, without, wait):
         multiprocessing.set_forkserver_preload(["chaos.preload"])
         self.wrong_key, self.broken_code = Spell(), Spell()
-        self.deploying, self.redis_lock = threading.Lock(), threading.Lock()
+        self.redis_lock = threading.Lock()
         self.model_faults, self.clients_line = [], Line(site)
         self._model = site.model(self._answer)
         self.workers = {name: Worker(site, name, without, wait) for name in "abcd"}

@@ -1,4 +1,4 @@
-"""What each start of a worker, and a harness's first run in each process, would otherwise spend seconds importing."""
+"""What each of a trial's thousands of processes would otherwise import or build for itself."""
 
 import gc
 
@@ -6,7 +6,7 @@ import genai_prices.data  # noqa: F401
 import openai.resources.beta.beta
 import openai.resources.chat.chat
 import openai.resources.responses.responses  # noqa: F401
-import pydantic_ai.mcp  # noqa: F401
+import pydantic_ai.mcp
 
 import chaos.trial  # noqa: F401
 import perdure.consumers.harnesses.harness_step
@@ -14,5 +14,9 @@ import perdure.consumers.harnesses.pydantic_ai.run
 import perdure.consumers.llm.model_step
 import perdure.ops.cli  # noqa: F401
 import support.preload  # noqa: F401
+from perdure.state.redis import bundler, scripts
 
+pydantic_ai.messages.ModelMessagesTypeAdapter.rebuild()
+for script in scripts.STUBS:
+    bundler.bundle(script)
 gc.freeze()
