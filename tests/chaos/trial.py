@@ -25,7 +25,7 @@ from perdure.state.lifecycle import erasure
 
 # The cheap kinds are the most common, so that a long trial spends its time on faults.
 _SHARES = {
-    "pay": 64, "look_up": 14, "clerk": 3, "fulfil": 5, "offer": 4, "trip": 3,
+    "pay": 140, "look_up": 36, "clerk": 4, "fulfil": 5, "offer": 4, "trip": 4,
     "cancelled_trip": 2, "tips": 3, "harness": 1, "wire": 1,
 }  # fmt: skip
 _ORDERS = tuple(Counter(_SHARES).elements())
