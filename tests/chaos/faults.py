@@ -4,6 +4,7 @@ A fault that aims at a window places an order of its own, and traps it there. It
 its aim, and is then tried again.
 """
 
+import os
 import random
 import resource
 import time
@@ -57,6 +58,13 @@ def _aim(trial, condition, order=None):
     if not (value := condition()):
         raise Missed
     return value
+
+
+def _count(trial, harm, times=1):
+    """A fault that did no harm proves nothing."""
+    if times < 1:
+        raise Missed
+    trial.count(harm, times)
 
 
 @contextmanager
@@ -142,25 +150,40 @@ def limit_threads(trial, dice):
             stack.enter_context(_bait(trial, "pay", "do", queue=worker.name))
         _aim(trial, lambda: worker.dials.refused_threads > refused)
         time.sleep(dice.uniform(0.2, 1))
+        _count(trial, "threads refused", worker.dials.refused_threads - refused)
 
 
 @fault
 def limit_files(trial, dice):
-    """Its processes can open no file or socket, or only a few. The orders that it is given need some."""
-    worker, spare = _worker(trial, dice), dice.choice((0, 0, 2, 5))
+    """A worker's processes can open few files or sockets, or none. One has a call that is about to need a file."""
+    spare = dice.choice((0, 0, 2, 5))
 
     def limit(process, soft=None):
         hard = process.rlimit(resource.RLIMIT_NOFILE)[1]
         process.rlimit(resource.RLIMIT_NOFILE, (soft or min(hard, 65536), hard))
 
-    with worker.steady():
-        try:
-            worker.each_process(lambda process: limit(process, process.num_fds() + spare))
+    with _bait(trial, "pay", "do") as (order, trap):
+        caught = _aim(trial, trap.caught, order)
+        worker = trial.fleet.workers[caught.worker]
+        with worker.steady(), ExitStack() as stack:
+            process, refused = _process(trial, caught), worker.dials.refused_files
+            stack.callback(worker.each_process, limit)
+            worker.each_process(lambda each: limit(each, each.num_fds() + spare))
+            limit(process, _lowest_free_file(process))
+            trap.release()
             for kind in ("pay", "wire", "clerk", "fulfil"):
                 trial.place(trial.new_order(kind, queue=worker.name))
             time.sleep(dice.uniform(1, 2))
-        finally:
-            worker.each_process(limit)
+            _count(trial, "files refused", worker.dials.refused_files - refused)
+
+
+def _lowest_free_file(process):
+    """The limit is on a new file's number, and not on how many are open."""
+    try:
+        used = set(map(int, os.listdir(f"/proc/{process.pid}/fd")))
+    except OSError:
+        raise Missed from None
+    return min(set(range(len(used) + 1)) - used)
 
 
 # Redis, and the lines to it.
@@ -200,6 +223,7 @@ def fill_disk(trial, dice):
         try:
             process.rlimit(resource.RLIMIT_FSIZE, (0, unlimited[1]))
             _aim(trial, lambda: server.process.poll() is not None if exits else not can_write())
+            _count(trial, "writes failed on a full disk")
             time.sleep(dice.uniform(0.2, 1))
         finally:
             if exits:
@@ -242,6 +266,7 @@ def rotate_key(trial, dice):
         with trial.fleet.wrong_key:
             trap.release()
             _aim(trial, lambda: order.was_held_up, order)
+    _count(trial, "runs parked by a wrong key")
 
 
 # Deploys, each to one worker.
@@ -262,7 +287,9 @@ def deploy(trial, dice):
         _await_deploy(trial, [order])
         worker.release = 3 - worker.release
         worker.restart()
+        is_crossing = not order.has_ended
         order.deployed.set()
+    _count(trial, "runs that waited across a deploy", is_crossing)
 
 
 @fault
@@ -286,6 +313,7 @@ def deploy_and_roll_back(trial, dice):
     for order in orders:
         if not order.was_held_up:
             trial.report(order.violation("not parked", "it ended under code that does not fit its journal"))
+    _count(trial, "runs parked by changed code", sum(order.was_held_up for order in orders))
 
 
 # The windows that the defences are for.
@@ -295,6 +323,7 @@ def _kill_at(trial, dice, point):
     kind = dice.choice(("pay", "clerk", "harness", "fulfil", "offer", "trip", "trip"))
     with _bait(trial, kind, f"{point}-{'undo' if kind == 'trip' else 'do'}") as (order, trap):
         _aim(trial, trap.caught, order)
+    _count(trial, "deaths inside a call")
 
 
 @fault
@@ -328,8 +357,7 @@ def thaw_zombie(trial, dice):
                 _aim(trial, second.caught, order)
                 first.release()
             _aim(trial, lambda: not _is_alive(process) or has_reported())
-            if not has_reported():
-                raise Missed
+            _count(trial, "reports from zombies", has_reported())
 
 
 @fault
@@ -342,13 +370,14 @@ def delay_request(trial, dice):
         _process(trial, caught).kill()
         expires = min(last_alive, caught.since + TIMEOUT) + SETTLE - 0.01
         _aim(trial, lambda: books.now() > expires or _events(order, caught, "not_done"), order)
-        if not trial.insist(books.enter, order.number, Line(verb, what, caught.key, caught.attempt), expires):
-            raise Missed
+        request = Line(verb, what, caught.key, caught.attempt)
+        _count(trial, "effects after a death", trial.insist(books.enter, order.number, request, expires))
 
 
 @fault
 def orphan_shell(trial, dice):
-    """A process dies while its shell is about to pay. If the shell lives on, it pays after the call's next attempt."""
+    """An attempt ends while its shell is about to pay. If the shell lives on, it pays after the call's next attempt."""
+    ending = dice.choice(("process dies", "worker dies", "deadline passes"))
     with _bait(trial, "wire", "shell") as (order, trap):
         caught = _aim(trial, trap.caught, order)
         process = _process(trial, caught)
@@ -358,11 +387,15 @@ def orphan_shell(trial, dice):
                 return [each for each in process.children(recursive=True) if str(trap.file) in each.cmdline()]
 
         found = _aim(trial, shells, order)
-        process.kill()
         books.write(order.number, Line("orphaned", key=caught.key, attempt=caught.attempt))
+        if ending == "process dies":
+            process.kill()
+        elif ending == "worker dies":
+            trial.fleet.workers[caught.worker].restart(gracefully=False)
         trial.wait(lambda: order.has_ended or not any(map(_is_alive, found)))
         trap.release()
         trial.wait(lambda: not any(map(_is_alive, found)))
+    _count(trial, "shells orphaned")
 
 
 @fault
@@ -372,6 +405,7 @@ def lose_reply_to_report(trial, dice):
         with trial.fleet.workers[caught.worker].line.losing_reply_to(caught.run, '"outcome"') as is_lost:
             trap.release()
             _aim(trial, is_lost, order)
+    _count(trial, "replies lost")
 
 
 @fault
@@ -380,6 +414,7 @@ def lose_reply_to_signal(trial, dice):
     with trial.fleet.clients_line.losing_reply_to(f'tip-{dice.randrange(3)}-of-{order.number}"') as is_lost:
         trial.place(order)
         _aim(trial, is_lost, order)
+    _count(trial, "replies lost")
 
 
 @fault
@@ -391,3 +426,4 @@ def signal_at_end(trial, dice):
             trap.release()
             time.sleep(dice.uniform(0, 0.02))
         order.tip()
+    _count(trial, "signals at a run's end")

@@ -14,7 +14,7 @@ from perdure.consumers.execution import fault_points
 class Dials(Structure):
     """Memory that the trial shares with all of one worker's processes."""
 
-    _fields_ = (("skew", c_double), ("most_threads", c_int), ("refused_threads", c_int))
+    _fields_ = (("skew", c_double), ("most_threads", c_int), ("refused_threads", c_int), ("refused_files", c_int))
 
     @classmethod
     def at(cls, path):
@@ -24,11 +24,13 @@ class Dials(Structure):
 
 
 def install():
+    """Returns the worker's dials."""
     dials = Dials.at(os.environ["CHAOS_DIALS"])
     _skew_clock(dials)
     _limit_threads(dials)
     fault_points.hook = _die_if_trapped
     defences.remove(os.environ["CHAOS_WITHOUT"])
+    return dials
 
 
 def _skew_clock(dials):

@@ -39,8 +39,14 @@ def main():
     print(f"Seed {options.seed}", flush=True)
     outcome = run_trial(**vars(options), say=partial(print, flush=True))
     print(f"{outcome.orders.total():,} runs and {outcome.faults.total():,} faults in {outcome.seconds:.0f} s")
-    for title, counts in (("Runs", outcome.orders), ("Faults", outcome.faults), ("Journal entries", outcome.events)):
-        print(f"{title}: {', '.join(f'{name} {count:,}' for name, count in sorted(counts.items()))}")
+    for title, counts in (
+        ("Runs", outcome.orders),
+        ("Faults", outcome.faults),
+        ("Missed and tried again", outcome.misses),
+        ("Harm done", outcome.harms),
+        ("Journal entries", outcome.events),
+    ):
+        print(f"{title}: {', '.join(f'{name} {count:,}' for name, count in sorted(counts.items())) or 'none'}")
     print(*outcome.violations[:50], f"Violations: {len(outcome.violations)}", sep="\n")
     return 1 if outcome.violations else 0
 

@@ -1,6 +1,7 @@
 """The app under test. Release 2 fits the journals of release 1. A broken release fits neither's."""
 
 import asyncio
+import errno
 import itertools
 import os
 import random
@@ -41,9 +42,11 @@ def _request(verb, what):
 
 
 def _send(order, verb, what):
-    with suppress(OSError):
+    try:
         if books.enter(order, *_request(verb, what)):
             return "done"
+    except OSError as error:
+        dials.refused_files += error.errno == errno.EMFILE
     raise Transient("The books did not take the request.")
 
 
@@ -225,4 +228,4 @@ app = App(
     [pay, wire, look_up, fulfil, renew, offer, take_tips, empty_jar, trip, fly, give_up_on_flight],
     tenant_limits={"*": Limit(concurrency=40)},
 )
-host.install()
+dials = host.install()

@@ -44,6 +44,10 @@ class Outcome:
     """Those that were audited, by kind."""
     faults: Counter = field(default_factory=Counter)
     """Those that hit, by kind."""
+    misses: Counter = field(default_factory=Counter)
+    """Tries whose aim another fault spoilt, by kind."""
+    harms: Counter = field(default_factory=Counter)
+    """What the aimed faults were seen to do."""
     events: Counter = field(default_factory=Counter)
     violations: list = field(default_factory=list)
     caught_after: int | None = None
@@ -108,6 +112,10 @@ class Trial:
             self._say(f"After {self._dealt} faults: {violation}{story}")
         if self._without:
             self._halted.set()
+
+    def count(self, harm, times):
+        with self._lock:
+            self._outcome.harms[harm] += times
 
     def wait(self, condition, seconds=math.inf, pause=0.03):
         """Returns the condition's value, once it is true or the time is up."""
@@ -190,6 +198,8 @@ class Trial:
                 with self._lock:
                     self._outcome.faults[kind] += 1
                 return
+            with self._lock:
+                self._outcome.misses[kind] += 1
         self.report(Violation("missed", f"fault {number} ({kind}) did not hit in {_TRIES} tries"))
 
     def _follow(self, order):

@@ -28,13 +28,18 @@ def run(program, *arguments):
 
 def counts(said, title):
     line = re.search(f"^{title}: (.*)", said, re.MULTILINE)[1]
-    return {name: int(count.replace(",", "")) for name, count in map(str.split, line.split(", "))}
+    return {name: int(count.replace(",", "")) for name, _, count in (each.rpartition(" ") for each in line.split(", "))}
 
 
 def test_every_kind_of_fault_loses_nothing_and_doubles_nothing():
     said = run("run", "--seed", 1, "--runs", 400, "--faults", len(KINDS))
     assert counts(said, "Faults") == dict.fromkeys(KINDS, 1)
     assert sum(counts(said, "Runs").values()) > 400
+    harms = {
+        "runs that waited across a deploy", "runs parked by changed code", "runs parked by a wrong key",
+        "threads refused", "files refused", "writes failed on a full disk", "shells orphaned", "signals at a run's end",
+    }  # fmt: skip
+    assert harms <= counts(said, "Harm done").keys()
     met = {"aborted", "uncertain", "not_done", "late", "parked", "retried", "cancelled", "spawned"}
     assert met <= counts(said, "Journal entries").keys()
 
