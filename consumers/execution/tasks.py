@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 _ASYNCIO = os.path.dirname(asyncio.__file__)
 _WAITS_FOR_TASKS = {"_wait", "wait_for", "_wait_for_one", "__aexit__", "_aexit", "acquire", "get", "join"}
-# The timers of asyncio.timeout, and of asyncio.wait and wait_for. They are private, so test_contracts.py watches them.
+# The timers of asyncio.timeout, and of asyncio.wait and wait_for. They are private, so test_races.py tries each.
 _ASYNCIO_TIMEOUTS = ("Timeout._on_timeout", "_release_waiter", "_AsCompletedIterator._handle_timeout")
 _AS_COMPLETED_TIMEOUT, _ANYIO_TIMEOUT = "as_completed.<locals>._on_timeout", "CancelScope._timeout"
 _TIMEOUTS = frozenset((*_ASYNCIO_TIMEOUTS, _AS_COMPLETED_TIMEOUT, _ANYIO_TIMEOUT))

@@ -22,6 +22,8 @@ class Reply:
     signature: str = "scripted-signature"
     delay: float = 0.0
     """Seconds to pause in the middle of the stream."""
+    stop: Literal["max_tokens", "refusal"] | None = None
+    """Why the provider ends the response early. Only `ScriptedModel` sends it."""
 
 
 @dataclass(frozen=True)

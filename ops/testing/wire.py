@@ -51,7 +51,8 @@ def _chat_completions(reply: Reply, body: dict[str, Any], number: int) -> Iterat
     for index, (name, arguments) in enumerate(reply.calls):
         yield from call_chunks(index, name, arguments_text(arguments))
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
-    yield chunk({}, "tool_calls" if reply.calls else "stop", usage=usage)
+    reasons = {"max_tokens": "length", "refusal": "content_filter", None: "tool_calls" if reply.calls else "stop"}
+    yield chunk({}, reasons[reply.stop], usage=usage)
     yield b"data: [DONE]\n\n"
 
 
@@ -98,7 +99,11 @@ def _responses(reply: Reply, body: dict[str, Any], number: int) -> Iterator[byte
         "input_tokens": 10, "output_tokens": 5, "total_tokens": 15,
         "input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0},
     }  # fmt: skip
-    yield event("response.completed", response=response | {"status": "completed", "output": items, "usage": usage})
+    ending: dict[str, Any] = {"status": "incomplete" if reply.stop else "completed", "output": items, "usage": usage}
+    if reply.stop:
+        reasons = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
+        ending["incomplete_details"] = {"reason": reasons[reply.stop]}
+    yield event(f"response.{ending['status']}", response=response | ending)
 
 
 def _takes_free_text(section: dict[str, Any], name: str) -> bool:
@@ -136,9 +141,8 @@ def _anthropic(reply: Reply, body: dict[str, Any], number: int) -> Iterator[byte
     yield event("message_start", message=message | {"usage": {"input_tokens": 10, "output_tokens": 0}})
     for index, parts in enumerate(blocks):
         yield from stream_block(index, *parts)
-    yield event(
-        "message_delta", delta={"stop_reason": "tool_use" if reply.calls else "end_turn"}, usage={"output_tokens": 5}
-    )
+    reason = reply.stop or ("tool_use" if reply.calls else "end_turn")
+    yield event("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": 5})
     yield event("message_stop")
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from itertools import pairwise
 
 import anyio
 import pytest
@@ -243,7 +244,7 @@ def test_a_wait_in_a_sync_tool_is_an_error_unless_it_is_returned(memory):
     returns = tool(lambda ctx: ctx.wait_for("reply"), name="returns", replay="safe")
     memory.serve(tasks=[tool(forgets, replay="safe"), tool(in_a_step, replay="safe"), returns])
     for name in ("forgets", "in_a_step"):
-        with pytest.raises(RunFailed, match="ctx.sleep was called in a sync function"):
+        with pytest.raises(RunFailed, match=r"ctx.sleep was called in a sync function"):
             memory.client.enqueue(name).result(30)
     (run := memory.client.enqueue("returns")).signal("reply", 7)
     assert (run.result(30), ledger.count()) == (7, 0)
@@ -297,7 +298,7 @@ def test_each_entry_of_a_random_workflow_sees_what_the_one_before_saw(site, seed
         site.skip(chance.randint(1, 20))
         assert run.status() not in ("failed", "parked"), run.info()
     assert len(entries) > 3
-    for earlier, later in zip(entries, entries[1:], strict=False):
+    for earlier, later in pairwise(entries):
         assert later[: len(earlier)] == earlier
     received = [result for _, kind, result in entries[-1] if kind == "w"]
     assert sorted(received) == list(range(1, len(received) + 1))

@@ -109,7 +109,7 @@ def test_calls_that_end_together_each_store_their_files(site):
     )
 
 
-def test_a_call_that_the_journal_does_not_match_fails_the_run_and_does_not_spin(site):
+def test_a_call_that_the_journal_does_not_match_parks_the_run_and_does_not_spin(site):
     worker = site.serve(agents=[Obedient("h", tools=[wait])])
     run = submit(site, ("wait", {}))
     site.reaches(run, "waiting")
@@ -117,8 +117,7 @@ def test_a_call_that_the_journal_does_not_match_fails_the_run_and_does_not_spin(
     site.raw.hset(site.key("inner", f"{run.id}:1"), "1.r1c1", '{"digest": "another"}')
     run.signal("go")
     site.serve(agents=[Obedient("h", tools=[wait])])
-    with pytest.raises(RunFailed, match="again with another input"):
-        run.result(30)
+    assert "does not match its journal" in site.reaches(run, "parked").waits_for
 
 
 def test_a_budget_stops_it_and_its_effects_are_undone(site):
@@ -164,3 +163,46 @@ def test_an_input_that_would_steer_it_waits_for_its_own_turn(site):
 def test_a_bad_declaration_names_its_fix(make, said):
     with pytest.raises(InvalidInput, match=said):
         make()
+
+
+def asking(turn, question, *calls, pause=0):
+    async def ask():
+        await asyncio.sleep(pause)
+        ledger.write(question)
+        return Response(f"about {question}", [ToolCall(name, name, {}) for name in calls])
+
+    return turn.request(ask)
+
+
+def test_a_request_inside_a_call_does_not_take_the_place_of_a_later_one(both):
+    class Nesting(Harness):
+        async def run(self, turn):
+            async def summarise():
+                return (await asking(turn, "inner")).text
+
+            (call,) = (await asking(turn, "first", "summarise")).calls
+            inner = (await turn.call(call, summarise)).text
+            await turn.ctx.wait_for("go")
+            return [inner, (await asking(turn, "second")).text]
+
+    both.serve(agents=[Nesting("h")])
+    both.reaches(run := submit(both), "waiting")
+    run.signal("go")
+    assert (run.result(30), ledger.order()) == (["about inner", "about second"], ["first", "inner", "second"])
+
+
+def test_requests_of_parallel_branches_keep_their_responses(site):
+    class Branching(Harness):
+        async def run(self, turn):
+            async def branch(name, pause):
+                return [(await asking(turn, f"{name} {number}", pause=pause)).text for number in (1, 2)]
+
+            before = await asyncio.gather(branch("slow", 0.05), branch("fast", 0))
+            await turn.ctx.wait_for("go")
+            return before
+
+    site.serve(agents=[Branching("h")])
+    site.reaches(run := submit(site), "waiting")
+    run.signal("go")
+    assert run.result(30) == [[f"about {name} {number}" for number in (1, 2)] for name in ("slow", "fast")]
+    assert ledger.count() == 4

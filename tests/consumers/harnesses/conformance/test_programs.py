@@ -316,3 +316,20 @@ def test_a_program_that_cannot_start_fails_its_run_with_what_it_said(site):
     site.serve(agents=[KINDS["claude-code"].make("coder", args=["--no-such-flag"])])
     with pytest.raises(RunFailed, match=r"Before its first request.*no-such-flag"):
         site.client.submit("coder", "Go.").result(60)
+
+
+@each_wire
+@pytest.mark.parametrize("stop", ["max_tokens", "refusal"])
+def test_a_call_in_a_response_that_was_stopped_early_is_not_run(site, name, stop):
+    @tool
+    def pay():
+        """Pay."""
+        ledger.write("pay")
+
+    kind = KINDS[name]
+    cut = Reply("Working.", [kind.shell("echo ran > proof"), kind.tool("pay")], stop=stop)
+    model = site.model(lambda request: "Done." if request.turn else cut)
+    site.serve(agents=[kind.make("coder", tools=[pay])])
+    assert site.client.submit("coder", "Go.", session="s").result(60) == "Done."
+    assert (ledger.count("pay"), list(site.client.session("s").files())) == (0, [])
+    assert ["It was not run" in result for result in model.requests[-1].results] == [True, True]
