@@ -59,7 +59,8 @@ class CallAttempt(FunctionAttempt):
 
     def raised(self, error: BaseException) -> Outcome:
         if isinstance(error, Fatal):
-            return Fail("failed", redact(str(error)), self.output.text)
+            park_as = "environment" if isinstance(error.__cause__, ImportError) else None
+            return Fail("failed", redact(str(error)), self.output.text, park_as=park_as)
         return super().raised(error)
 
     def failed(self, why: str) -> Outcome:
@@ -68,6 +69,10 @@ class CallAttempt(FunctionAttempt):
 
 class Fatal(ToolError):
     """A call failed, and that is to be raised in the harness. A retry of the run makes the call again."""
+
+
+class WrongSurroundings(ToolError):
+    """A harness cannot go on, through no choice of the app's. So nothing is to be undone."""
 
 
 def response_of(marker: dict[str, Any]) -> Response:

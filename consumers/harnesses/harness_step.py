@@ -6,13 +6,14 @@ from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.tool import Tool
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.execution.tool_step import ToolAttempt
+from perdure.consumers.harnesses.attempts import WrongSurroundings
 from perdure.consumers.harnesses.operations import HarnessOperations
 from perdure.consumers.harnesses.stores import Stores
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.state.common import codec
 from perdure.state.common.errors import CorruptData
 from perdure.state.model.leases import Lease
-from perdure.state.model.outcomes import Commit, HeldBack, Outcome, Suspend
+from perdure.state.model.outcomes import Commit, Fail, HeldBack, Outcome, Suspend
 
 
 class HarnessAttempt(ToolAttempt):
@@ -46,6 +47,12 @@ class HarnessAttempt(ToolAttempt):
         return (
             HeldBack(self.operations.held_by) if isinstance(outcome, Suspend) and self.operations.held_by else outcome
         )
+
+    def raised(self, error: BaseException) -> Outcome:
+        outcome = super().raised(error)
+        if isinstance(outcome, Fail) and isinstance(error, WrongSurroundings):
+            outcome.park_as = "environment"
+        return outcome
 
     def returned(self, value: Any) -> Outcome:
         return Commit(codec.to_json({"answer": codec.plain_result(value)[0]}))

@@ -91,7 +91,7 @@ def when_fixed(ctx, what, *_):
 @tool(replay="safe")
 async def climb(ctx: Context):
     # Each kind of argument goes into the step's digest, which the next version must work out alike.
-    odd = ({"b": 1.5, "a": [None, True]}, "é\U0001f600", b"\xff", 10**20)
+    odd = ({"b": 1.5, "a": [None, True]}, "é\U0001f600", b"\xff", 10**20 + ("CHANGED_ARGUMENT" in os.environ))
     first = await ctx.step("first é", lambda *_: act(ctx, "climb: first"), *odd)
     return [first, await ctx.step("second", when_fixed, "climb: second", *odd, retry=TOMORROW)]
 

@@ -1,12 +1,13 @@
 """A Redis that a release wrote goes on under today's code, and the other way round, and both store the same."""
 
 import re
+import shutil
 from collections import Counter
 
 import pytest
 
 from releases import dumps, states
-from releases.site import PREFIX
+from releases.site import PREFIX, Site
 from releases.versions import TODAY
 
 # The keys of docs/format.md that the runs must leave behind, so that the scenario cannot quietly shrink.
@@ -103,3 +104,16 @@ def test_the_comparison_allows_more_and_notices_less(site, change, lost):
 
 def replace(raw, key, field, old, new):
     raw.hset(key, field, raw.hget(key, field).replace(old, new))
+
+
+def test_the_rehearsal_replays_the_workflows_that_the_release_left(stores, release, tmp_path):
+    shutil.copytree(stores.written(release).folder, tmp_path / "copy", ignore=shutil.ignore_patterns("process-*"))
+    with Site(tmp_path / "copy") as site:
+        same, changed = (
+            site.start(TODAY, "perdure", "doctor", "releases.shop:app", "--json", **env)
+            for env in ({}, {"CHANGED_ARGUMENT": "1"})
+        )
+        assert {hazard["outcome"] for hazard in same.json()["hazards"]} == {"wait"}  # in a queue that it lacks
+        assert [each for each in same.json()["warnings"] if "run_" in each] == []
+        (hazard,) = (each for each in changed.json()["hazards"] if each["outcome"] != "wait")
+        assert (hazard["run_id"], hazard["outcome"]) == (stores.written(release).ids["back-off"], "park")

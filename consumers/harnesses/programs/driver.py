@@ -18,6 +18,7 @@ from typing import NamedTuple
 import httpx2
 
 from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.harnesses.attempts import WrongSurroundings
 from perdure.consumers.harnesses.base import Replay, Response, Result
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
 from perdure.consumers.harnesses.programs.gateway import GatewayRequest
@@ -133,11 +134,11 @@ class Driver:
         except _Exited as ended:
             if ended.how.exit_code is None or ended.how.exit_code > 128:
                 raise
-            raise ToolError(f"Before its first request, {self._explained(ended.how)}") from None
+            raise WrongSurroundings(f"Before its first request, {self._explained(ended.how)}") from None
         if not self._stand_in(self._asked):
             raise Transient(f"{self._traits.command} has not loaded perdure's tools")
         if unknown := self._harness.approve - set(offered := self._offered()):
-            raise ToolError(
+            raise WrongSurroundings(
                 f"approve= of {self._harness.name} names {min(unknown)!r}, which {self._traits.command} does not "
                 f"offer its model. It has: {', '.join(name for name in offered if not name.endswith(STAND_IN))}."
             )
@@ -146,7 +147,9 @@ class Driver:
         harness, call = self._harness, piece.call
         if reason := self._wire.cut_short(piece.about):
             why = f"The response was stopped early ({reason[:40]}), so this call may be incomplete. It was not run."
-            await self._give_recorded(piece, await self._operations.refuse(call, why))
+            # Some programs end at the provider's reason, before they have told the model.
+            whole = piece._replace(about=piece.about | self._wire.ends_with_calls)
+            await self._give_recorded(whole, await self._operations.refuse(call, why))
             return
         name = call.name.removeprefix(self._traits.prefix)
         if call.name.startswith(self._traits.prefix) and name in harness.tools:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
 from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire, event, is_go_on, text_of
 from perdure.state.model.exchanges import ToolCall, parse_arguments
@@ -14,6 +15,7 @@ _STREAMED = ("text", "thinking")
 
 class Anthropic(Wire):
     provider, path = "anthropic", "/v1/messages"
+    ends_with_calls: ClassVar[Json] = {"stop_reason": "tool_use"}
 
     def take(self, reply: Reply, event: Json, tell: Tell) -> None:
         match event.get("type"):

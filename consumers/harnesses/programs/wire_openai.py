@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire, event, is_go_on, text_of
 from perdure.state.model.exchanges import ToolCall, parse_arguments
@@ -14,6 +14,7 @@ _THINKING = ("reasoning_content", "reasoning")
 
 class Responses(Wire):
     provider, path, conversation = "openai", "/responses", "input"
+    ends_with_calls: ClassVar[Json] = {"status": "completed", "incomplete_details": None}
 
     def take(self, reply: Reply, event: Json, tell: Tell) -> None:
         match event.get("type"):
@@ -110,6 +111,7 @@ class Responses(Wire):
 
 class Chat(Wire):
     provider, path = "openai", "/chat/completions"
+    ends_with_calls: ClassVar[Json] = {"finish_reason": "tool_calls"}
 
     def take(self, reply: Reply, event: Json, tell: Tell) -> None:
         reply.parts = reply.parts or [{}]

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from perdure.state.model.exchanges import ToolCall, parse_arguments
 
@@ -38,6 +38,8 @@ class Wire(ABC):
     provider: str
     path: str
     conversation = "messages"
+    ends_with_calls: ClassVar[Json]
+    """What `Reply.about` says of a whole response that has calls."""
 
     @abstractmethod
     def take(self, reply: Reply, event: Json, tell: Tell) -> None:

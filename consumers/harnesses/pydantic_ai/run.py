@@ -8,18 +8,20 @@ from perdure.consumers.llm import models  # first, because it quietens pydantic-
 from pydantic_ai import Agent as Agent
 from pydantic_ai import RunContext, ToolDenied, messages
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.exceptions import ToolFailed, UserError
+from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError, ToolFailed, UserError
 from pydantic_ai.models import Model
 from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
 from perdure.consumers.definitions.hooks import ask
+from perdure.consumers.harnesses.attempts import WrongSurroundings
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
 from perdure.consumers.harnesses.pydantic_ai.units import Durability, Units, current_units
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm import conversation
 from perdure.state.common.errors import InvalidInput
+from perdure.state.common.redaction import error_text
 
 _MESSAGES = "messages.json"
 _ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
@@ -63,7 +65,7 @@ async def run(harness: Harness, agent: Agent[Any, Any], turn: Turn, make_deps: A
     durability = Durability(name=harness.name, event_stream_handler=units.tell if units.streams else None)
     # An SDK's own retries would sleep in the worker, and be lost with it.
     options["model_settings"] = {"max_retries": 0, **options.get("model_settings", {})}
-    result = await agent.run(
+    running = agent.run(
         conversation.prompt_part(operations.input).content,
         message_history=history,
         deps=deps,
@@ -73,6 +75,11 @@ async def run(harness: Harness, agent: Agent[Any, Any], turn: Turn, make_deps: A
         capabilities=[*options.pop("capabilities", ()), _Approvals(harness, turn, units), durability],
         **options,
     )
+    try:
+        result = await running
+    except (ModelAPIError, FallbackExceptionGroup) as error:  # the agent's own fallbacks are spent
+        last = error.exceptions[-1] if isinstance(error, FallbackExceptionGroup) else error
+        raise WrongSurroundings(error_text(last)) from error
     turn.state[_MESSAGES] = result.all_messages_json()
     Position(turn.ctx.run_id, WHOLE_RUN).write(turn)
     return result.output

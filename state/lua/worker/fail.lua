@@ -12,6 +12,8 @@ local runs = require('lib.runs.runs')
 local stakes = require('lib.runs.stakes')
 local usage = require('lib.runs.usage')
 
+local FEW_REQUESTS = 20
+
 -- So that a retry makes the nested step, or resumes the child run, whose failure this is.
 ---@param run Run
 local function forget_failure(run, culprit)
@@ -32,6 +34,10 @@ return function(args)
   local refusal, step, run = attempts.own(args.report, 'no effect', args.outcome.error, true)
   if refusal then return refusal end
   if args.outcome.park_as and not (run.stop or call.bookmark.forgotten) and stakes.in_tree(run, step) then
+    -- A requeue makes a harness's refused requests again, but resumes no child.
+    for i = 1, args.outcome.park_as == 'environment' and math.min(#culprits, FEW_REQUESTS) or 0 do
+      if not runs.peek(culprits[i]) then forget_failure(run, culprits[i]) end
+    end
     usage.charge(run, args.report.usage)
     attempts.abort(step, run, args.report, args.outcome)
     attention.park(step, run, args.outcome.park_as)

@@ -178,3 +178,17 @@ def test_a_models_rate_holds_its_requests_back_with_no_worker(site):
     assert ("the model scripted" in site.reaches(run, "waiting").waits_for, len(model.requests)) == (True, 1)
     site.skip_time(3601)
     assert run.result(30) == '["noted"]'
+
+
+@pytest.mark.parametrize("capabilities", [[], [ModelFallback("openai-chat:spare")]], ids=["alone", "with a fallback"])
+def test_a_refused_key_parks_it_with_nothing_undone(site, capabilities):
+    script = calling([("pay", {})])
+    site.model(lambda request: Fault.status(401) if request.turn and not ledger.is_open() else script(request))
+    pay = tool(lambda: ledger.write("pay"), name="pay", compensate=lambda: ledger.write("undone"))
+    agent = pydantic_ai.Agent("openai-chat:scripted", capabilities=capabilities)
+    site.serve(agents=[PydanticAI("p", agent, tools=[pay])])
+    assert "401" in site.reaches(run := site.client.submit("p", "Go."), "parked").waits_for
+    ledger.open_gate()
+    run.retry()
+    run.result(30)
+    assert ledger.order() == ["pay"]

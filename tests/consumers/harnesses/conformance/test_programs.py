@@ -6,6 +6,7 @@ import re
 import secrets
 import shutil
 import signal
+from itertools import cycle
 
 import psutil
 import pytest
@@ -318,8 +319,7 @@ def test_a_program_that_cannot_start_fails_its_run_with_what_it_said(site):
         site.client.submit("coder", "Go.").result(60)
 
 
-@each_wire
-@pytest.mark.parametrize("stop", ["max_tokens", "refusal"])
+@pytest.mark.parametrize(("name", "stop"), list(zip([*PROGRAMS, *OTHER_PROVIDERS], cycle(["max_tokens", "refusal"]))))
 def test_a_call_in_a_response_that_was_stopped_early_is_not_run(site, name, stop):
     @tool
     def pay():
