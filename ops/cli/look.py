@@ -71,6 +71,7 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
         ("Parent", info.parent_id), ("Principal", short(info.principal)),
         ("Accepted", info.accepted.isoformat(timespec="seconds")),
         ("Waits for", info.waits_for), ("Error", info.error),
+        ("Signals", f"{info.unreceived_signals} not received" if info.unreceived_signals else None),
         ("Usage", _usage(info.usage)),
         ("Result", short(result, 2000)),
     ])  # fmt: skip

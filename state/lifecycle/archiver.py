@@ -105,9 +105,10 @@ async def move(pipeline: Pipeline, sessions: Sequence[str], idle: float) -> int:
 
 
 async def _take_out(pipeline: Pipeline, snapshot: Snapshot, version: int, idle: float) -> bool:
-    """A run that has ended changes only with the journal. The others, and a child, are looked at again."""
+    """A run that has ended changes only with the journal. The others, and those in a tree, are looked at again."""
     runs = snapshot.runs()
-    watched = [id for id, run in runs.items() if "status" not in run or "parent" in run]
+    parents = {id for id in runs if snapshot.lists.get(f"children:{id}") or snapshot.lists.get(f"lingering:{id}")}
+    watched = [id for id, run in runs.items() if "status" not in run or "parent" in run or id in parents]
     finished = [id for id, run in runs.items() if run.get("status") in ("done", "cancelled")]
     # A notice of a run's end copies these, and cannot wait for the archive.
     staying = (snapshot.hashes.get(f"run:{id}", {}) for id in runs.keys() - set(finished))

@@ -42,6 +42,8 @@ class Findings:
     violations: list[str] = field(default_factory=list)
     unchecked: Counter[str] = field(default_factory=Counter)
     """How many sessions could not be read, by the reason."""
+    undone: set[str] = field(default_factory=set)
+    """The steps whose compensation has a marker, each as RUN:STEP. Any run of a step's tree may hold that marker."""
 
 
 @dataclass
@@ -122,7 +124,8 @@ async def _check_journal(
         async for entry in entries:
             if identifiers.is_run_id(entry.run) and not trails.get(entry.run):
                 trails[entry.run] = defaultdict(_StepTrail)
-            if problem := _check_entry(entry, accepted, trails.get(entry.run, {})):
+            problem = _check_entry(entry, accepted, trails.get(entry.run, {})) or _check_undoing(entry, findings.undone)
+            if problem:
                 owner = entry.run if identifiers.is_run_id(entry.run) else f"session {session}"
                 findings.violations.append(f"{owner} journal entry {entry.id} {problem}")
     except (ArchiveUnavailable, NewerSession) as error:
@@ -159,6 +162,14 @@ def _check_entry(entry: Entry, accepted: set[str], steps: dict[str, _StepTrail])
         return _check_decision(event, steps[event.step])
     elif isinstance(event, Asked):
         steps[event.step].open_request = event.request
+    return None
+
+
+def _check_undoing(entry: Entry, undone: set[str]) -> str | None:
+    if isinstance(entry.event, Marker) and (step := entry.event.undoes):
+        if step in undone:
+            return f"undoes step {step} a second time"
+        undone.add(step)
     return None
 
 

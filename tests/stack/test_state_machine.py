@@ -3,6 +3,8 @@
 Every request is sent twice, and the guarantees are checked after each move. Then the faults stop, and all must end.
 """
 
+import itertools
+import json
 import os
 import sys
 from collections import Counter
@@ -42,6 +44,7 @@ from perdure.state.model.outcomes import (
 )
 from perdure.state.queries import invariants
 from perdure.state.redis.refusals import Archived
+from support.audit import Audit
 from support.driver import Driver
 
 LANES = ("suspect", "alone", "sole")
@@ -59,7 +62,8 @@ CATALOG = [
     CatalogEntry("notice:any/tell", "safe", "hold", 600, "default"),
 ]
 TASKS = [entry.handler for entry in CATALOG if entry.handler.startswith("task:")] + ["task:flow"] * 2
-OPERATIONS = ["safe step", "never step", "reconciled step", "sleep", "signal", "call", "map"]
+OPERATIONS = ["safe step", "never step", "reconciled step", "sleep", "signal", "withdraw", "call", "map"]
+KINDS = {"sleep": "sleep", "signal": "signal", "call": "children", "map": "children"}
 tasks, numbers = st.sampled_from(TASKS), st.integers(0, 10**6)
 EXAMPLES = os.environ.get("STATE_MACHINE_EXAMPLES", 60)
 
@@ -70,6 +74,7 @@ def pick(items, number):
 
 class Fleet(RuleBasedStateMachine):
     catalog, tenant_limits, tenants = CATALOG, None, (None,)
+    operations = OPERATIONS
     site = None
     seen = None
     """How often each script gave each reply, over all examples."""
@@ -79,6 +84,7 @@ class Fleet(RuleBasedStateMachine):
         self.site.raw.flushall()
         self.driver = Driver(self.site, self.catalog, self.tenant_limits)
         self.runs, self.live, self.zombies, self.waits, self.granted = [], [], [], {}, set()
+        self.audit, self.numbers = Audit(self.site, self.catalog), itertools.count(1)
 
     def send(self, call):
         first, _ = (
@@ -178,14 +184,16 @@ class Fleet(RuleBasedStateMachine):
             if self.live:
                 lease = pick(self.live, which)
                 if lease.handler == "task:flow" and lease.parent is None and how % 5:
-                    self.operate(lease, pick(OPERATIONS, how // 5), suspend=which % 2)
+                    self.operate(lease, pick(self.operations, how // 5), suspend=which % 2)
                 else:
                     self.live.remove(lease)
                     self.report(lease, pick(self.outcomes(lease, which), how))
         self.claim(None)
 
     def operate(self, lease, name, suspend):
-        operation = Operation.named(lease, name, name)
+        if name == "withdraw":
+            return self.withdraw(lease)
+        operation = Operation.named(lease, name, KINDS.get(name.split()[-1], "step"), name)
         if name.endswith("step"):
             if any(each.parent is lease and each.step == operation.id for each in self.live):
                 return
@@ -193,13 +201,11 @@ class Fleet(RuleBasedStateMachine):
             progress = self.send(
                 commands.nested.step(operation, input={}, replay=replay, reconcile=reconcile, timeout=600)
             )
-        elif name in ("sleep", "signal"):
-            progress = self.send(
-                commands.nested.wait(operation, delay=45, at=None, signal="go" if name == "signal" else None)
-            )
+        elif operation.wait:
+            progress = self.send(commands.nested.wait(operation, delay=45, signal=None if name == "sleep" else "go"))
         else:
             wanted = Children(
-                "task:flow" if name == "call" else "task:reconciled", [{}] * (1 if name == "call" else 3), 2, {}
+                "task:reconciled" if name == "map" else "task:flow", [{}] * (3 if name == "map" else 1), 2, {}
             )
             progress = self.send(commands.nested.children(operation, wanted, 0))
         if progress.state == "run":
@@ -210,6 +216,19 @@ class Fleet(RuleBasedStateMachine):
             if suspend and progress.state == "wait":
                 self.live.remove(lease)
                 self.report(lease, Suspend(tuple(self.waits[lease]), name))
+
+    def withdraw(self, lease):
+        wait_id = Operation.named(lease, "signal", "signal", None).id
+        memo = json.loads(self.site.raw.hget(self.site.key("inner", f"{lease.run}:{lease.step}"), wait_id) or "{}")
+        if self.send(commands.nested.observe(lease, next(self.numbers), f"-{wait_id}", {wait_id: "go"})):
+            self.audit.given_back.add((lease.run, memo.get("entry")))
+            self.waits[lease] = [id for id in self.waits.get(lease, ()) if id != wait_id]
+
+    def signal(self, run=None, session=None):
+        number = next(self.numbers)
+        key = str(number) if number % 2 else None
+        if self.send(commands.client.signal(run=run, session=session, name="go", payload=number, key=key)) == "ok":
+            self.audit.accepted.add(number)
 
     @precondition(lambda self: self.live)
     @rule(cause=st.sampled_from(["crash", "lost", "drain"]))
@@ -242,7 +261,7 @@ class Fleet(RuleBasedStateMachine):
     def operate_on_a_run(self, which, action):
         run = pick(self.runs + [info.id for info in self.site.client.pending() if info.parent_id], which)
         if action == "signal":
-            self.send(commands.client.signal(run=run, session=None, name="go", payload=1, key=None))
+            self.signal(run=run)
         elif action == "retry":
             self.send(commands.operator.retry(run=run))
         elif action == "discard":
@@ -305,10 +324,12 @@ class Fleet(RuleBasedStateMachine):
                 self.claim(lane)
         assert self.site.client.pending() == []
         self.guarantees_hold()
+        self.seen.update(self.audit.check())
         for leftover in (
             "rq:job:*",
             "rq:wip:*",
             *(self.site.key(name, "*") for name in ("session", "inbox", "children", "attention", "held", "undo")),
+            *(self.site.key(name, "*") for name in ("lingering", "blockers", "tasks")),
             *(self.site.key(name, "*") for name in ("slots", "window", "line", "gates", "gate_line", "gate_queues")),
         ):
             assert self.site.raw.keys(leftover) == []
@@ -352,12 +373,52 @@ class HeldBackFleet(Fleet):
         self.wake_the_wanted()
 
 
-@pytest.mark.parametrize("kind", [Fleet, HeldBackFleet])
+class TreeFleet(HeldBackFleet):
+    """Deep trees of workflows in one session, which have effects, listen for signals, and leave children behind."""
+
+    catalog, tenant_limits, tenants = CATALOG, None, (None,)
+    operations = ("call", "second call", "map", "signal", "signal", "second signal", "withdraw")
+
+    def outcomes(self, lease, number):
+        found = super().outcomes(lease, number)
+        if lease.mode or "undoes" in lease.record or not lease.step.isdigit():
+            return found
+        following = NewStep(
+            str(int(lease.step) + 1), "task:never" if lease.handler == "task:flow" else "task:flow", "default"
+        )
+        return found + [Commit(b"1", next=following)] * 6
+
+    @initialize(moves=st.randoms(use_true_random=True))
+    def begin(self, moves):
+        self.moves = moves
+        for _ in range(2):
+            self.submit("task:flow", "s", None, None)
+        self.claim(None)
+
+    @rule(which=numbers)
+    def send_signals(self, which):
+        self.signal(session="s")
+        self.signal(run=pick(self.runs + [info.id for info in self.site.client.pending()], which))
+
+    @rule()
+    def steer(self):
+        submission = Submission(f"run_{len(self.runs):020}", "task:flow", {}, session="s", busy="steer")
+        self.runs.append(self.send(commands.client.submit(submission))[0])
+        self.signal(run=self.runs[-1])
+
+    @invariant()
+    def grow(self):
+        """After every move, since a tree needs many steps before a fault can do it much harm."""
+        for _ in range(2):
+            self.work([(self.moves.randrange(10**6), self.moves.randrange(10**6))])
+
+
+@pytest.mark.parametrize("kind", [Fleet, HeldBackFleet, TreeFleet])
 def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, site, kind):
     site.raw.config_set("appendonly", "no")
     machine = seed(1)(type("Fleet", (kind,), {"site": site, "seen": Counter()}))
     options = settings(
-        max_examples=int(EXAMPLES),
+        max_examples=int(EXAMPLES) // (2 if kind is TreeFleet else 1),
         stateful_step_count=30,
         deadline=None,
         database=None,
@@ -366,6 +427,10 @@ def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, si
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(machine, settings=options)
+    if kind is TreeFleet:
+        print(machine.seen)
+        assert min(machine.seen[each] for each in ("inherited", "received", "given back", "unreceived", "observe")) > 0
+        return
     if kind is HeldBackFleet:
         assert min(machine.seen[each] for each in ("archived", "woken", "pause", "commit", "precheck")) > 0
         return

@@ -1,6 +1,5 @@
 #!lua flags=no-writes
 -- Check that runs, their steps and the indexes agree. A run of ordinary size is checked at one moment.
--- Whether anything is left that could wake a tool which has no timer.
 local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
 local children = require('lib.runs.children')
@@ -12,6 +11,7 @@ local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
 local steps = require('lib.steps.steps')
 
+-- Whether anything is left that could wake a tool which has no timer.
 ---@param step Step
 ---@param run Run
 local function can_be_woken(step, run)
@@ -73,6 +73,13 @@ local function problem_of_run(run)
     return 'is unfinished but has no unfinished step'
   end
   if run.status == 'done' and has_steps then return 'is done but has unfinished steps' end
+  if run.status and redis.call('EXISTS', keys.undo(run.id)) == 1 then
+    return 'has ended but still lists effects to undo'
+  end
+  local is_final = run.status and not (run.joined or runs.may_resume(run))
+  if is_final and redis.call('EXISTS', keys.signals(run.id)) == 1 then
+    return 'has ended with signals that it did not report'
+  end
   if (run.turn == 'active') ~= (active == run.id) then return 'and its session disagree on whose turn it is' end
   if run.turn ~= 'inbox' then return end
   local place = active and redis.call('LPOS', keys.inbox(run.session), run.id)

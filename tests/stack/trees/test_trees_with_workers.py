@@ -47,6 +47,7 @@ def test_signals_outlast_a_failure_and_the_end_of_a_run(site):
     session.signal("reply", "two")
     site.worker(app="sagas")
     assert site.reaches(first, "failed").unreceived_signals == 1
+    assert "1 not received" in site.cli("show", first.id)
     ledger.open_gate("fixed")
     first.retry()
     later = [site.client.enqueue("reply", session="s") for _ in range(2)]

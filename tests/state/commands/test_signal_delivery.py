@@ -264,3 +264,12 @@ def test_retention_counts_from_a_signal_to_an_idle_session(stage, session):
     assert stage.drive.run(archiver.survey(cursor="0")).expired == []
     stage.site.skip_time(61)
     assert len(stage.drive.run(archiver.survey(cursor="0")).expired) == 1
+
+
+def test_doctor_names_signals_that_a_run_dropped_in_silence(stage):
+    run = stage.start()
+    stage.finish(run)
+    stage.site.raw.rpush(stage.site.key("signals", run), "0" * 32 + "1")
+    (problem,) = stage.site.admin.doctor().problems
+    assert problem.endswith(f"{run} has ended with signals that it did not report")
+    stage.site.raw.flushall()

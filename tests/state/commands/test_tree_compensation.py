@@ -6,7 +6,9 @@ import time
 import pytest
 
 from perdure import Budget, Conflict
+from perdure.producers.background import wait
 from perdure.state import commands
+from perdure.state.lifecycle import restore
 from perdure.state.model.outcomes import Commit, MarkUncertain, Park
 from support.stage import Stage
 from support.stores import everything
@@ -200,3 +202,50 @@ def test_a_tree_that_waits_for_a_dropped_descendant_is_exported_erased_and_impor
         commands.operator.resolve(run=straggler, step="4", attempt=1, decision="done", outcome=Commit.of(3))
     )
     assert (stage.undo_all(), ended(stage, top)) == ([3, "second", "first"], "cancelled")
+
+
+def test_effects_stay_out_of_the_archive_while_a_dropped_child_undoes_them(archive, stage):
+    stage.finish(stage.start(session="s"))
+    top, admin = stage.start(session="s"), stage.site.admin
+    (dropped,) = stage.spawn(top)
+    for number, child in enumerate(stage.spawn(dropped, 2)):
+        stage.charge(child, number)
+        stage.finish(child)
+    stage.fail(dropped)
+    stage.report(dropped, Park("failed", "the bank is closed"))
+    stage.finish(top)
+    stage.finish(stage.start(session="s"))
+    assert admin.archive(idle=0) == 0
+    admin.retry_parked([dropped])
+    assert (stage.undo_all(), ended(stage, top), admin.archive(idle=0)) == ([1, 0], "done", 4)
+
+
+def test_a_child_that_slept_in_the_archive_is_undone_in_order(archive, stage):
+    top = stage.start()
+    sleeper, other = stage.spawn(top, 2)
+    stage.charge(other, 0)
+    stage.finish(other)
+    stage.listen(sleeper)
+    assert stage.site.admin.archive(idle=0) == 1
+    stage.handle(sleeper).signal("go")
+    stage.claim_all()
+    wait(restore.restore_all(stage.site.client._service.pipeline, stage.drive.run(restore.wanted())))
+    stage.charge(sleeper, 1)
+    stage.rest(sleeper)
+    assert stage.site.admin.archive(idle=0) == 0
+    stage.fail(top)
+    assert (stage.undo_all(), ended(stage, top)) == ([1, 0], "failed")
+
+
+def test_doctor_names_effects_that_were_dropped_or_undone_twice(stage):
+    top, raw = stage.start(), stage.site.raw
+    stage.charge(top, "card")
+    listed = stage.site.key("undo", top)
+    raw.rpush(listed, effect := raw.lindex(listed, 0))
+    stage.fail(top)
+    assert stage.undo_all() == ["card", "card"]
+    raw.rpush(listed, effect)
+    twice, dropped = stage.site.admin.doctor().problems
+    assert twice.endswith(f"undoes step {top}:2 a second time")
+    assert dropped.endswith(f"{top} has ended but still lists effects to undo")
+    raw.flushall()

@@ -43,11 +43,12 @@ end
 -- return before the children that it left behind have stopped.
 function children.any_left(run_id) return redis.call('EXISTS', keys.children(run_id), keys.lingering(run_id)) > 0 end
 
+-- Of the run and its ancestors.
 ---@param run Run?
 ---@return Run?
-local function first_unfinished(run)
+function children.first_unfinished(run)
   if not (run and run.status) then return run end
-  return first_unfinished(run.parent and runs.peek(run.parent))
+  return children.first_unfinished(run.parent and runs.peek(run.parent))
 end
 
 ---@param run Run?
@@ -71,10 +72,10 @@ end
 ---@param parent Run
 ---@return Run?
 function children.report(child, parent)
-  local heir = first_unfinished(parent)
+  local heir = children.first_unfinished(parent)
   if heir and not undo.hand_over(child, heir) then return backlog.add(child, { kind = 'report_to_parent' }) end
   redis.call('SREM', keys.children(parent.id), child.id)
-  if heir and child.status == 'done' and children.any_left(child.id) then
+  if child.status == 'done' and children.any_left(child.id) then
     redis.call('SADD', keys.lingering(parent.id), child.id)
   end
   stop_lingering(parent)

@@ -46,11 +46,17 @@ function declarations.register(holder, catalog)
   redis.call('HSET', keys.holder(holder), 'declares', cjson.encode({ routes = routes, subscriptions = subscriptions }))
 end
 
+local decoded = {}
 ---@return Declared?
 local function load(holder)
   local json = redis.call('HGET', keys.holder(holder), 'declares')
-  if json then budget.spend(#json / 1000) end
-  return json and cjson.decode(json) or nil
+  if not json then return end
+  -- Most workers of a fleet declare the same.
+  if not decoded[json] then
+    budget.spend(#json / 1000)
+    decoded[json] = cjson.decode(json)
+  end
+  return decoded[json]
 end
 
 -- What is stored, wherever the holder declares something else.

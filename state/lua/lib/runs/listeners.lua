@@ -1,8 +1,8 @@
 -- Waits that no signal has reached. Each is listed with its own run and with that run's ancestors, as a name's
 -- hash followed by 'RUN:OPERATION'. The first release reads and writes these lists too.
 --
--- A listener may be stale, which its memo shows. A long list never shrinks, and gets an index, built by whoever searches
--- it. That may expire or go stale, and is then built again.
+-- A listener may be stale, which its memo shows. A long list never shrinks, and gets an index, built by whoever
+-- searches it. That may expire or go stale, and is then built again.
 local budget = require('lib.core.budget')
 local clock = require('lib.core.clock')
 local keys = require('declared.keys')

@@ -29,13 +29,12 @@ end
 ---@param run Run
 function moves.is_at_rest(run, idle)
   budget.spend(2)
-  if backlog.has(run) then return false end
+  if backlog.has(run) or children.any_left(run.id) then return false end
   if run.status then
-    -- Its root may yet have to undo its effects.
-    local root = run.root and runs.peek(run.root)
-    return not root or root.status ~= nil
+    -- An ancestor may yet have to undo its effects.
+    return not children.first_unfinished(run)
   end
-  if run.stop or run.importing or children.any_left(run.id) then return false end
+  if run.stop or run.importing then return false end
   if run.parent and redis.call('EXISTS', keys.undo(run.id)) == 1 then return false end
   local few = steps.if_few(run)
   for _, step in ipairs(few or {}) do
