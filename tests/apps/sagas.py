@@ -50,6 +50,14 @@ async def reply(ctx: Context):
     return await ctx.wait_for("reply")
 
 
+@tool(replay="safe")
+async def impatient(ctx: Context):
+    """Its wait races the end of its run."""
+    waiting = asyncio.ensure_future(ctx.wait_for("reply"))
+    await asyncio.wait([waiting, asyncio.ensure_future(ctx.wait_for("leave"))], return_when=asyncio.FIRST_COMPLETED)
+    return waiting.result() if waiting.done() else None
+
+
 @tool(queue=os.environ.get("ERRAND_QUEUE", "default"))
 def errand():
     return os.environ.get("ERRAND_QUEUE")
@@ -59,4 +67,5 @@ def tell(event: str):
     ledger.write(f"told {event}")
 
 
-app = App(tasks=[charge, traveller, hasty, trip, reply, errand], on={"finished": tell} if "TELL" in os.environ else {})
+TASKS = [charge, traveller, hasty, trip, reply, impatient, errand]
+app = App(tasks=TASKS, on={"finished": tell} if "TELL" in os.environ else {})

@@ -6,6 +6,7 @@ Every request is sent twice, and the guarantees are checked after each move. The
 import itertools
 import json
 import os
+import random
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -388,37 +389,67 @@ class TreeFleet(HeldBackFleet):
         )
         return found + [Commit(b"1", next=following)] * 6
 
-    @initialize(moves=st.randoms(use_true_random=True))
-    def begin(self, moves):
-        self.moves = moves
-        for _ in range(2):
-            self.submit("task:flow", "s", None, None)
-        self.claim(None)
-
-    @rule(which=numbers)
-    def send_signals(self, which):
-        self.signal(session="s")
-        self.signal(run=pick(self.runs + [info.id for info in self.site.client.pending()], which))
-
-    @rule()
     def steer(self):
         submission = Submission(f"run_{len(self.runs):020}", "task:flow", {}, session="s", busy="steer")
         self.runs.append(self.send(commands.client.submit(submission))[0])
         self.signal(run=self.runs[-1])
 
-    @invariant()
-    def grow(self):
-        """After every move, since a tree needs many steps before a fault can do it much harm."""
-        for _ in range(2):
-            self.work([(self.moves.randrange(10**6), self.moves.randrange(10**6))])
+    def play(self, dice):
+        """With fixed weights, since Hypothesis seldom lets a tree grow before it harms it."""
+
+        def number():
+            return dice.randrange(10**6)
+
+        def act(*actions):
+            self.operate_on_a_run(number(), dice.choice(actions))
+
+        def signal_and_stop():
+            self.signal(session="s")
+            act("cancel", "compensate")
+
+        moves = {
+            lambda: self.work([(number(), number())]): 60,
+            lambda: self.signal(session="s"): 3,
+            lambda: act("signal"): 5,
+            lambda: act("retry", "retry", "discard"): 5,
+            lambda: self.answer(dice.choice(["done", "not_done", "fail"]), approve=True): 3,
+            lambda: self.skip_time(50): 2,
+            lambda: self.live and self.die(dice.choice(["crash", "lost"])): 1,
+            lambda: self.zombies and self.thaw(number(), number()): 2,
+            lambda: self.submit("task:flow", "s", None, None): 2,
+            signal_and_stop: 3,
+            self.steer: 1,
+            self.archive: 2,
+            self.wake_the_wanted: 3,
+        }
+        for session in ("s", "s", None):
+            self.submit("task:flow", session, None, None)
+        for _ in range(12):
+            for move in dice.choices(list(moves), list(moves.values()), k=10):
+                move()
+            self.guarantees_hold()
+        if dice.random() < 0.5:
+            for run in self.runs:
+                self.send(commands.operator.cancel(run=run, compensate=True))
 
 
-@pytest.mark.parametrize("kind", [Fleet, HeldBackFleet, TreeFleet])
+def test_every_effect_and_signal_of_random_trees_is_accounted_for(archive, site):
+    site.raw.config_set("appendonly", "no")
+    machine = type("Fleet", (TreeFleet,), {"site": site, "seen": Counter()})
+    for number in range(int(EXAMPLES) // 6):
+        fleet = machine()
+        print(f"seed {number}")
+        fleet.play(random.Random(number))
+        fleet.teardown()
+    assert min(machine.seen[each] for each in ("inherited", "received", "given back", "unreceived", "archived")) > 0
+
+
+@pytest.mark.parametrize("kind", [Fleet, HeldBackFleet])
 def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, site, kind):
     site.raw.config_set("appendonly", "no")
     machine = seed(1)(type("Fleet", (kind,), {"site": site, "seen": Counter()}))
     options = settings(
-        max_examples=int(EXAMPLES) // (2 if kind is TreeFleet else 1),
+        max_examples=int(EXAMPLES),
         stateful_step_count=30,
         deadline=None,
         database=None,
@@ -427,10 +458,6 @@ def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, si
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(machine, settings=options)
-    if kind is TreeFleet:
-        print(machine.seen)
-        assert min(machine.seen[each] for each in ("inherited", "received", "given back", "unreceived", "observe")) > 0
-        return
     if kind is HeldBackFleet:
         assert min(machine.seen[each] for each in ("archived", "woken", "pause", "commit", "precheck")) > 0
         return

@@ -1,12 +1,15 @@
 """Compensation, signals, routes and `rq suspend`, with real workers that are stopped and killed."""
 
+import random
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from perdure import RunFailed
+from perdure import Conflict, RunFailed
 from support import eventually, ledger
 
 
@@ -47,11 +50,38 @@ def test_signals_outlast_a_failure_and_the_end_of_a_run(site):
     session.signal("reply", "two")
     site.worker(app="sagas")
     assert site.reaches(first, "failed").unreceived_signals == 1
-    assert "1 not received" in site.cli("show", first.id)
+    assert "1 not received" in site.cli("show", first.id).out
     ledger.open_gate("fixed")
     first.retry()
     later = [site.client.enqueue("reply", session="s") for _ in range(2)]
     assert [run.result(60) for run in (first, *later)] == ["its own", "one", "two"]
+
+
+@pytest.mark.parametrize("to", ["run", "session"])
+def test_a_signal_that_races_the_end_of_a_run_has_exactly_one_fate(site, to):
+    ledger.open_gate("fixed")
+    site.worker(app="sagas")
+
+    def race(number):
+        session, dice = site.client.session(str(number)), random.Random(number)
+        run = site.client.enqueue("impatient", session=session.id)
+        if number % 2:
+            site.reaches(run, "waiting")
+        session.signal("leave")
+        time.sleep(dice.choice([0, 0.002, 0.01, 0.05]))
+        try:
+            (run if to == "run" else session).signal("reply", "here")
+        except Conflict:
+            return ["refused"] + ["received"] * bool(run.result(60))
+        fates = ["received"] * bool(run.result(60))
+        if to == "run":
+            return fates + ["counted"] * run.info().unreceived_signals
+        session.signal("reply", "later")
+        return fates + ["passed on"] * (site.client.enqueue("reply", session=session.id).result(60) == "here")
+
+    with ThreadPoolExecutor(4) as pool:
+        fates = list(pool.map(race, range(60)))
+    assert [each for each in fates if len(each) != 1] == []
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
