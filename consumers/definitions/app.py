@@ -158,7 +158,7 @@ def load(path: str | None) -> App:
         raise InvalidInput("No app was named. Pass MODULE:app, such as myproject.agents:app, or set PERDURE_APP.")
     if "://" in path:  # it is not shown, since it may have a password
         raise InvalidInput("The app is a URL. Pass MODULE:app or set PERDURE_APP, and put a Redis URL in PERDURE_URL.")
-    settings.clean_model_variables()  # the app may build its models as it is imported
+    settings.clean_library_variables()  # the app may build its models as it is imported
     name, _, attribute = path.partition(":")
     module, attribute = import_module(name), attribute or "app"
     app = getattr(module, attribute, None)

@@ -1,7 +1,6 @@
 """An OpenTelemetry span for each attempt, in the trace of the producer that submitted its run."""
 
 import logging
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from perdure.consumers.execution import current
-from perdure.state.common import handlers, identifiers
+from perdure.state.common import handlers, identifiers, settings
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, Outcome
 from perdure.state.model.views import step_kind
@@ -140,8 +139,7 @@ def note_outcome(span: "Span", outcome: Outcome, label: str) -> None:
 
 
 def _setting(name: str) -> str:
-    """`docker run --env-file` keeps the quotes around a value."""
-    return os.environ.get(name, "").strip().strip("\"'").lower()
+    return (settings.read(name) or "").lower()
 
 
 def _has_provider() -> bool:

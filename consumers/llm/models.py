@@ -35,7 +35,7 @@ class AgentModel:
                 f"The model of {agent.name} is {type(chosen).__name__}: give a name or a pydantic-ai Model."
             )
         if isinstance(chosen, str):
-            settings.clean_model_variables()
+            settings.clean_library_variables()
         try:
             model = infer_model(chosen)
         except ImportError as error:

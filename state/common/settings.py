@@ -9,10 +9,11 @@ from perdure.state.common.errors import InvalidInput
 
 _BLANKS = re.compile(r"\A[\s\ufeff\u200b]+|[\s\ufeff\u200b]+\Z")
 _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
-_MODEL_VARIABLE = re.compile(
+_LIBRARY_VARIABLE = re.compile(
     r"(OPENAI|AZURE_OPENAI|ANTHROPIC|GOOGLE|GEMINI|GROQ|MISTRAL|OPENROUTER|DEEPSEEK|OLLAMA)"
     r"_(API_KEY|AUTH_TOKEN|BASE_URL|ENDPOINT)"
     r"|AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|BEARER_TOKEN_BEDROCK|(DEFAULT_)?REGION)"
+    r"|OTEL_(SERVICE_NAME|EXPORTER_OTLP_\w+)"
 )
 
 
@@ -27,9 +28,9 @@ def read(variable: str) -> str | None:
     return clean(os.environ.get(variable, "")) or None
 
 
-def clean_model_variables() -> None:
-    """The providers' libraries read these themselves. The app's other variables are its own, and stay as they are."""
-    for name in filter(_MODEL_VARIABLE.fullmatch, list(os.environ)):
+def clean_library_variables() -> None:
+    """The libraries for models and traces read these themselves. The app's other variables stay as they are."""
+    for name in filter(_LIBRARY_VARIABLE.fullmatch, list(os.environ)):
         if (value := clean(os.environ[name])) != os.environ[name]:
             os.environ[name] = value
 

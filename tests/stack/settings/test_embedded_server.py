@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -10,7 +11,7 @@ import pytest
 
 from perdure import Admin, Client, StoreError
 from perdure.state import commands
-from perdure.state.redis.embedded import EmbeddedServer
+from perdure.state.redis.embedded import EmbeddedServer, find_program
 from support import eventually, ledger
 from support.processes import Command
 
@@ -95,6 +96,24 @@ def test_a_new_project_under_the_old_name_gets_a_server_of_its_own(start, tmp_pa
     moved = rename(tmp_path / LONG, "old")
     with Client(url(tmp_path / LONG)) as new, Client(url(moved)) as old:
         assert ([run.id for run in new.pending()], [run.id for run in old.pending()]) == ([], [id])
+
+
+@pytest.mark.parametrize("name", ["shop", LONG], ids=["short", "long"])
+def test_a_server_of_the_first_release_is_joined_and_never_doubled(start, tmp_path, name):
+    """It holds no lock, and for a long path its socket is outside the folder."""
+    server = EmbeddedServer(tmp_path / name / ".perdure")
+    for folder in (server.folder, server.socket.parent):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    settings = ["--port", "0", "--unixsocket", server.socket, "--dir", server.folder, "--appendonly", "yes"]
+    subprocess.run(
+        [find_program(), *settings, "--daemonize", "yes", "--pidfile", server.folder / "redis.pid"], check=True
+    )
+    eventually(server.is_running)
+    assert not server.start()
+    with Client(url(tmp_path / name)) as client:
+        id = client.enqueue("pay").id
+    with Client(url(rename(tmp_path / name, "store"))) as client:
+        assert ([run.id for run in client.pending()], len(servers_under(tmp_path))) == ([id], 1)
 
 
 def test_the_lock_alone_keeps_a_second_server_out(start, tmp_path, monkeypatch):

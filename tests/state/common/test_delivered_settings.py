@@ -178,6 +178,8 @@ def test_compose_env_keeps_the_secrets_of_an_edited_file():
 def test_a_providers_key_is_cleaned_and_the_apps_own_is_only_hidden(form):
     os.environ.update(OPENAI_API_KEY=form.format("dummy"), OPENAI_BASE_URL=form.format("http://127.0.0.1:1/v1/"))
     os.environ["BANK_API_KEY"] = own = form.format(SECRET)
+    os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = form.format("http://127.0.0.1:1")
     client = AgentModel(Agent("a", "openai-chat:m"), "openai-chat:m", {}).model.client
     assert (client.api_key, client.base_url, os.environ["BANK_API_KEY"]) == ("dummy", "http://127.0.0.1:1/v1/", own)
+    assert os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] == "http://127.0.0.1:1"
     assert "s3cr3t" not in redact(f"Illegal header value {own.encode()!r}")
