@@ -59,8 +59,8 @@ class CallAttempt(FunctionAttempt):
 
     def raised(self, error: BaseException) -> Outcome:
         if isinstance(error, Fatal):
-            park_as = "environment" if isinstance(error.__cause__, ImportError) else None
-            return Fail("failed", redact(str(error)), self.output.text, park_as=park_as)
+            missing = isinstance(error.__cause__, ImportError)
+            return Fail("failed", redact(str(error)), self.output.text, park_as="environment" if missing else None)
         return super().raised(error)
 
     def failed(self, why: str) -> Outcome:

@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
-_DEFAULTS = (signal.SIG_DFL, signal.default_int_handler)
+_DEFAULTS: tuple[Any, ...] = (signal.SIG_DFL, signal.default_int_handler)
 
 
 class Forks:

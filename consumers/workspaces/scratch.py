@@ -46,7 +46,7 @@ class Scratch:
 
     def discard(self, disk: Disk) -> None:
         # Outside the attempt's context, so that its end does not stop this.
-        contextvars.Context().run(asyncio.get_running_loop().run_in_executor, None, remove, disk.path)
+        contextvars.Context().run(lambda: asyncio.get_running_loop().run_in_executor(None, remove, disk.path))
 
     def close(self) -> None:
         if self._root is not None:

@@ -12,7 +12,7 @@ on_recover: Callable[[], None] = lambda: None  # noqa: E731
 class _AlwaysEnabled(logging.Logger):
     """dictConfig and fileConfig disable every logger that they do not name, and a tool can call them at any time."""
 
-    disabled = property(lambda self: False, lambda self, value: None)  # type: ignore[assignment]
+    disabled = property(lambda self: False, lambda self, value: None)
 
 
 def recover() -> None:

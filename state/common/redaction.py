@@ -7,11 +7,10 @@ from itertools import islice
 
 from pydantic import Secret, SecretBytes, SecretStr
 
+from perdure.state.common import settings
 from perdure.state.common.structure import SEQUENCES, SETS, fields_of, is_record
 
 SECRETS = (SecretStr, SecretBytes, Secret)
-
-from perdure.state.common import settings
 
 _SECRET_NAME = re.compile(r"KEYS?$|TOKEN$|SECRET|PASSWORD|PASSWD", re.IGNORECASE)
 _SECRET_SHAPE = re.compile(

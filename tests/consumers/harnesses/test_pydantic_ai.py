@@ -187,7 +187,8 @@ def test_a_refused_key_parks_it_with_nothing_undone(site, capabilities):
     pay = tool(lambda: ledger.write("pay"), name="pay", compensate=lambda: ledger.write("undone"))
     agent = pydantic_ai.Agent("openai-chat:scripted", capabilities=capabilities)
     site.serve(agents=[PydanticAI("p", agent, tools=[pay])])
-    assert "401" in site.reaches(run := site.client.submit("p", "Go."), "parked").waits_for
+    run = site.client.submit("p", "Go.")
+    assert "401" in site.reaches(run, "parked").waits_for
     ledger.open_gate()
     run.retry()
     run.result(30)
