@@ -114,7 +114,7 @@ class _Rehearsal:
                 self.has_checked = True
                 if found := await self._replayer.replay(call):
                     hazards.append(Hazard(call.run, name, call.step, found[0], f"{found[1][0].upper()}{found[1][1:]}."))
-            elif call.handler in self._runnables and not self._with_ended:
+            elif isinstance(self._runnables.get(call.handler), Target) and not self._with_ended:
                 why = (
                     f"The {handlers.parse(call.handler)} has stored steps, and cannot be replayed. "
                     'Only an async replay="safe" tool that takes a Context can be.'
