@@ -100,8 +100,8 @@ class Command(Process):
     def __init__(self, version, env, folder, *arguments):
         super().__init__(version, env, folder, _run_program, *arguments)
 
-    def json(self):
-        assert self.wait().code == 0, self.out + self.err
+    def json(self, code=0):
+        assert self.wait().code == code, self.out + self.err
         return json.loads(self.out)
 
 

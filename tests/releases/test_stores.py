@@ -115,5 +115,5 @@ def test_the_rehearsal_replays_the_workflows_that_the_release_left(stores, relea
         )
         assert {hazard["outcome"] for hazard in same.json()["hazards"]} == {"wait"}  # in a queue that it lacks
         assert [each for each in same.json()["warnings"] if "run_" in each] == []
-        (hazard,) = (each for each in changed.json()["hazards"] if each["outcome"] != "wait")
+        (hazard,) = (each for each in changed.json(code=1)["hazards"] if each["outcome"] != "wait")
         assert (hazard["run_id"], hazard["outcome"]) == (stores.written(release).ids["back-off"], "park")
