@@ -198,6 +198,8 @@ class Trial:
                 with self._lock:
                     self._outcome.faults[kind] += 1
                 return
+            if self._halted.is_set():
+                raise Halted  # its order was given up, which is no miss
             with self._lock:
                 self._outcome.misses[kind] += 1
         self.report(Violation("missed", f"fault {number} ({kind}) did not hit in {_TRIES} tries"))
