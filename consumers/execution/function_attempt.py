@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import Future
 from functools import partial
 from itertools import islice
 from typing import Any, NoReturn
@@ -106,16 +107,16 @@ class FunctionAttempt(Attempt):
                 _leave_fork()
 
     async def _on_thread(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
-        job = self.runtime.threads.start(partial(contextvars.copy_context().run, self._call, function, args, kwargs))
+        call = partial(contextvars.copy_context().run, self._call, function, args, kwargs)
+        job: Future[Any] = self.runtime.threads.start(call)
         self._scope.started = True
-        call: asyncio.Future[Any] = asyncio.wrap_future(job)
         try:
-            outcome: Outcome | Awaitable[Any] = await asyncio.shield(call)
+            outcome: Outcome | Awaitable[Any] = await asyncio.wrap_future(job)
         except asyncio.CancelledError:
             if job.cancel():
                 self._scope.started = False
             else:
-                self.runtime.abandon(self.lease, call, self._reviewed)
+                self.runtime.abandon(self.lease, asyncio.wrap_future(job), self._reviewed)
             raise
         # A decorator can hide an async function behind a plain one.
         return await self.finish(outcome) if isinstance(outcome, Awaitable) else outcome

@@ -4,6 +4,8 @@ import errno
 import mmap
 import os
 import resource
+from functools import cache
+from pathlib import Path
 
 from perdure.state.common.redaction import error_text
 from perdure.state.model.leases import Lease
@@ -11,7 +13,8 @@ from perdure.state.model.outcomes import BackOff
 
 _ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 _MOST_CAUSES = 20
-_DELAY_PER_ATTEMPT, _LONGEST_DELAY = 0.5, 30.0
+_OWN_CGROUP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_DELAY_PER_ATTEMPT, _LONGEST_DELAY = 0.25, 10.0
 
 
 class Shortage(Exception):
@@ -43,11 +46,36 @@ def unstarted(lease: Lease, error: BaseException) -> BackOff:
 
 
 def has_memory(size: int) -> bool:
+    """Within the process's own limit, and its container's."""
+    if not _container_has(size):
+        return False
     try:
         mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=0).close()  # no page of it is ever touched
     except (OSError, MemoryError):
         return False
     return True
+
+
+def _container_has(size: int) -> bool:
+    """The kernel kills for this limit, and refuses nothing. It drops cached files first, so they count as free."""
+    try:
+        if (group := _limited_cgroup()) is None:
+            return True
+        limit, used = (int((group / name).read_text()) for name in ("memory.max", "memory.current"))
+        usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        return limit - used + int(usage["active_file"]) + int(usage["inactive_file"]) >= min(size, limit // 8)
+    except (OSError, ValueError, KeyError):
+        return True
+
+
+@cache
+def _limited_cgroup() -> Path | None:
+    """The nearest cgroup of version 2 that limits the process's memory."""
+    own = _OWN_CGROUP.read_text().partition("0::/")[2].strip() if _OWN_CGROUP.exists() else ""
+    for group in (_CGROUPS / each for each in (Path(own), *Path(own).parents)):
+        if (limit := group / "memory.max").exists() and limit.read_text().strip() != "max":
+            return group
+    return None
 
 
 def free_files() -> int:

@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
 
+from perdure.consumers.execution.containment import scope as scopes
+
 _ASYNCIO = os.path.dirname(asyncio.__file__)
 _WAITS_FOR_TASKS = {"_wait", "wait_for", "_wait_for_one", "__aexit__", "_aexit", "acquire", "get", "join"}
 # The timers of asyncio.timeout, and of asyncio.wait and wait_for. They are private, so test_races.py tries each.
@@ -58,6 +60,7 @@ class _TaskFactory:
             task = self._previous(loop, coroutine, **options)
         if workflow := owner.get():
             workflow.adopt_task(task)
+        scopes.follow(task, options.get("context"))
         return task
 
 

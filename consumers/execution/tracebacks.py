@@ -16,7 +16,7 @@ from perdure.state.common import checks, codec, handlers
 from perdure.state.common.redaction import error_text, redact
 from perdure.state.model import evidence
 from perdure.state.model.leases import Lease
-from perdure.state.model.outcomes import Abort, Commit, Outcome
+from perdure.state.model.outcomes import Abort, BackOff, Commit, Outcome
 
 log = logging.getLogger("perdure.step")
 
@@ -39,6 +39,8 @@ def report(scope: Scope, outcome: Outcome) -> Outcome:
         return outcome
     # Only the error's own text has had the key of the model in use taken out.
     messages = not (isinstance(outcome, Abort) and outcome.usage)
+    if not messages and isinstance(outcome, BackOff):  # a provider's passing failure is no fault of the app's
+        return outcome
     text, said = describe(error, messages=messages), error_text(error) if messages else type(error).__name__
     name = handlers.parse(lease.handler).name
     log.warning("%s step %s: %s raised%s: %r\n%s", lease.run, lease.step, name, where(error), said, text)

@@ -12,7 +12,7 @@ log = logging.getLogger("perdure.worker")
 PAUSE_SECONDS = 0.25
 _GROWTH_SECONDS = 2.0
 _WARNING_SECONDS = 60.0
-_SPARE_FILES, _SPARE_BYTES = 16, 32 * 1024 * 1024
+_SPARE_FILES, _SPARE_BYTES = 16, 64 * 1024 * 1024
 # With this many for each step, files are counted only now and then.
 _PLENTY_OF_FILES = 8
 

@@ -12,7 +12,7 @@ from typing import Any, cast
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.target import Target
-from perdure.consumers.execution import current, fault_points, liveness, shortage, tracebacks, tracing
+from perdure.consumers.execution import current, fault_points, liveness, shortage, tasks, tracebacks, tracing
 from perdure.consumers.execution.containment import scope as scopes
 from perdure.consumers.execution.containment import spawning
 from perdure.consumers.execution.containment.remains import STUCK_SECONDS, RemainsReporter
@@ -244,27 +244,31 @@ class Executor:
         self, lease: Lease, asked: float, attempt: Callable[[], Awaitable[Outcome]], length: int
     ) -> tuple[Outcome, Settled]:
         """The stages of every step: confirm the lease, attempt, store the outcome, and report."""
-        started = time.monotonic()
+        started, scope = time.monotonic(), Scope(lease, self._remains.announce)
         if self._replication and lease.record["replay"] == "never" and not await self._replication.has_intent(lease):
             outcome: Outcome = BackOff("unstarted", "too few replicas had its intent", counted=0, delay=_REPLICA_DELAY)
         elif time.monotonic() - asked < self._settings.lease / 2 or await self._still_held(lease):
-            outcome = await self._in_scope(lease, attempt)
+            outcome = await self._in_scope(scope, attempt)
         else:
             outcome = BackOff("unstarted", "its lease ran out before it started", counted=0)
         ended, prechecked = time.monotonic(), isinstance(outcome, Prechecked)
         chain = not self._runtime.draining if prechecked else self._claiming and 0 < length < _CHAIN_STEPS
         fault_points.at("acted", lease, outcome.label)
         settled = await self._settle(lease, outcome, chain=chain)
+        if scope.tag and not scope.failed:
+            # Only now, because an attempt whose result is never stored is repeated.
+            (scope.end if settled.late else scope.release)()
         label = "waiting" if prechecked and settled.successor is None else outcome.label
         fault_points.at("stored", lease, label)
         settled.asked = ended
         self._report(lease, outcome, settled.label_of(outcome), ended - started)
         return outcome, settled
 
-    async def _in_scope(self, lease: Lease, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    async def _in_scope(self, scope: Scope, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
         """What a failed attempt started is ended before its outcome is stored, since a retry may follow at once."""
-        scope = Scope(lease, self._remains.announce)
-        self._revocations.attempts[lease] = asyncio.current_task()
+        if scope.is_reconciled:
+            tasks.watch(asyncio.get_running_loop())
+        self._revocations.attempts[scope] = asyncio.current_task()
         try:
             outcome = await scope.run(attempt)
         except BaseException:
@@ -273,18 +277,18 @@ class Executor:
                 self._spawn(self._remains.end(scope), self._followups)
             raise
         finally:
-            del self._revocations.attempts[lease]
+            del self._revocations.attempts[scope]
         if scope.error is not None and shortage.is_of_handles(scope.error):
             self._capacity.ran_short(self._running(), error_text(scope.error))
         outcome = tracebacks.report(scope, outcome)
         if isinstance(outcome, Abort) or (isinstance(outcome, Commit) and not outcome.ok):
             await self._remains.end(scope)
         else:
-            scope.keep()
+            scope.closed = True
         return outcome
 
     def _running(self) -> int:
-        return sum(lease.parent is None for lease in self._revocations.attempts)
+        return sum(scope.lease.parent is None for scope in self._revocations.attempts)
 
     def _ran_short(self, error: BaseException) -> None:
         self._capacity.ran_short(self._running() - 1, error_text(error, named=False))

@@ -1,14 +1,14 @@
-"""Interrupt the attempts whose runs were cancelled. The store has already taken their steps back."""
+"""Interrupt the attempts whose steps the store has taken back: for a cancellation, or after a lost lease."""
 
 import asyncio
 from contextlib import suppress
 from typing import Any
 
+from perdure.consumers.execution.containment.scope import Scope
 from perdure.state import commands
 from perdure.state.common.errors import StoreError
 from perdure.state.common.waiting import pause
 from perdure.state.model import leases
-from perdure.state.model.leases import Lease
 from perdure.state.redis.listener import Listener
 from perdure.state.redis.pipeline import Pipeline
 
@@ -17,7 +17,7 @@ _POLL_SECONDS = 2.0
 
 class Revocations:
     def __init__(self) -> None:
-        self.attempts: dict[Lease, asyncio.Task[Any] | None] = {}
+        self.attempts: dict[Scope, asyncio.Task[Any] | None] = {}
         """Those that are running, which the executor keeps up to date."""
 
     async def run(self, pipeline: Pipeline, listener: Listener, holder: str) -> None:
@@ -28,9 +28,17 @@ class Revocations:
                 if self.attempts:
                     with suppress(StoreError):
                         self._interrupt(await pipeline.run(commands.worker.revoked(holder)))
+                        self._interrupt(await self._replaced(pipeline))
+
+    async def _replaced(self, pipeline: Pipeline) -> set[str]:
+        """The attempts with processes whose results cannot count any more, since their steps went on without them."""
+        asked = [scope.lease for scope in self.attempts if scope.tag]
+        counts = await asyncio.gather(*(pipeline.run(commands.worker.may_count(lease)) for lease in asked))
+        return {leases.attempt_name(lease.parent or lease) for lease, ok in zip(asked, counts, strict=True) if not ok}
 
     def _interrupt(self, revoked: set[str]) -> None:
-        for lease, task in self.attempts.items() if revoked else ():
+        for scope, task in self.attempts.items() if revoked else ():
+            lease = scope.lease
             if task is not None and not lease.revoked and leases.attempt_name(lease.parent or lease) in revoked:
                 lease.revoked = True
                 task.cancel()

@@ -221,6 +221,9 @@ class Supervisor:
 
     def _kill_overdue(self) -> None:
         for child in self._children:
+            if child.retiring and child.leaving and child.kill_at is None:
+                # It retired by itself, and its lifespan's clean-up may wait for the very call that is stuck.
+                child.kill_at = time.monotonic() + self._settings.drain + _EXIT_SECONDS
             if child.kill_at is not None and (time.monotonic() >= child.kill_at or self._stops_asked > 1):
                 child.kill_at = None
                 child.send(signal.SIGKILL)

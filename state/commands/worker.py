@@ -130,6 +130,11 @@ def still_held(
     """`offset` is how many batches of deltas came before this one."""
 
 
+@script("worker.may_count")
+def may_count(lease: Lease) -> Call[bool]:
+    """Whether a result of this attempt would still finish its step."""
+
+
 @script("worker.note_remains")
 def note_remains(lease: Lease, *, holder: str, remains: str | None, must_hold: bool = False) -> Call[bool]:
     """`remains` is one of `outcomes.Remains`. Returns whether the step still depends on this attempt."""

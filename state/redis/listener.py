@@ -1,6 +1,7 @@
 """Wake waiting coroutines when a script announces a change. Any number of them share one connection."""
 
 import asyncio
+import contextvars
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -35,7 +36,7 @@ class Listener:
             self._watchers.setdefault(name, set()).add(event)
         self._changed.set()
         if self._task is None:
-            self._task = asyncio.create_task(self._listen())
+            self._task = asyncio.create_task(self._listen(), context=contextvars.Context())
         try:
             yield
         finally:

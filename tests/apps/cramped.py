@@ -1,8 +1,10 @@
 """A worker process under real limits that bind it alone, for root too."""
 
 import asyncio
+import ctypes
 import os
 import resource
+import subprocess
 import threading
 import time
 
@@ -21,6 +23,11 @@ def lifespan():
         # The extra stacks' worth is for the allocator's arenas.
         most = psutil.Process().memory_info().vms + (threads + 1) * STACK
         resource.setrlimit(resource.RLIMIT_AS, (most, most))
+    if tasks := int(os.environ.get("TASKS", 0)):
+        # As a container's limit, this counts threads and processes. It binds a user, so the process becomes a new one.
+        resource.setrlimit(resource.RLIMIT_NPROC, (tasks, tasks))
+        os.setresuid(*[1_000_000 + os.getpid()] * 2, 0)
+        ctypes.CDLL(None).setfsuid(0)
     if files := int(os.environ.get("FILES", 0)):
         resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
     yield
@@ -37,6 +44,13 @@ def pay(ctx: Context, seconds: float):
 
 
 @tool(retry=ONCE)
+def pay_by_command(ctx: Context, seconds: float):
+    time.sleep(seconds)
+    subprocess.run(["sleep", "0.05"], check=True)
+    ledger.write("paid", key=ctx.idempotency_key)
+
+
+@tool(retry=ONCE)
 async def pay_with_a_file(ctx: Context, seconds: float):
     with open(os.devnull):
         await asyncio.sleep(seconds)
@@ -49,4 +63,4 @@ async def pay_in_steps(ctx: Context, count: int):
     await asyncio.gather(*(ctx.step(f"pay {n}", pay, 0.2) for n in range(count)))
 
 
-app = App(tasks=[pay, pay_with_a_file, pay_in_steps], lifespan=lifespan)
+app = App(tasks=[pay, pay_by_command, pay_with_a_file, pay_in_steps], lifespan=lifespan)

@@ -71,6 +71,8 @@ def _pay(ctx: Context, how: str = "daemon", then: str = "wait"):
         eventually(lambda: of("waiting", key))
     if then == "raise":
         raise OSError("502")
+    if then == "stay":
+        ledger.pass_gate("pay")
     if then == "wait":
         eventually(lambda: of("paid", key), timeout=120)
     return "first"
@@ -107,14 +109,33 @@ async def cancellable(ctx: Context):
 
 
 @tool(replay="safe")
+def repeatable(ctx: Context, then: str):
+    return _pay(ctx, then=then)
+
+
+@tool(reconcile=find, settle=0, retry=QUICK)
+def leave_a_thread(ctx: Context):
+    if ctx.attempt > 1:
+        return _pay(ctx)
+    ledger.write("entered", key=ctx.idempotency_key)
+    threading.Thread(target=pay_in_python, args=(ctx.idempotency_key,)).start()
+    raise OSError("502")
+
+
+@tool(replay="safe")
 async def workflow(ctx: Context):
     return await ctx.step("pay", _pay, replay="never", reconcile=find, settle=0, retry=QUICK)
 
 
 @tool(reconcile=find, settle=0, retry=QUICK)
-def through_shared_pool(ctx: Context):
+def through_shared_pool(ctx: Context, detached: bool):
+    if ctx.attempt > 1:
+        return _pay(ctx)
     ledger.write("entered", key=ctx.idempotency_key)
-    ctx.deps["pool"].submit(pay_in_python, ctx.idempotency_key)
+    if detached:
+        ctx.deps["pool"].submit(start, "daemon", ctx.idempotency_key).result()
+    else:
+        ctx.deps["pool"].submit(pay_in_python, ctx.idempotency_key)
     eventually(lambda: of("waiting", ctx.idempotency_key))
     raise OSError("502")
 
@@ -167,6 +188,6 @@ def lifespan():
     helper.kill()
 
 
-tasks = [pay, impatient, overdue, hang, cancellable, workflow, signals_on_the_loop]
+tasks = [pay, impatient, overdue, hang, cancellable, repeatable, leave_a_thread, workflow, signals_on_the_loop]
 app = App(tasks=[*tasks, tool(_pools, name="pools"), tool(_signals, name="signals")])
 sharing = App(tasks=[pay, use_shared, through_shared_pool], lifespan=lifespan)

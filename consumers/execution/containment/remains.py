@@ -11,7 +11,6 @@ from perdure.consumers.execution.containment import tags
 from perdure.consumers.execution.containment.scope import Scope
 from perdure.state import commands
 from perdure.state.common.errors import StoreError, StoreUnavailable
-from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Remains
 from perdure.state.redis.link import Link
 from perdure.state.redis.pipeline import Pipeline
@@ -35,7 +34,7 @@ class RemainsReporter:
 
     def announce(self, scope: Scope) -> None:
         """Store that the attempt has a process before it does. Any thread may call it, and it blocks."""
-        if not _is_reconciled(scope.lease):
+        if not scope.is_reconciled:
             return
         remains: Remains = "process" if tags.supported() else "stray"
         call = commands.worker.note_remains(scope.lease, holder=self._holder, remains=remains, must_hold=True)
@@ -50,26 +49,23 @@ class RemainsReporter:
                     raise
 
     async def end(self, scope: Scope) -> None:
-        """Threads cannot be ended. They are reported again when they have returned."""
-        remains, jobs = scope.end(), scope.jobs.copy()
-        if not _is_reconciled(scope.lease):
+        """Threads and tasks are not ended. They are reported again when they have returned."""
+        remains = scope.end()
+        if not scope.is_reconciled:
             return
         with suppress(StoreError):  # the store then goes on assuming the worst
             await self._pipeline.run(commands.worker.note_remains(scope.lease, holder=self._holder, remains=remains))
         if remains in ("thread", "process"):
-            stuck = asyncio.get_running_loop().call_later(STUCK_SECONDS, self._on_stuck)
+            self._watch(scope, asyncio.get_running_loop().call_later(STUCK_SECONDS, self._on_stuck))
 
-            def returned(_: object) -> None:
-                stuck.cancel()
-                if not self._closed.is_set():
-                    self._spawn(self.end(scope))
-
-            asyncio.gather(*map(asyncio.wrap_future, jobs), return_exceptions=True).add_done_callback(returned)
+    def _watch(self, scope: Scope, stuck: asyncio.TimerHandle) -> None:
+        if scope.is_running() and not self._closed.is_set():
+            asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._watch, scope, stuck)
+            return
+        stuck.cancel()
+        if not self._closed.is_set():
+            self._spawn(self.end(scope))
 
     def close(self) -> None:
         self._closed.set()
         self._link.close()
-
-
-def _is_reconciled(lease: Lease) -> bool:
-    return lease.record["replay"] == "never" and bool(lease.record.get("reconcile"))

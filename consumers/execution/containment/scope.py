@@ -1,5 +1,6 @@
 """One attempt's context variables, and the threads and processes that it has started."""
 
+import asyncio
 import decimal
 import os
 import threading
@@ -7,6 +8,7 @@ from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, Generic, TypeVar
+from weakref import WeakSet
 
 from perdure.consumers.execution import liveness
 from perdure.consumers.execution.containment import tags
@@ -14,16 +16,25 @@ from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Remains
 
 T = TypeVar("T")
+Work = threading.Thread | Future[Any] | asyncio.Task[Any]
 
 current: ContextVar["Scope | None"] = ContextVar("perdure_scope", default=None)
 spawn_lock = threading.RLock()
 """Held while a process is started, because the tag that it inherits belongs to the whole worker process."""
 
 
+def _decimal_variable() -> ContextVar[Any]:
+    (context := Context()).run(decimal.getcontext)
+    return next(iter(context))
+
+
+_DECIMAL = _decimal_variable()
+
+
 class Scope:
     __slots__ = (
-        "announce", "closed", "context", "cut_short", "error", "failed", "jobs", "lease", "pid", "pooled", "started",
-        "tag",
+        "announce", "closed", "context", "cut_short", "error", "failed", "followed", "is_reconciled", "jobs", "lease",
+        "pid", "pooled", "started", "tag",
     )  # fmt: skip
 
     def __init__(self, lease: Lease, announce: Callable[["Scope"], None]) -> None:
@@ -40,6 +51,9 @@ class Scope:
         """A process of it was killed or refused, so a result that its thread gives later cannot be believed."""
         self.jobs: set[Future[Any]] = set()
         """Its calls that are queued or running on a thread."""
+        self.is_reconciled = bool(lease.record.get("reconcile")) and lease.record["replay"] == "never"
+        self.followed: WeakSet[Work] | None = None
+        """Its other work in this process. A library may share that, so it is waited for and not cancelled."""
         self.tag = 0
         """Of its processes, once it has any. The next tag is for those that other attempts may come to share."""
         self.pooled: tuple[int, ...] = ()
@@ -50,14 +64,27 @@ class Scope:
 
     def _enter(self, attempt: Callable[[], Awaitable[T]]) -> Generator[Any, Any, T]:
         current.set(self)
-        # decimal keeps a mutable object in its variable, which a copy of the context would share.
-        decimal.setcontext(decimal.getcontext().copy())
+        if _DECIMAL in self.context:  # its value is mutable, and a copy of the context would share that
+            decimal.setcontext(decimal.getcontext().copy())
         return attempt().__await__()
 
-    def keep(self) -> None:
-        """The attempt ended well, so what it left running was left on purpose."""
-        self.closed = True
-        if self.tag and tags.supported():
+    def follow(self, work: Work) -> None:
+        if self.is_reconciled:
+            with spawn_lock:
+                self.followed = self.followed or WeakSet()
+                self.followed.add(work)
+
+    def is_running(self) -> bool:
+        """Whether any of its code is queued or running in this process."""
+        with spawn_lock:
+            followed = list(self.followed or ())
+        return bool(self.jobs) or any(
+            work.is_alive() if isinstance(work, threading.Thread) else not work.done() for work in followed
+        )
+
+    def release(self) -> None:
+        """The attempt ended well and that is stored, so what it left running was left on purpose."""
+        if tags.supported():
             with spawn_lock:
                 tags.release(range(self.tag, self.tag + 1))
 
@@ -67,9 +94,10 @@ class Scope:
             self.closed = self.failed = True
         for job in self.jobs.copy():
             job.cancel()
+        is_running = self.is_running()  # first, because a thread can start a process just before it ends
         if self.tag and not self._end_processes():
-            return "process" if self.jobs and tags.supported() else "stray"
-        return "thread" if self.jobs else None
+            return "process" if is_running and tags.supported() else "stray"
+        return "thread" if is_running else None
 
     def _end_processes(self) -> bool:
         if not tags.supported():
@@ -79,6 +107,11 @@ class Scope:
         if self.jobs and not self.cut_short:
             self.cut_short = tags.exist(own)
         return tags.end(own) and not pool_lives
+
+
+def follow(work: Work, context: Context | None = None) -> None:
+    if (scope := current.get() if context is None else context.get(current)) is not None:
+        scope.follow(work)
 
 
 def of(lease: Lease) -> Scope:

@@ -1,29 +1,36 @@
-"""Wrap the ways in which Python starts a process, so that each process gets the tag of the attempt that starts it."""
+"""Wrap the ways in which Python starts a process or a thread, so that each is known as its attempt's."""
 
 import _posixsubprocess
+import asyncio
+import errno
 import itertools
 import os
 import resource
 import subprocess
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, wraps
 from multiprocessing.context import ForkServerProcess
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from perdure.consumers.execution import liveness
+from perdure.consumers.execution import liveness, shortage
 from perdure.consumers.execution.containment import scope as scopes
-from perdure.consumers.execution.containment import tags
+from perdure.consumers.execution.containment import tags, threads
 from perdure.consumers.execution.containment.scope import Scope
 
 # By the module that starts it. The embedded Redis serves every worker, and the tracker cleans up after a death.
 _INDEPENDENT = ("perdure.state.redis.", "multiprocessing.resource_tracker")
 _POOLS = ("multiprocessing.pool", "concurrent.futures.process")
 _FORK_SERVER = "multiprocessing.forkserver"
+# By the module whose code they run. These threads stay idle after the work that they were started for.
+_SERVANTS = ("concurrent.futures.", "multiprocessing.", "perdure.producers.", threads.__name__)
+_ROOM_SECONDS, _PAUSE_SECONDS = 30.0, 0.05
 
 _posix_spawn = os.posix_spawn
 _starters: WeakKeyDictionary[threading.Thread, Scope] = WeakKeyDictionary()
@@ -90,11 +97,13 @@ def install() -> None:
         (os, "posix_spawn"),
         (os, "posix_spawnp"),
     ):
-        setattr(module, name, _tagging(getattr(module, name)))
+        setattr(module, name, _waiting_for_room(_tagging(getattr(module, name))))
     for owner, name, wrap in (
         (os, "system", _without_blocking),
         (ForkServerProcess, "start", _through_fork_server),
         (threading.Thread, "start", _noting_starter),
+        (ThreadPoolExecutor, "submit", _following),
+        (ProcessPoolExecutor, "submit", _following),
     ):
         setattr(owner, name, wrap(getattr(owner, name)))
     os.register_at_fork(after_in_child=_forget)
@@ -122,18 +131,19 @@ def _owner(tagger: _Tagger) -> tuple[Scope | None, bool, int | None]:
     own = scopes.current.get()
     # A thread that an attempt started may be a pool's, and at work for another attempt.
     scope, shared = own or _starters.get(threading.current_thread()), own is None or not callers.isdisjoint(_POOLS)
-    if scope is None or _FORK_SERVER in callers or (scope.closed and not (scope.failed and scope.jobs and own)):
+    if scope is None or _FORK_SERVER in callers or (scope.closed and not (scope.failed and scope.is_running())):
         is_pool = not callers.isdisjoint((*_POOLS, _FORK_SERVER))
         return None, False, tagger.tags[is_pool] if tagger.owns_process else None
-    if not scope.tag and not scope.failed:
-        scope.announce(scope)
+    if not scope.tag:
+        if not scope.failed:
+            scope.announce(scope)
         with scopes.spawn_lock:
             scope.tag = scope.tag or tagger.next_tag()
     return scope, shared, scope.tag + shared
 
 
 def _refuse_if_over(scope: Scope | None) -> None:
-    if scope is not None and scope.failed:
+    if scope is not None and scope.failed and scope is scopes.current.get():
         scope.cut_short = True
         raise RuntimeError("This attempt is over, so it cannot start a process.")
 
@@ -160,6 +170,28 @@ def _tagging(start: Callable[..., Any]) -> Callable[..., Any]:
             return started
 
     return tagged
+
+
+def _waiting_for_room(start: Callable[..., Any]) -> Callable[..., Any]:
+    """The worker's own threads count against a limit on processes, and must not be what makes a tool fail."""
+
+    @wraps(start)
+    def patient(*args: Any, **kwargs: Any) -> Any:
+        give_up = time.monotonic() + _ROOM_SECONDS
+        while True:
+            try:
+                return start(*args, **kwargs)
+            except OSError as error:
+                scope = _tagger and scopes.current.get()
+                if not scope or scope.closed or error.errno not in (errno.EAGAIN, errno.ENOMEM):
+                    raise
+                threads.make_room()
+                if asyncio._get_running_loop() or time.monotonic() > give_up:  # noqa: SLF001
+                    raise error from shortage.Shortage("no process could be started")
+            time.sleep(_PAUSE_SECONDS)
+            _refuse_if_over(scope)
+
+    return patient
 
 
 def _without_blocking(system: Callable[..., int]) -> Callable[..., int]:
@@ -208,8 +240,25 @@ def _through_fork_server(start: Callable[[Any], None]) -> Callable[[Any], None]:
 def _noting_starter(start: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
     @wraps(start)
     def noted(thread: threading.Thread) -> None:
-        if _tagger is not None and (scope := scopes.current.get() or _starters.get(threading.current_thread())):
+        scope = _tagger and (scopes.current.get() or _starters.get(threading.current_thread()))
+        if scope:
             _starters[thread] = scope
+            if scope.is_reconciled and not _is_servant(thread):
+                scope.follow(thread)
         start(thread)
 
     return noted
+
+
+def _is_servant(thread: threading.Thread) -> bool:
+    code = getattr(thread, "_target", None) or thread
+    return str(getattr(code, "__module__", None)).startswith(_SERVANTS)
+
+
+def _following(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
+    @wraps(submit)
+    def followed(*args: Any, **kwargs: Any) -> Future[Any]:
+        scopes.follow(future := submit(*args, **kwargs))
+        return future
+
+    return followed

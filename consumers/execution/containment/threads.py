@@ -14,6 +14,7 @@ from contextvars import Context
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
 from perdure.consumers.execution import shortage
 from perdure.consumers.execution.containment import scope as scopes
@@ -40,19 +41,23 @@ class Threads(ThreadPoolExecutor):
     def __init__(self, most: int, name: str) -> None:
         self._most, self._name, self._loop = most + _SPARE, name, asyncio.get_running_loop()
         self._lock = threading.Lock()
-        self._idle: list[SimpleQueue[_Job | None]] = []
+        # One queue for all threads, so that one which is awake takes many short calls without a switch.
+        self._ready: SimpleQueue[_Job | None] = SimpleQueue()
+        self._idle = 0
+        """The threads that are left when each call in that queue has one."""
         self._waiting: deque[_Job] = deque()
         self._size, self._grow_after = 0, 0.0
         self._closed = self._retrying = False
+        _pools.add(self)
 
     def start(self, function: Callable[[], T]) -> Future[T]:
         """Make the call now or never."""
         with self._lock:
-            while len(self._idle) <= _SPARE and self._grow():
+            while self._idle <= _SPARE and self._grow():
                 pass
-            if len(self._idle) <= (_FOR_HOOKS if len(self._idle) < self._size else 0):
+            if self._idle <= (_FOR_HOOKS if self._idle < self._size else 0):
                 raise shortage.Shortage("no thread could be started")
-            self._idle.pop().put(job := _new_job(function))
+            self._hand_over(job := _new_job(function))
         return job.future
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
@@ -69,6 +74,10 @@ class Threads(ThreadPoolExecutor):
         with self._lock:
             self._grow()
 
+    def shrink(self) -> None:
+        with self._lock:
+            self._shrink()
+
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """It never waits, since a thread that is past its deadline may never end."""
         with self._lock:
@@ -77,9 +86,13 @@ class Threads(ThreadPoolExecutor):
             while self._waiting:
                 self._waiting.pop().future.cancel()
 
+    def _hand_over(self, job: _Job | None) -> None:
+        self._idle -= 1
+        self._ready.put(job)
+
     def _dispatch(self) -> None:
         while self._waiting and (self._idle or self._grow()):
-            self._idle.pop().put(self._waiting.popleft())
+            self._hand_over(self._waiting.popleft())
         if self._waiting and self._size < self._most and not self._retrying:
             self._retrying = True
             with suppress(RuntimeError):  # the loop is closed
@@ -93,35 +106,47 @@ class Threads(ThreadPoolExecutor):
     def _grow(self) -> bool:
         if self._closed or self._size >= self._most or time.monotonic() < self._grow_after:
             return False
-        inbox: SimpleQueue[_Job | None] = SimpleQueue()
         # Stacks must not take the last of the memory, or running tools would fail.
         if self._size <= _FOR_HOOKS or shortage.has_memory(_SPARE_BYTES):
             with suppress(RuntimeError, MemoryError):
                 # In an empty context, as the thread is not the present attempt's.
-                Context().run(threading.Thread(target=self._work, args=(inbox,), name=self._name).start)
+                Context().run(threading.Thread(target=self._work, name=self._name).start)
                 self._size += 1
-                self._idle.append(inbox)
+                self._idle += 1
                 return True
-        self._grow_after = time.monotonic() + _RETRY_SECONDS
-        self._dismiss(_FOR_HOOKS)
+        self._shrink()
         return False
 
+    def _shrink(self) -> None:
+        self._grow_after = time.monotonic() + _RETRY_SECONDS
+        self._dismiss(_FOR_HOOKS)
+
     def _dismiss(self, keep: int) -> None:
-        while len(self._idle) > keep:
-            self._idle.pop().put(None)
+        while self._idle > keep:
+            self._hand_over(None)
             self._size -= 1
 
-    def _work(self, inbox: SimpleQueue[_Job | None]) -> None:
-        while job := inbox.get():
+    def _work(self) -> None:
+        while job := self._ready.get():
             report = Context().run(_perform, job)
             # Idle before the result is out, so that the call which follows from it finds this thread.
             with self._lock:
-                self._idle.append(inbox)
+                self._idle += 1
                 if self._closed:
                     self._dismiss(0)
-                self._dispatch()
+                elif self._waiting:
+                    self._dispatch()
             report()
             del job, report
+
+
+_pools: WeakSet[Threads] = WeakSet()
+
+
+def make_room() -> None:
+    """End the idle threads, and start no others for a while."""
+    for pool in list(_pools):
+        pool.shrink()
 
 
 def _new_job(function: Callable[[], Any]) -> _Job:

@@ -1228,6 +1228,9 @@
 ---@field report Report
 ---@field outcome AbortFields
 
+---@class worker.may_count
+---@field lease Fence
+
 ---@class worker.not_done
 ---@field report Report
 ---@field outcome NoTraceFields

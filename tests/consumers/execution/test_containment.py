@@ -6,7 +6,8 @@ import decimal
 import errno
 import subprocess
 import threading
-from contextlib import asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
@@ -14,6 +15,7 @@ from perdure import Agent, Context, Done, Hooks, NotDone, Retry, tool
 from perdure.consumers.execution import shortage
 from perdure.consumers.execution.containment import tags
 from perdure.consumers.execution.containment.threads import Threads
+from perdure.consumers.worker.capacity import Capacity
 from perdure.testing import Reply, fake_model
 from support import eventually, ledger
 
@@ -96,9 +98,42 @@ async def pay_late_in_asyncios_pool():
     await asyncio.to_thread(pay_late)
 
 
-@pytest.mark.parametrize("function", [pay_late, pay_late_in_asyncios_pool])
-def test_not_done_is_not_believed_while_a_thread_of_the_attempt_runs(site, function):
-    site.serve(tasks=[tool(function, name="pay", reconcile=find, settle=0, timeout=0.3)])
+async def pay_late_beside_a_failure():
+    async def pay():
+        ledger.write("entered")
+        await ledger.await_gate("go")
+        ledger.write("paid")
+
+    async def fail():
+        raise OSError("502")
+
+    await asyncio.gather(pay(), fail())
+
+
+def pay_late_on_its_own_thread():
+    def pay():
+        with suppress(OSError):
+            pay_late()
+
+    threading.Thread(target=pay).start()
+    raise OSError("502")
+
+
+def pay_late_in_a_shared_pool(ctx: Context):
+    ctx.deps.submit(pay_late).result(0.01)
+
+
+def shared_pool():
+    with ThreadPoolExecutor(1) as pool:
+        yield pool
+
+
+LATE = pay_late_beside_a_failure, pay_late_on_its_own_thread, pay_late_in_a_shared_pool
+
+
+@pytest.mark.parametrize("function", [pay_late, pay_late_in_asyncios_pool, *LATE])
+def test_not_done_is_not_believed_while_code_of_the_attempt_runs(site, function):
+    site.serve(tasks=[tool(function, name="pay", reconcile=find, settle=0, timeout=0.3)], lifespan=shared_pool)
     run = site.client.enqueue("pay")
     try:
         (check, *_) = eventually(lambda: site.events(run, "not_done"))
@@ -125,6 +160,33 @@ def test_a_call_is_repeated_once_its_overdue_thread_has_returned_and_could_start
     ledger.open_gate()
     eventually(lambda: ledger.count("refused"))
     assert run.result(30) == 2
+
+
+def test_the_idle_threads_of_pools_and_clients_do_not_hold_up_a_reconciler(memory):
+    @tool(reconcile=find, settle=0, retry=Retry(delay=0.001))
+    def pay(ctx: Context):
+        ctx.deps.submit(memory.client.run(ctx.run_id).status).result()
+        if ctx.attempt == 1:
+            raise OSError("502")
+
+    memory.serve(tasks=[pay], lifespan=shared_pool)
+    (run := memory.client.enqueue("pay")).result(30)
+    assert [check.details["believed"] for check in memory.events(run, "not_done")] == [True]
+
+
+@pytest.mark.parametrize(("used", "cached", "free"), [(500, 0, 9), (1000, 0, 0), (1000, 300, 9)])
+def test_a_process_near_its_containers_memory_limit_takes_no_more_steps(tmp_path, monkeypatch, used, cached, free):
+    (tmp_path / "pod/worker").mkdir(parents=True)
+    files = {"own": "0::/pod/worker\n", "pod/worker/memory.max": "max\n", "pod/memory.max": f"{1024 << 20}\n"}
+    files["pod/memory.current"] = f"{used << 20}\n"
+    files["pod/memory.stat"] = f"anon 1\ninactive_file {cached << 20}\nactive_file 0\n"
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(shortage, "_OWN_CGROUP", tmp_path / "own")
+    monkeypatch.setattr(shortage, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(shortage, "_limited_cgroup", shortage._limited_cgroup.__wrapped__)
+    assert Capacity(10).free(running=1) == free
+    assert Capacity(10).free(running=0) > 0
 
 
 def test_where_processes_cannot_be_traced_not_done_is_not_trusted(both, monkeypatch):

@@ -124,6 +124,29 @@ def test_a_hung_attempt_is_not_repeated_until_its_process_is_ended(site, how):
     assert_paid_once_by_the_second_attempt(run)
 
 
+def test_a_thread_that_stays_is_ended_with_its_process_before_the_call_is_repeated(site):
+    site.worker(app="spawners")
+    assert_paid_once_by_the_second_attempt(site.client.enqueue("leave_a_thread"))
+
+
+@pytest.mark.parametrize("then", ["stay", "wait"], ids=["still running", "returns too late"])
+def test_a_worker_that_lost_its_lease_ends_only_the_attempts_that_were_replaced(site, then):
+    frozen = site.worker("--lease", 1, app="spawners")
+    replaced, doubted = site.client.enqueue("repeatable", {"then": then}), site.client.enqueue("pay")
+    pid, spared = payer(replaced), payer(doubted)
+    frozen.signal_all(signal.SIGSTOP)
+    site.worker(app="spawners")
+    assert replaced.result(60) == "again"
+    eventually(lambda: site.events(doubted, "not_done"))
+    assert lives(pid)
+    frozen.signal_all(signal.SIGCONT)
+    eventually(lambda: not lives(pid))
+    assert lives(spared)
+    ledger.open_gate("pay")
+    assert doubted.result(60) in ("first", "found")
+    assert ledger.count("paid") == 2
+
+
 def test_on_another_host_only_an_attempt_that_started_no_process_is_reconciled(site):
     worker = site.worker("--lease", 1, app="spawners")
     spawning, plain = site.client.enqueue("pay"), site.client.enqueue("pay", {"how": "nothing"})
@@ -165,9 +188,14 @@ def test_helpers_and_shared_pools_outlive_an_attempt_and_end_with_their_process(
 
 def test_a_pool_that_the_attempt_grew_and_others_share_makes_not_done_untrusted(site):
     site.start("worker", "apps.spawners:sharing").wait_for_log("is ready")
-    run = site.client.enqueue("through_shared_pool")
+    run = site.client.enqueue("through_shared_pool", {"detached": True})
     assert "NotDone is not trusted" in site.reaches(run, "uncertain").waits_for
     assert lives(payer(run)) and ledger.count("entered") == 1
+
+
+def test_a_call_that_stays_in_a_shared_pool_is_ended_with_its_process_before_it_is_repeated(site):
+    site.start("worker", "apps.spawners:sharing", "--drain", 1).wait_for_log("is ready")
+    assert_paid_once_by_the_second_attempt(site.client.enqueue("through_shared_pool", {"detached": False}))
 
 
 def test_multiprocessing_and_signals_work_as_in_any_program(site):

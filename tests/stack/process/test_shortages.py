@@ -1,5 +1,9 @@
 """A worker that is short of threads, memory or files slows down, and nothing else changes."""
 
+import os
+
+import pytest
+
 from support import ledger
 
 
@@ -19,6 +23,14 @@ def test_150_payments_on_40_threads(site):
     worker = site.worker(app="cramped", THREADS="40")
     assert 0 < assert_each_paid_once(site, runs, 150) < 200, "it must claim less, and not spin"
     assert worker.err.count("Raise its limits") == 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become a user that has no other processes")
+@pytest.mark.parametrize("name", ["pay", "pay_by_command"])
+def test_150_payments_within_a_limit_of_40_threads_and_processes(site, name):
+    runs = [site.client.enqueue(name, {"seconds": 0.5}) for _ in range(150)]
+    site.worker(app="cramped", TASKS="40")
+    assert assert_each_paid_once(site, runs, 150) > 0
 
 
 def test_steps_and_asyncio_threads_share_a_few_threads(site):

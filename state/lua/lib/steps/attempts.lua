@@ -17,8 +17,8 @@ local attempts = {}
 
 -- An attempt that was given up for dead knows best what happened, until the step is settled or called again.
 ---@param step Step
----@param report Report
-local function may_report_late(step, report, news)
+---@param report Report|Fence
+function attempts.may_report_late(step, report, news)
   if step.place == 'stopped' or step.place == 'inbox' then return false end
   if step.doubted == report.fence then return news ~= nil end
   return news == 'result' and step.fence == report.fence
@@ -52,7 +52,7 @@ function attempts.own(report, news, evidence, may_resend)
   if not (step and step.fence == report.fence and step.place == 'running') then
     if journal.find(run, report.intent, report.token, function(event) return event.token == report.token end) then
       return replies.Settled({ late = false, successor = report.chain and leases.taken(report)[1] }), step, run
-    elseif not (step and may_report_late(step, report, news)) then
+    elseif not (step and attempts.may_report_late(step, report, news)) then
       usage.charge(run, report.usage)
       return attempts.too_late(report, run, evidence), step, run
     elseif step.doubted == report.fence then
