@@ -284,7 +284,7 @@ class Executor:
         if isinstance(outcome, Abort) or (isinstance(outcome, Commit) and not outcome.ok):
             await self._remains.end(scope)
         else:
-            scope.closed = True
+            scope.close()
         return outcome
 
     def _running(self) -> int:

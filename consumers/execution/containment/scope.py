@@ -82,6 +82,10 @@ class Scope:
             work.is_alive() if isinstance(work, threading.Thread) else not work.done() for work in followed
         )
 
+    def close(self) -> None:
+        # The context refers to this scope, and that cycle would leave every attempt to the garbage collector.
+        self.closed, self.context = True, Context()
+
     def release(self) -> None:
         """The attempt ended well and that is stored, so what it left running was left on purpose."""
         if tags.supported():
