@@ -96,6 +96,11 @@ def globals_of(function: Callable[..., Any]) -> dict[str, Any]:
     return {**module, **getattr(inspect.getattr_static(inner, "__init__"), "__globals__", {})}
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """As `inspect.signature`, which from Python 3.14 on fails if an annotation has a name that is not defined."""
+    return _signature(function, follow_wrapped=True)
+
+
 def parameters_of(function: Callable[..., Any], what: str) -> Parameters:
     """`inspect.signature` will not do: it shows a partial's keywords as defaults, and its errors show their values."""
     if type(function) is FunctionType and not vars(function):  # the usual step

@@ -10,6 +10,7 @@ from typing import Any
 
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.app import App
+from perdure.consumers.definitions.callables import signature_of
 from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.workspaces import scratch
 from perdure.state.common import loggers
@@ -79,7 +80,7 @@ async def _enter(stack: AsyncExitStack, factory: Callable[..., Any], app: App) -
 
 def _wants_app(factory: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(factory).bind()
+        signature_of(factory).bind()
     except TypeError:
         return True
     return False

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure.consumers.definitions import app as apps
+from perdure.consumers.definitions.callables import signature_of
 from perdure.ops.admin.client import Admin
 from perdure.ops.drill import trace
 from perdure.ops.drill.report import MOMENTS, DrillReport, Window, judge, plan
@@ -188,7 +189,7 @@ class Drill:
 
 
 def _takes_argument(function: Callable[..., Any]) -> bool:
-    return any(p.default is p.empty for p in inspect.signature(function).parameters.values())
+    return any(p.default is p.empty for p in signature_of(function).parameters.values())
 
 
 def _finished(value: Any) -> Any:
