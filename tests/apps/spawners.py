@@ -47,7 +47,7 @@ def start(how, key):
     elif how == "system":
         os.system(f"sh -c {subprocess.list2cmdline([script(key)]).replace('$', chr(92) + '$')} &")
     elif how == "posix_spawn":
-        os.posix_spawn("/bin/sh", ["sh", "-c", script(key)], {}, setsid=True)
+        os.posix_spawn("/bin/sh", ["sh", "-c", script(key)], {}, setpgroup=0)
     elif how == "thread":
         thread = threading.Thread(target=start, args=("daemon", key))
         thread.start()

@@ -57,7 +57,8 @@ class _Tagger:
         arguments = [sys.executable, "-I", "-S", tags.__file__, str(self.tags.start), str(self.tags.stop)]
         files = [(os.POSIX_SPAWN_DUP2, theirs, 0), (os.POSIX_SPAWN_CLOSE, 1), (os.POSIX_SPAWN_CLOSE, 2)]
         try:
-            _posix_spawn(sys.executable, arguments, os.environ, file_actions=files, setsid=True)
+            # Its own group keeps the worker's signals from it. Some builds of Python, as conda's, have no setsid here.
+            _posix_spawn(sys.executable, arguments, os.environ, file_actions=files, setpgroup=0)
             self._watchdog = ours
         except OSError:
             os.close(ours)  # the next process that is started tries again
