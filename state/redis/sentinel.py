@@ -1,6 +1,7 @@
 """Find a Sentinel group's primary, and notice when it moves."""
 
 import asyncio
+import inspect
 import re
 import time
 from contextlib import suppress
@@ -91,7 +92,7 @@ class Sentinels:
         return type(
             kind.__name__,
             (kind,),
-            {"_connect": connect_async if asyncio.iscoroutinefunction(plain_connect) else connect},
+            {"_connect": connect_async if inspect.iscoroutinefunction(plain_connect) else connect},
         )
 
     def _ask(self, address: Address) -> Address | None:
