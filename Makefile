@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test test-stack test-harnesses test-releases test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints clean
+.PHONY: setup demo test test-stack test-harnesses test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -48,6 +48,38 @@ test-harnesses: setup $(PROGRAMS)/installed
 # They load no other conftest.py, so that they do not depend on private code. The tests of a file share their stores.
 test-releases: setup
 	$(BIN)/pytest -q -n 3 --dist loadfile --confcutdir tests/releases tests/releases
+
+UV := .venv-uv/bin/uv
+$(UV):
+	@scripts/ensure-venv $(PYTHON) .venv-uv
+	.venv-uv/bin/pip install -q uv==0.13.15
+
+# TESTS=tests runs all that `make test` does.
+TESTS ?= $(shell grep -o '^tests/[^ ]*' tests/portability.txt)
+TEST_PROCESSES ?= 3
+# Usage: $(call test-in,ENVIRONMENT,REQUIREMENTS)
+define test-in
+@scripts/ensure-programs bwrap:bubblewrap pg_createcluster:postgresql gcc
+$(UV) pip install -q --python $1 --compile-bytecode -b constraints.txt \
+  --config-settings-package perdure:editable_mode=strict $2
+$1/bin/pytest -q -n $(TEST_PROCESSES) --dist worksteal $(TESTS)
+endef
+
+test-lowest: setup $(UV)
+	@scripts/ensure-venv $(PYTHON) .venv-lowest
+	$(call test-in,.venv-lowest,--no-deps -r constraints-lowest.txt -e .)
+
+NEWEST_PYTHON ?= 3.15
+NEWEST := .venv-python-$(NEWEST_PYTHON)
+$(NEWEST)/bin/python:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches that Python." >&2; exit 1; }
+	micromamba create -q -y -p $(CURDIR)/$(NEWEST) -c conda-forge python=$(NEWEST_PYTHON)
+
+# fakeredis's Lua has no wheel for this Python, and takes minutes to compile otherwise.
+test-newest: export CFLAGS = -O0
+test-newest: export LUPA_NO_LUAJIT = true
+test-newest: setup $(UV) $(NEWEST)/bin/python
+	$(call test-in,$(NEWEST),-c constraints.txt -e '.[dev]')
 
 SEED ?= 1
 RUNS ?= 10000
@@ -112,6 +144,16 @@ test-real-model: setup $(MODEL_VENV)/bin/transformers
 
 constraints: setup
 	$(BIN)/pip freeze --all --exclude-editable > constraints.txt
+
+# The test tools have no lower bounds, so a second pass adds them, at the versions in constraints.txt where those fit.
+# One of them asks for a later rich than perdure does, and is overruled.
+BOUNDED_EXTRAS := claude-code codex encryption mcp opencode otel pi postgres pydantic-ai virtual
+COMPILE := $(UV) pip compile -q pyproject.toml --python-version 3.11 --no-header --no-annotate
+constraints-lowest: $(UV)
+	$(COMPILE) $(addprefix --extra ,$(BOUNDED_EXTRAS)) --resolution lowest-direct --upgrade -o .venv-uv/lowest.txt
+	cp constraints.txt constraints-lowest.txt
+	grep '^rich==' .venv-uv/lowest.txt | \
+	  $(COMPILE) --extra dev -c .venv-uv/lowest.txt --overrides - -o constraints-lowest.txt
 
 clean:
 	rm -rf $(VENV) .venv-* build *.egg-info
