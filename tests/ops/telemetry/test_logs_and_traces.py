@@ -41,8 +41,11 @@ def attributes(span):
 def test_json_logs_name_the_step_even_in_a_tools_own_lines(site):
     run = site.client.submit("parrot", "a private prompt", session='s"\n\x1b')
     failing = site.client.enqueue("fail")
-    worker = site.cli("worker", "apps.desk:app", "--burst", PERDURE_LOG_FORMAT="json", BANK_KEY="a-secret-of-the-bank")
+    env = {"PERDURE_LOG_FORMAT": "json", "BANK_KEY": "a-secret-of-the-bank"}
+    worker = site.start("worker", "apps.desk:app", "--burst", **env).wait()
+    assert worker.code == 0
     lines = [json.loads(line) for line in worker.err.splitlines()]
+    assert [line.get("run") for line in lines if "Traceback" in str(line)] == [failing.id]
     (own,) = [line for line in lines if line["logger"] == "desk"]
     expected = {"session": 's"\n\x1b', "run": run.id, "step": "1.1", "attempt": 1, "agent": "parrot", "tool": "echo"}
     assert (own | expected, own["message"]) == (own, "echoing with the key ***")
