@@ -38,6 +38,7 @@ _GROUPED = (
 )
 _REPLY_SECONDS = 5.0
 _LONGEST_REPLY_SECONDS = 120.0
+_SHARED_TIMER_SECONDS = 0.1
 _LONGEST_PAUSE = 0.25
 _LOGGED_CAUSES = 5
 _WAIT_MILLISECONDS = 1000
@@ -108,24 +109,28 @@ class Pipeline:
         try:
             while self._waiting or self._sent:
                 try:
-                    async with asyncio.timeout(self._reply_seconds):
-                        if self.store.sentinels is not None:
-                            await self._follow_primary(self.store.sentinels)
-                        await self._exchange()
+                    async with asyncio.timeout(self._reply_seconds + _SHARED_TIMER_SECONDS):
+                        await self._exchange_until(time.monotonic() + _SHARED_TIMER_SECONDS)
                 except (RedisError, OSError) as error:
                     if isinstance(error, TimeoutError):
                         # A large value on a slow link must get through in the end.
                         self._reply_seconds = min(2 * self._reply_seconds, _LONGEST_REPLY_SECONDS)
                     self._failures += 1
                     await self._recover(error, self._failures)
-                    continue
-                if self._failures > 1:
-                    log.info("Redis at %s answers again", self.store.location)
-                    self.outage, self._logged_outages = None, set()
-                self._failures, self._reply_seconds = 0, _REPLY_SECONDS
-                await asyncio.sleep(0)  # those who were just answered make their next calls
         finally:
             self._sender = None
+
+    async def _exchange_until(self, end: float) -> None:
+        """Exchanges that follow each other closely share a timer, since setting one shows in the cost of a step."""
+        while (self._waiting or self._sent) and time.monotonic() < end:
+            if self.store.sentinels is not None:
+                await self._follow_primary(self.store.sentinels)
+            await self._exchange()
+            if self._failures > 1:
+                log.info("Redis at %s answers again", self.store.location)
+                self.outage, self._logged_outages = None, set()
+            self._failures, self._reply_seconds = 0, _REPLY_SECONDS
+            await asyncio.sleep(0)  # those who were just answered make their next calls
 
     async def _exchange(self) -> None:
         if self._waiting and len(self._sent) < _GROUPS_UNDER_WAY:

@@ -9,6 +9,8 @@ call.bookmark = {}
 -- One table for each loaded run, so that no part of a script can save a stale copy.
 ---@type table<string, Run>
 call.runs = {}
+-- Whether the script serves several calls, and what then writes the indexes that they have changed.
+call.is_grouped, call.flush = false, nil
 -- The line of the bundle at which each source file starts.
 call.sources = ''
 

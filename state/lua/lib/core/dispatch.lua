@@ -23,7 +23,7 @@ function dispatch.serve(script, writes, sources)
   local answers, args = {}, cjson.decode(ARGV[call.offset])
   local refused = refusal(writes and not args.any_key)
   if refused then return { err = refused } end
-  call.sources = sources
+  call.sources, call.is_grouped = sources, call.offset + args.payloads < #ARGV
   local function serve()
     if not budget.has_room() then call.again() end
     return script(args)
@@ -33,9 +33,11 @@ function dispatch.serve(script, writes, sources)
     local served, answer = xpcall(serve, errors.describe)
     answers[#answers + 1] = served and (answer or false) or not served and { err = answer }
     call.offset = call.offset + args.payloads + 1
-    if call.offset > #ARGV then return #answers > 1 and answers or answers[1] end
+    if call.offset > #ARGV then break end
     args = cjson.decode(ARGV[call.offset])
   end
+  if call.flush then call.flush() end
+  return call.is_grouped and answers or answers[1]
 end
 
 return dispatch

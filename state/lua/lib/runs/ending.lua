@@ -3,6 +3,7 @@ local backlog = require('lib.core.backlog')
 local channels = require('lib.core.channels')
 local children = require('lib.runs.children')
 local clock = require('lib.core.clock')
+local indexes = require('lib.core.indexes')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
@@ -40,7 +41,7 @@ function ending.finish(run, status, start)
     run.last = recorded and entry or nil
   end
   runs.save(run)
-  redis.call('ZREM', keys.active(), id)
+  indexes.remove(keys.active(), id)
   if run.deadline then redis.call('ZREM', keys.deadlines(), id) end
   runs.list_as_ended(run)
   channels.announce(keys.changed(id))
@@ -49,7 +50,7 @@ function ending.finish(run, status, start)
   local is_told = not run.joined and run.cause ~= 'erased'
   local parent = is_told and run.parent and runs.load(run.parent)
   local ancestor = parent and children.report(run, parent)
-  if is_told then redis.call('HINCRBY', keys.meta(), 'ended:' .. status, '1') end
+  if is_told then indexes.count(keys.meta(), 'ended:' .. status) end
   if is_told and meta.setting(keys.subscriptions(), run.handler) then notify(run) end
 
   -- A child that is still handing its effects over keeps their list.

@@ -2,6 +2,7 @@
 local call = require('lib.core.call')
 local channels = require('lib.core.channels')
 local clock = require('lib.core.clock')
+local indexes = require('lib.core.indexes')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local residence = require('lib.sessions.residence')
@@ -59,15 +60,15 @@ function runs.may_resume(run) return (run.status or run.stop) == 'failed' and no
 -- The lists that a run is in for as long as it is stored.
 ---@param run Run
 function runs.indexes(run)
-  local indexes = { keys.runs(), keys.runs_by('name:' .. string.match(run.handler, '[^:/]*$')) }
-  if run.owner then indexes[#indexes + 1] = keys.runs_by('owner:' .. run.owner) end
-  if run.batch then indexes[#indexes + 1] = keys.batch(run.batch) end
-  return indexes
+  local found = { keys.runs(), keys.runs_by('name:' .. string.match(run.handler, '[^:/]*$')) }
+  if run.owner then found[#found + 1] = keys.runs_by('owner:' .. run.owner) end
+  if run.batch then found[#found + 1] = keys.batch(run.batch) end
+  return found
 end
 
 ---@param run Run
 function runs.list_as_unfinished(run)
-  redis.call('ZADD', keys.active(), run.accepted == clock.now and clock.now_text or run.accepted, run.id)
+  indexes.add(keys.active(), run.accepted == clock.now and clock.now_text or run.accepted, run.id)
   if run.deadline and not run.parent then redis.call('ZADD', keys.deadlines(), run.deadline, run.id) end
 end
 

@@ -2,6 +2,7 @@
 local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
 local clock = require('lib.core.clock')
+local indexes = require('lib.core.indexes')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
@@ -77,6 +78,9 @@ function turns.pass_on(session, start)
       redis.call('SET', keys.session(session), id)
       -- Only a run that an operator has retried can have listeners already.
       if run.last_token then signals.resume(run) end
+      -- Until its first step has started, a run has no other.
+      local first = steps.load(id, '1')
+      if first and first.place == 'inbox' and first.attempt == 0 then return (start or places.enqueue)(first, run) end
       return turns.start_steps(run, { kind = 'start_steps' }, start)
     end
   end
@@ -99,7 +103,7 @@ function turns.accept(run, first)
     journal.record(run, { type = 'input', handler = run.handler, due = first.due, parent = run.parent }, first.input)
   runs.list_as_unfinished(run)
   for _, index in ipairs(runs.indexes(run)) do
-    redis.call('ZADD', index, clock.now_text, run.id)
+    indexes.add(index, clock.now_text, run.id)
   end
   local queue = first.queue or meta.setting(keys.routes(), run.handler)
   local step = steps.new(run, '1', run.handler, queue or 'default')

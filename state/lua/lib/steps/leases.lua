@@ -6,6 +6,7 @@ local clock = require('lib.core.clock')
 local documents = require('lib.sessions.documents')
 local gates = require('lib.steps.gates')
 local holders = require('lib.steps.holders')
+local indexes = require('lib.core.indexes')
 local jobs = require('lib.steps.jobs')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
@@ -220,9 +221,9 @@ function leases.start(step, run, policy, taker, journal_token)
     jobs.create(step, jobs.origin(step.queue), 'started')
   end
   step.holder, step.waited = holder, queued_since and clock.now - queued_since
-  redis.call('ZADD', keys.held(holder), clock.now + policy.timeout, steps.ref(step))
+  indexes.add(keys.held(holder), clock.now + policy.timeout, steps.ref(step))
   -- Scored +inf, so that RQ's own clean-up leaves it alone.
-  redis.call('ZADD', keys.started(step.origin), '+inf', step.job .. ':' .. step.attempt)
+  indexes.add(keys.started(step.origin), '+inf', step.job .. ':' .. step.attempt)
   return steps.save(step)
 end
 
@@ -230,6 +231,7 @@ end
 ---@param taker { holder: string, token: string }
 function leases.taken(taker)
   local found = {}
+  indexes.flush()
   for _, ref in ipairs(redis.call('ZRANGE', keys.held(taker.holder), 0, -1)) do
     local run_id, step_id = steps.split(ref)
     local json = redis.call('HGET', keys.steps(run_id), step_id)

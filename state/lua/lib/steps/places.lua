@@ -2,6 +2,7 @@
 -- lease, and has no job.
 local channels = require('lib.core.channels')
 local clock = require('lib.core.clock')
+local indexes = require('lib.core.indexes')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
 local lines = require('lib.steps.lines')
@@ -36,8 +37,8 @@ end
 local function unlist(step)
   local place = step.place
   if place == 'running' and not step.parent then
-    redis.call('ZREM', keys.held(step.holder), steps.ref(step))
-    redis.call('ZREM', keys.started(step.origin), step.job .. ':' .. step.attempt)
+    indexes.remove(keys.held(step.holder), steps.ref(step))
+    indexes.remove(keys.started(step.origin), step.job .. ':' .. step.attempt)
   elseif place == 'queued' then
     if step.tenant then windows.leave(step) end
     jobs.remove(step.origin, step.job)
