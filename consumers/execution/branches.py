@@ -168,6 +168,9 @@ class Branches:
             del self._pending[answer]
             self._ordered -= pending.is_ordered
             pending.result = pending.error = pending.task = None
+            if pending.is_answered:  # or every step's arguments and result would stay until the collector comes
+                pending.answer = None
+                del pending.work
 
     async def look_up(self, work: Callable[[], Awaitable[T]]) -> T:
         """For a question that takes no part in the order. No new outcome is given before its answer."""

@@ -124,6 +124,8 @@ class NestedOperations(Workflow):
     def _policy(self, function: Callable[..., Any], options: StepOptions) -> AnyTool:
         is_plain = not options and inspect.isfunction(function)
         if is_plain and self._plain_policy:  # checking the same policy again would be a tenth of a step's cost
+            if self._plain_policy.function is function:
+                return self._plain_policy
             tool = copy.copy(self._plain_policy)
             tool.function, tool.is_async = function, is_async(function)
             return tool

@@ -15,6 +15,7 @@ from pydantic_ai.messages import (
     ToolReturnPart,
     UserPromptPart,
 )
+from pydantic_core import PydanticSerializationError, to_json
 
 from perdure.state.common import codec
 from perdure.state.model import prompts
@@ -100,5 +101,8 @@ def _without_nulls(data: dict[str, Any], keep: str = "") -> dict[str, Any]:
 
 def _well_formed(value: Any) -> Any:
     """A response is sent back in every later request, which a lone surrogate would break."""
-    text = codec.as_text(value)
-    return value if (mended := codec.well_formed(text)) == text else json.loads(mended)
+    try:
+        to_json(value)
+    except PydanticSerializationError:
+        return json.loads(codec.well_formed(codec.as_text(value)))
+    return value

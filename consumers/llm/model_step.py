@@ -3,6 +3,7 @@
 import copy
 import time
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from pydantic_ai import messages
@@ -36,12 +37,15 @@ class ModelAttempt(Attempt):
     def __init__(self, runtime: Runtime, lease: Lease, agent: Agent) -> None:
         super().__init__(runtime, lease)
         self.agent, self.turn = agent, int(lease.step)
-        self._context = Context(lease, runtime.deps, self.output)
         # Each model in turn gets the agent's retries.
         self._fallback = min(lease.failures // agent.retry.attempts, len(agent.fallbacks))
         self._model: AgentModel | None = None
         self._client: ModelClient | None = None
         self._apps_error: Exception | None = None
+
+    @cached_property
+    def _context(self) -> Context:
+        return Context(self.lease, self.runtime.deps, self.output)
 
     async def run(self) -> Outcome:
         """The stages: load the history, choose the model, pass its limits, request or summarise, and add the usage."""

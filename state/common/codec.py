@@ -10,6 +10,8 @@ import logging
 from functools import lru_cache
 from typing import Any
 
+from pydantic_core import from_json
+
 from perdure.state.common import comparison, encryption, flattening
 from perdure.state.common.errors import CorruptData, InvalidInput
 from perdure.state.common.flattening import Flattener, InputFlattener, ResultFlattener, TooLarge
@@ -66,6 +68,10 @@ def decode(payload: bytes | None, expected_hash: str | None = None) -> Any:
     payload = encryption.ring.decrypt(payload)
     if expected_hash and digest(payload) != expected_hash:
         raise CorruptData("a stored result does not match its hash")
+    try:
+        return from_json(payload)
+    except ValueError:
+        pass  # the quick parser refuses lone surrogates
     try:
         return json.loads(payload.decode("utf-8", "surrogatepass"))
     except (ValueError, RecursionError):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from perdure.state.common.structure import SEQUENCES, SETS, dump, fields_of, is_record
 
@@ -50,8 +50,10 @@ def _derived_fields(value: Any) -> Iterator[tuple[str, str]]:
 def _validate(adapter: TypeAdapter[Any], plain: Any) -> Any:
     """As JSON, so that strict models take a date as text."""
     try:
-        return adapter.validate_json(dump(plain).encode("utf-8", "surrogatepass"))
+        return adapter.validate_json(to_json(plain))
+    except PydanticSerializationError:
+        pass
     except ValidationError as error:
         if error.errors()[0]["type"] != "json_invalid":
             raise
-    return adapter.validate_python(plain)  # pydantic's parser refuses lone surrogates
+    return adapter.validate_python(plain)  # pydantic's JSON has no lone surrogates, and no deep nesting

@@ -8,7 +8,7 @@ from typing import Any
 
 from perdure.state.common import codec
 from perdure.state.model import step_ids
-from perdure.state.model.events import Appended, Ended, Entry, Input, Intent, Joined, Marker, Unreadable
+from perdure.state.model.events import Appended, Ended, Entry, Input, Intent, Joined, Marker, StoredEntry, Unreadable
 from perdure.state.model.exchanges import CallResult, Exchange, Message, Rendered, Turn, prompt_chars
 
 _UNDONE = "[This was undone, because its run did not finish.]"
@@ -43,6 +43,12 @@ class History:
             self._apply(entry)
         except (KeyError, IndexError, TypeError, ValueError):
             self._note_damage(entry, "it does not fit the entries before it")
+
+    def passes_over(self, stored: StoredEntry) -> bool:
+        """The current run's intents change nothing. They are half of all entries, so they are not even parsed."""
+        if is_idle := b'"type":"intent"' in stored.event and stored.run.decode(errors="replace") == self.current:
+            self.head = stored.id.decode()
+        return is_idle
 
     def tokens(self) -> int:
         """About how large the context is: from the provider's last count, or else from its length."""

@@ -29,8 +29,9 @@ async def catch_up(
 ) -> bool:
     """False if the journal no longer has the last entry that was folded, as after a restore."""
     if tail and tail[0].id.decode() == history.head:
-        for fields in tail[1:]:
-            history.apply(parse_entry(fields, whole=False))
+        for stored in tail[1:]:
+            if not history.passes_over(stored):
+                history.apply(parse_entry(stored, whole=False))
     elif not await _read_on(pipeline, session, history, until):
         return False
     await _fetch_prompts(pipeline, history)
