@@ -56,6 +56,10 @@ class ChildEnd(NamedTuple):
     at: float
 
 
+class NotInApp(InvalidInput):
+    """A child's target is one that the deployed app does not list."""
+
+
 class Workflow(ABC):
     def __init__(self, lease: Lease, name: str, handlers: Container[str], patience: float | None = None) -> None:
         self.branches = Branches(lease.step, self, patience)
@@ -231,7 +235,7 @@ class Workflow(ABC):
     ) -> list[ChildEnd]:
         handler = handler_of(target, self._handlers, inputs[0] if inputs else None)
         if handler not in self._handlers and not isinstance(target, str):
-            raise InvalidInput(f"{checks.brief(target)} is not in this App: add it to agents= or tasks=.")
+            raise NotInApp(f"{checks.brief(target)} is not in this App: add it to agents= or tasks=.")
         inherited = {"session": caller.session_id, "principal": caller.principal, "metadata": caller.metadata}
         inherited |= {"tenant": caller.tenant} if caller.tenant != caller.principal else {}
         inherited |= {"trace": trace} if (trace := traces.current()) else {}
@@ -282,7 +286,8 @@ def is_broken_code(error: BaseException) -> bool:
     """Such an error in a workflow's own body is a deploy's, and not an ending that the app chose."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_broken_code, error.exceptions))
-    return isinstance(error, NameError | ImportError | AttributeError | TypeError) and not isinstance(error, ToolError)
+    kinds = NameError, ImportError, AttributeError, TypeError, NotInApp
+    return isinstance(error, kinds) and not isinstance(error, ToolError)
 
 
 def _culprits(error: BaseException) -> tuple[str, ...]:

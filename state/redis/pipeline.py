@@ -10,9 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from redis.exceptions import NoScriptError, RedisError, ResponseError
+from redis.exceptions import InvalidResponse, NoScriptError, RedisError, ResponseError
 
 from perdure.state.common.errors import StoreError, StoreUnavailable
+from perdure.state.redis.direct import Direct
 from perdure.state.redis.refusals import Archived, bookmark_of, is_outage, refusal
 from perdure.state.redis.scripts import Call, touch, writes
 from perdure.state.redis.sentinel import Sentinels
@@ -74,6 +75,7 @@ class Pipeline:
         self._patience = patience
         self._writer = writer
         self._connection: Any = None
+        self._direct: Direct | None = None
         self._waiting: deque[_Request] = deque()
         self._sent: deque[list[_Request]] = deque()
         self._sender: asyncio.Task[None] | None = None
@@ -130,17 +132,25 @@ class Pipeline:
                 log.info("Redis at %s answers again", self.store.location)
                 self.outage, self._logged_outages = None, set()
             self._failures, self._reply_seconds = 0, _REPLY_SECONDS
-            await asyncio.sleep(0)  # those who were just answered make their next calls
 
     async def _exchange(self) -> None:
-        if self._waiting and len(self._sent) < _GROUPS_UNDER_WAY:
+        if self.store.is_fake:
             await self._send()
-        answered = 0
-        # A busy event loop is slow to come round again, so small groups are taken in together.
-        while self._sent and answered < _GROUP_CALLS // 2:
-            reply = await self._read_reply()
-            answered += len(self._sent[0])
-            self._answer(self._sent.popleft(), reply)
+            while self._sent:
+                self._take(await self._read_reply())
+            return await asyncio.sleep(0)  # those who were just answered make their next calls
+        if self._direct is None:
+            await self._connect()
+            self._direct = Direct(self._connection, self._take)
+        if self._waiting and len(self._sent) < _GROUPS_UNDER_WAY:
+            self._direct.send(self._next_commands())
+        if self._sent:
+            await self._direct.replies()
+
+    async def _connect(self) -> None:
+        if self._connection is None:
+            self._connection, self.connections = self.store.async_connection(), self.connections + 1
+            await self._connection.connect()
 
     async def _follow_primary(self, sentinels: Sentinels) -> None:
         if sentinels.is_due():
@@ -149,15 +159,17 @@ class Pipeline:
             await self._disconnect()
 
     async def _send(self, *last: tuple[bytes, ...]) -> None:
-        if self._connection is None:
-            self._connection, self.connections = self.store.async_connection(), self.connections + 1
+        await self._connect()
+        if commands := self._next_commands(*last):
+            await self._connection.send_packed_command([commands], check_health=False)
+
+    def _next_commands(self, *last: tuple[bytes, ...]) -> bytes:
         commands = [self._command([request.call for request in group]) for group in self._take_groups()]
         pieces: list[bytes] = []
         for command in (*commands, *last):
             pieces.append(b"*%d\r\n" % len(command))
             pieces.extend([b"$%d\r\n%b\r\n" % (len(part), part) for part in command])
-        if pieces:
-            await self._connection.send_packed_command([b"".join(pieces)], check_health=False)
+        return b"".join(pieces)
 
     def _take_groups(self) -> list[list[_Request]]:
         """Calls of one script keep their order."""
@@ -217,13 +229,23 @@ class Pipeline:
 
     async def _read_reply(self) -> Any:
         try:
-            reply = await self._connection.read_response()
+            return await self._connection.read_response()
         except ResponseError as error:
-            if isinstance(error, NoScriptError) or is_outage(error):
-                raise
-            if not str(error).startswith(("PERDURE_ARCHIVED", "PERDURE_AGAIN")):
+            return error
+
+    def _take(self, reply: Any) -> None:
+        reply = self._checked(reply)
+        if not self._sent:
+            raise InvalidResponse("Redis sent a reply to no request.")
+        self._answer(self._sent.popleft(), reply)
+
+    def _checked(self, reply: Any) -> Any:
+        """Raises an error that is the server's or the connection's. One that is the call's own is its reply."""
+        if isinstance(reply, RedisError):
+            if isinstance(reply, NoScriptError) or not isinstance(reply, ResponseError) or is_outage(reply):
+                raise reply
+            if not str(reply).startswith(("PERDURE_ARCHIVED", "PERDURE_AGAIN")):
                 self.store.on_error()
-            reply = error
         self.ever_answered = True
         return reply
 
@@ -258,6 +280,9 @@ class Pipeline:
 
     async def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
+        if self._direct is not None:
+            self._direct.connection_lost(None)
+            self._direct = None
         self._known_scripts.clear()
         while self._sent:
             self._waiting.extendleft(reversed(self._sent.pop()))
@@ -276,10 +301,11 @@ class ReplicatedPipeline(Pipeline):
     async def _exchange(self) -> None:
         write = self.store.scripts.command([touch()], cached=False)
         await self._send(write, (b"WAIT", b"%d" % self.store.replicas, b"%d" % _WAIT_MILLISECONDS))
-        *replies, touched, confirmed = [await self._read_reply() for _ in range(len(self._sent) + 2)]
+        *replies, touched, confirmed = [self._checked(await self._read_reply()) for _ in range(len(self._sent) + 2)]
         if refused := next((reply for reply in (touched, confirmed) if isinstance(reply, ResponseError)), None):
             replies = [refused] * len(replies)
         elif confirmed < self.store.replicas:
             raise ConnectionError(f"{confirmed} replicas confirmed a write, and min_replicas is {self.store.replicas}")
         for reply in replies:
             self._answer(self._sent.popleft(), reply)
+        await asyncio.sleep(0)  # those who were just answered make their next calls

@@ -152,12 +152,23 @@ async def without_library(ctx: Context):
     import a_library_that_is_missing  # noqa: F401
 
 
+async def with_unlisted_child(ctx: Context):
+    await ctx.call("send", tool(send), {"text": "Hello"})
+
+
 async def renamed(ctx: Context, customer: str):
     pass
 
 
 @pytest.mark.parametrize(
-    ("workflow", "cause"), [(misspelt, "code"), (in_a_group, "code"), (without_library, "code"), (renamed, "mismatch")]
+    ("workflow", "cause"),
+    [
+        (misspelt, "code"),
+        (in_a_group, "code"),
+        (without_library, "code"),
+        (with_unlisted_child, "code"),
+        (renamed, "mismatch"),
+    ],
 )
 def test_broken_code_is_foreseen_and_parks_a_started_workflow(site, run, workflow, cause):
     assert [hazard.outcome for hazard in site.admin.doctor(app_of(workflow)).hazards] == ["park"]

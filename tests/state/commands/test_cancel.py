@@ -192,8 +192,16 @@ def trip(site, *bookings, end):
     return model, site.client.submit("a", "book", session="s")
 
 
+def give_up(site, run):
+    """A rejected request is no ending that anyone chose, until a person discards it."""
+    site.reaches(run, "parked")
+    assert not [entry for entry in ledger.order() if entry.startswith("undo")]
+    site.admin.discard_parked([run.id])
+
+
 def test_a_failed_run_undoes_its_effects_in_reverse(both):
     model, run = trip(both, "flight", "full", "doubtful", "hotel", end=Fault.status(400, "bad"))
+    give_up(both, run)
     with pytest.raises(RunFailed, match="bad"):
         run.result(30)
     assert ledger.order() == ["flight", "full", "doubtful", "hotel", "undo hotel", "undo doubtful", "undo flight"]
@@ -221,6 +229,7 @@ def test_a_cancelled_run_is_undone_only_if_asked_and_then_with_the_effect_in_fli
 @pytest.mark.parametrize("action", ["retry", "discard"])
 def test_a_compensation_that_fails_parks(both, action):
     _, run = trip(both, "flight", "stubborn", end=Fault.status(400))
+    give_up(both, run)
     both.reaches(run, "parked")
     (step,) = both.admin.parked()
     assert (step.kind, step.name, step.error) == ("compensation", "book", "cannot be undone")

@@ -60,7 +60,9 @@ def test_a_failed_command_is_named_by_its_file_and_line(site, count):
     site.raw.set(site.key("active"), "not a sorted set")
     with pytest.raises(StoreError, match="WRONGTYPE") as raised:
         site.client.submit_many("t", [{}] * count, batch="b")
-    assert line_with("lib.runs.runs", "redis.call('ZADD', keys.active()") in str(raised.value)
+    assert line_with("lib.core.indexes", "'ZADD', key, score" if count == 1 else "'ZADD', key, unpack") in str(
+        raised.value
+    )
     site.raw.flushall()
 
 

@@ -36,7 +36,8 @@ function dispatch.serve(script, writes, sources)
     if call.offset > #ARGV then break end
     args = cjson.decode(ARGV[call.offset])
   end
-  if call.flush then call.flush() end
+  local problem = call.flush and errors.catch(call.flush)
+  if problem then return { err = problem } end
   return call.is_grouped and answers or answers[1]
 end
 

@@ -1,0 +1,63 @@
+"""Read replies straight from a connection that redis-py has opened. Its streams would cost a fifth of a step's time."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import hiredis
+from redis.connection import DefaultParser
+from redis.exceptions import ConnectionError, InvalidResponse, RedisError
+
+_INCOMPLETE = object()
+
+
+class Direct(asyncio.Protocol):
+    """Gives each reply to `take` as it arrives. An exception from that ends the reading, as a lost connection does."""
+
+    def __init__(self, connection: Any, take: Callable[[Any], None]) -> None:
+        self._transport = connection._writer.transport  # noqa: SLF001  (every test with a server would notice a change)
+        self._transport.set_protocol(self)
+        self._reader = hiredis.Reader(InvalidResponse, DefaultParser.parse_error, notEnoughData=_INCOMPLETE)
+        self._take = take
+        self._error: Exception | None = _lost(None) if self._transport.is_closing() else None
+        self._waiter: asyncio.Future[None] | None = None
+
+    def send(self, data: bytes) -> None:
+        if self._error is not None:
+            raise self._error
+        self._transport.write(data)
+
+    async def replies(self) -> None:
+        """Returns after the next reply, and after those whom it has answered have had their turn."""
+        if self._error is None:
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        if self._error is not None:
+            raise self._error
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._error = self._error or _lost(exc)
+        self._wake()
+
+    def data_received(self, data: bytes) -> None:
+        if self._error is not None:
+            return
+        self._reader.feed(data)
+        taken = False
+        try:
+            while (reply := self._reader.gets()) is not _INCOMPLETE:
+                if not isinstance(reply, hiredis.PushNotification):
+                    self._take(reply)
+                    taken = True
+        except RedisError as error:
+            self._error = error
+        if taken or self._error:
+            self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+
+def _lost(cause: Exception | None) -> ConnectionError:
+    return ConnectionError(f"The connection was lost: {cause}" if cause else "Connection closed by server.")
