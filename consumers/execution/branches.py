@@ -19,7 +19,7 @@ from typing import Any, NoReturn, Protocol, TypeVar, cast
 from perdure.consumers.execution import tasks
 from perdure.state.common import identifiers
 from perdure.state.common.waiting import pause
-from perdure.state.model.observations import ABANDONED, Observations
+from perdure.state.model.observations import ABANDONED, BEATEN, Observations
 from perdure.state.model.outcomes import Outcome, Suspend
 
 T = TypeVar("T")
@@ -53,6 +53,9 @@ class Journal(Protocol):
 
     async def time_out(self, operation: str, seconds: float) -> float:
         """Make a timeout durable. Returns when it was due, or raises `MustWait`."""
+
+    def lost_winner(self, loser: "Pending") -> Outcome:
+        """How the attempt ends if the code would give this operation a second chance in a race."""
 
 
 @dataclass(slots=True, eq=False)
@@ -113,6 +116,8 @@ class Branches:
         """The workflow's own, each with the task that started it."""
         self._operations: set[asyncio.Task[Any]] = set()
         self._latest, self._is_settled = "", True
+        self._is_held_up = False
+        """An outcome of an earlier entry could not be given again, so what followed it is not reached."""
         self._ending: Outcome | None = None
         self._failure: BaseException | None = None
         self._changed = asyncio.Event()
@@ -131,7 +136,9 @@ class Branches:
                     continue
                 if not await self._all_wait():
                     await pause(self._changed, _POLL_SECONDS if self._has_stalled() else 3600)
-                elif not (self._ready or self._replayed or self._wake_dormant() or self._arm_timeouts()):
+                elif self._ready or self._replayed:
+                    continue
+                elif self._parks_for(self.seen.groups) or not (self._wake_dormant() or self._arm_timeouts()):
                     break
             await self._close()
         finally:
@@ -328,7 +335,7 @@ class Branches:
             group = await self._next_replayed()
         else:
             group = await self._next_new()
-            if group and not await self._record(" ".join(pending.id for pending in group), {}):
+            if group and not await self._record(" ".join([*(each.id for each in group), *self._beaten(group)]), {}):
                 return True
         if group is None or self.closed:
             return False
@@ -348,7 +355,41 @@ class Branches:
             added = [id for id, pending in self._ready.items() if pending.is_step]
             if added and not all(map(self._replayed.__contains__, self.seen.groups[0])):
                 return list(map(self._ready.pop, added))
+            if self._parks_for([self.seen.groups[0]]):
+                return []
         return [self._replayed.pop(id) for id in self.seen.take_group() if id in self._replayed]
+
+    def _beaten(self, group: list[Pending]) -> list[str]:
+        """The rivals in an `asyncio.wait`. It does not cancel them, so nothing else would show that they lost."""
+        rivals = set[asyncio.Future[Any]]()
+        for winner in (each for each in group if not each.is_step):
+            lineage = self._lineage(winner.task)
+            for racers in map(tasks.racers, lineage):
+                if len(racers) <= _LARGEST_RACE and (winner.timer or any(task in racers for task in lineage)):
+                    rivals.update(task for task in racers if task not in lineage)
+        waiting = (each for each in self._pending.values() if each.is_ordered and each not in group) if rivals else ()
+        return [BEATEN + each.id for each in waiting if not rivals.isdisjoint(self._lineage(each.task))]
+
+    def _lineage(self, task: asyncio.Task[Any] | None) -> list[asyncio.Task[Any]]:
+        found = []
+        while task is not None:
+            found.append(task)
+            task = self._tasks.get(task)
+        return found
+
+    def _parks_for(self, groups: Iterable[list[str]]) -> bool:
+        """Every branch waits. If the code has lost a race's winner and waits for a loser, that one would win now."""
+        if any(pending.is_step for pending in self._blocked.values()):
+            return False  # as in a draining worker, which does not come to the winner
+        for winner in (id for group in groups for id in group if id not in self._replayed):
+            self._is_held_up |= winner in self.reached
+            if self._is_held_up:
+                break
+            for loser in filter(None, map(self.reached.get, self.seen.losers_to(winner))):
+                if loser.is_wanted():
+                    self._ending, self.closed = self._ending or self._journal.lost_winner(loser), True
+                    return True
+        return False
 
     async def _next_new(self) -> list[Pending] | None:
         """Those that finished before this entry come first, in the order in which they did."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from perdure.state.commands.nested import Operation
 from perdure.state.common import checks, codec, handlers
 from perdure.state.common.redaction import redact
+from perdure.state.model.observations import race_of
 from perdure.state.model.outcomes import Park
 from perdure.state.model.recorded import Recorded
 from perdure.state.model.records import Acceptable
@@ -70,6 +71,15 @@ def of_patch(workflow: str, words: str, patch: str, run: str) -> Park:
         f"perdure parked accept {run}"
     )
     return Park("mismatch", text, cut=True, acceptable={"operation": patch})
+
+
+def of_race(workflow: str, words: str, loser: str, run: str) -> Park:
+    text = (
+        f"the code of {workflow} does not match its journal. It would race again for {words}, which has lost to "
+        "something that this code lacks. A timeout of asyncio's is known by the operation before it. Guard the change "
+        f"with ctx.patched, or let the race have another winner: perdure parked accept {run}"
+    )
+    return Park("mismatch", text, cut=True, acceptable={"operation": race_of(loser)})
 
 
 def _step(input: Any) -> _Version:

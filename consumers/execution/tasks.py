@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Container
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
@@ -41,11 +41,24 @@ def is_idle(task: asyncio.Task[Any], operations: Container[asyncio.Future[Any]])
         return False
     if awaited in operations or isinstance(awaited, asyncio.Task) or hasattr(awaited, "_children"):
         return True
-    innermost: Any = task.get_coro()
-    while hasattr(getattr(innermost, "cr_await", None), "cr_code"):
-        innermost = innermost.cr_await
-    code = getattr(innermost, "cr_code", None)
+    code = getattr(_innermost(task), "cr_code", None)
     return code is not None and code.co_name in _WAITS_FOR_TASKS and code.co_filename.startswith(_ASYNCIO)
+
+
+def racers(task: asyncio.Task[Any]) -> Collection[asyncio.Future[Any]]:
+    """The tasks that it has given to `asyncio.wait`, if that may end before they all do."""
+    frame = getattr(_innermost(task), "cr_frame", None)
+    if frame is None or frame.f_code.co_name != "_wait" or not frame.f_code.co_filename.startswith(_ASYNCIO):
+        return ()
+    given = frame.f_locals
+    return given["fs"] if given["return_when"] == asyncio.FIRST_COMPLETED or given["timeout"] is not None else ()
+
+
+def _innermost(task: asyncio.Task[Any]) -> Any:
+    coroutine: Any = task.get_coro()
+    while hasattr(getattr(coroutine, "cr_await", None), "cr_code"):
+        coroutine = coroutine.cr_await
+    return coroutine
 
 
 class _TaskFactory:

@@ -163,6 +163,9 @@ class Workflow(ABC):
         timer = Operation(self.lease, operation, "sleep", "timeout", None)
         return (await self._advance(timer, partial(commands.nested.wait, delay=max(seconds, 0)), "a timeout")).at
 
+    def lost_winner(self, loser: Pending) -> Outcome:
+        return mismatch.of_race(self.name, loser.words, loser.id, self.lease.run)
+
     def _operation(self, name: str, kind: Kind, input: Any, id: str | None = None) -> Operation:
         if self.branches.closed:
             raise asyncio.CancelledError  # as from a `finally`, while the workflow is being suspended

@@ -8,6 +8,13 @@ from collections import deque
 from collections.abc import Iterable
 
 ABANDONED, PATCHED, UNPATCHED, WAIVED = "-", "+", "!", "="
+BEATEN = "?"
+"""It was in a race with the outcome of its record, and stays as it was."""
+
+
+def race_of(loser: str) -> str:
+    """The id that is waived when an operator lets an operation win a race that it has lost."""
+    return f"{loser}/race"
 
 
 class Observations:
@@ -20,6 +27,9 @@ class Observations:
         """The patches that it took, unless an operator has accepted that the code lacks them."""
         self.expected: dict[str, int] = {}
         """The operations that this entry has yet to be given again, and their records."""
+        self.losers: dict[int, list[str]] = {}
+        """By record, the operations that it beat, or that were abandoned once the workflow had seen it."""
+        self._latest_given = -1
         for number, record in enumerate(self.records):
             for item in record.split():
                 self._read(item, number)
@@ -34,8 +44,16 @@ class Observations:
             del self.expected[operation]
         return group
 
+    def losers_to(self, winner: str) -> list[str]:
+        """Without those that an operator has let race again."""
+        return [loser for loser in self.losers.get(self.expected[winner], ()) if race_of(loser) not in self.patches]
+
     def _read(self, item: str, number: int) -> None:
-        sign, operation = item[0], item.lstrip(ABANDONED + PATCHED + UNPATCHED + WAIVED)
+        sign, operation = item[0], item.lstrip(ABANDONED + BEATEN + PATCHED + UNPATCHED + WAIVED)
+        if sign in (ABANDONED, BEATEN):
+            self.losers.setdefault(self._latest_given, []).append(operation)
+        if sign == BEATEN:
+            return
         self.expected.pop(operation, None)
         self.abandoned.discard(operation)
         self.required.discard(operation)
@@ -45,4 +63,4 @@ class Observations:
         elif sign == ABANDONED:
             self.abandoned.add(operation)
         else:
-            self.expected[operation] = number
+            self.expected[operation] = self._latest_given = number

@@ -372,3 +372,102 @@ def test_a_finished_history_guards_a_workflow(site, run, tmp_path):
         testing.replay(App(tasks=[charge]), path)
     with pytest.raises(InvalidInput, match="cannot be read"):
         testing.replay(app_of(original), tmp_path / "missing")
+
+
+async def in_time(ctx):
+    try:
+        async with asyncio.timeout(60):
+            await ctx.wait_for("reply")
+    except TimeoutError:
+        return False
+    return True
+
+
+async def in_time_uncancelled(ctx):
+    return bool((await asyncio.wait([asyncio.create_task(ctx.wait_for("reply"))], timeout=60))[0])
+
+
+async def in_time_by_option(ctx):
+    return await ctx.wait_for("reply", timeout=60) is None
+
+
+def before_sleep(name):
+    async def race(ctx):
+        racers = [asyncio.create_task(ctx.wait_for("reply")), asyncio.create_task(ctx.sleep(name, 60))]
+        return racers[0] in (await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED))[0]
+
+    return race
+
+
+def racing(race, steps="a", patch=None):
+    async def workflow(ctx: Context):
+        for name in steps:
+            if name != patch or await ctx.patched(name):
+                await ctx.step(name, len, name)
+        outcome = "ship" if await race(ctx) else "refund"
+        await ctx.step(outcome, ledger.write, outcome)
+        await ctx.wait_for("go")
+
+    return app_of(workflow)
+
+
+def lose_race(site, app):
+    with site.run_app(app):
+        run = site.client.enqueue("t")
+        site.skip(61)
+        assert "'go'" in run.info().waits_for
+    run.signal("reply")
+    run.signal("go")
+    return run
+
+
+RACES = {
+    "step added before a timeout": (racing(in_time), racing(in_time, "ab")),
+    "step removed before a timeout": (racing(in_time, "ab"), racing(in_time)),
+    "loser left running": (racing(in_time_uncancelled), racing(in_time_uncancelled, "")),
+    "timeout made an option": (racing(in_time), racing(in_time_by_option)),
+    "sleep renamed": (racing(before_sleep("patience")), racing(before_sleep("limit"))),
+}
+
+
+@pytest.mark.parametrize("change", RACES)
+def test_a_deploy_does_not_give_a_race_another_winner(site, change):
+    old, new = RACES[change]
+    run = lose_race(site, old)
+    foreseen = site.admin.doctor(new).hazards
+    with site.run_app(new):
+        assert "race again for the signal 'reply'" in site.reaches(run, "parked").waits_for
+    # The rehearsal stops at a step that is added, and warns of that.
+    assert [hazard.outcome for hazard in foreseen] == ([] if "added" in change else ["park"])
+    site.run_app(old)
+    run.retry()
+    assert (run.result(30), ledger.order()) == (None, ["refund"])
+
+
+@pytest.mark.parametrize("change", ["step removed before a timeout", "sleep renamed"])
+def test_a_race_is_run_again_once_that_is_accepted(site, change):
+    run = lose_race(site, RACES[change][0])
+    site.run_app(RACES[change][1])
+    site.reaches(run, "parked")
+    site.admin.accept_parked([run.id])
+    assert (run.result(30), ledger.order()) == (None, ["refund", "ship"])
+
+
+def test_a_patch_keeps_the_timeout_after_it(site):
+    run = lose_race(site, racing(in_time))
+    site.run_app(racing(in_time, "ab", patch="b"))
+    assert (run.result(30), ledger.order()) == (None, ["refund"])
+
+
+def test_a_branch_may_be_removed_beside_a_race_that_is_still_open(site):
+    def beside(steps):
+        async def workflow(ctx: Context):
+            return await asyncio.gather(before_sleep("patience")(ctx), *(ctx.step(name, len, name) for name in steps))
+
+        return app_of(workflow)
+
+    with site.run_app(beside("ab")):
+        site.reaches(run := site.client.enqueue("t"), "waiting")
+    run.signal("reply")
+    site.run_app(beside("a"))
+    assert run.result(30) == [True, 1]
