@@ -119,7 +119,9 @@ class ToolAttempt(FunctionAttempt):
 
     def raised(self, error: BaseException) -> Outcome:
         outcome = with_culprits(super().raised(error), error)
-        if self.operations is None or not self.operations.active or not is_broken_code(error):
+        if self.operations is None or not is_broken_code(error):
+            return outcome
+        if not (self.operations.active or self.operations.has_started):  # a deploy may have made it sync
             return outcome
         if isinstance(outcome, Fail):
             return replace(outcome, park_as="code")

@@ -289,7 +289,7 @@ def is_broken_code(error: BaseException) -> bool:
     """Such an error in a workflow's own body is a deploy's, and not an ending that the app chose."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_broken_code, error.exceptions))
-    kinds = NameError, ImportError, AttributeError, TypeError, NotInApp
+    kinds = NameError | ImportError | AttributeError | TypeError | InvalidInput
     return isinstance(error, kinds) and not isinstance(error, ToolError)
 
 

@@ -160,16 +160,15 @@ async def renamed(ctx: Context, customer: str):
     pass
 
 
-@pytest.mark.parametrize(
-    ("workflow", "cause"),
-    [
-        (misspelt, "code"),
-        (in_a_group, "code"),
-        (without_library, "code"),
-        (with_unlisted_child, "code"),
-        (renamed, "mismatch"),
-    ],
-)
+async def name_used_twice(ctx: Context):
+    await ctx.step("mail", send, "Welcome!")
+    await ctx.wait_for("mail")
+
+
+BROKEN = (misspelt, in_a_group, without_library, name_used_twice, with_unlisted_child)
+
+
+@pytest.mark.parametrize(("workflow", "cause"), [*((workflow, "code") for workflow in BROKEN), (renamed, "mismatch")])
 def test_broken_code_is_foreseen_and_parks_a_started_workflow(site, run, workflow, cause):
     assert [hazard.outcome for hazard in site.admin.doctor(app_of(workflow)).hazards] == ["park"]
     with site.run_app(app_of(workflow)):
@@ -179,6 +178,13 @@ def test_broken_code_is_foreseen_and_parks_a_started_workflow(site, run, workflo
     site.run_app(app_of(original))
     run.retry()
     assert (run.result(30), ledger.order()) == ([5, "sent Welcome!"], ["charge", "mail"])
+
+
+def test_a_started_workflow_that_became_sync_parks(site, run):
+    site.run_app(app_of(lambda ctx: [ctx.call("charge", charge, {"cents": 5})]))
+    run.signal("go")
+    assert "sync function" in site.reaches(run, "parked").waits_for
+    assert ledger.order() == ["charge", "mail"]
 
 
 def test_broken_code_fails_a_workflow_that_has_not_started(memory):

@@ -175,11 +175,15 @@ async def mistyped(ctx: Context):
 
 @pytest.mark.parametrize(
     ("function", "fix"),
-    [(recurse, "16 deep"), (unlisted, "not in this App"), (endless, "100,000 items"), (mistyped, "pass a mapping")],
+    [(unlisted, "not in this App"), (endless, "100,000 items"), (mistyped, "pass a mapping")],
 )
 def test_misuse_is_a_clear_error(site, function, fix):
     with pytest.raises(RunFailed, match=fix):
         start(site, function, square).result(30)
+
+
+def test_endless_recursion_parks(site):
+    assert "16 deep" in site.reaches(start(site, recurse), "parked").waits_for
 
 
 def test_a_child_that_is_cancelled_by_itself_tells_its_parent(both):

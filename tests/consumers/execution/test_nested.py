@@ -315,7 +315,6 @@ async def misspelt(ctx: Context):
 @pytest.mark.parametrize(
     ("function", "fix"),
     [
-        (twice, "used twice"),
         (nesting, "inside a ctx.step"),
         (bypassing, "run it with ctx.call"),
         (misspelt, "no option 'replays'"),
@@ -324,6 +323,10 @@ async def misspelt(ctx: Context):
 def test_misuse_is_a_clear_error(memory, function, fix):
     with pytest.raises(RunFailed, match=fix):
         start(memory, function).result(30)
+
+
+def test_a_name_that_is_used_twice_parks_the_started_workflow(memory):
+    assert "used twice" in memory.reaches(start(memory, twice), "parked").waits_for
 
 
 def test_a_never_tool_cannot_wait(memory):
