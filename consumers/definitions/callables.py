@@ -132,10 +132,16 @@ def parameters_of(function: Callable[..., Any], what: str) -> Parameters:
 
 def hide_bound(function: Callable[..., Any]) -> None:
     """Keep the texts that its partials have bound out of errors and logs."""
-    for layer in layers(function):
-        if isinstance(layer, partial):
-            for name, value in (*enumerate(layer.args), *layer.keywords.items()):
-                redaction.hide({name: value})
+    for value in bound_values(function):
+        redaction.hide(value)
+
+
+def bound_values(function: Callable[..., Any] | None) -> list[object]:
+    """Each is under its name, which may show that it is a secret."""
+    if function is None or (type(function) is FunctionType and not vars(function)):  # the usual step
+        return []
+    partials = (layer for layer in layers(function) if isinstance(layer, partial))
+    return [{name: value} for each in partials for name, value in (*enumerate(each.args), *each.keywords.items())]
 
 
 def check_takes(function: Callable[..., Any], names: tuple[str, ...], what: str) -> None:

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
-from perdure.consumers.definitions.callables import parameters_of
+from perdure.consumers.definitions.callables import bound_values, parameters_of
 from perdure.consumers.definitions.callback_binding import is_context
 from perdure.consumers.definitions.context import Context, StepOptions, nested_step
 from perdure.consumers.definitions.tool import AnyTool, Tool, is_async
@@ -20,7 +20,7 @@ from perdure.consumers.execution.reconcile_step import ReconcileAttempt
 from perdure.consumers.execution.workflow import ChildEnd, Request, StepCall, StepResult, Workflow
 from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
-from perdure.state.common import checks, codec, identifiers
+from perdure.state.common import checks, codec, identifiers, redaction
 from perdure.state.common.errors import CorruptData, InvalidInput
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Outcome
@@ -119,7 +119,10 @@ class NestedOperations(Workflow):
     def _step_work(self, operation: Operation, name: str, call: StepCall) -> Callable[[], Awaitable[StepResult]]:
         tool = self._policy(call.function, call.options)
         attempt = partial(self._nested_attempt, tool=tool, args=call.args, kwargs=call.kwargs)
-        return partial(self._step, operation, name, operation.input[1], tool, attempt)
+        work = partial(self._step, operation, name, operation.input[1], tool, attempt)
+        secrets = [*bound_values(tool.function), *bound_values(tool.reconcile)]
+        secrets += redaction.marked_in(call.args) + redaction.marked_in(call.kwargs) if call.args or call.kwargs else ()
+        return partial(_hiding, secrets, work) if secrets else work
 
     def _policy(self, function: Callable[..., Any], options: StepOptions) -> AnyTool:
         is_plain = not options and inspect.isfunction(function)
@@ -206,6 +209,11 @@ class NestedOperations(Workflow):
         context = Context(lease, self.runtime.deps, nested.output)
         nested_step.set(nested)
         return await nested.call(function, (context, *args) if _lacks_context(function, args) else args, kwargs)
+
+
+async def _hiding(secrets: list[object], work: Callable[[], Awaitable[T]]) -> T:
+    with redaction.hiding(secrets):
+        return await work()
 
 
 def _lacks_context(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:

@@ -13,7 +13,7 @@ from perdure.consumers.definitions.app import App
 from perdure.consumers.definitions.callables import signature_of
 from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.workspaces import scratch
-from perdure.state.common import loggers
+from perdure.state.common import loggers, redaction
 from perdure.state.common.errors import InvalidInput
 
 log = logging.getLogger("perdure.worker")
@@ -59,6 +59,7 @@ async def lifespan(app: App) -> AsyncIterator[Any]:
         threads.submit(scratch.sweep)
     async with AsyncExitStack() as stack:
         deps = None if app.lifespan is None else await _enter(stack, app.lifespan, app)
+        redaction.hide(redaction.marked_in(deps))
         loggers.recover()
         for server in (server for agent in app.agents.values() for server in agent.servers):
             stack.push_async_callback(server.__perdure__.close)

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 from pydantic import Secret, SecretBytes, SecretStr
@@ -28,11 +29,43 @@ MAX_ERROR_CHARS = 4000
 
 # Longest first, so that one which contains another is hidden whole.
 _hidden: list[str] = []
+_hidden_for_now: dict[object, set[str]] = {}
 
 
 def hide(value: object) -> None:
     """From here on, `redact` hides the texts in a value that an app has bound to a function."""
-    _hidden[:] = sorted({*_hidden, *islice(texts_in(value), _MOST_HIDDEN)}, key=len, reverse=True)
+    _hidden[:] = sorted({*_hidden, *_forms(value)}, key=len, reverse=True)
+
+
+@contextmanager
+def hiding(values: Iterable[object]) -> Iterator[None]:
+    """For a step's values. They may differ in every run, so they cannot be kept for good."""
+    _hidden_for_now[token := object()] = {form for value in values for form in _forms(value)}
+    try:
+        yield
+    finally:
+        del _hidden_for_now[token]
+
+
+def _forms(value: object) -> Iterator[str]:
+    """An error often quotes a text, and a secret from a file ends in a line end that its user strips."""
+    for text in islice(texts_in(value), _MOST_HIDDEN):
+        yield from (text, repr(text)[1:-1])
+        if len(stripped := text.strip()) >= min(len(text), SHORTEST_MARKED_SECRET):
+            yield stripped
+
+
+def marked_in(value: object, depth: int = 4) -> list[object]:
+    """The `SecretStr`s and the like in a value."""
+    if isinstance(value, str | int | float | None):
+        return []
+    if isinstance(value, SECRETS):
+        return [value]
+    value = fields_of(value) if is_record(value) else value
+    if not (depth and isinstance(value, (dict, *SEQUENCES, *SETS))):
+        return []
+    items = islice(value.values() if isinstance(value, dict) else value, _MOST_HIDDEN)
+    return [secret for item in items for secret in marked_in(item, depth - 1)]
 
 
 def texts_in(value: object, shortest: int = _SHORTEST_SECRET, depth: int = 4) -> Iterator[str]:
@@ -55,7 +88,9 @@ def is_secret_name(name: object) -> bool:
 
 def redact(text: str) -> str:
     """Hide passwords in URLs, bearer tokens, API keys, bound values, and those of secret environment variables."""
-    for value in _hidden:
+    # Copied, because a thread may redact while the event loop starts a step.
+    for_now = [text for texts in _hidden_for_now.copy().values() for text in texts]
+    for value in sorted({*_hidden, *for_now}, key=len, reverse=True) if for_now else _hidden:
         text = text.replace(value, "***")
     for name, value in os.environ.items():
         # Cleaned, since a library may quote it stripped, or with its line end escaped.

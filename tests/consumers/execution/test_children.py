@@ -174,8 +174,7 @@ async def mistyped(ctx: Context):
 
 
 @pytest.mark.parametrize(
-    ("function", "fix"),
-    [(unlisted, "not in this App"), (endless, "100,000 items"), (mistyped, "pass a mapping")],
+    ("function", "fix"), [(unlisted, "not in this App"), (endless, "100,000 items"), (mistyped, "pass a mapping")]
 )
 def test_misuse_is_a_clear_error(site, function, fix):
     with pytest.raises(RunFailed, match=fix):

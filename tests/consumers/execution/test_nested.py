@@ -314,11 +314,7 @@ async def misspelt(ctx: Context):
 
 @pytest.mark.parametrize(
     ("function", "fix"),
-    [
-        (nesting, "inside a ctx.step"),
-        (bypassing, "run it with ctx.call"),
-        (misspelt, "no option 'replays'"),
-    ],
+    [(nesting, "inside a ctx.step"), (bypassing, "run it with ctx.call"), (misspelt, "no option 'replays'")],
 )
 def test_misuse_is_a_clear_error(memory, function, fix):
     with pytest.raises(RunFailed, match=fix):

@@ -1,13 +1,20 @@
 """An exception's traceback is in the log and in the evidence, and nowhere else."""
 
+import io
 import logging
 import os
+import uuid
+from dataclasses import dataclass
+from functools import partial
 
 import pytest
+from pydantic import SecretStr
 
 from perdure import Agent, Context, Hooks, Retry, RunFailed, ToolError, tool
 from perdure.consumers.execution import tracebacks
+from perdure.state.common.redaction import redact
 from perdure.testing import Reply, fake_model
+from support import eventually
 
 
 def look_up():
@@ -143,3 +150,41 @@ def test_it_has_causes_and_members_and_is_bounded_and_redacted():
     assert text.index("KeyError: 'order'") < text.index("ValueError: ***") < text.index("ExceptionGroup: several")
     assert "frames are left out" in text and "in look_up" in text
     assert len(text) < 6000 and "\nforged" not in text and "ValueError: hunter2" not in text
+
+
+def refuse(token):
+    raise KeyError(token.get_secret_value() if isinstance(token, SecretStr) else token)
+
+
+@dataclass
+class Bank:
+    token: SecretStr
+
+
+WAYS_IN = {
+    "bound": lambda ctx, secret: ctx.step("pay", partial(refuse, token=secret)),
+    "argument": lambda ctx, secret: ctx.step("pay", refuse, SecretStr(secret)),
+    "keyword": lambda ctx, secret: ctx.step("pay", lambda b: refuse(b.token), kwargs={"b": Bank(SecretStr(secret))}),
+    "from a file": lambda ctx, secret: ctx.step("pay", partial(refuse, f"{secret}\n")),
+    "stripped": lambda ctx, secret: ctx.step("pay", partial(lambda token: refuse(token.strip()), f"{secret}\n")),
+    "deps": lambda ctx, _: ctx.step("pay", lambda: refuse(ctx.deps["bank"].token)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_IN)
+def test_a_steps_secret_is_in_no_error(memory, logged, way):
+    secret = uuid.uuid4().hex
+
+    async def pay(ctx: Context):
+        await WAYS_IN[way](ctx, secret)
+
+    def lifespan():
+        yield {"bank": Bank(SecretStr(secret))} if way == "deps" else None
+
+    memory.serve(tasks=[tool(pay, replay="safe")], lifespan=lifespan)
+    info = memory.reaches(memory.client.enqueue("pay"), "uncertain")
+    memory.admin.export(file := io.BytesIO(), all=True)
+    for text in (info.waits_for, *eventually(logged), file.getvalue().decode()):
+        assert "KeyError: '***'" in text and secret not in text
+    # A step's values are forgotten with it.
+    eventually(lambda: (redact(secret) == secret) is (way != "deps"))
