@@ -95,6 +95,8 @@ class Branches:
         """With `patience`, a workflow suspends that long after its last operation, whatever else its tasks await."""
         self._step, self._journal, self._patience = step, journal, patience
         self.driving = self.closed = False
+        self.timed_out = False
+        """The latest timeout to fire was stored, so it would fire at every later entry too."""
         self.seen = Observations()
         self.reached: dict[str, Pending] = {}
         self.unsettled: set[str] = set()
@@ -321,7 +323,7 @@ class Branches:
             return
         pending.is_answered = True
         if pending.timer and pending.fire:
-            self._latest = pending.id
+            self._latest, self.timed_out = pending.id, True
             pending.timer.cancel()
             pending.fire()
         elif pending.answer is not None and pending.error is not None:
@@ -428,6 +430,7 @@ class Branches:
         # During a replay, a timeout around other work must not wait for a history that waits for that work.
         if self.closed or pending.task not in self._waiting_tasks() or (self.seen.groups and not self._all_idle()):
             self._answer(pending)
+            self.timed_out = False
         elif pending.id not in self._ready:
             self._offer(pending)
 
@@ -527,6 +530,8 @@ class Branches:
             return quiet > self._patience
         if quiet > _PATIENCE_SECONDS:  # they are a library's, and are not waited for again
             self._tasks = {task: by for task, by in self._tasks.items() if tasks.is_idle(task, self._pending)}
+            if tasks.is_synchronizing(self._root):  # only a branch that waits is left to wake it
+                return True
         return self._all_idle()
 
     def _all_idle(self) -> bool:

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import traceback
 from collections.abc import Callable, Collection, Container
 from contextvars import ContextVar
 from functools import partial
+from types import FrameType
 from typing import Any, Protocol
 
 from perdure.consumers.execution.containment import scope as scopes
@@ -15,6 +17,7 @@ _WAITS_FOR_TASKS = {"_wait", "wait_for", "_wait_for_one", "__aexit__", "_aexit",
 _ASYNCIO_TIMEOUTS = ("Timeout._on_timeout", "_release_waiter", "_AsCompletedIterator._handle_timeout")
 _AS_COMPLETED_TIMEOUT, _ANYIO_TIMEOUT = "as_completed.<locals>._on_timeout", "CancelScope._timeout"
 _TIMEOUTS = frozenset((*_ASYNCIO_TIMEOUTS, _AS_COMPLETED_TIMEOUT, _ANYIO_TIMEOUT))
+_RAISE_TIMEOUTS = ("asyncio.timeouts", "asyncio.tasks", "anyio._core._tasks")
 
 SetTimer = Callable[[Callable[[], None]], asyncio.TimerHandle]
 
@@ -41,24 +44,44 @@ def is_idle(task: asyncio.Task[Any], operations: Container[asyncio.Future[Any]])
         return False
     if awaited in operations or isinstance(awaited, asyncio.Task) or hasattr(awaited, "_children"):
         return True
-    code = getattr(_innermost(task), "cr_code", None)
+    code = getattr(_awaited(task)[-1], "cr_code", None)
     return code is not None and code.co_name in _WAITS_FOR_TASKS and code.co_filename.startswith(_ASYNCIO)
 
 
 def racers(task: asyncio.Task[Any]) -> Collection[asyncio.Future[Any]]:
     """The tasks that it has given to `asyncio.wait`, if that may end before they all do."""
-    frame = getattr(_innermost(task), "cr_frame", None)
-    if frame is None or frame.f_code.co_name != "_wait" or not frame.f_code.co_filename.startswith(_ASYNCIO):
+    frame = _frame(_awaited(task)[-1])
+    if frame is None or (frame.f_code.co_name, frame.f_code.co_filename) != ("_wait", asyncio.tasks.__file__):
         return ()
     given = frame.f_locals
     return given["fs"] if given["return_when"] == asyncio.FIRST_COMPLETED or given["timeout"] is not None else ()
 
 
-def _innermost(task: asyncio.Task[Any]) -> Any:
-    coroutine: Any = task.get_coro()
-    while hasattr(getattr(coroutine, "cr_await", None), "cr_code"):
-        coroutine = coroutine.cr_await
-    return coroutine
+def is_synchronizing(task: asyncio.Task[Any]) -> bool:
+    """Whether it waits for an event, a condition or a queue. anyio does that for a socket, and does not count."""
+    modules = [frame.f_globals.get("__name__", "") for each in _awaited(task) if (frame := _frame(each))]
+    is_anyio = any(module.startswith("anyio.") for module in modules)
+    return bool(modules) and modules[-1] in ("asyncio.locks", "asyncio.queues") and not is_anyio
+
+
+def is_from_timeout(error: BaseException) -> bool:
+    """Whether a timeout of asyncio's or anyio's raised it, and not a socket."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_from_timeout, error.exceptions))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return isinstance(error, TimeoutError) and bool(frames) and frames[-1].f_globals.get("__name__") in _RAISE_TIMEOUTS
+
+
+def _frame(coroutine: Any) -> FrameType | None:
+    return getattr(coroutine, "cr_frame", None)
+
+
+def _awaited(task: asyncio.Task[Any]) -> list[Any]:
+    """Its coroutine, the one that this awaits, and so on."""
+    chain: list[Any] = [task.get_coro()]
+    while hasattr(getattr(chain[-1], "cr_await", None), "cr_code"):
+        chain.append(chain[-1].cr_await)
+    return chain
 
 
 class _TaskFactory:

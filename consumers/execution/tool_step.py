@@ -13,7 +13,7 @@ from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.errors import ToolError, Transient
-from perdure.consumers.execution import mismatch
+from perdure.consumers.execution import mismatch, tasks
 from perdure.consumers.execution.branches import Suspended
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.function_attempt import HOW_TO_DECLARE, FunctionAttempt
@@ -118,6 +118,8 @@ class ToolAttempt(FunctionAttempt):
         return outcome
 
     def raised(self, error: BaseException) -> Outcome:
+        if self.operations is not None and self.operations.branches.timed_out and tasks.is_from_timeout(error):
+            return self.failed(error_text(error))  # a retry would only replay it
         outcome = with_culprits(super().raised(error), error)
         if self.operations is None or not is_broken_code(error):
             return outcome

@@ -1,6 +1,7 @@
 """What a workflow has seen is history: races, timeouts and repeated waits come out the same at every entry."""
 
 import asyncio
+import contextlib
 import random
 from itertools import pairwise
 
@@ -204,6 +205,48 @@ def test_a_timeout_around_a_wait_is_durable(site, within):
     run.signal("reply", "late")
     serve(site, t)
     assert run.result(30) == ["timed out", "in time", "timed out", "late"]
+
+
+@pytest.mark.parametrize("within", [by_timeout, asyncio.wait_for, by_as_completed, by_anyio])
+def test_a_durable_timeout_that_is_not_caught_fails_the_run_at_once(site, within):
+    async def t(ctx: Context):
+        try:
+            await within(ctx.wait_for("reply"), 3600)
+        except TimeoutError:
+            await ctx.step("note", ledger.write, "too late")
+            raise
+
+    run = start(site, t)
+    site.skip(3601)
+    with pytest.raises(RunFailed, match="TimeoutError"):
+        run.result(30)
+
+
+def test_another_timeout_after_a_durable_one_is_retried(site):
+    async def t(ctx: Context):
+        with contextlib.suppress(TimeoutError):
+            await by_timeout(ctx.wait_for("reply"), 3600)
+        if ctx.attempt == 1:
+            await by_timeout(asyncio.sleep(30), 0.01)
+        return ctx.attempt
+
+    run = start(site, t)
+    site.skip(3700)
+    assert run.result(30) == 2
+
+
+def test_a_workflow_that_waits_for_an_event_of_its_own_branch_is_put_to_sleep(site, monkeypatch):
+    monkeypatch.setattr(branches, "_PATIENCE_SECONDS", 0.1)
+
+    async def t(ctx: Context):
+        replied, reply = asyncio.Event(), asyncio.create_task(ctx.wait_for("reply"))
+        reply.add_done_callback(lambda _: replied.set())
+        await replied.wait()
+        return reply.result()
+
+    site.reaches(run := start(site, t), "waiting")
+    run.signal("reply", 7)
+    assert run.result(30) == 7
 
 
 def test_a_step_that_timed_out_times_out_at_every_entry(site):
