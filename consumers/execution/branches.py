@@ -382,7 +382,7 @@ class Branches:
     def _parks_for(self, groups: Iterable[list[str]]) -> bool:
         """Every branch waits. If the code has lost a race's winner and waits for a loser, that one would win now."""
         if any(pending.is_step for pending in self._blocked.values()):
-            return False  # as in a draining worker, which does not come to the winner
+            return False  # the winner may come after that step
         for winner in (id for group in groups for id in group if id not in self._replayed):
             self._is_held_up |= winner in self.reached
             if self._is_held_up:

@@ -23,7 +23,7 @@ from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import checks, codec, identifiers, redaction
 from perdure.state.common.errors import CorruptData, InvalidInput
 from perdure.state.model.leases import Lease
-from perdure.state.model.outcomes import Commit, Outcome
+from perdure.state.model.outcomes import Commit, Outcome, Suspend
 from perdure.state.model.recorded import Journal, Recorded
 from perdure.state.queries import memos, snapshots
 from perdure.state.queries import runs as run_queries
@@ -171,6 +171,10 @@ class NestedOperations(Workflow):
         self.branches.stop_asking(operation.id)
         # An intent is stored only for a step that can start at once.
         async with nullcontext() if tool.is_async else runtime.nested_threads:
+            if runtime.draining and self.branches.seen.groups:
+                # The rest of the history would be given without this step's outcome, and a loser could win its race.
+                # No operation has this id, so the next worker enters the tool at once.
+                self.branches.end(Suspend((f"{self.lease.step}.drain",), "another worker"))
             if runtime.draining or self.branches.closed:
                 raise MustWait
             unsettled.add(operation.id)

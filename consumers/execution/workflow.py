@@ -56,10 +56,6 @@ class ChildEnd(NamedTuple):
     at: float
 
 
-class NotInApp(InvalidInput):
-    """A child's target is one that the deployed app does not list."""
-
-
 class Workflow(ABC):
     def __init__(self, lease: Lease, name: str, handlers: Container[str], patience: float | None = None) -> None:
         self.branches = Branches(lease.step, self, patience)
@@ -238,7 +234,7 @@ class Workflow(ABC):
     ) -> list[ChildEnd]:
         handler = handler_of(target, self._handlers, inputs[0] if inputs else None)
         if handler not in self._handlers and not isinstance(target, str):
-            raise NotInApp(f"{checks.brief(target)} is not in this App: add it to agents= or tasks=.")
+            raise InvalidInput(f"{checks.brief(target)} is not in this App: add it to agents= or tasks=.")
         inherited = {"session": caller.session_id, "principal": caller.principal, "metadata": caller.metadata}
         inherited |= {"tenant": caller.tenant} if caller.tenant != caller.principal else {}
         inherited |= {"trace": trace} if (trace := traces.current()) else {}

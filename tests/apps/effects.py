@@ -66,6 +66,26 @@ async def spread(ctx: Context, depth: int):
     await ctx.call("second", tasks.note)
 
 
+def settle(outcome: str):
+    ledger.write(outcome)
+
+
+@tool(replay="safe")
+async def ship_or_refund(ctx: Context):
+    """Once the gate is open, its process is told to drain at the top of one entry."""
+    if ledger.is_open() and not ledger.entries("drained"):
+        ledger.write("drained")
+        signal.raise_signal(signal.SIGTERM)
+        await asyncio.sleep(0.1)
+    reply, quote = asyncio.create_task(ctx.wait_for("reply")), asyncio.create_task(ctx.step("quote", int))
+    done, _ = await asyncio.wait([reply, quote], return_when=asyncio.FIRST_COMPLETED)
+    outcome = "ship" if reply in done else "refund"
+    await ctx.call(outcome, settle, {"outcome": outcome})
+    await reply
+    await ctx.wait_for("close")
+    return outcome
+
+
 def tell(notice: Notice):
     ledger.write("told", event=notice.event, id=notice.id)
 
@@ -79,7 +99,9 @@ boss = Agent(
     "boss", fake_model(lambda r: r.results[0] if r.turn else Reply(calls=[("clerk", {"prompt": "pay"})])), tools=[clerk]
 )
 
-app = App([boss], [charge, nap, batch, spread, wire, tasks.pay, tasks.note], on={"approval": tell})
+app = App(
+    [boss], [charge, nap, batch, spread, wire, settle, ship_or_refund, tasks.pay, tasks.note], on={"approval": tell}
+)
 
 
 @tool(replay="safe")

@@ -106,6 +106,17 @@ def test_the_slower_step_never_wins_although_both_are_stored(site):
     assert (run.result(30), ledger.order()) == (1, ["1 won"])
 
 
+def test_a_worker_that_drains_during_a_replay_gives_the_race_no_other_winner(site):
+    site.worker(app="effects")
+    run = site.client.enqueue("ship_or_refund")
+    eventually(ledger.entries)
+    run.signal("reply")
+    waits_for(run, "close")
+    ledger.open_gate()
+    run.signal("close")
+    assert (run.result(30), ledger.order()) == ("refund", ["refund", "drained"])
+
+
 def test_a_result_is_not_seen_earlier_than_it_first_was(site):
     async def t(ctx: Context):
         stop, rounds = asyncio.create_task(ctx.wait_for("stop")), 0
