@@ -140,7 +140,7 @@ class Branches:
                     await pause(self._changed, _POLL_SECONDS if self._has_stalled() else 3600)
                 elif self._ready or self._replayed:
                     continue
-                elif self._parks_for(self.seen.groups) or not (self._wake_dormant() or self._arm_timeouts()):
+                elif self._stops_for(self.seen.groups) or not (self._wake_dormant() or self._arm_timeouts()):
                     break
             await self._close()
         finally:
@@ -357,19 +357,21 @@ class Branches:
             added = [id for id, pending in self._ready.items() if pending.is_step]
             if added and not all(map(self._replayed.__contains__, self.seen.groups[0])):
                 return list(map(self._ready.pop, added))
-            if self._parks_for([self.seen.groups[0]]):
+            if self._stops_for([self.seen.groups[0]]):
                 return []
         return [self._replayed.pop(id) for id in self.seen.take_group() if id in self._replayed]
 
     def _beaten(self, group: list[Pending]) -> list[str]:
         """The rivals in an `asyncio.wait`. It does not cancel them, so nothing else would show that they lost."""
         rivals = set[asyncio.Future[Any]]()
-        for winner in (each for each in group if not each.is_step):
+        for winner in group:
             lineage = self._lineage(winner.task)
             for racers in map(tasks.racers, lineage):
                 if len(racers) <= _LARGEST_RACE and (winner.timer or any(task in racers for task in lineage)):
                     rivals.update(task for task in racers if task not in lineage)
-        waiting = (each for each in self._pending.values() if each.is_ordered and each not in group) if rivals else ()
+        if not rivals:
+            return []
+        waiting = (each for each in self._pending.values() if each.is_ordered and each not in group)
         return [BEATEN + each.id for each in waiting if not rivals.isdisjoint(self._lineage(each.task))]
 
     def _lineage(self, task: asyncio.Task[Any] | None) -> list[asyncio.Task[Any]]:
@@ -379,17 +381,18 @@ class Branches:
             task = self._tasks.get(task)
         return found
 
-    def _parks_for(self, groups: Iterable[list[str]]) -> bool:
+    def _stops_for(self, groups: Iterable[list[str]]) -> bool:
         """Every branch waits. If the code has lost a race's winner and waits for a loser, that one would win now."""
-        if any(pending.is_step for pending in self._blocked.values()):
-            return False  # the winner may come after that step
         for winner in (id for group in groups for id in group if id not in self._replayed):
             self._is_held_up |= winner in self.reached
             if self._is_held_up:
                 break
             for loser in filter(None, map(self.reached.get, self.seen.losers_to(winner))):
                 if loser.is_wanted():
-                    self._ending, self.closed = self._ending or self._journal.lost_winner(loser), True
+                    # The winner may come after a new step that has yet to succeed.
+                    steps = {id for id, pending in self._blocked.items() if pending.is_step}
+                    ending = self._suspension(steps) if steps else self._journal.lost_winner(loser)
+                    self._ending, self.closed = self._ending or ending, True
                     return True
         return False
 

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from perdure import Agent, App, Conflict, Context, InvalidInput, RunFailed, ToolError, testing, tool
+from perdure import Agent, App, Conflict, Context, InvalidInput, RunFailed, ToolError, Transient, testing, tool
 from perdure.testing import Fault, Reply, fake_model
 from support import eventually, ledger
 
@@ -457,6 +457,37 @@ def test_a_race_is_run_again_once_that_is_accepted(site, change):
     site.reaches(run, "parked")
     site.admin.accept_parked([run.id])
     assert (run.result(30), ledger.order()) == (None, ["refund", "ship"])
+
+
+@pytest.mark.parametrize("added", ["step", "sleep"])
+def test_a_loser_does_not_win_while_the_winner_is_held_up_by_a_new_operation(site, added):
+    def not_yet():
+        if not ledger.is_open():
+            raise Transient(after=60)
+
+    def after(first):
+        async def quote(ctx):
+            await first(ctx)
+            await ctx.step("quote", int)
+
+        async def race(ctx):
+            racers = [asyncio.create_task(ctx.wait_for("reply")), asyncio.create_task(quote(ctx))]
+            return racers[0] in (await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED))[0]
+
+        return racing(race)
+
+    run = lose_race(site, old := after(lambda _: asyncio.sleep(0)))
+    if added == "step":
+        site.run_app(after(lambda ctx: ctx.step("new", not_yet)))
+        eventually(lambda: "asked to be tried later" in str(run.info()) or run.status() == "done")
+        ledger.open_gate()
+        site.skip(61)
+    else:
+        with site.run_app(after(lambda ctx: ctx.sleep("new", 60))):
+            site.reaches(run, "parked")
+        site.run_app(old)
+        run.retry()
+    assert (run.result(30), ledger.order()) == (None, ["refund"])
 
 
 def test_a_patch_keeps_the_timeout_after_it(site):
