@@ -20,7 +20,7 @@ from support import eventually, programs
 from support.programs import ROOT
 from support.site import fresh_site
 
-WARM_UP, AT_ONCE, IN_TURN, ROUNDS, PAIRS = 20, 200, 30, 5, 20
+WARM_UP, AT_ONCE, IN_TURN, ROUNDS, PAIRS = 20, 200, 30, 5, 6
 PEERS = ("restate", "pi", "dbos", "temporal")
 JOBS, INNER, LOOP = "perdure, each step a job", "perdure, ctx.step", "perdure, agent loop"
 WORK = {JOBS: ("noop:app", "jobs"), INNER: ("noop:app", "nested_steps"), LOOP: ("loop:app", "agent_loop")}
@@ -54,14 +54,21 @@ def ours(label):
 
 
 def against_the_release(label):
-    """The machine's speed swings by more than two versions differ, so they take many short turns."""
-    with started(label, versions.TODAY) as today, started(label, RELEASE) as release:
-        for what, count, pairs in (("throughput", AT_ONCE, PAIRS), ("latency", 1, PAIRS * IN_TURN // 3)):
-            times = [{each: each(count) for each in (today, release)[:: (-1) ** n]} for n in range(pairs)]
-            low, slower, high = quantiles(each[today] / each[release] for each in times)
-            name = f"{label.removeprefix('perdure, ')} to {RELEASE.name}, {what}"
-            ratio, low, high = (slower, low, high) if what == "latency" else (1 / slower, 1 / high, 1 / low)
-            report(f"{name} ({low:.2f} to {high:.2f})", f"{ratio:.2f}x", "1x", slower <= 1)
+    """The machine's speed swings by more than two versions differ, so they take many short turns. Processes of one
+    version differ by a few percent too, so each round starts new ones."""
+    ratios = {"throughput": [], "latency": []}
+    for number in range(ROUNDS):
+        order = (versions.TODAY, RELEASE)[:: (-1) ** number]
+        with started(label, order[0]) as first, started(label, order[1]) as second:
+            today, release = (first, second)[:: (-1) ** number]
+            for what, count, pairs in (("throughput", AT_ONCE, PAIRS), ("latency", 1, PAIRS * IN_TURN // 3)):
+                times = [{each: each(count) for each in (today, release)[:: (-1) ** n]} for n in range(pairs)]
+                ratios[what] += [each[today] / each[release] for each in times]
+    for what, found in ratios.items():
+        low, slower, high = quantiles(found)
+        name = f"{label.removeprefix('perdure, ')} to {RELEASE.name}, {what}"
+        ratio, low, high = (slower, low, high) if what == "latency" else (1 / slower, 1 / high, 1 / low)
+        report(f"{name} ({low:.2f} to {high:.2f})", f"{ratio:.2f}x", "1x", slower <= 1)
 
 
 def stock_rq():

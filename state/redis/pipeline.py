@@ -79,6 +79,7 @@ class Pipeline:
         self._waiting: deque[_Request] = deque()
         self._sent: deque[list[_Request]] = deque()
         self._sender: asyncio.Task[None] | None = None
+        self._idle: asyncio.Future[None] | None = None
         self._restores: set[asyncio.Task[None]] = set()
         self._known_scripts: set[str] = set()
         self._failures, self._reply_seconds = 0, _REPLY_SECONDS
@@ -90,7 +91,9 @@ class Pipeline:
             return self._writer.run(call)
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Request(call, future, time.monotonic()))
-        if self._sender is None:
+        if self._idle is not None:
+            self._wake_sender()
+        elif self._sender is None:
             # It serves every caller, so its log lines must not name this one's step.
             self._sender = asyncio.create_task(self._send_all(), context=contextvars.Context())
         return future
@@ -112,7 +115,7 @@ class Pipeline:
             while self._waiting or self._sent:
                 try:
                     async with asyncio.timeout(self._reply_seconds + _SHARED_TIMER_SECONDS):
-                        await self._exchange_until(time.monotonic() + _SHARED_TIMER_SECONDS)
+                        await self._exchange_for_a_while()
                 except (RedisError, OSError) as error:
                     if isinstance(error, TimeoutError):
                         # A large value on a slow link must get through in the end.
@@ -120,11 +123,22 @@ class Pipeline:
                     self._failures += 1
                     await self._recover(error, self._failures)
         finally:
-            self._sender = None
+            self._sender = self._idle = None
 
-    async def _exchange_until(self, end: float) -> None:
-        """Exchanges that follow each other closely share a timer, since setting one shows in the cost of a step."""
-        while (self._waiting or self._sent) and time.monotonic() < end:
+    async def _exchange_for_a_while(self) -> None:
+        """Exchanges that follow each other closely share a task and a timer, which would show in a step's cost."""
+        loop = asyncio.get_running_loop()
+
+        def end() -> None:
+            timer.cancel()
+            self._wake_sender()
+
+        timer = loop.call_later(_SHARED_TIMER_SECONDS, end)
+        while not timer.cancelled():
+            if not (self._waiting or self._sent):
+                self._idle = loop.create_future()
+                await self._idle
+                continue
             if self.store.sentinels is not None:
                 await self._follow_primary(self.store.sentinels)
             await self._exchange()
@@ -132,6 +146,11 @@ class Pipeline:
                 log.info("Redis at %s answers again", self.store.location)
                 self.outage, self._logged_outages = None, set()
             self._failures, self._reply_seconds = 0, _REPLY_SECONDS
+
+    def _wake_sender(self) -> None:
+        idle, self._idle = self._idle, None
+        if idle is not None and not idle.done():
+            idle.set_result(None)
 
     async def _exchange(self) -> None:
         if self.store.is_fake:
