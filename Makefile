@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test test-stack test-harnesses test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean
+.PHONY: setup demo test test-slow test-stack test-harnesses test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -24,7 +24,10 @@ demo: setup
 
 test: setup
 	@scripts/ensure-programs bwrap:bubblewrap
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not slow'
+
+test-slow: setup
+	$(BIN)/pytest -q -n 4 --dist worksteal -m slow
 
 $(VENV)/stack-installed: $(VENV)/installed
 	$(BIN)/pip install -q -c constraints.txt playwright pyyaml schemathesis

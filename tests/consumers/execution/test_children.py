@@ -74,6 +74,7 @@ def test_map_bounds_its_concurrency_and_reports_each_item(both):
     assert max(peak) == 3
 
 
+@pytest.mark.slow
 def test_a_map_of_5000_enters_its_tool_twice_and_costs_the_same_for_each_child(site):
     async def t(ctx: Context, size: int):
         ledger.write("entered")

@@ -128,6 +128,7 @@ def test_a_long_batch_outlives_its_tools_timeout_and_a_hung_step_does_not(site):
     site.reaches(run, "failed")
 
 
+@pytest.mark.slow
 def test_a_drain_stops_a_batch_between_its_steps(site):
     worker = site.worker(app="effects")
     run = site.client.enqueue("batch", {"size": 1500, "die_at": [], "reconciled": False})

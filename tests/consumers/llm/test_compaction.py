@@ -111,6 +111,7 @@ def test_a_cut_at_every_possible_size_keeps_each_call_with_its_result(memory):
     assert len(shapes) == 7  # none to all four of the last run's turns, and then each earlier run whole
 
 
+@pytest.mark.slow
 def test_1000_turns_take_about_ten_times_the_storage_of_100(site):
     site.raw.config_set("appendfsync", "no")
     left = {}
@@ -149,6 +150,7 @@ MOVES = [
 ]
 
 
+@pytest.mark.slow
 def test_any_mix_of_steering_cancelling_crashing_forking_and_compacting_leaves_a_history_that_providers_accept(site):
     dice, sessions = random.Random(4), iter(range(10**6))
 

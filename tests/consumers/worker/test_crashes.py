@@ -19,6 +19,7 @@ def steps_of(site, run, kind):
     return [entry.step for entry in site.events(run, kind)]
 
 
+@pytest.mark.slow
 # The writes of model, tool, model: the first claim, and three commits that each carry the next intent.
 @pytest.mark.parametrize("moment", ["before", "after"])
 @pytest.mark.parametrize("write", [1, 2, 3, 4])

@@ -158,6 +158,7 @@ def test_an_import_that_fills_redis_is_taken_back(site, elsewhere):
     assert stored(elsewhere) == {}
 
 
+@pytest.mark.slow
 def test_an_import_is_killed_at_every_point_and_finished_by_the_next(site, elsewhere):
     worker = site.run_app(keepsakes.app)
     run = site.client.enqueue("brood", {"text": TEXT}, session="s")

@@ -69,6 +69,7 @@ def test_with_no_server_program_it_says_what_to_install(start):
     assert command.code == 1 and "apt install redis-server" in command.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "redis_line"), [(None, "appendfsync always"), ("", "fakeredis over TCP")])
 def test_the_demo(start, tmp_path, path, redis_line):
     demo = start("demo", PATH=os.environ["PATH"] if path is None else path).wait()
@@ -78,6 +79,7 @@ def test_the_demo(start, tmp_path, path, redis_line):
     assert not (tmp_path / ".perdure").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_works_outside_the_checkout(site, tmp_path, source):
     copy, target = tmp_path / "copy", tmp_path / "installed"
@@ -111,6 +113,7 @@ def test_an_install_works_outside_the_checkout(site, tmp_path, source):
     assert run(target / "bin/perdure", "enqueue", "note", "--wait", **env) == "note 1\n"
 
 
+@pytest.mark.slow
 def test_the_demo_takes_another_model(start, memory):
     model = memory.model(["There is nothing to refund."])
     demo = start("demo", "--model", "openai-chat:mine").wait()

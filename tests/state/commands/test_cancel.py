@@ -24,6 +24,7 @@ async def listen(ctx: Context):
 
 @tool(replay="safe")
 async def spin():
+    ledger.write("entered")
     try:
         await asyncio.sleep(600)
     finally:
@@ -32,6 +33,7 @@ async def spin():
 
 @tool(replay="safe")
 def spin_thread(ctx: Context):
+    ledger.write("entered")
     eventually(lambda: ctx.cancelled)
     ledger.write("interrupted")
 
@@ -55,6 +57,8 @@ def test_a_step_is_reached_wherever_it_is_and_the_session_goes_on(both, place, h
     both.serve(tasks=[tasks.note, effects.nap, effects.wire, listen, closed, spin, spin_thread])
     run = both.client.enqueue(task, arguments, session="s", deadline=300, **options)
     both.reaches(run, status)
+    if status == "running":  # a call that has no thread yet would be dropped, and not interrupted
+        eventually(lambda: ledger.count("entered"))
     if how == "cancel":
         assert run.cancel(by="ann", reason="changed her mind")
     else:

@@ -120,6 +120,7 @@ def test_an_archive_that_is_down_delays_only_those_who_need_it(archive, site, mo
     assert (site.client.session("chat").doc("notes"), ledger.count("pay")) == ({TEXT: 2}, 1)
 
 
+@pytest.mark.slow
 def test_a_move_and_a_wake_are_killed_at_every_point(archive, site):
     worker = site.run_app(keepsakes.app)
     run, napping = chat(site), site.client.enqueue("nap", {"text": TEXT}, session="nap")

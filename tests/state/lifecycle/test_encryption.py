@@ -55,6 +55,7 @@ def test_no_content_ever_reaches_redis_or_the_archive(key, archive, site):
     assert (TEXT.encode() in written, b"marker" in written, TEXT.encode() in data.getvalue()) == (False, True, True)
 
 
+@pytest.mark.slow
 def test_a_missing_or_wrong_key_is_explained_and_damages_nothing(key, site):
     run = site.client.submit("scribe", TEXT, session="s")
     before = everything(site.raw)
@@ -89,6 +90,7 @@ def test_an_altered_payload_is_refused(key, site):
         site.client.session("s").doc("d")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("old", "new"), [("none", NEW), (OLD, NEW), (OLD, "none")], ids=["on", "changed", "off"])
 def test_the_key_is_changed_under_a_running_fleet(archive, site, old, new):
     use(old)
@@ -121,6 +123,7 @@ def test_the_key_is_changed_under_a_running_fleet(archive, site, old, new):
     assert site.admin.actions()[-1].reason == TEXT
 
 
+@pytest.mark.slow
 def test_a_rotation_is_killed_at_every_point_and_goes_on(key, archive, site):
     worker = site.run_app(keepsakes.app)
     run = site.client.submit("scribe", TEXT, session="s")

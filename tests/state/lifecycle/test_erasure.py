@@ -86,6 +86,7 @@ def test_the_files_of_redis_are_purged_as_the_docs_say(site):
     assert not on_disk()
 
 
+@pytest.mark.slow
 def test_an_erasure_is_killed_at_every_point_and_finished_by_the_next(archive, site):
     worker = site.run_app(keepsakes.app)
     site.client.submit("scribe", TEXT, session="s").result(40)

@@ -28,6 +28,7 @@ def test_redis_restarts_while_250_runs_are_being_recovered(site):
     assert ledger.count() == 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outage", ["killed", "frozen"])
 @pytest.mark.parametrize("tool_ends", ["during", "after"])
 def test_a_never_tool_outlasts_an_outage_of_three_leases(site, outage, tool_ends):
