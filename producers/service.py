@@ -92,6 +92,7 @@ class Service:
                 f"The key {checks.brief(submission.key)} belongs to {run_id}, which has another target, "
                 "session, principal or input. Use a new key for new work."
             )
+        self._latest_run = submission.run
         return run_id
 
     async def info(self, run_id: str) -> RunInfo:
@@ -101,10 +102,10 @@ class Service:
         deadline = None if timeout is None else time.monotonic() + checks.seconds(timeout, "timeout=")
         changed, watched = asyncio.Event(), set[str]()
         with ExitStack() as stack:
-            while True:
-                finished, outcome, answering = await self._look(run_id, deadline)
-                if finished:
-                    return outcome
+            # A run that was just submitted has hardly ended, so its first look waits for the subscription.
+            is_new, self._latest_run = run_id == self._latest_run and self.listener.hears, None
+            finished, outcome, answering = (False, None, run_id) if is_new else await self._look(run_id, deadline)
+            while not finished:
                 left = _POLL_SECONDS if deadline is None else deadline - time.monotonic()
                 if left <= 0 and outcome is not None:
                     raise WaitTimeout(run_id, f"it waits for {outcome}")
@@ -112,6 +113,8 @@ class Service:
                     watched.add(answering)
                     stack.enter_context(self.listener.watching([self.store.keys("changed", answering)], changed))
                 await pause(changed, max(min(left, _POLL_SECONDS), 0))
+                finished, outcome, answering = await self._look(run_id, deadline)
+            return outcome
 
     async def retry(self, run_id: str, budget: Budget | None = None, note: Note | None = None) -> None:
         run_queries.check_run_id(run_id)
@@ -197,6 +200,7 @@ class Service:
 
     def _open(self) -> None:
         self._pid = os.getpid()
+        self._latest_run: str | None = None
         writer = ReplicatedPipeline(self.store, restore_all, OUTAGE_PATIENCE) if self.store.replicas else None
         self._pipeline = Pipeline(self.store, restore_all, OUTAGE_PATIENCE, writer)
         self._listener = Listener(self.store)

@@ -9,7 +9,7 @@ import re
 from functools import cache
 from importlib.resources import files
 
-from perdure.state.redis.keys import OURS, RQS
+from perdure.state.redis.keys import FORMAT, OURS, RQS
 
 _DISPATCH = "lib.core.dispatch"
 _REQUIRE = re.compile(r"^local (\w+) = require\('([\w.]+\.\1)'\)$", re.MULTILINE)
@@ -17,8 +17,9 @@ _COMMENT = re.compile(r"^[ \t]*(--|#!).*$", re.MULTILINE)
 _FUNCTION = r"^(?:local function |function {}(?=\.))(\.?\w+)\((?:[^\n]* end$|.*?^end$)"
 _FIELD = re.compile(r"""'[^'\n]*'|"[^"\n]*"|(?<![\w.])(\w+)(\.\w+)?""")
 _KEY = re.compile(r"(?<![\w.])keys\.(\w+)\(([\w.]*|steps\.ref\(step\))\)")
-_HEAD = """local _prefix, _rq_prefix, _B = ARGV[1], ARGV[2], nil
-local _M = setmetatable({}, {__index = function(built, name) built[name] = _B[name]() return built[name] end})
+_HEAD = """local _prefix, _rq_prefix, _M, _build = ARGV[1], ARGV[2], {}, nil
+setmetatable(_M, {__index = function(_, name) local built = _build(name) _M[name] = built return built end})
+function _build(_name)
 """
 
 
@@ -60,7 +61,8 @@ class _Module:
 
     def text(self, used: set[tuple[str, str]]) -> str:
         text = self._function.sub(lambda f: f[0] if (self.path, f[1]) in used else "\n" * f[0].count("\n"), self._text)
-        text = _KEY.sub(_inline_key, text) if "keys" in self.requires else text
+        if "keys" in self.requires:
+            text = _KEY.sub(_inline_key, text).replace("keys.FORMAT", f"'{FORMAT}'")
         # A table that is made at its full size is not made again each time that it doubles.
         fields = ", ".join(f"{part[1:]} = false" for part in self._parts if (self.path, part) in used and "." in part)
         text = text.replace(f"local {self.name} = {{}}\n", f"local {self.name} = {{{fields}}}\n")
@@ -77,10 +79,11 @@ def bundle(script: str) -> str:
     while waiting:
         used.add(part := waiting.pop())
         waiting |= _module(part[0]).uses(part[1]) - used
-    text, starts = _HEAD + "_B = {\n", []
+    text, starts = _HEAD, []
     for path in sorted({path for path, _ in used}):
         module = _module(path)
         starts.append(f"{text.count(chr(10)) + 2} {path.replace('.', '/')}.lua")
-        text += f"{'_script' if path == script else module.name} = function() {module.text(used)}end,\n"
+        # A branch and not a closure, which Redis would make at every call even if the module is not used.
+        text += f"if _name == '{'_script' if path == script else module.name}' then {module.text(used)}end\n"
     writes = str("no-writes" not in flags(script)).lower()
-    return f"{text}}}\nreturn _M.dispatch.serve(_M._script, {writes}, '{' '.join(starts)}')\n"
+    return f"{text}end\nreturn _M.dispatch.serve(_M._script, {writes}, '{' '.join(starts)}')\n"

@@ -22,6 +22,8 @@ class Listener:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.hears = False
+        """Whether its connection has brought it a message, and is still open."""
         self._watchers: dict[bytes, set[asyncio.Event]] = {}
         self._subscribed: set[bytes] = set()
         self._changed = asyncio.Event()
@@ -65,6 +67,7 @@ class Listener:
             except* (RedisError, OSError):
                 pass
             finally:
+                self.hears = False
                 with suppress(RedisError, OSError):
                     await connection.disconnect(nowait=True)
             await asyncio.sleep(rest)
@@ -90,5 +93,6 @@ class Listener:
     async def _deliver(self, connection: Any) -> None:
         while True:
             message = await connection.read_response(push_request=True)
+            self.hears = True
             for event in self._watchers.get(message[1], ()):
                 event.set()
