@@ -96,7 +96,7 @@ end
 ---@param step Step
 ---@param run Run
 ---@param report Report
----@param abort AbortFields|BackOffFields|FailFields
+---@param abort AbortFields|BackOffFields|FailFields|ParkFields
 function attempts.abort(step, run, report, abort)
   if abort.cool then cooling.begin(abort.cool, abort.cool_for, step.since) end
   interruptions.inside(step, run, 'parent')
