@@ -49,6 +49,7 @@ class Service:
     def __init__(self, url: str | None, namespace: str | None, archive: str | None = None) -> None:
         self.store = Store(url, namespace, archive)
         self.closed = False
+        self._latest_run: str | None = None
         self._open()
 
     @property
@@ -200,7 +201,6 @@ class Service:
 
     def _open(self) -> None:
         self._pid = os.getpid()
-        self._latest_run: str | None = None
         writer = ReplicatedPipeline(self.store, restore_all, OUTAGE_PATIENCE) if self.store.replicas else None
         self._pipeline = Pipeline(self.store, restore_all, OUTAGE_PATIENCE, writer)
         self._listener = Listener(self.store)

@@ -14,10 +14,10 @@ from perdure.consumers.definitions.target import Target
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.execution import mismatch, tasks
-from perdure.consumers.execution.branches import Suspended
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.function_attempt import HOW_TO_DECLARE, FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations
+from perdure.consumers.execution.pending import Suspended
 from perdure.consumers.execution.precheck_step import PrecheckAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt, VerifyAttempt
 from perdure.consumers.execution.runtime import Runtime

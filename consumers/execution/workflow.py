@@ -16,7 +16,8 @@ from perdure.consumers.definitions.app import handler_of
 from perdure.consumers.definitions.context import Context, StepOptions
 from perdure.consumers.errors import SignalTimeout, ToolError
 from perdure.consumers.execution import mismatch
-from perdure.consumers.execution.branches import Branches, MustWait, NotYet, Pending
+from perdure.consumers.execution.branches import Branches
+from perdure.consumers.execution.pending import MustWait, NotYet, Pending
 from perdure.state import commands
 from perdure.state.commands.client import plain_input_for
 from perdure.state.commands.nested import Children, Operation, Progress

@@ -13,9 +13,9 @@ from perdure.consumers.definitions.context import step_inside
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.errors import ToolError
-from perdure.consumers.execution.branches import MustWait, Pending
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations
+from perdure.consumers.execution.pending import MustWait, Pending
 from perdure.consumers.execution.tool_step import report_uncertain
 from perdure.consumers.execution.workflow import Request, StepResult
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of

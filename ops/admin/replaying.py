@@ -14,8 +14,8 @@ from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.execution import mismatch
-from perdure.consumers.execution.branches import MustWait, Pending, Suspended
 from perdure.consumers.execution.drafts import Drafts
+from perdure.consumers.execution.pending import MustWait, Pending, Suspended
 from perdure.consumers.execution.workflow import ChildEnd, Request, StepCall, StepResult, Workflow, is_broken_code
 from perdure.consumers.worker.startup import lifespan
 from perdure.state.commands.nested import Operation, Progress

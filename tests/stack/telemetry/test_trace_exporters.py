@@ -36,7 +36,7 @@ def collector():
         ({"SETUP": "provider", "WHEN": "lifespan"}, {"app"}),
         ({"SETUP": "provider", "OTEL_SDK_DISABLED": "true"}, set()),
     ],
-    ids=str,
+    ids=lambda each: "+".join(sorted(map(str, each.items() if isinstance(each, dict) else each))),
 )
 def test_spans_go_only_where_they_are_asked_for(site, collector, env, expected):
     run = site.client.enqueue("pay")
