@@ -138,6 +138,8 @@ class _Dump:
                 event["revision"] = "<any>"  # after the kill, either of its writers may go first
             if event["type"] == "files" and data.startswith(b"{"):
                 fields[b"data"] = _files(event["volume"], json.loads(data))
+            if event["type"] == "aborted" and fields[b"extra"]:  # a later version may add a traceback to the output
+                fields[b"extra"] = json.loads(fields[b"extra"]).partition("\x1e\n--- traceback ---\n")[0]
             # How often a tool is entered again depends on timing.
             seen[place] += event["type"] not in ("intent", "waiting")
             self.add(f"{place} {seen[place]}", {"event": event} | {name.decode(): fields[name] for name in fields})

@@ -112,7 +112,8 @@ class _Reader:
                 offer("method", f"{path}.{name}")
             if name.startswith("_") or name in internal:
                 continue
-            if inspect.isfunction(function := getattr(member, "__func__", member)):
+            shown = getattr(kind, name) if hasattr(member, "__get__") else member
+            if inspect.isfunction(function := getattr(shown, "__func__", shown)):
                 offer("method", f"{path}.{name}")
                 self.read_function(f"{path}.{name}", function, within, bound=not isinstance(member, staticmethod))
                 continue
