@@ -347,14 +347,30 @@ class HeldBackFleet(Fleet):
     tenants = ("a", "a", "b", None)
 
     def send(self, call):
+        """Only the resend may need the archive, as when it looks for its first decision."""
         before = self.driver.snapshot()
         try:
-            return super().send(call)
+            first = self.driver.run(call)
         except Archived as archived:
             assert self.driver.snapshot() == before, f"{call.script} wrote before it found a session archived"
-            self.seen["woken"] += 1
-            wait(restore.restore_all(self.site.client._service.pipeline, archived.sessions))
+            self.wake(archived)
             return self.send(call)
+        self.seen[call.script.partition(".")[2]] += 1
+        while call.script not in ("maintenance.beat", "maintenance.sweep"):
+            before = self.driver.snapshot()
+            try:
+                self.driver.run(call)
+                break
+            except Archived as archived:
+                missing = archived
+            finally:
+                assert self.driver.snapshot() == before, f"{call.script} changed something when it was sent again"
+            self.wake(missing)
+        return first
+
+    def wake(self, archived):
+        self.seen["woken"] += 1
+        wait(restore.restore_all(self.site.client._service.pipeline, archived.sessions))
 
     @rule()
     def archive(self):
@@ -364,6 +380,12 @@ class HeldBackFleet(Fleet):
     def wake_the_wanted(self):
         pipeline = self.site.client._service.pipeline
         wait(restore.restore_all(pipeline, self.driver.run(restore.wanted())))
+
+    @rule(handler=tasks)
+    def archive_a_sleeper(self, handler):
+        """Sessions that rest by chance are too rare."""
+        self.submit(handler, None, None, 30)
+        self.archive()
 
     @rule(paused=st.sampled_from([True, False, False]))
     def pause(self, paused):
@@ -459,7 +481,7 @@ def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, si
     )
     run_state_machine_as_test(machine, settings=options)
     if kind is HeldBackFleet:
-        assert min(machine.seen[each] for each in ("archived", "woken", "pause", "commit", "precheck")) > 0
+        assert set(+machine.seen) >= {"archived", "woken", "pause", "commit", "precheck"}, machine.seen
         return
     assert set(machine.seen) >= {
         "submit", "claim", "commit", "back_off", "park", "mark_uncertain", "fail", "not_done", "precheck", "suspend",

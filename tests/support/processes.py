@@ -21,6 +21,7 @@ def _main(arguments, env, folder, output):
     from perdure.ops.cli import main
 
     os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     signal.alarm(int(env.get("LONGEST_LIFE_SECONDS", 600)))  # in case the test's process is killed first
     os.environ.clear()
     os.environ.update(env)
