@@ -42,6 +42,13 @@ def start(tmp_path):
         server.kill()
 
 
+def serving():
+    """Redis listens before it writes its pid file, and answers only after."""
+    (server := EmbeddedServer()).start()
+    assert server.pid == int((server.folder / "redis.pid").read_text())
+    return server
+
+
 def worker(start, folder):
     return start(folder, "worker", "apps.tasks:app").wait_for_log("is ready")
 
@@ -120,7 +127,7 @@ def test_the_lock_alone_keeps_a_second_server_out(start, tmp_path, monkeypatch):
     """As on a system with no /proc, or from another container."""
     monkeypatch.setattr("perdure.state.redis.folder_users.servers_in", lambda folder: [])
     monkeypatch.setattr("perdure.state.redis.embedded._LOCK_SECONDS", 0.1)
-    EmbeddedServer().start()
+    serving()
     lose(tmp_path, "redis.sock", "redis.pid", "start.lock")
     with pytest.raises(StoreError, match="A second would run its tasks twice"):
         EmbeddedServer().start()
@@ -128,13 +135,13 @@ def test_the_lock_alone_keeps_a_second_server_out(start, tmp_path, monkeypatch):
 
 
 def test_stop_ends_a_server_that_has_lost_its_socket(start, tmp_path):
-    EmbeddedServer().start()
+    serving()
     assert "Stopped" in start(lose(tmp_path, "redis.sock"), "embedded", "stop").wait().out
     assert servers_under(tmp_path) == []
 
 
 def test_a_copy_is_refused_while_its_original_is_served(start, tmp_path):
-    (original := EmbeddedServer()).start()
+    original = serving()
     shutil.copytree(".perdure", "copy", ignore=shutil.ignore_patterns("redis.sock"))
     with pytest.raises(StoreError, match=rf"is a copy of .*\.perdure.* process {original.pid}"):
         EmbeddedServer("copy").start()
