@@ -1,4 +1,4 @@
-"""Read replies straight from a connection that redis-py has opened. Its streams would cost a fifth of a step's time."""
+"""Read replies straight from a connection that redis-py has opened. Its streams cost a turn of the loop for each."""
 
 import asyncio
 from collections.abc import Callable
