@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test test-slow test-stack test-harnesses test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean
+.PHONY: setup demo test test-slow test-stack test-harnesses test-providers test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -47,6 +47,9 @@ $(PROGRAMS)/installed: tests/consumers/harnesses/conformance/package.json
 test-harnesses: setup $(PROGRAMS)/installed
 	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/consumers/harnesses/conformance
+
+test-providers: setup
+	$(BIN)/pytest -q -n 3 --dist worksteal tests/providers
 
 # They load no other conftest.py, so that they do not depend on private code. The tests of a file share their stores.
 test-releases: setup
