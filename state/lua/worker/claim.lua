@@ -197,8 +197,9 @@ local function take_from_queues(claim)
   for _, queue in ipairs(claim.queues) do
     local has_gates = not claim.lane and meta.exists(keys.gates(queue))
     local is_open = not meta.is_paused(queue)
-    -- The queue and its gates' lines take turns, and so does which of them comes first.
-    local turn, dry = claim.serial + clock.now, 0
+    -- The queue and its gates' lines take turns, also from one claim to the next.
+    local turn, dry = 0, 0
+    if has_gates and can_take() then turn = redis.call('HINCRBY', keys.holder(claim.holder), 'turn:' .. queue, 1) end
     while is_open and dry < 2 and can_take() do
       local found
       if turn % 2 == 0 then

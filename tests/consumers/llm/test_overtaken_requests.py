@@ -2,14 +2,25 @@
 
 import asyncio
 import re
+import threading
+from contextlib import suppress
 
 import pytest
 
 from perdure import Agent, Budget, Context, RunFailed, tool
+from perdure.consumers.execution.runtime import Histories
 from support import eventually
 
 
-def test_a_retry_whose_budget_a_sibling_spends_is_not_called_corrupt(site, caplog):
+def test_a_retry_whose_budget_a_sibling_spends_is_not_called_corrupt(site, caplog, monkeypatch):
+    ended, load = threading.Event(), Histories.load
+
+    async def load_once_ended(histories, lease):
+        while not ended.is_set():
+            with suppress(asyncio.CancelledError):  # as if the news of the end were still on its way
+                await asyncio.sleep(0.005)
+        return await load(histories, lease)
+
     @tool(replay="safe")
     async def parent(ctx: Context):
         return await asyncio.gather(*(ctx.call(f"child {number}", "a", "hi") for number in range(3)))
@@ -19,9 +30,13 @@ def test_a_retry_whose_budget_a_sibling_spends_is_not_called_corrupt(site, caplo
     run = site.client.enqueue("parent", budget=Budget(steps=1))
     with pytest.raises(RunFailed, match="1 of 1 steps"):
         run.result(30)
-    run.retry(budget=Budget(steps=2))  # one claim starts a child's request, and finds no budget for the next
-    with pytest.raises(RunFailed, match="2 of 2 steps"):
-        run.result(30)
+    monkeypatch.setattr(Histories, "load", load_once_ended)
+    run.retry(budget=Budget(steps=2))  # one child's request starts, and the next finds no budget
+    try:
+        with pytest.raises(RunFailed, match="2 of 2 steps"):
+            run.result(30)
+    finally:
+        ended.set()
     child = eventually(lambda: re.search(r"(run_\w+) step 1\b.*too late", caplog.text))[1]
     (late,) = site.events(site.client.run(child), "late")
     run.retry(budget=Budget(steps=20))

@@ -123,6 +123,23 @@ def test_ten_thousand_runs_of_one_tenant_do_not_starve_another(site, limit):
     site.raw.flushall()
 
 
+@pytest.mark.parametrize("between", [0, 1], ids=["claim after claim", "with a lane's claims between"])
+def test_a_queue_and_a_line_come_first_in_turn(site, between):
+    drive = driver(site, held={"limit": Limit(concurrency=1)}, free={})
+    for _ in range(10):
+        site.client.enqueue("held", tenant="held")
+    (running,) = drive.claim(limit=100)
+    finish(drive, running)
+    for _ in range(8):
+        site.client.enqueue("free", tenant="free")
+    served = []
+    for _ in range(16):
+        served += drive.claim(limit=1)
+        finish(drive, served[-1])
+        assert not any(drive.claim(lane="suspects") for _ in range(between))
+    assert all(first != second for first, second in itertools.pairwise(tenants(served)))
+
+
 def test_a_tenants_line_survives_cancels_an_emptied_queue_and_damage(site):
     drive = driver(site, t={})
     runs = [site.client.enqueue("t", tenant="a") for _ in range(30)]
