@@ -145,6 +145,15 @@ def validate(adapter: TypeAdapter[Any], value: Any, has_secrets: bool = False) -
         raise BadArguments(_without(error_text(error), value) if has_secrets else error_text(error)) from None
 
 
+def checked_object(arguments: Any) -> Any:
+    if not isinstance(arguments, dict):
+        raise BadArguments("they must be one JSON object")
+    try:
+        return codec.plain_input(arguments, "the object")
+    except InvalidInput as error:
+        raise BadArguments(str(error).partition(": ")[0]) from None
+
+
 def _without(message: str, value: Any) -> str:
     for text in sorted(set(redaction.texts_in(value, redaction.SHORTEST_MARKED_SECRET, 100)), key=len, reverse=True):
         message = message.replace(text, "***").replace(repr(text)[1:-1], "***")

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from perdure.consumers.definitions.context import step_inside
-from perdure.consumers.definitions.signature import BadArguments
+from perdure.consumers.definitions.signature import BadArguments, checked_object
 from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.errors import ToolError
 from perdure.consumers.execution.function_attempt import FunctionAttempt
@@ -21,7 +21,7 @@ from perdure.consumers.execution.workflow import Request, StepResult
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
 from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result
 from perdure.consumers.harnesses.stores import Stores
-from perdure.consumers.llm.decide import MAX_CALLS_PER_TURN, TOO_MANY_CALLS, checked_object, checked_tool, out_of_turns
+from perdure.consumers.llm.decide import MAX_CALLS_PER_TURN, TOO_MANY_CALLS, checked_tool, out_of_turns
 from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import checks, codec, handlers

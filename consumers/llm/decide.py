@@ -4,11 +4,11 @@ from typing import Any
 
 from perdure.consumers.definitions.agent import OUTPUT_TOOL, Agent
 from perdure.consumers.definitions.base_agent import BaseAgent
-from perdure.consumers.definitions.signature import BadArguments, validate
+from perdure.consumers.definitions.signature import BadArguments, checked_object
 from perdure.consumers.definitions.tool import AnyTool
+from perdure.consumers.llm import answers
 from perdure.state.common import checks, codec, handlers
-from perdure.state.common.errors import InvalidInput
-from perdure.state.model.exchanges import ToolCall, Turn, parse_arguments
+from perdure.state.model.exchanges import ToolCall, Turn
 from perdure.state.model.outcomes import Commit, NewStep
 
 MAX_CALLS_PER_TURN = 1000
@@ -23,7 +23,7 @@ def decide(
     calls = turn.calls()
     spawn: list[NewStep] = []
     if not calls:
-        _read_text(agent, turn.text(), marker)
+        answers.read_text(agent, turn.text(), marker)
     for number, call in enumerate(calls, 1):
         try:
             if number == len(calls) and response.get("finish_reason") == "length":
@@ -35,7 +35,7 @@ def decide(
             if call.name == OUTPUT_TOOL and agent.output_adapter is not None:
                 if len(calls) > 1:
                     raise BadArguments(f"Call {OUTPUT_TOOL} alone, once you have seen the other calls' results.")
-                marker |= {"answer": _answer(agent, call.arguments), "accepted": number}
+                marker |= {"answer": answers.answer_of(agent, call.arguments), "accepted": number}
             else:
                 spawn.append(_tool_step(agent, offered, call, f"{turn_number}.{number}", queue))
         except BadArguments as problem:
@@ -44,25 +44,6 @@ def decide(
         return Commit(codec.to_json(marker))
     following = NewStep(str(turn_number + 1), handlers.for_agent(agent.name), queue)
     return Commit(codec.to_json(marker), spawn=tuple(spawn), next=following)
-
-
-def _read_text(agent: Agent, text: str, marker: dict[str, Any]) -> None:
-    if agent.output_adapter is None:
-        marker["answer"] = text
-        return
-    try:
-        # Servers that ignore a forced tool choice often give the right JSON as text.
-        marker["answer"] = _answer(agent, parse_arguments(text.strip().strip("`").removeprefix("json") or "null"))
-    except BadArguments:
-        marker["correction"] = f"Give your answer by calling the {OUTPUT_TOOL} tool."
-
-
-def _answer(agent: Agent, arguments: Any) -> Any:
-    assert agent.output_adapter is not None
-    try:
-        return codec.plain_result(validate(agent.output_adapter, checked_object(arguments)), agent.name)[0]
-    except BadArguments as problem:
-        raise BadArguments(f"The arguments for {OUTPUT_TOOL} are not valid: {problem}") from None
 
 
 def _tool_step(agent: Agent, offered: list[str], call: ToolCall, step: str, queue: str) -> NewStep:
@@ -85,12 +66,3 @@ def checked_tool(agent: BaseAgent, offered: list[str], call: ToolCall) -> AnyToo
     except BadArguments as problem:
         raise BadArguments(f"The arguments for {tool.name} are not valid: {problem}") from None
     return tool
-
-
-def checked_object(arguments: Any) -> Any:
-    if not isinstance(arguments, dict):
-        raise BadArguments("they must be one JSON object")
-    try:
-        return codec.plain_input(arguments, "the object")
-    except InvalidInput as error:
-        raise BadArguments(str(error).partition(": ")[0]) from None

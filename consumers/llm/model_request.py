@@ -1,4 +1,4 @@
-"""One streamed request to a model, and its cost."""
+"""One streamed request to a model."""
 
 import asyncio
 import math
@@ -13,6 +13,7 @@ from pydantic_ai.models import ModelRequestParameters
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.llm.model_errors import StreamBroken
 from perdure.consumers.llm.models import AgentModel
+from perdure.consumers.llm.pricing import usage_of
 from perdure.state.model.usage import Usage
 
 _STALL_SLACK = 1.02  # so that a quick stream does not set a timer for each event
@@ -68,20 +69,6 @@ class ModelClient:
             used = usage_of(response, self._agent.prices.get(self._model.model.model_name), look_up=self._model.priced)
             self._model.priced &= not used.unpriced  # the search is slow, and would fail again
             self.usage += used
-
-
-def usage_of(response: messages.ModelResponse, prices: tuple[float, float] | None, *, look_up: bool = True) -> Usage:
-    used, cost = response.usage, None
-    if not (used.input_tokens or used.output_tokens):
-        return Usage()
-    if prices:
-        cost = (used.input_tokens * prices[0] + used.output_tokens * prices[1]) / 1e6
-    elif used.cost is not None:
-        cost = float(used.cost)
-    elif look_up:
-        with suppress(LookupError, AssertionError, ValueError):
-            cost = float(response.cost().total_price)
-    return Usage(used.input_tokens, used.output_tokens, cost or 0.0, unpriced=int(cost is None))
 
 
 def check_complete(response: messages.ModelResponse) -> None:

@@ -14,9 +14,9 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from perdure.consumers.definitions import limits
-from perdure.consumers.definitions.agent import OUTPUT_TOOL, Agent
+from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.limits import ANY_OTHER, Limit
-from perdure.consumers.definitions.signature import DiscreetSchema
+from perdure.consumers.llm import answers
 from perdure.state.common import identifiers, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text, without_secret
@@ -127,12 +127,6 @@ def parameters(agent: Agent, offered: tuple[str, ...]) -> ModelRequestParameters
     ]
     if agent.output_adapter is None:
         return ModelRequestParameters(function_tools=tools)
-    output = ToolDefinition(
-        name=OUTPUT_TOOL,
-        description="Give the final answer. Call it alone, once all other work is done.",
-        parameters_json_schema=agent.output_adapter.json_schema(schema_generator=DiscreetSchema),
-        kind="output",
-    )
     return ModelRequestParameters(
-        function_tools=tools, output_mode="tool", output_tools=[output], allow_text_output=False
+        function_tools=tools, output_mode="tool", output_tools=[answers.output_tool(agent)], allow_text_output=False
     )

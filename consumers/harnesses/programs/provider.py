@@ -16,7 +16,7 @@ from pydantic_ai.usage import RequestUsage
 from perdure.consumers.errors import ToolError
 from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire
 from perdure.consumers.llm.model_errors import StreamBroken
-from perdure.consumers.llm.model_request import usage_of
+from perdure.consumers.llm.pricing import usage_of
 from perdure.state.common import codec
 from perdure.state.common.redaction import without_secret
 from perdure.state.model.usage import Usage

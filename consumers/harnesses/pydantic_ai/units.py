@@ -23,7 +23,8 @@ from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.attempts import Fatal
 from perdure.consumers.harnesses.base import Replay, Response, Result
 from perdure.consumers.harnesses.turn import Harness, Turn
-from perdure.consumers.llm.model_request import check_complete, delta_of, usage_of
+from perdure.consumers.llm.model_request import check_complete, delta_of
+from perdure.consumers.llm.pricing import usage_of
 from perdure.state.common import codec
 from perdure.state.common.redaction import error_text
 from perdure.state.model.exchanges import ToolCall, parse_arguments
