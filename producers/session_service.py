@@ -98,7 +98,7 @@ class SessionService:
         pipeline, until = self._service.pipeline, await self._entry_at(at)
         said, docs, checkpoint, model = History(), dict[str, Stored](), None, None
         heads: dict[str, str] = {}
-        async for entry in run_queries.journal(pipeline, self._session):
+        async for entry in run_queries.journal(pipeline, self._session, files=True):
             said.apply(entry)
             if isinstance(entry.event, events.DocumentEdit):
                 before = docs[entry.data["name"]].value if entry.data["name"] in docs else {}
@@ -203,7 +203,7 @@ def _exchanges(messages: list[Any]) -> list[Exchange]:
             if message.tool_call_id not in ids:
                 raise InvalidInput(f"Message {number} is a tool's result, and the message before it has no such call.")
             exchange.turns[-1].results[ids.index(message.tool_call_id) + 1] = CallResult(
-                message.content, not message.is_error
+                message.content, not message.is_error, tuple(message.files)
             )
     return exchanges
 

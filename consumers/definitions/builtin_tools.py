@@ -16,7 +16,7 @@ from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.state.common import checks, codec
 from perdure.state.common.checks import brief
 from perdure.state.common.errors import InvalidInput
-from perdure.state.model.outcomes import EXCERPT_CHARS
+from perdure.state.model.attachments import EXCERPT_CHARS
 
 Builtins = bool | Mapping[str, ToolOptions | bool]
 

@@ -20,7 +20,7 @@ from perdure.consumers.execution.reconcile_step import ReconcileAttempt
 from perdure.consumers.execution.workflow import ChildEnd, Request, StepCall, StepResult, Workflow
 from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
-from perdure.state.common import checks, codec, identifiers, redaction
+from perdure.state.common import checks, identifiers, redaction
 from perdure.state.common.errors import CorruptData, InvalidInput
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Outcome, Suspend
@@ -191,7 +191,7 @@ class NestedOperations(Workflow):
                 outcome, settled = await runtime.perform(lease, asked, partial(attempt, lease))
                 if isinstance(outcome, Commit) and not settled.late:
                     unsettled.discard(operation.id)
-                    return StepResult(codec.decode(outcome.result), outcome.ok)
+                    return StepResult(outcome.value(), outcome.ok)
 
     def _extend_deadline(self, seconds: float) -> None:
         deadline, later = self._attempt.deadline, asyncio.get_running_loop().time() + seconds

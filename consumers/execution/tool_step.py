@@ -24,7 +24,6 @@ from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.execution.workflow import is_broken_code, with_culprits
 from perdure.consumers.workspaces.base import Files
 from perdure.consumers.workspaces.journaled import TreeFiles
-from perdure.state.common import codec
 from perdure.state.common.redaction import error_text
 from perdure.state.model import evidence, status_text
 from perdure.state.model.leases import Lease
@@ -88,9 +87,7 @@ async def _after_tool(hook: Callable[..., Any], attempt: FunctionAttempt, commit
     try:
         async with asyncio.timeout(HOOK_SECONDS):
             context = Context(lease, runtime.deps, attempt.output)
-            value = await ask(
-                runtime.threads, hook, context, attempt.tool.name, lease.input(), codec.decode(commit.result)
-            )
+            value = await ask(runtime.threads, hook, context, attempt.tool.name, lease.input(), commit.value())
     except Exception as error:
         why = error_text(error, named=not isinstance(error, ToolError))
         value = f"The call was made, but its result is withheld: {why}"

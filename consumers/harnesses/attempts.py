@@ -55,7 +55,9 @@ class CallAttempt(FunctionAttempt):
     __slots__ = ()
 
     def returned(self, value: Any) -> Outcome:
-        return Commit.of(value.text, ok=value.ok) if isinstance(value, Result) else Commit.of(value)
+        if not isinstance(value, Result):
+            return Commit.of(value)
+        return Commit.of([value.text, *value.files] if value.files else value.text, ok=value.ok)
 
     def raised(self, error: BaseException) -> Outcome:
         if isinstance(error, Fatal):

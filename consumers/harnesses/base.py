@@ -14,6 +14,7 @@ from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model.exchanges import ToolCall
+from perdure.state.model.prompts import File
 from perdure.state.model.usage import Budget, Usage
 
 Replay = Literal["safe", "never"]
@@ -32,11 +33,12 @@ class Response:
 
 @dataclass(frozen=True)
 class Result:
-    """How a call ended. `text` is for the model, and is an excerpt of a long `value`."""
+    """How a call ended. `text` and `files` are for the model. The text is an excerpt of a long `value`."""
 
     text: str
     ok: bool = True
     value: Any = None
+    files: tuple[File, ...] = ()
 
 
 @dataclass(frozen=True)

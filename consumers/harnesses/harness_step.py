@@ -12,6 +12,7 @@ from perdure.consumers.harnesses.stores import Stores
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.state.common import codec
 from perdure.state.common.errors import CorruptData
+from perdure.state.model import attachments
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Fail, HeldBack, Outcome, Suspend
 
@@ -55,4 +56,5 @@ class HarnessAttempt(ToolAttempt):
         return outcome
 
     def returned(self, value: Any) -> Outcome:
-        return Commit(codec.to_json({"answer": codec.plain_result(value)[0]}))
+        answer = attachments.store(value)
+        return Commit(codec.to_json({"answer": answer.plain}), attached=answer.attachments)

@@ -26,7 +26,7 @@ from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import checks, codec, handlers
 from perdure.state.common.errors import InvalidInput
-from perdure.state.model import step_ids
+from perdure.state.model import attachments, step_ids
 from perdure.state.model.exchanges import ToolCall
 from perdure.state.model.history import History
 from perdure.state.model.leases import Lease, attempt_name
@@ -261,5 +261,5 @@ async def _refuse(why: str) -> None:
 
 
 def _result(ended: StepResult) -> Result:
-    text = Commit.of(ended.value).excerpt or codec.as_text(ended.value)
-    return Result(codec.well_formed(text), ended.ok, ended.value)
+    shown = attachments.show(ended.value)
+    return Result(codec.well_formed(shown.text), ended.ok, ended.value, shown.files)

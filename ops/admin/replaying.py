@@ -22,7 +22,7 @@ from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import codec, identifiers
 from perdure.state.common.errors import CorruptData, InvalidInput
 from perdure.state.common.redaction import error_text
-from perdure.state.model import status_text, step_ids
+from perdure.state.model import attachments, status_text, step_ids
 from perdure.state.model.exchanges import Turn
 from perdure.state.model.leases import Granted, Lease
 from perdure.state.model.outcomes import Park
@@ -245,7 +245,8 @@ class _Replay(Workflow):
         if state["status"] != "done":
             why = status_text.explain(state.get("cause"), state.get("detail"), error)
             return ChildEnd(run, Status(state["status"]), why, None, state["ended"])
-        value = journal.content(journal.by_id[state["result"]].data)
+        marker = journal.by_id[state["result"]]
+        value = attachments.restore(journal.content(marker.data), record(marker.event).get("attachments"))
         answer = value["answer"] if state["handler"].startswith("agent:") else value
         return ChildEnd(run, Status.DONE, None, answer, state["ended"])
 

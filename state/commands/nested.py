@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from perdure.state.common import codec, identifiers
+from perdure.state.model import attachments
 from perdure.state.model.leases import Fence, Lease
 from perdure.state.model.recorded import Kind
 from perdure.state.model.records import ModelGates
@@ -73,7 +74,7 @@ class Progress(NamedTuple):
     """When it finished, by the timers' clock."""
 
     def result(self) -> Any:
-        return codec.decode(self.payload, json.loads(self.event).get("hash"))
+        return attachments.decode(self.payload, json.loads(self.event))
 
     def ok(self) -> bool:
         return bool(json.loads(self.event).get("ok", True))

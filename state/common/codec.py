@@ -108,13 +108,13 @@ def matches(stored: Any, plain: Any) -> bool:
     return comparison.matches(stored, plain)
 
 
-def plain_result(value: Any, tool: str | None = None) -> tuple[Any, bytes]:
+def plain_result(value: Any, tool: str | None = None, flattener: ResultFlattener | None = None) -> tuple[Any, bytes]:
     """Turn whatever a tool returned into JSON data, and its bytes. It has acted, so this never fails.
 
     With the name of the `tool`, the log says what was not kept.
     """
     try:
-        flattener = ResultFlattener(MAX_RESULT_BYTES)
+        flattener = flattener or ResultFlattener(MAX_RESULT_BYTES)
         plain = flattener.flatten(value)
         data = to_json(plain)
         if len(data) <= MAX_RESULT_BYTES:

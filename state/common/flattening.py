@@ -113,8 +113,11 @@ class Flattener:
         try:
             dumped = value.model_dump(mode="json", by_alias=True, warnings=False)
         except ValueError:
-            return self.flatten(value.model_dump(by_alias=True, warnings=False))
+            return self.flatten(self._dumped_as_python(value))
         return self._marked(value, self.flatten(dumped))
+
+    def _dumped_as_python(self, model: BaseModel) -> Any:
+        return model.model_dump(by_alias=True, warnings=False)
 
     def _marked(self, value: Any, dumped: Any) -> Any:
         """Find a model's sets and secrets in its dump, where they are plain lists and texts."""

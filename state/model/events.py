@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from perdure.state.common import codec
 from perdure.state.common.errors import CorruptData
+from perdure.state.model import attachments
 
 
 class _Event(BaseModel):
@@ -47,7 +48,7 @@ class Intent(_AttemptEvent):
 
 
 class Marker(_AttemptEvent):
-    """A step is complete. `data` is its result, and `extra` what the model sees of a long one."""
+    """A step is complete. `data` is its result, and `extra` what the model sees of a long one, or one with files."""
 
     type: Literal["marker"]
     hash: str
@@ -57,6 +58,8 @@ class Marker(_AttemptEvent):
     undoes: str | None = None
     acts_as: str | None = None
     """Its idempotency key, if it took over that of a call that was cut."""
+    attachments: str | None = None
+    """Which parts of the result are files."""
 
 
 class Aborted(_AttemptEvent):
@@ -250,21 +253,25 @@ class StoredEntry(NamedTuple):
     """Like `data`, users' content. docs/format.md says what each holds for each event."""
 
 
-def parse_entry(stored: StoredEntry, *, whole: bool) -> Entry:
+def parse_entry(stored: StoredEntry, *, whole: bool, files: bool = False) -> Entry:
+    """A result that has an excerpt is left out, unless it is wanted `whole`, or for the sake of its `files`."""
     entry_id, run, data, extra = stored.id.decode(), stored.run.decode(errors="replace"), stored.data, stored.extra
     try:
         event = _EVENT.validate_json(stored.event)
-        expected_hash = None
+        expected_hash = attached = None
         if isinstance(event, Marker):
             expected_hash = event.hash
             if not data:
                 raise CorruptData("a marker has no result")
-            if extra and event.ok and not whole:
+            if extra and event.ok and not whole and not (files and event.attachments):
                 data = b""
+            else:
+                attached = event.attachments
         elif isinstance(event, FilesEdit):
             data, extra = extra, b""  # only `volumes` reads the change itself
         size = len(data) + len(extra) + len(stored.event)
-        return Entry(entry_id, run, event, codec.decode(data, expected_hash), codec.decode(extra), size)
+        value = attachments.restore(codec.decode(data, expected_hash), attached)
+        return Entry(entry_id, run, event, value, codec.decode(extra), size)
     except ValidationError:
         return Entry(entry_id, run, Unreadable(problem="it is not an event of this format"))
     except CorruptData as error:

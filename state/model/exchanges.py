@@ -8,10 +8,11 @@ call was not run, by its number), `correction` (what to tell the model next), `a
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from perdure.state.common import codec
-from perdure.state.model import prompts
+from perdure.state.model import attachments, prompts
 from perdure.state.model.prompts import File
 
 _CHARS_PER_FILE = 6000
@@ -41,6 +42,14 @@ class Message:
 class CallResult(NamedTuple):
     text: str
     ok: bool
+    files: tuple[File, ...] = ()
+
+    def chars(self) -> int:
+        return len(self.text) + _CHARS_PER_FILE * len(self.files)
+
+    def labelled_text(self) -> str:
+        """For a reader who is not given the files."""
+        return self.text + attachments.legend(self.files)
 
 
 class Rendered:
@@ -84,7 +93,7 @@ class Turn:
         said = sum(
             len(codec.as_text(p.get("content") or p.get("args") or "")) for p in self.marker["response"]["parts"]
         )
-        return said + sum(len(result.text) for result in self.results.values()) + sum(map(prompt_chars, self.joined))
+        return said + sum(result.chars() for result in self.results.values()) + sum(map(prompt_chars, self.joined))
 
     def _parts(self, kind: str) -> list[dict[str, Any]]:
         return [part for part in self.marker["response"]["parts"] if part["part_kind"] == kind]
@@ -117,18 +126,23 @@ class Exchange:
             yield Message("assistant", turn.text(), run, calls)
             for number, call in enumerate(calls, 1):
                 if result := turn.results.get(number):
-                    yield Message("tool", result.text, run, (), call.id, call.name, not result.ok)
+                    yield Message("tool", result.text, run, (), call.id, call.name, not result.ok, result.files)
             yield from said(turn.joined)
 
     def to_plain(self) -> dict[str, Any]:
-        turns = [[turn.marker, turn.number, list(turn.results.items()), turn.joined] for turn in self.turns]
+        """The results' files are kept apart, where the first release does not look. It sees their labels."""
+        turns, files = [], []
+        for index, turn in enumerate(self.turns):
+            results = [[call, [result.labelled_text(), result.ok]] for call, result in turn.results.items()]
+            turns.append([turn.marker, turn.number, results, turn.joined])
+            files += [[index, call, prompts.file_to_plain(f)] for call, r in turn.results.items() for f in r.files]
         return {
             "run": self.run,
             "prompts": self.prompts,
             "turns": turns,
             "last_turn": self.last_turn,
             "taken": self.taken,
-        }
+        } | ({"files": files} if files else {})
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Exchange":
@@ -136,6 +150,11 @@ class Exchange:
             Turn(marker, number, {call: CallResult(*result) for call, result in results}, joined)
             for marker, number, results, joined in plain["turns"]
         ]
+        for (index, call), stored in groupby(plain.get("files", ()), lambda each: each[:2]):
+            files, result = tuple(prompts.file_from_plain(each[2]) for each in stored), turns[index].results[call]
+            turns[index].results[call] = CallResult(
+                result.text.removesuffix(attachments.legend(files)), result.ok, files
+            )
         return cls(plain["run"], plain["prompts"], turns, plain["last_turn"], plain["taken"])
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from perdure.state.common import codec
-from perdure.state.model import step_ids
+from perdure.state.model import attachments, prompts, step_ids
 from perdure.state.model.events import Appended, Ended, Entry, Input, Intent, Joined, Marker, StoredEntry, Unreadable
 from perdure.state.model.exchanges import CallResult, Exchange, Message, Rendered, Turn, prompt_chars
 
@@ -86,7 +86,10 @@ class History:
             self._note_undone(event)
         elif isinstance(event, Marker) and entry.run in self.started:
             if event.harness:
-                self._conclude(self.started[entry.run], entry.data["answer"])
+                answer = entry.data["answer"]
+                self._conclude(
+                    self.started[entry.run], attachments.labelled(answer)[0] if event.attachments else answer
+                )
             elif (place := step_ids.place_of(event.step)) and not (place.approval and event.ok):
                 self._complete(self.started[entry.run], place, event, entry)
         elif isinstance(event, Joined):
@@ -140,9 +143,10 @@ class History:
     def _complete(self, exchange: Exchange, place: step_ids.Place, event: Marker, entry: Entry) -> None:
         number = place.turn
         if place.call:
-            result = CallResult(entry.extra or codec.as_text(entry.data), event.ok)
+            result = _result_of(event, entry)
             if not self._set_result(exchange, number, place.call, result):
-                self._add_prompt(exchange, f"[An earlier call, which the summary covers, has now given: {result.text}]")
+                note = f"[An earlier call, which the summary covers, has now given: {result.text}]"
+                self._add_prompt(exchange, [note, *map(prompts.file_to_plain, result.files)] if result.files else note)
             return
         # A harness may go on after a request that failed, which leaves a gap.
         if exchange.last_turn not in (None, number - 1) and not place.wrapped:
@@ -173,7 +177,7 @@ class History:
             return False
         turn.results[call] = result
         self._changed(exchange, len(exchange.turns) if turn is exchange.turns[-1] else 0)
-        self.chars += len(result.text)
+        self.chars += result.chars()
         return True
 
     def _note_undone(self, event: Marker) -> None:
@@ -183,7 +187,8 @@ class History:
             return
         exchange, number, call = self.started[run], place.turn, place.call or 0
         if turn := next((turn for turn in exchange.turns if turn.number == number), None):
-            self._set_result(exchange, number, call, CallResult(f"{turn.results[call].text}\n{_UNDONE}", True))
+            result = turn.results[call]
+            self._set_result(exchange, number, call, CallResult(f"{result.text}\n{_UNDONE}", True, result.files))
         else:
             self._add_prompt(exchange, "[An effect of this run that the summary covers was undone.]")
 
@@ -196,6 +201,13 @@ class History:
         else:
             self.damage.setdefault(owner, note)
             self.rendered.changed(0)
+
+
+def _result_of(marker: Marker, entry: Entry) -> CallResult:
+    if not marker.attachments:
+        return CallResult(entry.extra or codec.as_text(entry.data), marker.ok)
+    shown = attachments.show(entry.data)
+    return CallResult(shown.text, marker.ok, shown.files)
 
 
 def _chars(exchange: Exchange) -> int:

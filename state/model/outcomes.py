@@ -5,12 +5,12 @@ from typing import Any, ClassVar, Literal, TypedDict
 
 from perdure.state.common import codec, identifiers
 from perdure.state.common.checks import millis
+from perdure.state.model import attachments
 from perdure.state.model.documents import DocumentEdit
 from perdure.state.model.records import Acceptable, ModelGates, StepSpec
 from perdure.state.model.trees import FilesEdit
 from perdure.state.model.usage import Usage
 
-EXCERPT_CHARS = 20_000
 OUTPUT_CHARS = 4_000
 # The causes with which an attempt itself says that it had no effect.
 DEFINITE_CAUSES = ("transient", "exhausted", "failed", "unstarted", "corrupt")
@@ -43,6 +43,7 @@ class CommitFields(TypedDict):
     edits: list[DocumentEdit] | None
     files: list[FilesEdit] | None
     observed: str | None
+    attachments: str | None
 
 
 @dataclass(slots=True)
@@ -59,6 +60,8 @@ class Commit:
     files: list[FilesEdit] | None = None
     observed: str | None = None
     """A workflow's observations with commas between them, so that its finished history can be replayed."""
+    attached: str | None = None
+    """Which parts of the result are files, as attachments.py numbers them."""
 
     @property
     def label(self) -> str:
@@ -66,14 +69,17 @@ class Commit:
 
     @classmethod
     def of(cls, value: Any, *, ok: bool = True, tool: str | None = None) -> "Commit":
-        """Commit any value, with an excerpt if it is too long for a model."""
-        plain, data = codec.plain_result(value, tool)
-        text = codec.as_text(plain) if len(data) > EXCERPT_CHARS else ""
-        if len(text) <= EXCERPT_CHARS:
-            return cls(data, ok)
-        head, tail = EXCERPT_CHARS * 3 // 4, EXCERPT_CHARS // 4
-        gap = f"\n[... {len(text) - EXCERPT_CHARS:,} of this result's {len(text):,} characters are left out ...]\n"
-        return cls(data, ok, text[:head] + gap + text[-tail:])
+        """Commit any value, with an excerpt if it is too long for a model, or holds files."""
+        plain, data, attached = attachments.store(value, tool)
+        if attached:
+            shown = attachments.show(attachments.restore(plain, attached))
+            return cls(data, ok, shown.text + shown.legend, attached=attached)
+        text = codec.as_text(plain) if len(data) > attachments.EXCERPT_CHARS else ""
+        return cls(data, ok, attachments.excerpt(text) if len(text) > attachments.EXCERPT_CHARS else None)
+
+    def value(self) -> Any:
+        """The result, as whoever reads it from the journal gets it."""
+        return attachments.restore(codec.decode(self.result), self.attached)
 
     def fields(self) -> CommitFields:
         return {
@@ -86,6 +92,7 @@ class Commit:
             "edits": self.edits,
             "files": self.files,
             "observed": self.observed,
+            "attachments": self.attached,
         }
 
 

@@ -15,7 +15,7 @@ from perdure.state.common.errors import InvalidInput
 
 @dataclass(frozen=True)
 class File:
-    """An image or a document in a prompt."""
+    """An image or a document in a prompt, or in a tool's result."""
 
     data: bytes = field(repr=False)
     media_type: str
@@ -53,7 +53,7 @@ def is_prompt(value: object) -> bool:
 def to_plain(prompt: object) -> Any:
     parts = [prompt] if isinstance(prompt, File) else prompt
     if isinstance(parts, list | tuple) and parts and all(isinstance(part, str | File) for part in parts):
-        parts = [p if isinstance(p, str) else vars(p) | {"data": base64.b64encode(p.data).decode()} for p in parts]
+        parts = [p if isinstance(p, str) else file_to_plain(p) for p in parts]
     elif not isinstance(prompt, str):
         raise InvalidInput(f"An agent's prompt is {checks.brief(prompt)}: pass text, or a list of text and Files.")
     return codec.plain_input(parts, "The prompt")
@@ -66,8 +66,16 @@ def text_of(plain: Any) -> str:
 def parts_of(plain: Any) -> list[str | File]:
     if isinstance(plain, str):
         return [plain]
-    return [p if isinstance(p, str) else File(base64.b64decode(p["data"]), p["media_type"], p["name"]) for p in plain]
+    return [p if isinstance(p, str) else file_from_plain(p) for p in plain]
 
 
 def files_of(plain: Any) -> tuple[File, ...]:
     return tuple(part for part in parts_of(plain) if isinstance(part, File))
+
+
+def file_to_plain(file: File) -> dict[str, Any]:
+    return {"data": base64.b64encode(file.data).decode(), "media_type": file.media_type, "name": file.name}
+
+
+def file_from_plain(plain: dict[str, Any]) -> File:
+    return File(base64.b64decode(plain["data"]), plain["media_type"], plain["name"])

@@ -31,7 +31,7 @@ async def catch_up(
     if tail and tail[0].id.decode() == history.head:
         for stored in tail[1:]:
             if not history.passes_over(stored):
-                history.apply(parse_entry(stored, whole=False))
+                history.apply(parse_entry(stored, whole=False, files=True))
     elif not await _read_on(pipeline, session, history, until):
         return False
     await _fetch_prompts(pipeline, history)
@@ -40,7 +40,7 @@ async def catch_up(
 
 async def _read_on(pipeline: Pipeline, session: str, history: History, until: str | None) -> bool:
     known = history.head
-    async for entry in run_queries.journal(pipeline, session, since=known):
+    async for entry in run_queries.journal(pipeline, session, since=known, files=True):
         if known is None:
             history.apply(entry)
         elif entry.id == known:

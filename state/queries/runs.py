@@ -4,11 +4,11 @@ import json
 from collections.abc import AsyncIterator
 from typing import Any, Literal, NamedTuple
 
-from perdure.state.common import codec, identifiers
+from perdure.state.common import identifiers
 from perdure.state.common.checks import brief
 from perdure.state.common.errors import CorruptData, NotFound
 from perdure.state.common.paging import check_cursor
-from perdure.state.model import views
+from perdure.state.model import attachments, views
 from perdure.state.model.events import Entry, StoredEntry, Unreadable, parse_entry
 from perdure.state.model.views import RunInfo, StoredRun
 from perdure.state.redis.pipeline import Pipeline
@@ -159,9 +159,10 @@ class JournalPage(NamedTuple):
 
 @script("queries.journal")
 def _journal(
-    session: str, *, since: str, last: str | None = None, count: int = 500, whole: bool = False
+    session: str, *, since: str, last: str | None = None, count: int = 500, whole: bool = False, files: bool = False
 ) -> Call[JournalPage]:
-    """`since` is an id, with '(' to leave it out, or '-'. `whole` also loads results that have an excerpt."""
+    """`since` is an id, with '(' to leave it out, or '-'. `whole` also loads results that have an excerpt, and
+    `files` those of them that hold files."""
 
 
 async def run_journal(pipeline: Pipeline, run_id: str, *, whole: bool = False) -> AsyncIterator[Entry]:
@@ -190,20 +191,26 @@ async def entry(pipeline: Pipeline, session: str, entry_id: str) -> Entry | None
 
 
 async def journal(
-    pipeline: Pipeline, session: str, *, since: str | None = None, last: str | None = None, whole: bool = False
+    pipeline: Pipeline,
+    session: str,
+    *,
+    since: str | None = None,
+    last: str | None = None,
+    whole: bool = False,
+    files: bool = False,
 ) -> AsyncIterator[Entry]:
     """A session's entries, from the one with the id `since` on. `session` is the opaque form of its id."""
     more = True
     while more:
-        entries, more = await pipeline.run(_journal(session, since=since or "-", last=last, whole=whole))
+        entries, more = await pipeline.run(_journal(session, since=since or "-", last=last, whole=whole, files=files))
         for each in entries:
-            yield parse_entry(each, whole=whole)
+            yield parse_entry(each, whole=whole, files=files)
             since = f"({each.id.decode()}"
 
 
 def _answer(run_id: str, handler: str, marker: bytes, result: bytes) -> Any:
     try:
-        value = codec.decode(result, json.loads(marker)["hash"])
+        value = attachments.decode(result, json.loads(marker))
         return value["answer"] if handler.startswith("agent:") else value
     except (ValueError, KeyError, TypeError, CorruptData):
         raise CorruptData(f"Run {run_id} is done, but its result is corrupt. Run `perdure doctor`.") from None

@@ -109,6 +109,7 @@
 ---@field edits? DocumentEdit[]
 ---@field files? FilesEdit[]
 ---@field observed? string
+---@field attachments? string
 
 ---@class CompactedFields
 ---@field checkpoint Payload
@@ -1122,6 +1123,7 @@
 ---@field last? string
 ---@field count number
 ---@field whole boolean
+---@field files boolean
 
 ---@class queries.list
 ---@field limit number

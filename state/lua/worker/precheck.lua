@@ -24,8 +24,9 @@ local waiters = require('lib.steps.waiters')
 ---@param step Step
 ---@param run Run
 ---@param report Report
-local function reuse(step, run, report, hash, source, result, excerpt)
+local function reuse(step, run, report, hash, source, result, excerpt, attachments)
   local marker = { type = 'marker', hash = hash, ok = true, reused = source, token = report.token }
+  marker.attachments = attachments
   completion.complete(step, run, marker, result, excerpt, {})
 end
 
@@ -52,7 +53,7 @@ local function take_effect(step, run, report, checked)
     local marker = cjson.decode(entry.event)
     local result, excerpt =
       values.copy(session, run.session, entry.data), values.copy(session, run.session, entry.extra)
-    return reuse(step, run, report, marker.hash, entry.run .. ':' .. marker.step, result, excerpt)
+    return reuse(step, run, report, marker.hash, entry.run .. ':' .. marker.step, result, excerpt, marker.attachments)
   end
   attempts.note_wait(step, run, report)
   if owner then

@@ -92,9 +92,11 @@ end
 
 local function is_error(entry) return string.find(entry.event, '"ok":false', 1, true) end
 
+local function has_files(entry) return string.find(entry.event, '"attachments":', 1, true) end
+
 -- Up to `count` entries for a reader, and whether there may be more. A result that has an excerpt stays a reference
--- unless it is wanted `in_full`, or is an error, which may end with a traceback.
-function journal.page(session, since, last, count, in_full)
+-- unless it is wanted `in_full`, holds files that are wanted, or is an error, which may end with a traceback.
+function journal.page(session, since, last, count, in_full, with_files)
   residence.need(session)
   local page = {}
   while true do
@@ -102,7 +104,8 @@ function journal.page(session, since, last, count, in_full)
     local entries = journal.range(session, since, last, wanted)
     for _, entry in ipairs(entries) do
       if values.is_large(entry.extra) then entry.extra = values.whole(session, entry.extra) end
-      local is_left_out = values.is_large(entry.data) and (in_full or entry.extra == '' or is_error(entry))
+      local is_left_out = values.is_large(entry.data)
+        and (in_full or entry.extra == '' or is_error(entry) or with_files and has_files(entry))
       if is_left_out then entry.data = values.whole(session, entry.data) end
       page[#page + 1], since = replies.StoredEntry(entry), '(' .. entry.id
       if #page == count or is_left_out and budget.is_spent() then return page, true end

@@ -142,7 +142,7 @@ function leases.describe(step, json, policy, folded)
     lease.checkpoint, lease.model = unpack(redis.call('HMGET', keys.about(session), 'checkpoint', 'model'))
     -- A model request needs the journal's tail, and would otherwise spend a round trip on it.
     if folded then
-      local tail, more = journal.page(session, folded, nil, 50)
+      local tail, more = journal.page(session, folded, nil, 50, false, true)
       lease.tail = not more and tail or nil
     end
   end
