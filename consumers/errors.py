@@ -17,5 +17,9 @@ class Transient(PerdureError):
         self.after = None if after is None else checks.seconds(after, "Transient's after=")
 
 
+class ContextExceeded(ToolError):
+    """The conversation is too long for the model. A harness may shorten it, and make another request."""
+
+
 class SignalTimeout(ToolError, TimeoutError):
     """`ctx.wait_for` waited in vain. If the tool lets it out, the call has failed."""

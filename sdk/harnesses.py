@@ -1,8 +1,21 @@
 """Agents that were written for something else, with perdure's guarantees."""
 
+from perdure.consumers.errors import ContextExceeded
 from perdure.consumers.harnesses.base import Response, Result, ToolSpec
 from perdure.consumers.harnesses.programs.builtin import ClaudeCode, Codex, OpenCode, Pi
 from perdure.consumers.harnesses.pydantic_ai.harness import PydanticAI
 from perdure.consumers.harnesses.turn import Harness, Turn
 
-__all__ = ["ClaudeCode", "Codex", "Harness", "OpenCode", "Pi", "PydanticAI", "Response", "Result", "ToolSpec", "Turn"]
+__all__ = [
+    "ClaudeCode",
+    "Codex",
+    "ContextExceeded",
+    "Harness",
+    "OpenCode",
+    "Pi",
+    "PydanticAI",
+    "Response",
+    "Result",
+    "ToolSpec",
+    "Turn",
+]

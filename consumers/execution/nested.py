@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
+from perdure.consumers.definitions.base_agent import Delegation
 from perdure.consumers.definitions.callables import bound_values, parameters_of
 from perdure.consumers.definitions.callback_binding import is_context
 from perdure.consumers.definitions.context import Context, StepOptions, nested_step
@@ -25,6 +26,7 @@ from perdure.state.common.errors import CorruptData, InvalidInput
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Outcome, Suspend
 from perdure.state.model.recorded import Journal, Recorded
+from perdure.state.model.views import RunInfo
 from perdure.state.queries import memos, snapshots
 from perdure.state.queries import runs as run_queries
 
@@ -35,6 +37,7 @@ _DEADLINE_MARGIN = 1.0
 _OPTIONS_THAT_NEED_A_JOB = ("approval", "key", "compensation", "docs", "limits", "workspace")
 _INHERITED_OPTIONS = ("replay", "reconcile", "settle", "timeout", "retry")
 _OBSERVED_CHARS = 16_000
+_CUT = "\n[This answer was cut at its model's token limit.]"
 
 
 class NestedOperations(Workflow):
@@ -112,9 +115,14 @@ class NestedOperations(Workflow):
             if self._replay:
                 self._replay.remember_children(operation, ended)
         return [
-            ChildEnd(info.id, info.status, info.error, answer, run.record.get("ended", 0))
+            ChildEnd(info.id, info.status, info.error, self._told(info, answer), run.record.get("ended", 0))
             for run, (info, answer) in zip(ended, map(run_queries.outcome, ended), strict=True)
         ]
+
+    def _told(self, child: RunInfo, answer: Any) -> Any:
+        """A model that asked another agent must not take half an answer for a whole one."""
+        is_cut = child.incomplete == "cut" and isinstance(answer, str) and isinstance(self._attempt.tool, Delegation)
+        return answer + _CUT if is_cut else answer
 
     def _step_work(self, operation: Operation, name: str, call: StepCall) -> Callable[[], Awaitable[StepResult]]:
         tool = self._policy(call.function, call.options)

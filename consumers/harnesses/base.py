@@ -19,16 +19,25 @@ from perdure.state.model.usage import Budget, Usage
 
 Replay = Literal["safe", "never"]
 
+VOUCHED = "vouched for"
+
 
 @dataclass(frozen=True)
 class Response:
-    """A model's response. `data` is any JSON data that the harness needs in order to go on from it."""
+    """A model's response. `data` is any JSON data that the harness needs in order to go on from it.
+
+    Pass the provider's `finish_reason`, or None if its stream had none, and the response is judged as an `Agent`'s is.
+    Without it, the harness vouches for the response.
+    """
 
     text: str = ""
     calls: Sequence[ToolCall] = ()
     thinking: str = ""
     usage: Usage = field(default_factory=Usage)
     data: Any = None
+    finish_reason: str | None = VOUCHED
+    verdict: Literal["whole", "paused", "cut", "empty"] = field(default="whole", kw_only=True)
+    """Set in what `turn.request` gives. Send a `paused` response back, so that the model goes on."""
 
 
 @dataclass(frozen=True)

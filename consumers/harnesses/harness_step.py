@@ -4,6 +4,7 @@ from typing import Any
 
 from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.tool import Tool
+from perdure.consumers.errors import ContextExceeded
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.execution.tool_step import ToolAttempt
 from perdure.consumers.harnesses.attempts import WrongSurroundings
@@ -51,10 +52,12 @@ class HarnessAttempt(ToolAttempt):
 
     def raised(self, error: BaseException) -> Outcome:
         outcome = super().raised(error)
-        if isinstance(outcome, Fail) and isinstance(error, WrongSurroundings):
+        if isinstance(outcome, Fail) and isinstance(error, WrongSurroundings | ContextExceeded):
             outcome.park_as = "environment"
         return outcome
 
     def returned(self, value: Any) -> Outcome:
         answer = attachments.store(value)
-        return Commit(codec.to_json({"answer": answer.plain}), attached=answer.attachments)
+        verdict = self.operations.latest.verdict
+        incomplete = verdict if verdict == "cut" or (verdict == "empty" and not value) else None
+        return Commit(codec.to_json({"answer": answer.plain}), attached=answer.attachments, incomplete=incomplete)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from perdure.consumers.definitions.context import step_inside
 from perdure.consumers.definitions.signature import BadArguments, checked_object
 from perdure.consumers.definitions.tool import AnyTool, Tool
-from perdure.consumers.errors import ToolError
+from perdure.consumers.errors import ContextExceeded, ToolError
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations
 from perdure.consumers.execution.pending import MustWait, Pending
@@ -21,6 +21,7 @@ from perdure.consumers.execution.workflow import Request, StepResult
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
 from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result
 from perdure.consumers.harnesses.stores import Stores
+from perdure.consumers.llm import judgement
 from perdure.consumers.llm.decide import MAX_CALLS_PER_TURN, TOO_MANY_CALLS, checked_tool, out_of_turns
 from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
@@ -49,6 +50,7 @@ class _Place(NamedTuple):
     number: int
     step: str
     approval: str
+    is_cut: bool
 
 
 class HarnessOperations(NestedOperations):
@@ -64,6 +66,8 @@ class HarnessOperations(NestedOperations):
         self.input = history.started[attempt.lease.run].prompts[0]
         self.held_by: ModelGates | None = None
         """The gates of the model that kept a request from starting."""
+        self.standing = judgement.Standing()
+        self.latest = Response()
         self._harness, self._requests, self._gate = harness, 0, None
         self._places: dict[int, _Place] = {}
         self._inner_requests: Counter[str] = Counter()
@@ -77,10 +81,17 @@ class HarnessOperations(NestedOperations):
         if (number := self._requests) > harness.max_turns:
             raise ToolError(out_of_turns(harness))
         operation = self._placed(step_ids.wrapped(number), "request")
-        response = await self._request(operation, f"request {number}", function, gate, ordered)
+        response = await self._request(operation, f"request {number}", function, gate, self.standing, ordered)
+        before, is_cut, self.latest = self.standing, response.verdict == "cut", response
+        self.standing = replace(
+            before,
+            has_called=before.has_called or bool(response.calls and not is_cut),
+            has_begun=response.verdict == "paused" and (before.has_begun or bool(response.text.strip())),
+            cuts=before.cuts + 1 if is_cut else 0,
+        )
         for index, call in enumerate(response.calls, 1):
             steps = step_ids.wrapped(number, index), step_ids.wrapped(number, index, approval=True)
-            self._places[id(call)] = _Place(call, index, *steps)
+            self._places[id(call)] = _Place(call, index, *steps, is_cut)
         return response
 
     async def _inner_request(self, outer: Lease, function: Function, gate: ModelGates | None) -> Response:
@@ -88,15 +99,17 @@ class HarnessOperations(NestedOperations):
         self._inner_requests[attempt := attempt_name(outer)] += 1
         if (number := self._inner_requests[attempt]) > self._harness.max_turns:
             raise ToolError(out_of_turns(self._harness))
-        response = await self.aside(name := f"request {number} in {outer.step}", function, gate)
+        name = f"request {number} in {outer.step}"
+        response = await self._request(self._placed(None, "aside", name), name, function, gate, judgement.Standing())
         for index, call in enumerate(response.calls, 1):
-            steps = (Operation.named(self.lease, f"{kind} {index} of {name}", "step", None) for kind in "ca")
-            self._places[id(call)] = _Place(call, index, *(step.id for step in steps))
+            step, approval = (Operation.named(self.lease, f"{kind} {index} of {name}", "step", None) for kind in "ca")
+            self._places[id(call)] = _Place(call, index, step.id, approval.id, response.verdict == "cut")
         return response
 
     async def aside(self, name: str, function: Callable[[], Awaitable[Response]], gate: ModelGates | None) -> Response:
-        """A request that is no part of the conversation, such as for a summary."""
-        return await self._request(self._placed(None, "aside", name), name, function, gate)
+        """A request that is no part of the conversation, such as for a summary. It may be empty."""
+        standing = judgement.Standing(has_begun=True)
+        return await self._request(self._placed(None, "aside", name), name, function, gate, standing)
 
     async def unit(self, name: str, function: Function, replay: Replay) -> Result:
         """Work of the harness's that no response called for."""
@@ -107,6 +120,8 @@ class HarnessOperations(NestedOperations):
         harness, place, ordered = self._harness, self._place_of(call), options.pop("ordered", False)
         if place.number > MAX_CALLS_PER_TURN:
             return Result(TOO_MANY_CALLS, False)
+        if place.is_cut:
+            return await self.refuse(call, judgement.NOT_RUN, ordered)
         if function is None:
             try:
                 tool = checked_tool(harness, list(harness.tools), replace(call, name=options.get("name", call.name)))
@@ -123,13 +138,17 @@ class HarnessOperations(NestedOperations):
         handler = handlers.for_tool(harness.name, name or "unknown")
         return _result(await self._nested(operation, name, call.arguments, tool, CallAttempt, ordered, handler=handler))
 
-    async def refuse(self, call: ToolCall, why: str) -> Result:
+    async def refuse(self, call: ToolCall, why: str, ordered: bool = False) -> Result:
         """Journal a call as failed, without making it."""
         operation = self._placed(self._place_of(call).step, "call")
         tool, handler = self._own_policy(partial(_refuse, why), "safe"), handlers.for_tool(self.name, "unknown")
-        return _result(await self._nested(operation, "unknown", call.arguments, tool, CallAttempt, handler=handler))
+        return _result(
+            await self._nested(operation, "unknown", call.arguments, tool, CallAttempt, ordered, handler=handler)
+        )
 
     async def approval(self, call: ToolCall, ordered: bool = False) -> Result:
+        if self._place_of(call).is_cut:
+            return Result(judgement.NOT_RUN, False)
         try:
             arguments = checked_object(
                 call.arguments if isinstance(call.arguments, dict) else {"input": call.arguments}
@@ -173,12 +192,23 @@ class HarnessOperations(NestedOperations):
         return Tool(call, name=harness.name, replay=replay, on_uncertain=harness.on_uncertain, **policy)
 
     async def _request(
-        self, operation: Operation, name: str, function: Function, gate: Any, ordered: bool = False
+        self,
+        operation: Operation,
+        name: str,
+        function: Function,
+        gate: Any,
+        standing: judgement.Standing,
+        ordered: bool = False,
     ) -> Response:
         self._gate = gate
-        kind = partial(RequestAttempt, gate=gate)
+        kind = partial(RequestAttempt, gate=gate, standing=standing)
         policy = self._own_policy(function, "safe")
-        ended = await self._nested(operation, name, {"name": name}, policy, kind, ordered, model=gate)
+        try:
+            ended = await self._nested(operation, name, {"name": name}, policy, kind, ordered, model=gate)
+        except ToolError as failure:
+            if str(failure).startswith(judgement.TOO_LONG):
+                raise ContextExceeded(str(failure)) from failure
+            raise
         return response_of(ended.value)
 
     async def _advance(self, operation: Operation, request: Request, name: str) -> Progress:

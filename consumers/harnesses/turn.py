@@ -54,7 +54,10 @@ class Turn:
         return files
 
     async def request(self, function: Callable[[], Awaitable[Response]]) -> Response:
-        """Make the run's next model request. A transient error is retried, and any other raises `ToolError`."""
+        """Make the run's next model request. What may pass is retried, and any other failure raises `ToolError`.
+
+        That is a `ContextExceeded` if the conversation is too long.
+        """
         return await self.__perdure__.request(function, ordered=True)
 
     async def call(

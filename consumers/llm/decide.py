@@ -6,30 +6,40 @@ from perdure.consumers.definitions.agent import OUTPUT_TOOL, Agent
 from perdure.consumers.definitions.base_agent import BaseAgent
 from perdure.consumers.definitions.signature import BadArguments, checked_object
 from perdure.consumers.definitions.tool import AnyTool
-from perdure.consumers.llm import answers
+from perdure.consumers.llm import answers, judgement
 from perdure.state.common import checks, codec, handlers
 from perdure.state.model.exchanges import ToolCall, Turn
 from perdure.state.model.outcomes import Commit, NewStep
 
 MAX_CALLS_PER_TURN = 1000
 TOO_MANY_CALLS = f"One response may make at most {MAX_CALLS_PER_TURN} calls. This one was not run."
+_CUT_ANSWER = f"The response reached its token limit. Give a shorter answer, by calling the {OUTPUT_TOOL} tool."
 
 
 def decide(
-    agent: Agent, offered: list[str], turn_number: int, response: dict[str, Any], run_queue: str | None
+    agent: Agent,
+    offered: list[str],
+    turn_number: int,
+    response: dict[str, Any],
+    run_queue: str | None,
+    verdict: judgement.Verdict = "whole",
+    begun: str = "",
 ) -> Commit:
-    marker: dict[str, Any] = {"response": response}
+    """`begun` is the text of the paused responses that this one continues."""
+    marker: dict[str, Any] = {"response": response} if verdict == "whole" else {"response": response, verdict: True}
     turn, queue = Turn(marker), run_queue or agent.queue
     calls = turn.calls()
     spawn: list[NewStep] = []
-    if not calls:
-        answers.read_text(agent, turn.text(), marker)
+    if verdict == "empty":
+        marker["answer"] = ""
+    elif verdict == "cut" and not calls and agent.output_adapter is not None:
+        marker["correction"] = _CUT_ANSWER  # half of a number is a number too
+    elif not calls and verdict != "paused":
+        answers.read_text(agent, begun + turn.text(), marker)
     for number, call in enumerate(calls, 1):
         try:
-            if number == len(calls) and response.get("finish_reason") == "length":
-                raise BadArguments(
-                    "The response reached its token limit, so this call may be incomplete. It was not run."
-                )
+            if verdict == "cut":
+                raise BadArguments(judgement.NOT_RUN)
             if number > MAX_CALLS_PER_TURN:
                 raise BadArguments(TOO_MANY_CALLS)
             if call.name == OUTPUT_TOOL and agent.output_adapter is not None:
@@ -41,7 +51,7 @@ def decide(
         except BadArguments as problem:
             marker.setdefault("rejected", {})[str(number)] = str(problem)
     if "answer" in marker:
-        return Commit(codec.to_json(marker))
+        return Commit(codec.to_json(marker), incomplete=turn.incomplete())
     following = NewStep(str(turn_number + 1), handlers.for_agent(agent.name), queue)
     return Commit(codec.to_json(marker), spawn=tuple(spawn), next=following)
 

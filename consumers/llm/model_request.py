@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from pydantic_ai import messages
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.exceptions import ContentFilterError
 from pydantic_ai.models import ModelRequestParameters
 
 from perdure.consumers.definitions.agent import Agent
-from perdure.consumers.llm.model_errors import StreamBroken
+from perdure.consumers.llm import finish_reasons
+from perdure.consumers.llm.judgement import Ending, StreamBroken
 from perdure.consumers.llm.models import AgentModel
 from perdure.consumers.llm.pricing import usage_of
 from perdure.state.model.usage import Usage
@@ -24,6 +24,8 @@ class ModelClient:
 
     def __init__(self, agent: Agent, model: AgentModel, deadline: asyncio.Timeout) -> None:
         self.usage = Usage()
+        self.ending: Ending = "whole"
+        """Of the latest response."""
         self._agent, self._model, self._deadline = agent, model, deadline
 
     async def request(
@@ -61,7 +63,7 @@ class ModelClient:
             if not deadline.expired():
                 deadline.reschedule(end)
         self._count(response)
-        check_complete(response)
+        self.ending = finish_reasons.check(response, required=model.gives_reasons)
         return response
 
     def _count(self, response: messages.ModelResponse | None) -> None:
@@ -69,13 +71,6 @@ class ModelClient:
             used = usage_of(response, self._agent.prices.get(self._model.model.model_name), look_up=self._model.priced)
             self._model.priced &= not used.unpriced  # the search is slow, and would fail again
             self.usage += used
-
-
-def check_complete(response: messages.ModelResponse) -> None:
-    if response.finish_reason == "content_filter":
-        raise ContentFilterError(f"the provider's content filter stopped the response: {response.provider_details}")
-    if response.state != "complete" or response.finish_reason == "error":
-        raise StreamBroken("the model's stream ended before its response did")
 
 
 def delta_of(event: messages.ModelResponseStreamEvent) -> tuple[str, str | None]:

@@ -3,11 +3,11 @@
 import copy
 import time
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 from pydantic_ai import messages
-from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.models import ModelRequestParameters
 
 from perdure.consumers.definitions.agent import Agent
@@ -16,13 +16,14 @@ from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.execution import fault_points
 from perdure.consumers.execution.attempt import Attempt
 from perdure.consumers.execution.runtime import Runtime
-from perdure.consumers.llm import compaction, conversation, model_errors, models
+from perdure.consumers.llm import compaction, conversation, judgement, model_errors, models
 from perdure.consumers.llm.decide import decide, out_of_turns
 from perdure.consumers.llm.model_request import ModelClient
 from perdure.consumers.llm.models import AgentModel
 from perdure.state import commands
 from perdure.state.common import checks
 from perdure.state.common.errors import CorruptData, InvalidInput
+from perdure.state.model.exchanges import Turn
 from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, BackOff, Commit, Compacted, Fail, HeldBack, Outcome, Park
@@ -68,14 +69,16 @@ class ModelAttempt(Attempt):
             raise error
         agent, model = self.agent, self._model
         spent = self.lease.failures - self._fallback * agent.retry.attempts
-        outcome = model_errors.outcome_of(error, agent.retry, spent, self.output.text, model.gate if model else None)
+        gate = model.gate if model else None
+        outcome = model_errors.outcome_of(error, self.lease, agent.retry, spent, self.output.text, gate)
         if isinstance(outcome, Fail) and error is self._apps_error and not isinstance(error, ImportError):
             outcome.park_as = None
         if model is not None:
             outcome = replace(outcome, error=model.without_key(outcome.error))
-        if isinstance(outcome, Park) and self._fallback < len(agent.fallbacks):
-            why = f"{outcome.error}. The next model takes over"
-            return BackOff("transient", why, outcome.output, counted=agent.retry.attempts - spent, cool=outcome.cool)
+        unusable = isinstance(outcome, Fail) and model_errors.trouble_of(error, agent.retry) == "unusable"
+        if (unusable or isinstance(outcome, Park)) and self._fallback < len(agent.fallbacks):
+            why, rest = f"{outcome.error}. The next model takes over", agent.retry.attempts - spent
+            return BackOff("transient", why, outcome.output, counted=rest, unusable=unusable, cool=outcome.cool)
         return outcome
 
     timed_out = raised  # a request can always be made again, so its deadline is an ordinary transient error
@@ -135,11 +138,14 @@ class ModelAttempt(Attempt):
             return compacted
         try:
             return await self._request(history, client)
-        except ModelContextWindowExceededError:
-            for size in (keep, 0):
+        except Exception as error:
+            for size in (keep, 0) if self._is_too_long(error) else ():
                 if compacted := await self._compact(history, client, size):
                     return compacted
             raise
+
+    def _is_too_long(self, error: Exception) -> bool:
+        return error is not self._apps_error and model_errors.trouble_of(error, self.agent.retry) == "too long"
 
     async def _request(self, history: History, client: ModelClient) -> Commit:
         agent, hooks = self.agent, self.agent.hooks
@@ -153,9 +159,26 @@ class ModelAttempt(Attempt):
             request = copy.deepcopy(request)  # the originals are kept for later requests
             request = await self._ask(hooks.before_model, request) or request
         response = await client.request(request, models.parameters(agent, tuple(offered)), self._on_delta)
+        turns = history.started[self.lease.run].turns
+        begun = "".join(turn.text() for turn in _latest(turns, "paused"))
+        had_text = bool((response.text or "").strip() or response.tool_calls)  # a hook may take it out
         if hooks.after_model:
             response = await self._ask(hooks.after_model, response) or response
-        return decide(agent, offered, self.turn, conversation.to_data(response), self.lease.context().get("queue"))
+        said = judgement.Said(had_text or bool((response.text or "").strip()), bool(response.tool_calls))
+        verdict = judgement.judge(client.ending, said, partial(self._standing, turns, begun))
+        queue = self.lease.context().get("queue")
+        return decide(agent, offered, self.turn, conversation.to_data(response), queue, verdict, begun)
+
+    def _standing(self, turns: list[Turn], begun: str) -> judgement.Standing:
+        return judgement.Standing(
+            # A summary may have taken the turns with the calls.
+            has_called=len(turns) < self.turn - 1
+            or any(len(t.calls()) > len(t.marker.get("rejected", ())) for t in turns),
+            has_begun=bool(begun.strip()),
+            cuts=len(_latest(turns, "cut")),
+            is_last_try=model_errors.is_last_try(self.lease, self.agent.retry),
+            takes_text=self.agent.output_adapter is None,
+        )
 
     async def _offered_tools(self) -> list[str]:
         agent = self.agent
@@ -186,10 +209,15 @@ class ModelAttempt(Attempt):
             try:
                 response = await client.request([request], ModelRequestParameters(), lambda *_: None)
                 break
-            except ModelContextWindowExceededError:
-                if not tries_left:
+            except Exception as error:
+                if not (tries_left and self._is_too_long(error)):
                     raise
                 text = compaction.halved(text)
         if not (response.text or "").strip():
-            raise model_errors.StreamBroken("the model gave an empty summary")
+            raise judgement.Unusable("the model gave an empty summary")
         return Compacted(history.as_checkpoint(response.text or "", kept))
+
+
+def _latest(turns: list[Turn], mark: str) -> list[Turn]:
+    """The unbroken series of turns with this mark at the end."""
+    return list(takewhile(lambda turn: mark in turn.marker, reversed(turns)))[::-1]

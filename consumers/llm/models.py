@@ -16,7 +16,7 @@ from pydantic_ai.tools import ToolDefinition
 from perdure.consumers.definitions import limits
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.limits import ANY_OTHER, Limit
-from perdure.consumers.llm import answers
+from perdure.consumers.llm import answers, finish_reasons
 from perdure.state.common import identifiers, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text, without_secret
@@ -46,6 +46,7 @@ class AgentModel:
         # An SDK's own retries would sleep in the worker, and be lost with it.
         self.settings = cast(ModelSettings, agent.model_settings | {"max_retries": 0})
         self.priced = True
+        self.gives_reasons = agent.require_finish_reason and finish_reasons.are_sent_by(model)
         self.gate = gate([*names_of(chosen), *names_of(model)], identity_of(model), model_limits)
 
     def without_key(self, text: str) -> str:

@@ -73,6 +73,7 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
         ("Waits for", info.waits_for), ("Error", info.error),
         ("Signals", f"{info.unreceived_signals} not received" if info.unreceived_signals else None),
         ("Usage", _usage(info.usage)),
+        ("Answer", "cut at the model's token limit" if info.incomplete == "cut" else info.incomplete),
         ("Result", short(result, 2000)),
     ])  # fmt: skip
     printing.say("")

@@ -1,15 +1,15 @@
 """The parts of a conversation. A call and its result are in one `Turn`, so nothing can part them.
 
 A model request's marker holds `response` (in pydantic-ai's format) and, where they apply, `rejected` (why a
-call was not run, by its number), `correction` (what to tell the model next), `answer` (the run's) and
-`accepted` (the number of the call that gave the answer).
+call was not run, by its number), `correction` (what to tell the model next), `answer` (the run's),
+`accepted` (the number of the call that gave the answer), and one of `cut`, `empty` and `paused`.
 """
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from perdure.state.common import codec
 from perdure.state.model import attachments, prompts
@@ -88,6 +88,9 @@ class Turn:
             ToolCall(part["tool_call_id"], part["tool_name"], parse_arguments(part["args"]))
             for part in self._parts("tool-call")
         )
+
+    def incomplete(self) -> Literal["cut", "empty"] | None:
+        return "cut" if "cut" in self.marker else "empty" if "empty" in self.marker else None
 
     def chars(self) -> int:
         said = sum(

@@ -1,7 +1,7 @@
 """What a reader of a run or a session is given. Pass any event's `cursor` as `after=` to go on from it."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from perdure.state.model.exchanges import Message, ToolCall
 from perdure.state.model.usage import Usage
@@ -70,6 +70,8 @@ class ModelReplied(Event):
     text: str
     tool_calls: tuple[ToolCall, ...]
     usage: Usage
+    incomplete: Literal["cut", "empty"] | None = None
+    """Whether it was cut at the model's token limit, so that none of its calls runs, or is an empty answer."""
 
 
 @dataclass(frozen=True)

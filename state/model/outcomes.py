@@ -44,6 +44,7 @@ class CommitFields(TypedDict):
     files: list[FilesEdit] | None
     observed: str | None
     attachments: str | None
+    incomplete: str | None
 
 
 @dataclass(slots=True)
@@ -62,6 +63,8 @@ class Commit:
     """A workflow's observations with commas between them, so that its finished history can be replayed."""
     attached: str | None = None
     """Which parts of the result are files, as attachments.py numbers them."""
+    incomplete: Literal["cut", "empty"] | None = None
+    """Of a run's answer."""
 
     @property
     def label(self) -> str:
@@ -93,6 +96,7 @@ class Commit:
             "files": self.files,
             "observed": self.observed,
             "attachments": self.attached,
+            "incomplete": self.incomplete,
         }
 
 
@@ -109,6 +113,7 @@ class AbortFields(TypedDict):
 class BackOffFields(AbortFields):
     delay: int
     counted: int
+    unusable: bool
 
 
 class ParkFields(AbortFields):
@@ -153,9 +158,11 @@ class BackOff(Abort):
     delay: float = 0.0
     counted: int = 1
     """As how many failures."""
+    unusable: bool = False
+    """A model gave a response of no use. Those are counted apart."""
 
     def fields(self) -> BackOffFields:
-        return {**Abort.fields(self), "delay": millis(self.delay), "counted": self.counted}
+        return {**Abort.fields(self), "delay": millis(self.delay), "counted": self.counted, "unusable": self.unusable}
 
 
 @dataclass(slots=True)

@@ -163,6 +163,8 @@ class Run(TypedDict, total=False):
     """How many of its stopped steps have signals that the backlog has yet to give back."""
     unreceived: int
     """Once it has ended: how many signals were sent to it that no wait took."""
+    incomplete: Literal["cut", "empty"]
+    """What is amiss with its answer."""
     last_token: str
     """The latest request of an operator, so that a resend is recognised."""
     importing: bool
@@ -295,6 +297,8 @@ class Step(TypedDict, total=False):
     """Attempts that count against its retry policy."""
     checks: int
     """The same for its reconciler."""
+    unusable: int
+    """How many responses of no use its models have given."""
     cause: str
     """Why its latest attempt had no result."""
     detail: str

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from perdure.state.common import codec, handlers
 from perdure.state.common.errors import CorruptData
@@ -87,6 +87,8 @@ class RunInfo:
     """Its unfinished steps, and up to 20 of its descendants' that need a person."""
     unreceived_signals: int = field(default=0, kw_only=True)
     """Once it has ended: how many signals were sent to this run that no wait took."""
+    incomplete: Literal["cut", "empty"] | None = field(default=None, kw_only=True)
+    """Once it is done: whether its answer was cut at the model's token limit, or the model had nothing to say."""
 
 
 @dataclass(frozen=True)
@@ -215,6 +217,7 @@ def run_info(stored: StoredRun) -> RunInfo:
         error=None if status is Status.DONE else error,
         steps=tuple(steps),
         unreceived_signals=host.get("unreceived", 0),
+        incomplete=host.get("incomplete") if status is Status.DONE else None,
     )
 
 

@@ -104,7 +104,7 @@ class Position:
 
     def _from_entry(self, entry: Entry) -> Iterator[live.Event]:
         event, step = entry.event, getattr(entry.event, "step", None)
-        if step and isinstance(event, events.Marker | events.Aborted | events.Waiting):
+        if step and isinstance(event, events.Marker | events.Aborted | events.Waiting | events.Checkpoint):
             yield from self._close_stream(entry, step)
         self.entry = entry.id
         yield _translate(entry, (self.cursor, entry.run or None, step))
@@ -116,7 +116,7 @@ class Position:
         whole = {"thinking": Turn(entry.data).thinking(), "text": Turn(entry.data).text()} if _is_reply(entry) else {}
         seen = self._streams.get(stream, [0, {}])[1]
         diverged = any(_checksum(whole[kind][:n]) != sum_ for kind, (n, sum_) in seen.items() if kind in whole)
-        waiting = isinstance(entry.event, events.Waiting) and stream in self._streams
+        waiting = isinstance(entry.event, events.Waiting | events.Checkpoint) and stream in self._streams
         if (stream in self._away_from or diverged or waiting) and not isinstance(entry.event, events.Aborted):
             del self._streams[stream]
             seen = {}
@@ -147,7 +147,7 @@ def _translate(entry: Entry, where: tuple[str, str | None, str | None]) -> live.
             return live.StepStarted(*where, None if handler.kind == "agent" else handler.name, event.attempt)
         case events.Marker() if _is_reply(entry):
             usage = from_counters(getattr(event, "usage"))  # noqa: B009
-            return live.ModelReplied(*where, Turn(data).text(), Turn(data).calls(), usage)
+            return live.ModelReplied(*where, Turn(data).text(), Turn(data).calls(), usage, Turn(data).incomplete())
         case events.Marker(harness=None):
             return live.ToolFinished(*where, event.ok, entry.extra or data)
         case events.Aborted():

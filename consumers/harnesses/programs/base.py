@@ -38,6 +38,7 @@ class Program(Harness):
         args: More arguments for it.
         env: Variables for it and its commands: a mapping, or the names of the worker's own to pass on.
         home: Files for its home folder, such as skills: a mapping of paths to text or bytes.
+        require_finish_reason: Pass False for a server that ends whole responses with a word of its own.
     """
 
     _traits: ClassVar[Traits]
@@ -56,6 +57,7 @@ class Program(Harness):
         args: Sequence[str] = (),
         env: Environment = (),
         home: Mapping[str, str | bytes] | None = None,
+        require_finish_reason: bool = True,
         **options: Unpack[HarnessOptions],
     ) -> None:
         given: Any = {"on_uncertain": "report", "max_turns": _MAX_TURNS} | options
@@ -80,6 +82,7 @@ class Program(Harness):
             checks.text(each, f"An item of args= of {name}") for each in checks.several(args, f"args= of {name}")
         ]
         self._env = environment(env, f"env= of {name}")
+        self._require_finish_reason = require_finish_reason
         self._home: trees.Tree = {}
         trees.put_all(self._home, home or {}, f"home= of {name}")
 
@@ -88,7 +91,7 @@ class Program(Harness):
 
         spec = ProgramSpec(
             self._traits, self._workspace, self.provider, WIRES[self.provider], self._address(), self._credentials(),
-            lambda: self._installed, self._home, self._env, self._launch, self._to_store,
+            lambda: self._installed, self._home, self._env, self._launch, self._to_store, self._require_finish_reason,
         )  # fmt: skip
         return await Driver(self, spec, turn).run()
 

@@ -17,17 +17,17 @@ from typing import NamedTuple
 
 import httpx2
 
-from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.errors import ContextExceeded, ToolError, Transient
 from perdure.consumers.harnesses.attempts import WrongSurroundings
 from perdure.consumers.harnesses.base import Replay, Response, Result
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
 from perdure.consumers.harnesses.programs.gateway import GatewayRequest
-from perdure.consumers.harnesses.programs.provider import TOO_LONG, Provider
+from perdure.consumers.harnesses.programs.provider import Provider
 from perdure.consumers.harnesses.programs.running import SESSION_FOLDER, ProgramProcess
 from perdure.consumers.harnesses.programs.spec import ProgramSpec
 from perdure.consumers.harnesses.programs.wires import GO_ON, STAND_IN, Json, Reply
 from perdure.consumers.harnesses.turn import Harness, Turn
-from perdure.consumers.llm import compaction, models
+from perdure.consumers.llm import compaction, judgement, models
 from perdure.consumers.workspaces.base import CommandResult
 from perdure.consumers.workspaces.disk import TooMuch
 from perdure.state.common import codec
@@ -96,12 +96,11 @@ class Driver:
                     task.cancel()
 
     async def _converse(self, known: Position) -> str:
+        begun = ""
         for number in range(1, WHOLE_RUN):
             try:
                 response = await self._operations.request(partial(self._forward, self._asked), self._gate(self._asked))
-            except ToolError as refusal:
-                if not str(refusal).startswith(TOO_LONG):
-                    raise
+            except ContextExceeded as refusal:
                 if number >= known.turn:
                     await self._have_it_compact(refusal)
                 continue
@@ -109,9 +108,10 @@ class Driver:
             reply = Reply(**response.data)
             for piece in self._pieces(number, response, reply):
                 if (number, piece.number) >= (known.turn, known.call):
-                    await self._make(piece)
+                    await self._make(piece, self._finish_reason(reply))
             if not response.calls and number >= known.turn and await self._concludes(reply):
-                return response.text
+                return "" if response.verdict == "empty" else begun + response.text
+            begun = begun + response.text if response.verdict == "paused" else ""
         raise AssertionError("max_turns comes first")
 
     def _prompt(self) -> str:
@@ -143,9 +143,10 @@ class Driver:
                 f"offer its model. It has: {', '.join(name for name in offered if not name.endswith(STAND_IN))}."
             )
 
-    async def _make(self, piece: _SingleCall) -> None:
+    async def _make(self, piece: _SingleCall, reason: str | None) -> None:
         harness, call = self._harness, piece.call
-        if reason := self._wire.cut_short(piece.about):
+        # By its reason, since the first release stored responses with no verdict.
+        if reason and judgement.ending_of(reason) not in ("whole", "paused"):
             why = f"The response was stopped early ({reason[:40]}), so this call may be incomplete. It was not run."
             # Some programs end at the provider's reason, before they have told the model.
             whole = piece._replace(about=piece.about | self._wire.ends_with_calls)
@@ -228,7 +229,7 @@ class Driver:
         return False
 
     async def _have_it_compact(self, refusal: ToolError) -> None:
-        self._refuse(self._asked, str(refusal).removeprefix(TOO_LONG))
+        self._refuse(self._asked, refusal)
         try:
             self._asked = await self._next()
         except _Exited:
@@ -265,7 +266,7 @@ class Driver:
                 self._limit.reschedule(None)  # a summary's time is not the call's. The step's deadline still holds.
             self._asides.append(asyncio.Task(self._aside(asked)))
         else:
-            self._refuse(asked, "The program has made too many requests of its own.")
+            self._refuse(asked, ToolError("The program has made too many requests of its own."))
 
     async def _aside(self, asked: GatewayRequest) -> None:
         """A side request, such as for a summary. Its response's calls are dropped: they would have no intent."""
@@ -275,7 +276,7 @@ class Driver:
         try:
             response = await self._operations.aside(f"{name} {self._aside_names[name]}", forward, self._gate(asked))
         except ToolError as refusal:
-            return self._refuse(asked, str(refusal).removeprefix(TOO_LONG))
+            return self._refuse(asked, refusal)
         reply = Reply(**response.data)
         words = [part for part in reply.parts if not self._wire.call_in(part)]
         asked.reply(b"".join(self._wire.stream(words, reply.about, 1)))
@@ -288,10 +289,16 @@ class Driver:
         body = self._wire.restore(asked.body, self._follows, offline=self._backend.sealed)
         reply = await self._provider.ask(self._client, body, asked.headers, asked.query, tell)
         usage = self._provider.usage(reply, str(body.get("model")), self._harness.prices)
+        reason = self._finish_reason(reply)
         if aside:
-            return Response(usage=usage, data=vars(reply))
+            return Response(usage=usage, data=vars(reply), finish_reason=reason)
         text, thinking = ("".join(self._wire.words_in(part)[kind] for part in reply.parts) for kind in (0, 1))
-        return Response(text, list(filter(None, map(self._wire.call_in, reply.parts))), thinking, usage, vars(reply))
+        calls = list(filter(None, map(self._wire.call_in, reply.parts)))
+        return Response(text, calls, thinking, usage, vars(reply), reason)
+
+    def _finish_reason(self, reply: Reply) -> str | None:
+        reason = self._wire.finish_reason(reply)
+        return reason if self._spec.require_finish_reason or judgement.ending_of(reason) else "stop"
 
     def _offered(self) -> list[str]:
         """The program's tools, named as its calls are."""
@@ -308,8 +315,11 @@ class Driver:
     def _note_order(self, calls: Sequence[ToolCall]) -> None:
         self._follows |= {later.id: earlier.id for earlier, later in pairwise(calls)}
 
-    def _refuse(self, asked: GatewayRequest, why: str) -> None:
-        code = "context_length_exceeded" if "context" in why else None
+    def _refuse(self, asked: GatewayRequest, refusal: ToolError) -> None:
+        why, code = str(refusal).removeprefix(judgement.TOO_LONG), None
+        if isinstance(refusal, ContextExceeded):
+            # In the words that programs know, whatever the server's were.
+            why, code = f"prompt is too long: it exceeds the context window. {why}", "context_length_exceeded"
         error = {"type": "invalid_request_error", "code": code, "message": why}
         asked.reply(json.dumps({"type": "error", "error": error}).encode(), 400)
 

@@ -9,21 +9,18 @@ from perdure.consumers.llm import models  # noqa: F401  (first, because it quiet
 
 # isort: split
 import httpx2
-from pydantic_ai.exceptions import ModelHTTPError, ModelQuotaExceededError
+from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.usage import RequestUsage
 
 from perdure.consumers.errors import ToolError
 from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire
-from perdure.consumers.llm.model_errors import StreamBroken
+from perdure.consumers.llm.judgement import StreamBroken
 from perdure.consumers.llm.pricing import usage_of
 from perdure.state.common import codec
 from perdure.state.common.redaction import without_secret
 from perdure.state.model.usage import Usage
 
-TOO_LONG = "the conversation is too long for the model: "
-_TOO_LONG_SIGNS = ("prompt is too long", "context_length_exceeded", "context window", "maximum context length")
-_QUOTA_SIGNS = ("insufficient_quota", "credit balance is too low")
 _PASSED_HEADERS = ("anthropic-", "openai-beta", "user-agent", "x-app", "originator", "session_id", "session-id")
 _STALL_SECONDS = 180.0
 _ERROR_BYTES = 2000
@@ -51,7 +48,10 @@ class Provider:
             ) as response:
                 if response.status_code != 200:
                     said = await anext(response.aiter_bytes(_ERROR_BYTES), b"")
-                    raise self._refusal(response.status_code, said.decode(errors="replace"), response.headers, body)
+                    why = self._without_key(said.decode(errors="replace"))
+                    raise ModelHTTPError(
+                        response.status_code, str(body.get("model")), why, headers=dict(response.headers)
+                    )
                 pending = b""
                 async for chunk in response.aiter_bytes():
                     if (room := room - len(chunk)) < 0:
@@ -80,26 +80,12 @@ class Provider:
             problem = event.get("error") or (event.get("response") or {}).get("error") or event.get("type") == "error"
             if problem:
                 said = self._without_key(json.dumps(event if problem is True else problem)[:_ERROR_BYTES])
-                if _has(said, _TOO_LONG_SIGNS):
-                    raise ToolError(TOO_LONG + said)
-                raise StreamBroken(f"the model's stream failed: {said}")
+                raise ModelAPIError(self.wire.provider, f"the model's stream failed: {said}")
             self.wire.take(reply, event, tell)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise StreamBroken("the model's stream has an event that cannot be read") from None
-
-    def _refusal(self, status: int, said: str, headers: httpx2.Headers, body: Json) -> Exception:
-        said, model = self._without_key(said), str(body.get("model"))
-        if status in (400, 413) and _has(said, _TOO_LONG_SIGNS):
-            return ToolError(TOO_LONG + said)
-        if _has(said, _QUOTA_SIGNS):
-            return ModelQuotaExceededError(model, said)
-        return ModelHTTPError(status, model, said, headers=dict(headers))
 
     def _without_key(self, text: str) -> str:
         for value in self.credentials.values():
             text = without_secret(text, value.removeprefix("Bearer "))
         return text
-
-
-def _has(text: str, signs: tuple[str, ...]) -> bool:
-    return any(sign in text.lower() for sign in signs)

@@ -62,3 +62,4 @@ class ProgramSpec:
     env: Callable[[], dict[str, str]]
     launch: Callable[[Setting], Launch]
     to_store: Callable[[dict[str, bytes], Path], dict[str, bytes]]
+    require_finish_reason: bool

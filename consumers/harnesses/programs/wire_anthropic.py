@@ -9,7 +9,6 @@ from perdure.state.model.exchanges import ToolCall, parse_arguments
 
 # The texts that Claude Code inserts between a tool's result and the prompt that restarts it.
 _FILLERS = ("No response requested.", "Continue from where you left off.")
-_WHOLE = ("end_turn", "tool_use", "stop_sequence", "pause_turn")
 _STREAMED = ("text", "thinking")
 
 
@@ -34,8 +33,8 @@ class Anthropic(Wire):
             case "message_stop":
                 reply.complete = True
 
-    def cut_short(self, about: Json) -> str | None:
-        return None if about.get("stop_reason") in (None, *_WHOLE) else str(about["stop_reason"])
+    def finish_reason(self, reply: Reply) -> str | None:
+        return reply.about.get("stop_reason")
 
     def call_in(self, part: Json) -> ToolCall | None:
         return ToolCall(part["id"], part["name"], part["input"]) if part.get("type") == "tool_use" else None

@@ -8,7 +8,6 @@ from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire, 
 from perdure.state.model.exchanges import ToolCall, parse_arguments
 
 _PLAIN_NAMESPACE = "functions"
-_WHOLE = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn", "tool_use")
 _THINKING = ("reasoning_content", "reasoning")
 
 
@@ -25,11 +24,13 @@ class Responses(Wire):
             case "response.completed" | "response.incomplete":
                 kept = ("id", "object", "created_at", "model", "status", "usage", "incomplete_details", "end_turn")
                 reply.about = {name: value for name, value in event["response"].items() if name in kept}
+                reply.about.setdefault("status", event["type"].removeprefix("response."))
                 reply.complete = True
 
-    def cut_short(self, about: Json) -> str | None:
-        reason = (about.get("incomplete_details") or {}).get("reason") or "incomplete"
-        return reason if about.get("status") == "incomplete" else None
+    def finish_reason(self, reply: Reply) -> str | None:
+        if any(each.get("refusal") for part in reply.parts for each in part.get("content") or ()):
+            return "refusal"
+        return (reply.about.get("incomplete_details") or {}).get("reason") or reply.about.get("status")
 
     def call_in(self, part: Json) -> ToolCall | None:
         """Any item that waits for an output is a call."""
@@ -129,8 +130,8 @@ class Chat(Wire):
             if choice.get("finish_reason"):
                 reply.about["finish_reason"], reply.complete = choice["finish_reason"], True
 
-    def cut_short(self, about: Json) -> str | None:
-        return None if about.get("finish_reason") in (None, *_WHOLE) else str(about["finish_reason"])
+    def finish_reason(self, reply: Reply) -> str | None:
+        return "refusal" if any(part.get("refusal") for part in reply.parts) else reply.about.get("finish_reason")
 
     def call_in(self, part: Json) -> ToolCall | None:
         if "function" not in part:

@@ -46,8 +46,7 @@ class Wire(ABC):
         """Add one event of the provider's stream."""
 
     @abstractmethod
-    def cut_short(self, about: Json) -> str | None:
-        """The provider's reason, if it stopped the response at a limit or refused it."""
+    def finish_reason(self, reply: Reply) -> str | None: ...
 
     @abstractmethod
     def call_in(self, part: Json) -> ToolCall | None: ...

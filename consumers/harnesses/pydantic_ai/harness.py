@@ -41,6 +41,7 @@ class PydanticAI(Harness):
         if deps is not None and not callable(deps):
             raise InvalidInput(f"deps= of {name} is {checks.brief(deps)}: pass a function, such as lambda ctx: ....")
         self.agent, self.deps, self.run_options = copy.copy(agent), deps, dict(run_options or {})
+        self.require_finish_reason = require_finish_reason
         own_tools, listed_in_full = run.prepare(self.agent, name, require_finish_reason)
         if listed_in_full and (unknown := {*self.replay, *self.approve} - {"*", *own_tools}):
             raise InvalidInput(
@@ -54,4 +55,4 @@ class PydanticAI(Harness):
     async def run(self, turn: Turn) -> Any:
         from perdure.consumers.harnesses.pydantic_ai import run
 
-        return await run.run(self, self.agent, turn, self.deps, dict(self.run_options))
+        return await run.run(self, self.agent, turn, self.deps, dict(self.run_options), self.require_finish_reason)

@@ -6,7 +6,7 @@ from perdure.consumers.llm import models  # first, because it quietens pydantic-
 
 # isort: split
 from pydantic_ai import Agent as Agent
-from pydantic_ai import RunContext, ToolDenied, messages
+from pydantic_ai import RunContext, ToolDenied, capture_run_messages, messages
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError, ToolFailed, UserError
 from pydantic_ai.models import Model
@@ -17,7 +17,7 @@ from pydantic_core import SchemaValidator, core_schema
 from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.harnesses.attempts import WrongSurroundings
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
-from perdure.consumers.harnesses.pydantic_ai.units import Durability, Units, current_units
+from perdure.consumers.harnesses.pydantic_ai.units import Durability, NothingToAdd, Units, current_units
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm import conversation
 from perdure.state.common.errors import InvalidInput
@@ -52,8 +52,16 @@ def prepare(agent: Agent[Any, Any], name: str, require_finish_reason: bool) -> t
     return [tool for leaf in static for tool in leaf.tools], listed_in_full
 
 
-async def run(harness: Harness, agent: Agent[Any, Any], turn: Turn, make_deps: Any, options: dict[str, Any]) -> Any:
-    units, operations = Units(harness, agent, turn), turn.__perdure__
+async def run(
+    harness: Harness,
+    agent: Agent[Any, Any],
+    turn: Turn,
+    make_deps: Any,
+    options: dict[str, Any],
+    require_finish_reason: bool,
+) -> Any:
+    takes_text, operations = (options.get("output_type") or agent.output_type) is str, turn.__perdure__
+    units = Units(harness, agent, turn, require_finish_reason=require_finish_reason, takes_text=takes_text)
     current_units.set(units)
     deps = await ask(operations.runtime.threads, make_deps, turn.ctx) if make_deps else turn.ctx.deps
     history = messages.ModelMessagesTypeAdapter.validate_json(turn.state.get(_MESSAGES, b"[]"))
@@ -76,13 +84,17 @@ async def run(harness: Harness, agent: Agent[Any, Any], turn: Turn, make_deps: A
         **options,
     )
     try:
-        result = await running
+        with capture_run_messages() as so_far:
+            result = await running
+        answer, said = result.output, result.all_messages_json()
+    except NothingToAdd:
+        answer, said = "", messages.ModelMessagesTypeAdapter.dump_json(so_far)
     except (ModelAPIError, FallbackExceptionGroup) as error:  # the agent's own fallbacks are spent
         last = error.exceptions[-1] if isinstance(error, FallbackExceptionGroup) else error
         raise WrongSurroundings(error_text(last)) from error
-    turn.state[_MESSAGES] = result.all_messages_json()
+    turn.state[_MESSAGES] = said
     Position(turn.ctx.run_id, WHOLE_RUN).write(turn)
-    return result.output
+    return answer
 
 
 class _PerdureTools(AbstractToolset[Any]):

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from perdure.consumers.llm import models  # first, because it quietens pydantic-ai
@@ -21,9 +22,10 @@ from pydantic_ai.models.function import FunctionModel
 from perdure.consumers.definitions.retry import is_transient
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.attempts import Fatal
-from perdure.consumers.harnesses.base import Replay, Response, Result
+from perdure.consumers.harnesses.base import VOUCHED, Replay, Response, Result
 from perdure.consumers.harnesses.turn import Harness, Turn
-from perdure.consumers.llm.model_request import check_complete, delta_of
+from perdure.consumers.llm import finish_reasons, judgement
+from perdure.consumers.llm.model_request import delta_of
 from perdure.consumers.llm.pricing import usage_of
 from perdure.state.common import codec
 from perdure.state.common.redaction import error_text
@@ -38,10 +40,16 @@ _ERROR_FOLLOWS = "\nAs the agent is given it: "
 _PLAIN_RETURN = "tool_return"
 
 
+class NothingToAdd(Exception):
+    """The model stays empty after its tools have run. The library would fail the run for that."""
+
+
 class Units:
     """The units of one attempt at one run."""
 
-    def __init__(self, harness: Harness, agent: Agent[Any, Any], turn: Turn) -> None:
+    def __init__(
+        self, harness: Harness, agent: Agent[Any, Any], turn: Turn, *, require_finish_reason: bool, takes_text: bool
+    ) -> None:
         self.harness, self._turn, self._operations = harness, turn, turn.__perdure__
         self._calls: list[ToolCall] = []
         self._taken: set[int] = set()
@@ -50,6 +58,8 @@ class Units:
         self.streams = not (isinstance(model, FunctionModel) and model.stream_function is None) and (
             not isinstance(model, Model) or type(model).request_stream is not Model.request_stream
         )
+        self._gives_reasons = require_finish_reason and finish_reasons.are_sent_by(model)
+        self._operations.standing = replace(self._operations.standing, takes_text=takes_text)
         self._gate = None
         if model is not None:
             identity = models.identity_of(model) if isinstance(model, Model) else model
@@ -105,15 +115,14 @@ class Units:
                     raise ToolError(f"{error_text(error)}{_ERROR_FOLLOWS}{json.dumps(encoded)}") from None
                 raise
             response = _RESPONSE.validate_python(payload.get("response", payload))
-            if response.state != "suspended" and response.finish_reason != "content_filter":  # the library's to handle
-                check_complete(response)
+            reason = self._finish_reason(response)
             usage = usage_of(response, self.harness.prices.get(response.model_name or ""))
             if aside:
-                return Response(usage=usage, data=payload)
+                return Response(usage=usage, data=payload, finish_reason=reason)
             calls = [
                 ToolCall(each.tool_call_id, each.tool_name, parse_arguments(each.args)) for each in response.tool_calls
             ]
-            return Response(response.text or "", calls, response.thinking or "", usage, payload)
+            return Response(response.text or "", calls, response.thinking or "", usage, payload, reason)
 
         try:
             if aside:
@@ -124,8 +133,18 @@ class Units:
             if encoded and (error := decode_model_error(json.loads(encoded))):
                 raise error from failure
             raise
+        if response.verdict == "empty":
+            raise NothingToAdd
         self._calls, self._taken = list(response.calls), set()
         return response.data
+
+    def _finish_reason(self, response: ModelResponse) -> str | None:
+        reason = finish_reasons.reason_of(response, required=self._gives_reasons)
+        if reason is None and response.state == "suspended":
+            return VOUCHED  # it goes on in the background, and the library comes back for it
+        # An output type may allow None or an image. If it does not, the library asks again.
+        may_be_empty = not self._operations.standing.takes_text and judgement.ending_of(reason) == "whole"
+        return VOUCHED if may_be_empty else reason
 
     async def _call(self, tool: str, unit: str, body: Body, context: RunContext[Any]) -> Any:
         replay = self._operations.policy_of(tool, "never")

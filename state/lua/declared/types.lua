@@ -41,6 +41,7 @@
 ---@field cool_for number
 ---@field delay number
 ---@field counted number
+---@field unusable boolean
 
 ---@class BatchCounts
 
@@ -110,6 +111,7 @@
 ---@field files? FilesEdit[]
 ---@field observed? string
 ---@field attachments? string
+---@field incomplete? string
 
 ---@class CompactedFields
 ---@field checkpoint Payload
@@ -507,6 +509,7 @@
 ---@field guests? string[] The inputs that joined it with signals in their mailboxes.
 ---@field giving_back? number How many of its stopped steps have signals that the backlog has yet to give back.
 ---@field unreceived? number Once it has ended: how many signals were sent to it that no wait took.
+---@field incomplete? 'cut'|'empty' What is amiss with its answer.
 ---@field last_token? string The latest request of an operator, so that a resend is recognised.
 ---@field importing? boolean It was imported, and its steps are not back in their places yet.
 
@@ -582,6 +585,7 @@
 ---@field rewritten? boolean A hook has changed its input. The payload `original` has the model's.
 ---@field failures? number Attempts that count against its retry policy.
 ---@field checks? number The same for its reconciler.
+---@field unusable? number How many responses of no use its models have given.
 ---@field cause? string Why its latest attempt had no result.
 ---@field detail? string
 ---@field cut? boolean An attempt was interrupted, and so may have had an effect.

@@ -145,6 +145,7 @@ function completion.commit(step, run, commit, token, spent, start)
   local marker = { type = 'marker', hash = commit.hash, ok = commit.ok, token = token, usage = spent }
   if commit.observed then marker.observed = commit.observed end
   if commit.attachments then marker.attachments = commit.attachments end
+  if commit.incomplete then run.incomplete = commit.incomplete end
   local result, excerpt = values.keep(run.session, commit.result), values.keep(run.session, commit.excerpt)
   completion.complete(step, run, marker, result, excerpt, commit, start)
 end
