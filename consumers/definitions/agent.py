@@ -43,8 +43,8 @@ class Agent(BaseAgent):
         timeout: The deadline of one model request.
         stall_timeout: The longest silence before or within a model's stream.
         model_settings: pydantic-ai's `ModelSettings`, such as `temperature`.
-        require_finish_reason: Pass False for a Chat Completions server that never sends `finish_reason`.
-            A stream that such a server cuts short then looks complete.
+        require_finish_reason: Pass False for a server that sends no finish reason, or words of its own.
+            A stream that such a server cuts short then looks whole.
     """
 
     def __init__(
