@@ -6,7 +6,6 @@ import re
 import secrets
 import shutil
 import signal
-from itertools import cycle
 
 import psutil
 import pytest
@@ -319,17 +318,24 @@ def test_a_program_that_cannot_start_fails_its_run_with_what_it_said(site):
         site.client.submit("coder", "Go.").result(60)
 
 
-@pytest.mark.parametrize(("name", "stop"), list(zip([*PROGRAMS, *OTHER_PROVIDERS], cycle(["max_tokens", "refusal"]))))
-def test_a_call_in_a_response_that_was_stopped_early_is_not_run(site, name, stop):
+@each_wire
+def test_a_programs_responses_are_judged_as_an_agents_are(site, name):
     @tool
     def pay():
         """Pay."""
         ledger.write("pay")
 
     kind = KINDS[name]
-    cut = Reply("Working.", [kind.shell("echo ran > proof"), kind.tool("pay")], stop=stop)
-    model = site.model(lambda request: "Done." if request.turn else cut)
-    site.serve(agents=[kind.make("coder", tools=[pay])])
-    assert site.client.submit("coder", "Go.", session="s").result(60) == "Done."
+    calls = [kind.shell("echo ran > proof"), kind.tool("pay")]
+    script = [Reply("Working.", calls, stop="max_tokens"), " ", Reply("No.", calls, stop="refusal")]
+    model = site.model(lambda request: script.pop(0))
+    site.serve(agents=[kind.make("coder", tools=[pay], retry=Retry(delay=0.001))])
+    run = site.client.submit("coder", "Go.", session="s")
+    with pytest.raises(RunFailed, match="refused"):
+        run.result(60)
     assert (ledger.count("pay"), list(site.client.session("s").files())) == (0, [])
     assert ["It was not run" in result for result in model.requests[-1].results] == [True, True]
+
+    script += [Reply(calls=[kind.tool("pay")]), "", "", ""]
+    run.retry()
+    assert (run.result(60), run.info().incomplete, ledger.count("pay")) == ("", "empty", 1)
