@@ -62,8 +62,11 @@ def _tool_step(agent: Agent, offered: list[str], call: ToolCall, step: str, queu
     return NewStep(step, handlers.for_tool(agent.name, tool.name), tool.queue or queue, call.arguments)
 
 
-def out_of_turns(agent: BaseAgent) -> str:
-    return f"{agent.name} gave no answer within max_turns={agent.max_turns}. Raise it, and retry the run."
+def out_of_turns(agent: BaseAgent, last: Turn | None = None) -> str:
+    """More turns may not help a model that was still being corrected, so its last mistake is named."""
+    advice = f"{agent.name} gave no answer within max_turns={agent.max_turns}. Raise it, and retry the run."
+    mistake = last and next(iter(last.marker.get("rejected", {}).values()), last.marker.get("correction"))
+    return f"{advice} The model was last told: {mistake}" if mistake else advice
 
 
 def checked_tool(agent: BaseAgent, offered: list[str], call: ToolCall) -> AnyTool:

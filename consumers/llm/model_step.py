@@ -51,14 +51,14 @@ class ModelAttempt(Attempt):
     async def run(self) -> Outcome:
         """The stages: load the history, choose the model, pass its limits, request or summarise, and add the usage."""
         agent, started = self.agent, time.monotonic()
-        if self.turn > agent.max_turns:
-            return Fail("failed", out_of_turns(agent))
         try:
             history = self._checked(await self.runtime.histories.load(self.lease))
         except CorruptData:
             if overtaken := await self.runtime.histories.overtaken(self.lease):
                 return overtaken
             raise
+        if self.turn > agent.max_turns:
+            return Fail("failed", out_of_turns(agent, *history.started[self.lease.run].turns[-1:]))
         outcome = await self.within_deadline(agent.timeout - (time.monotonic() - started), self._respond(history))
         if self._client and isinstance(outcome, Commit | Compacted | Abort):
             outcome.usage = self._client.usage

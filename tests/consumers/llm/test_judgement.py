@@ -243,3 +243,12 @@ def test_the_docs_table_has_exactly_the_reasons_and_statuses_of_the_code():
     listed = [set(re.findall(r"`(\w+)`", row.lower())) for row in rows]
     assert all(set(reasons) in listed for reasons in judgement.REASONS.values())
     assert any(re.findall(r"4\d\d", row) == list(map(str, model_errors.PASSING_STATUSES)) for row in rows)
+
+
+@pytest.mark.parametrize("answer", ['{"number": "many"}', Answer(calls=[("final_result", {"number": "many"})])])
+def test_a_model_that_runs_out_of_turns_fails_with_its_last_mistake(site, provider, answer):
+    provider.play([answer])
+    site.serve(agents=[Agent("a", provider.model(), output_type=Count, max_turns=3)])
+    with pytest.raises(RunFailed, match=r"max_turns=3.*last told.*(valid integer|final_result)"):
+        site.client.submit("a", "count").result(30)
+    assert len(provider.requests) == 3
