@@ -10,6 +10,7 @@ from perdure.consumers.definitions.base_agent import BaseAgent, Tools
 from perdure.consumers.definitions.builtin_tools import Builtins
 from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import Compaction, Hooks
+from perdure.consumers.definitions.prices import Prices
 from perdure.consumers.definitions.retry import Retry
 from perdure.consumers.workspaces.base import Workspace
 from perdure.state.common import checks
@@ -33,7 +34,8 @@ class Agent(BaseAgent):
         instructions: Text, or a function of the context. Such functions are asked at every attempt.
         choose_tools: A function of the context that returns the subset of `tools` to offer.
         fallbacks: Models that take over in turn when a step's retries, or the quota, are spent.
-        prices: Dollars for a million input and output tokens, by the model's name without its provider.
+        prices: Dollars for a million tokens, by the model's name without its provider: `(input, output)`, or a mapping
+            of those and any of `cache_read`, `cache_write` and `reasoning`.
         tools: Tools, plain functions, MCP servers, or other agents, each call of which is a child run.
         builtins: Give it read, write, edit, list, search and bash in its `workspace`. A mapping gives some of them
             `@tool`'s options, or leaves them out with False.
@@ -68,7 +70,7 @@ class Agent(BaseAgent):
         require_finish_reason: bool = True,
         fallbacks: Iterable["ModelChoice"] = (),
         budget: Budget | None = None,
-        prices: Mapping[str, tuple[float, float]] | None = None,
+        prices: Prices | None = None,
         compaction: Compaction | bool = True,
         hooks: Hooks | None = None,
     ) -> None:

@@ -1,6 +1,6 @@
 """The options that perdure's own agents and harnesses share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from perdure.consumers.definitions import retry as retries
@@ -8,6 +8,7 @@ from perdure.consumers.definitions.builtin_tools import Builtins, tools_for
 from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.hooks import Hooks
 from perdure.consumers.definitions.mcp_server import MCPServer
+from perdure.consumers.definitions.prices import Prices, checked_prices
 from perdure.consumers.definitions.retry import Retry
 from perdure.consumers.definitions.tool import AnyTool, Tool, by_name
 from perdure.consumers.workspaces.base import Workspace
@@ -42,7 +43,7 @@ class BaseAgent:
         retry: Retry | None = None,
         timeout: Duration = 900.0,
         budget: Budget | None = None,
-        prices: Mapping[str, tuple[float, float]] | None = None,
+        prices: Prices | None = None,
         hooks: Hooks | None = None,
     ) -> None:
         self.name = checks.name(name, "The agent's name")
@@ -65,7 +66,7 @@ class BaseAgent:
         self.timeout = checks.seconds(timeout, f"timeout= of {name}", positive=True)
         self.budget = budget
         budget_fields(budget)
-        self.prices = _checked_prices(prices or {}, name)
+        self.prices = checked_prices(prices or {}, name)
         self.hooks = hooks or Hooks()
         if not isinstance(self.hooks, Hooks):
             raise InvalidInput(f"hooks= of {name} is {checks.brief(hooks)}: pass perdure.Hooks(...).")
@@ -81,13 +82,6 @@ class BaseAgent:
     def _check(self) -> None:
         if self.workspace is not None:
             self.workspace.__perdure__.check()
-
-
-def _checked_prices(prices: Any, name: str) -> dict[str, tuple[float, float]]:
-    try:
-        return {model: (abs(float(input)), abs(float(output))) for model, (input, output) in prices.items()}
-    except (AttributeError, TypeError, ValueError):
-        raise InvalidInput(f"prices= of {name} is {checks.brief(prices)}: pass {{'model': (input, output)}}.") from None
 
 
 class Delegation(Tool[..., Any]):

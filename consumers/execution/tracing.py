@@ -136,6 +136,12 @@ def note_outcome(span: "Span", outcome: Outcome, label: str) -> None:
     if usage := getattr(outcome, "usage", None):
         span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)
         span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
+        parts = {
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+        }
+        span.set_attributes({name: count for name, count in parts.items() if count})
 
 
 def _setting(name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from perdure.consumers.definitions.base_agent import BaseAgent, Tools
 from perdure.consumers.definitions.builtin_tools import Builtins
 from perdure.consumers.definitions.hooks import Hooks
+from perdure.consumers.definitions.prices import Prices
 from perdure.consumers.definitions.retry import Retry
 from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.workspaces.base import Workspace
@@ -77,7 +78,7 @@ class HarnessOptions(TypedDict, total=False):
     retry: Retry | None
     timeout: Duration
     budget: Budget | None
-    prices: Mapping[str, tuple[float, float]] | None
+    prices: Prices | None
     hooks: Hooks | None
 
 

@@ -68,9 +68,7 @@ class ModelClient:
 
     def _count(self, response: messages.ModelResponse | None) -> None:
         if response is not None:
-            used = usage_of(response, self._agent.prices.get(self._model.model.model_name), look_up=self._model.priced)
-            self._model.priced &= not used.unpriced  # the search is slow, and would fail again
-            self.usage += used
+            self.usage += usage_of(response, self._agent.prices, self._model.model.model_name)
 
 
 def delta_of(event: messages.ModelResponseStreamEvent) -> tuple[str, str | None]:

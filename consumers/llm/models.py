@@ -45,7 +45,6 @@ class AgentModel:
         self.model = requiring_finish_reason(model) if agent.require_finish_reason else model
         # An SDK's own retries would sleep in the worker, and be lost with it.
         self.settings = cast(ModelSettings, agent.model_settings | {"max_retries": 0})
-        self.priced = True
         self.gives_reasons = agent.require_finish_reason and finish_reasons.are_sent_by(model)
         self.gate = gate([*names_of(chosen), *names_of(model)], identity_of(model), model_limits)
 

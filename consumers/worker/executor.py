@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import aclosing, suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any, cast
 
 from perdure.consumers.definitions import app as apps
@@ -65,6 +66,9 @@ def _log_end(lease: Lease, outcome: Outcome, settled: Settled) -> None:
         log.warning("%s step %s: attempt %d ended too late to count%s", lease.run, lease.step, lease.attempt, why)
     else:
         log.warning("%s step %s (%s) is %s%s", lease.run, lease.step, lease.handler, settled.label_of(outcome), why)
+
+
+_SPENT = attrgetter(*AttemptReport._fields[AttemptReport._fields.index("input_tokens") :])
 
 
 class Executor:
@@ -301,7 +305,7 @@ class Executor:
             )
         if self.observe is not None:
             usage = getattr(outcome, "usage", None)
-            spent = (usage.input_tokens, usage.output_tokens, usage.cost) if usage else (0, 0, 0.0)
+            spent = _SPENT(usage) if usage else ()
             waited = lease.record["waited"] / 1000 if "waited" in lease.record else None
             handler = lease.handler
             if handler.startswith("agent:") and not usage and step_kind(lease.record) != "model":

@@ -161,4 +161,11 @@ def doctor(
 
 def _usage(usage: Usage) -> str | None:
     unpriced = f", and {usage.unpriced} requests with no known price" if usage.unpriced else ""
-    return f"{usage.total_tokens:,} tokens, ${usage.cost:.4f}{unpriced}" if usage.requests else None
+    parts = {
+        "read from the cache": usage.cache_read_tokens,
+        "written to the cache": usage.cache_write_tokens,
+        "of reasoning": usage.reasoning_tokens,
+    }
+    listed = ", ".join(f"{count:,} {words}" for words, count in parts.items() if count)
+    tokens = f"{usage.total_tokens:,} tokens" + f" ({listed})" * bool(listed)
+    return f"{tokens}, ${usage.cost:.4f}{unpriced}" if usage.requests else None

@@ -23,6 +23,7 @@ class WorkerMetrics:
         self._waits = histogram("queue_wait_seconds", "How long steps were queued before they started.", ("queue",))
         self._retries = counter("step_retries", "Attempts after which the step runs again.", _STEP)
         self._tokens = counter("tokens", "Tokens of model requests.", ("agent", "direction"))
+        self._parts = counter("token_parts", "Those of the tokens that have a price of their own.", ("agent", "part"))
         self._cost = counter("cost_dollars", "The cost of model requests whose price is known.", ("agent",))
         self._redis_errors = counter("redis_errors", "Requests to Redis that failed.")
         self._deaths = counter("process_deaths", "Child processes that crashed, or were ended because they hung.")
@@ -45,6 +46,9 @@ class WorkerMetrics:
         if parsed.kind == "agent":
             self._tokens.labels(parsed.name, "input").inc(attempt.input_tokens)
             self._tokens.labels(parsed.name, "output").inc(attempt.output_tokens)
+            self._parts.labels(parsed.name, "cache_read").inc(attempt.cache_read_tokens)
+            self._parts.labels(parsed.name, "cache_write").inc(attempt.cache_write_tokens)
+            self._parts.labels(parsed.name, "reasoning").inc(attempt.reasoning_tokens)
             self._cost.labels(parsed.name).inc(attempt.cost)
 
     def redis_failed(self, times: int) -> None:

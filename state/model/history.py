@@ -10,6 +10,7 @@ from perdure.state.common import codec
 from perdure.state.model import attachments, prompts, step_ids
 from perdure.state.model.events import Appended, Ended, Entry, Input, Intent, Joined, Marker, StoredEntry, Unreadable
 from perdure.state.model.exchanges import CallResult, Exchange, Message, Rendered, Turn, prompt_chars
+from perdure.state.model.usage import context_tokens
 
 _UNDONE = "[This was undone, because its run did not finish.]"
 
@@ -160,8 +161,8 @@ class History:
         exchange.last_turn, exchange.taken = turn.number, True
         self._changed(exchange, len(exchange.turns))
         self.chars += turn.chars()
-        usage = entry.data["response"].get("usage", {})
-        self._measured = (usage.get("input_tokens", 0) + usage.get("output_tokens", 0), self.chars)
+        if counted := context_tokens(entry.data["response"]):
+            self._measured = (counted, self.chars)
 
     def _conclude(self, exchange: Exchange, answer: Any) -> None:
         """A harness's answer need not be a model's last words."""

@@ -1,6 +1,6 @@
 """What a reader of a run or a session is given. Pass any event's `cursor` as `after=` to go on from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from perdure.state.model.exchanges import Message, ToolCall
@@ -44,6 +44,8 @@ class Reset(Event):
 
     type = "reset"
     reason: str
+    usage: Usage = field(default_factory=Usage)
+    """Of a model request that failed."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class ModelReplied(Event):
 
 @dataclass(frozen=True)
 class ToolFinished(Event):
-    """Of a long result, `result` is the excerpt that the model sees."""
+    """Of a long result, `result` is the excerpt that the model sees. Of one with files, it is text that names them."""
 
     type = "tool_finished"
     ok: bool
@@ -131,3 +133,5 @@ class Noted(Event):
     type = "noted"
     kind: str
     details: dict[str, Any]
+    usage: Usage = field(default_factory=Usage)
+    """Of a summary ('context'), or of a model request whose answer came 'late'."""

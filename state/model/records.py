@@ -27,6 +27,9 @@ class Counters(TypedDict):
     requests: int
     unpriced: int
     """Requests to a model with no known price."""
+    cache_read_tokens: NotRequired[int]
+    cache_write_tokens: NotRequired[int]
+    reasoning_tokens: NotRequired[int]
 
 
 class Limit(TypedDict, total=False):

@@ -14,7 +14,7 @@ from perdure.state.model import events, prompts, status_text
 from perdure.state.model import live_events as live
 from perdure.state.model.events import Entry, StoredEntry, parse_entry
 from perdure.state.model.exchanges import Exchange, Turn
-from perdure.state.model.usage import from_counters
+from perdure.state.model.usage import Usage, from_counters
 from perdure.state.redis.scripts import Call, script
 
 _DELTAS: dict[str, type[live.TextDelta | live.ThinkingDelta | live.OutputDelta]] = {
@@ -136,6 +136,10 @@ def _is_reply(entry: Entry) -> bool:
     return isinstance(entry.event, events.Marker) and hasattr(entry.event, "usage")
 
 
+def _usage(entry: Entry) -> Usage:
+    return from_counters(getattr(entry.event, "usage", None) or {})
+
+
 def _translate(entry: Entry, where: tuple[str, str | None, str | None]) -> live.Event:
     event, data = entry.event, entry.data
     match event:
@@ -146,12 +150,14 @@ def _translate(entry: Entry, where: tuple[str, str | None, str | None]) -> live.
             handler = handlers.parse(event.handler)
             return live.StepStarted(*where, None if handler.kind == "agent" else handler.name, event.attempt)
         case events.Marker() if _is_reply(entry):
-            usage = from_counters(getattr(event, "usage"))  # noqa: B009
-            return live.ModelReplied(*where, Turn(data).text(), Turn(data).calls(), usage, Turn(data).incomplete())
+            turn = Turn(data)
+            return live.ModelReplied(*where, turn.text(), turn.calls(), _usage(entry), turn.incomplete())
         case events.Marker(harness=None):
             return live.ToolFinished(*where, event.ok, entry.extra or data)
         case events.Aborted():
-            return live.Reset(*where, status_text.explain(event.cause, event.detail, data) or event.cause)
+            return live.Reset(
+                *where, status_text.explain(event.cause, event.detail, data) or event.cause, _usage(entry)
+            )
         case events.Asked():
             return live.ApprovalRequested(*where, f"{entry.run}:{event.step}:{event.request}", data)
         case events.Decided():
@@ -160,9 +166,10 @@ def _translate(entry: Entry, where: tuple[str, str | None, str | None]) -> live.
         case events.DocumentEdit():
             return live.DocumentChanged(*where, data["name"], event.revision, data["version"], data["patch"])
         case events.Appended():
-            return live.MessagesAppended(
-                *where, tuple(m for each in data for m in Exchange.from_plain(each).messages())
-            )
+            # A fork begins with all that was said. Its tools' files are only named, as in `ToolFinished`.
+            exchanges = (Exchange.from_plain(each | {"files": []}) for each in data)
+            return live.MessagesAppended(*where, tuple(m for each in exchanges for m in each.messages()))
         case events.Ended():
             return live.RunEnded(*where, event.status)
-    return live.Noted(*where, event.type, event.model_dump(exclude={"v", "type", "token", "step"}, exclude_none=True))
+    details = event.model_dump(exclude={"v", "type", "token", "step"}, exclude_none=True)
+    return live.Noted(*where, event.type, details, _usage(entry))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from perdure.consumers.definitions.prices import Price
 from perdure.consumers.llm import models  # noqa: F401  (first, because it quietens pydantic-ai)
 
 # isort: split
@@ -67,10 +68,10 @@ class Provider:
             raise StreamBroken("the model's stream ended before its response did")
         return reply
 
-    def usage(self, reply: Reply, model: str, prices: Mapping[str, tuple[float, float]]) -> Usage:
+    def usage(self, reply: Reply, model: str, prices: Mapping[str, Price]) -> Usage:
         tokens: Any = self.wire.tokens(reply)
         response = ModelResponse([], usage=RequestUsage(**tokens), model_name=model, provider_name=self.wire.provider)
-        return usage_of(response, prices.get(model))
+        return usage_of(response, prices)
 
     def _take(self, reply: Reply, line: bytes, tell: Tell) -> None:
         if not line.startswith(b"data:") or (data := line[5:].strip()) in (b"", b"[DONE]"):

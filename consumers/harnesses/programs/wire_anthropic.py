@@ -44,12 +44,21 @@ class Anthropic(Wire):
 
     def tokens(self, reply: Reply) -> dict[str, int]:
         used = reply.about.get("usage", {})
-        read, written = used.get("cache_read_input_tokens") or 0, used.get("cache_creation_input_tokens") or 0
+        # The totals leave out the provider's own summaries of the context.
+        paid = [used, *(each for each in used.get("iterations") or () if each.get("type") == "compaction")]
+
+        def total(name: str, section: str | None = None) -> int:
+            return sum(((each.get(section) or {}) if section else each).get(name) or 0 for each in paid)
+
+        read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
         return {
-            "input_tokens": used.get("input_tokens", 0) + read + written,
-            "output_tokens": used.get("output_tokens", 0),
+            "input_tokens": total("input_tokens") + read + written,
+            "output_tokens": total("output_tokens"),
             "cache_read_tokens": read,
             "cache_write_tokens": written,
+            "cache_write_1h_tokens": min(total("ephemeral_1h_input_tokens", "cache_creation"), written),
+            "output_reasoning_tokens": total("thinking_tokens", "output_tokens_details"),
+            "web_searches": total("web_search_requests", "server_tool_use"),
         }
 
     def stream(self, parts: list[Json], about: Json, number: int) -> Iterator[bytes]:

@@ -48,7 +48,9 @@ class Responses(Wire):
         return (said, "") if part.get("type") == "message" else ("", thought)
 
     def tokens(self, reply: Reply) -> dict[str, int]:
-        return _tokens(reply.about.get("usage") or {}, "input_tokens", "output_tokens")
+        actions = [part.get("action") or {} for part in reply.parts if part.get("type") == "web_search_call"]
+        searches = {"web_searches": sum(action.get("type") == "search" for action in actions)}
+        return _tokens(reply.about.get("usage") or {}, "input_tokens", "output_tokens") | searches
 
     def stream(self, parts: list[Json], about: Json, number: int) -> Iterator[bytes]:
         yield event("response.created", response=about | {"status": "in_progress", "output": []})
@@ -198,5 +200,11 @@ def _merge(whole: Json, delta: Json) -> None:
 
 
 def _tokens(used: Json, input: str, output: str) -> dict[str, int]:
-    cached = (used.get(f"{input}_details") or {}).get("cached_tokens") or 0
-    return {"input_tokens": used.get(input, 0), "output_tokens": used.get(output, 0), "cache_read_tokens": cached}
+    given, made = (used.get(f"{name}_details") or {} for name in (input, output))
+    return {
+        "input_tokens": used.get(input) or 0,
+        "output_tokens": used.get(output) or 0,
+        "cache_read_tokens": given.get("cached_tokens") or 0,
+        "cache_write_tokens": given.get("cache_write_tokens") or 0,
+        "output_reasoning_tokens": made.get("reasoning_tokens") or 0,
+    }

@@ -116,7 +116,7 @@ class Units:
                 raise
             response = _RESPONSE.validate_python(payload.get("response", payload))
             reason = self._finish_reason(response)
-            usage = usage_of(response, self.harness.prices.get(response.model_name or ""))
+            usage = usage_of(response, self.harness.prices)
             if aside:
                 return Response(usage=usage, data=payload, finish_reason=reason)
             calls = [

@@ -46,7 +46,13 @@ export function cost(usage) {
 }
 
 export function tokens(usage) {
-  return `${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`;
+  const parts = (...pairs) => {
+    const listed = pairs.filter(([n]) => n).map(([n, words]) => `${count(n)} ${words}`);
+    return listed.length ? ` (${listed.join(", ")})` : "";
+  };
+  const cached = parts([usage.cache_read_tokens, "from the cache"], [usage.cache_write_tokens, "to the cache"]);
+  const reasoning = parts([usage.reasoning_tokens, "of reasoning"]);
+  return `${count(usage.input_tokens)} in${cached}, ${count(usage.output_tokens)} out${reasoning}`;
 }
 
 export function clock(time) {

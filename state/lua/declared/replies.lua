@@ -215,7 +215,7 @@ end
 ---@param r StoredCountersFields
 ---@return StoredCounters
 function replies.StoredCounters(r)
-  return { r.input_tokens or false, r.output_tokens or false, r.nano_dollars or false, r.requests or false, r.unpriced or false }
+  return { r.input_tokens or false, r.output_tokens or false, r.nano_dollars or false, r.requests or false, r.unpriced or false, r.cache_read_tokens or false, r.cache_write_tokens or false, r.reasoning_tokens or false }
 end
 
 ---@param r StoredEntryFields

@@ -123,6 +123,9 @@
 ---@field nano_dollars number
 ---@field requests number
 ---@field unpriced number Requests to a model with no known price.
+---@field cache_read_tokens? number
+---@field cache_write_tokens? number
+---@field reasoning_tokens? number
 
 ---@class DocumentEdit
 ---@field document string The hash of its name.
@@ -635,6 +638,9 @@
 ---@field nano_dollars number|false
 ---@field requests number|false
 ---@field unpriced number|false
+---@field cache_read_tokens number|false
+---@field cache_write_tokens number|false
+---@field reasoning_tokens number|false
 
 ---@class StoredEntry
 

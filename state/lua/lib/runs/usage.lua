@@ -4,7 +4,16 @@ local runs = require('lib.runs.runs')
 
 local usage = {}
 
-usage.COUNTERS = { 'input_tokens', 'output_tokens', 'nano_dollars', 'requests', 'unpriced' }
+usage.COUNTERS = {
+  'input_tokens',
+  'output_tokens',
+  'nano_dollars',
+  'requests',
+  'unpriced',
+  'cache_read_tokens',
+  'cache_write_tokens',
+  'reasoning_tokens',
+}
 
 -- `counts` are in the order of COUNTERS.
 ---@return StoredCountersFields
@@ -27,18 +36,27 @@ local function lineage(run)
   return found
 end
 
+-- Two commands, however many counters there are. Lua's numbers are exact up to 9 million dollars.
+local function add(hash, counters, spent)
+  local before, after = redis.call('HMGET', hash, unpack(counters)), {}
+  for i, counter in ipairs(counters) do
+    after[2 * i - 1], after[2 * i] = counter, string.format('%.0f', (tonumber(before[i]) or 0) + spent[counter])
+  end
+  redis.call('HSET', hash, unpack(after))
+end
+
 ---@param run Run
 ---@param spent Counters?
 function usage.charge(run, spent)
   if not spent then return end
+  local counters = {}
+  for _, counter in ipairs(usage.COUNTERS) do
+    if (spent[counter] or 0) > 0 then counters[#counters + 1] = counter end
+  end
+  if #counters == 0 then return end
   for _, each in ipairs(lineage(run)) do
-    for _, counter in ipairs(usage.COUNTERS) do
-      if spent[counter] > 0 then
-        local amount = string.format('%.0f', spent[counter])
-        redis.call('HINCRBY', keys.run(each.id), counter, amount)
-        redis.call('HINCRBY', keys.about(each.session), counter, amount)
-      end
-    end
+    add(keys.run(each.id), counters, spent)
+    add(keys.about(each.session), counters, spent)
   end
 end
 
