@@ -328,7 +328,7 @@ def test_a_programs_responses_are_judged_as_an_agents_are(site, name):
     kind = KINDS[name]
     calls = [kind.shell("echo ran > proof"), kind.tool("pay")]
     script = [Reply("Working.", calls, stop="max_tokens"), " ", Reply("No.", calls, stop="refusal")]
-    model = site.model(lambda request: script.pop(0))
+    model = site.model(lambda request: script.pop(0) if script else "")
     site.serve(agents=[kind.make("coder", tools=[pay], retry=Retry(delay=0.001))])
     run = site.client.submit("coder", "Go.", session="s")
     with pytest.raises(RunFailed, match="refused"):
@@ -336,6 +336,7 @@ def test_a_programs_responses_are_judged_as_an_agents_are(site, name):
     assert (ledger.count("pay"), list(site.client.session("s").files())) == (0, [])
     assert ["It was not run" in result for result in model.requests[-1].results] == [True, True]
 
-    script += [Reply(calls=[kind.tool("pay")]), "", "", ""]
+    script.append(Reply(calls=[kind.tool("pay")]))
     run.retry()
     assert (run.result(60), run.info().incomplete, ledger.count("pay")) == ("", "empty", 1)
+    assert len(model.requests) == (10 if name == "claude-code" else 7)  # it asks once more by itself
