@@ -45,6 +45,7 @@ class Agent(BaseAgent):
         timeout: The deadline of one model request.
         stall_timeout: The longest silence before or within a model's stream.
         model_settings: pydantic-ai's `ModelSettings`, such as `temperature`.
+        cache: Ask for the provider's prompt caching, unless `model_settings` has a setting for that.
         require_finish_reason: Pass False for a server that sends no finish reason, or words of its own.
             A stream that such a server cuts short then looks whole.
     """
@@ -67,6 +68,7 @@ class Agent(BaseAgent):
         timeout: Duration = 900.0,
         stall_timeout: Duration = 180.0,
         model_settings: Mapping[str, Any] | None = None,
+        cache: bool = True,
         require_finish_reason: bool = True,
         fallbacks: Iterable["ModelChoice"] = (),
         budget: Budget | None = None,
@@ -101,6 +103,12 @@ class Agent(BaseAgent):
         if not isinstance(model_settings, Mapping | None):
             raise InvalidInput(f"model_settings= of {name} is {type(model_settings).__name__}: pass a mapping.")
         self.model_settings = dict(model_settings or {})
+        if not isinstance(cache, bool):
+            raise InvalidInput(
+                f"cache= of {name} is {checks.brief(cache)}: pass True or False. "
+                "Give a retention as model_settings={'cache': '1h'}."
+            )
+        self.cache = cache
         self.require_finish_reason = require_finish_reason
         self.choose_tools = choose_tools
         self.compaction = Compaction() if compaction is True else compaction or None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from perdure.consumers.definitions import callables
 from perdure.consumers.definitions import retry as retries
 from perdure.consumers.definitions.builtin_tools import Builtins, tools_for
 from perdure.consumers.definitions.context import Context
@@ -55,7 +56,10 @@ class BaseAgent:
         self.workspace = workspace
         if callable(tools):
             raise InvalidInput(f"tools= of {name} is a function: pass a list, and a function as choose_tools=.")
-        listed = checks.several(tools, f"tools= of {name}") + tools_for(workspace, builtins, name)
+        listed = checks.several(tools, f"tools= of {name}")
+        if isinstance(tools, set | frozenset):  # its order differs between processes, which would cost the prompt cache
+            listed.sort(key=lambda tool: str(getattr(tool, "name", None) or callables.name_of(tool)))
+        listed += tools_for(workspace, builtins, name)
         self.servers = [tool for tool in listed if isinstance(tool, MCPServer)]
         listed = [tool for tool in listed if not isinstance(tool, MCPServer)]
         self.helpers = [tool for tool in listed if isinstance(tool, BaseAgent)]

@@ -1,6 +1,10 @@
 """A session's history as the messages of a model request, and a response as stored data."""
 
+import hashlib
 import json
+import re
+from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice
 from typing import Any, cast
 
@@ -17,6 +21,9 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import PydanticSerializationError, to_json
 
+from perdure.consumers.llm.repair import files, values
+from perdure.consumers.llm.repair.messages import REFUSED_FILES, Repair
+from perdure.consumers.llm.repair.rules import Rules
 from perdure.state.common import codec
 from perdure.state.model import prompts
 from perdure.state.model.exchanges import CallResult, Exchange, Turn
@@ -24,10 +31,9 @@ from perdure.state.model.history import History
 from perdure.state.model.prompts import File
 
 _RESPONSE = TypeAdapter(ModelResponse)
-_NOT_FINISHED = CallResult("This call has no result: its run ended first. It may or may not have taken effect.", False)
+_NOT_FINISHED = CallResult(values.NO_RESULT, False)
+_LONGEST_FILE_NAME = 100
 _SUMMARY = "[A summary of the conversation so far]\n"
-_OPENING = "[The conversation begins.]"
-_GO_ON = "[Go on.]"
 _DAMAGED = "[Part of the record of the exchange above was lost. Tools may have run that are not shown.]"
 
 
@@ -41,23 +47,54 @@ def to_data(response: ModelResponse) -> dict[str, Any]:
     return _without_nulls(_well_formed(data))
 
 
-def to_messages(history: History, run: str, instructions: str | None) -> list[ModelMessage]:
-    """Each turn and each exchange is converted once, so that a long session costs little more than a short one."""
+class Conversation:
+    """A run's context, for one model. Each turn is converted and repaired once, so a long session costs little more."""
+
+    def __init__(self, history: History, run: str, rules: Rules, tools: Collection[str]) -> None:
+        self._rules, self._stored = rules, as_stored(history, run)
+        if history.repair is None or not history.repair.continues(rules, tools, self._stored):
+            history.repair = Repair(rules, tools)
+        self._repair: Repair = history.repair
+        self._refused_files = 0
+
+    def messages(self, instructions: str | None) -> list[ModelMessage]:
+        """They end with a request, or with a paused response that the model is to go on with."""
+        messages = self._repair.of(self._stored, refused_files=self._refused_files)
+        if instructions and not values.is_blank(instructions):
+            at = next(at for at in reversed(range(len(messages))) if isinstance(messages[at], ModelRequest))
+            messages[at] = ModelRequest(
+                cast(ModelRequest, messages[at]).parts, instructions=values.well_formed(instructions)
+            )
+        return messages
+
+    def leave_out_files(self, error: Exception) -> bool:
+        """If the provider refused a file, leave out more of them. False if that cannot help."""
+        more = [count for count in self._repair.suspect_files() if count > self._refused_files]
+        if not (more and files.is_refusal(error)):
+            return False
+        self._refused_files = more[0]
+        return True
+
+    def noting_refusal(self, response: ModelResponse) -> ModelResponse:
+        """So that later requests leave out the same files, on any worker."""
+        if not self._refused_files:
+            return response
+        note = {REFUSED_FILES: [self._rules.name, self._refused_files]}
+        return replace(response, metadata=(response.metadata or {}) | note)
+
+
+def as_stored(history: History, run: str) -> list[ModelMessage]:
+    """The context before its repair. A message that has not changed is the same object each time."""
     earlier, exchanges = history.rendered, history.started.values()
+    if history.summary and not earlier.messages:
+        earlier.messages.append(ModelRequest([UserPromptPart(_SUMMARY + history.summary)]))
     for exchange in islice(exchanges, earlier.parts, len(exchanges) - 1):
         if exchange.run in history.damage:
             earlier.add([*render(exchange), ModelRequest([UserPromptPart(_DAMAGED)])])
         else:
             # A prompt that no model ever took, perhaps because it was refused, must not sink the next ones.
             earlier.add(render(exchange) if exchange.taken else [])
-    messages: list[ModelMessage] = earlier.messages + render(history.started[run])
-    if history.summary:
-        messages.insert(0, ModelRequest([UserPromptPart(_SUMMARY + codec.well_formed(history.summary))]))
-    if isinstance(messages[0], ModelResponse):
-        messages.insert(0, ModelRequest([UserPromptPart(_OPENING)]))
-    last = messages.pop() if isinstance(messages[-1], ModelRequest) else ModelRequest([UserPromptPart(_GO_ON)])
-    messages.append(ModelRequest(cast(ModelRequest, last).parts, instructions=instructions))
-    return messages
+    return earlier.messages + render(history.started[run])
 
 
 def render(exchange: Exchange) -> list[ModelMessage]:
@@ -71,16 +108,31 @@ def render(exchange: Exchange) -> list[ModelMessage]:
 
 def _render_turn(turn: Turn) -> list[ModelMessage]:
     """Every call gets a result, because providers refuse a history in which one has none."""
-    response = _RESPONSE.validate_python(turn.marker["response"])
+    response = _response(turn.marker)
     parts: list[ModelRequestPart] = []
     for number, call in enumerate((part for part in response.parts if isinstance(part, ToolCallPart)), 1):
         result = turn.results.get(number, _NOT_FINISHED)
         text = codec.well_formed(result.text)
+        content = [text, *map(_content, result.files)] if result.files else text
         parts.append(
-            ToolReturnPart(call.tool_name, text, call.tool_call_id, outcome="success" if result.ok else "failed")
+            ToolReturnPart(call.tool_name, content, call.tool_call_id, outcome="success" if result.ok else "failed")
         )
     parts += map(prompt_part, filter(None, [turn.marker.get("correction"), *turn.joined]))
     return [response, ModelRequest(parts)] if parts else [response]
+
+
+def _response(marker: dict[str, Any]) -> ModelResponse:
+    """A harness or an app may have given a call an id, a name or arguments of any type."""
+    stored = _well_formed(marker["response"])
+    parts = [_typed_call(part) if part["part_kind"] == "tool-call" else part for part in stored["parts"]]
+    return _RESPONSE.validate_python(
+        stored | {"parts": parts} | ({"state": "suspended"} if marker.get("paused") else {})
+    )
+
+
+def _typed_call(part: dict[str, Any]) -> dict[str, Any]:
+    texts = {name: codec.as_text(part[name] or "") for name in ("tool_name", "tool_call_id")}
+    return part | texts | ({} if isinstance(part["args"], dict | None) else {"args": codec.as_text(part["args"])})
 
 
 def prompt_part(plain: Any) -> UserPromptPart:
@@ -92,7 +144,9 @@ def prompt_part(plain: Any) -> UserPromptPart:
 def _content(part: str | File) -> str | BinaryContent:
     if isinstance(part, str):
         return codec.well_formed(part)
-    return BinaryContent.narrow_type(BinaryContent(part.data, media_type=part.media_type))
+    # Without an identifier, the library would hash the file again for each request.
+    name = re.sub(r"[^\w.-]", "_", part.name or "")[-_LONGEST_FILE_NAME:] or hashlib.sha256(part.data).hexdigest()[:6]
+    return BinaryContent.narrow_type(BinaryContent(part.data, media_type=part.media_type, identifier=name))
 
 
 def _without_nulls(data: dict[str, Any], keep: str = "") -> dict[str, Any]:

@@ -33,15 +33,18 @@ class ModelClient:
         request: list[messages.ModelMessage],
         parameters: ModelRequestParameters,
         on_delta: Callable[[str, str | None], None],
+        *,
+        cached: bool = False,
     ) -> messages.ModelResponse:
         loop, agent, model, stream = asyncio.get_running_loop(), self._agent, self._model, None
         # While the stream is open, the attempt's deadline is brought forward to catch a stall.
         deadline, end = self._deadline, self._deadline.when() or math.inf
         patience = agent.stall_timeout * _STALL_SLACK
+        settings = model.caching.added_to(model.settings, request) if cached else model.settings
         try:
             deadline.reschedule(stall_at := min(loop.time() + patience, end))
             async with model_request_stream(
-                model.model, request, model_settings=model.settings, model_request_parameters=parameters
+                model.model, request, model_settings=settings, model_request_parameters=parameters
             ) as stream:
                 async for event in stream:
                     if stall_at < min((now := loop.time()) + agent.stall_timeout, end):

@@ -1,6 +1,7 @@
 """One attempt at a model step: its request or, if the context is too large for that, a summary first."""
 
 import copy
+import logging
 import time
 from dataclasses import replace
 from functools import cached_property, partial
@@ -28,6 +29,8 @@ from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, BackOff, Commit, Compacted, Fail, HeldBack, Outcome, Park
 from perdure.state.model.records import ModelGates
+
+log = logging.getLogger("perdure.worker")
 
 _WINDOW_SHARE, _UNKNOWN_WINDOW_TOKENS = 0.8, 100_000
 _CHARS_PER_TOKEN = 4
@@ -129,7 +132,7 @@ class ModelAttempt(Attempt):
         client = self._client = ModelClient(self.agent, model, self.deadline)
         rules = self.agent.compaction
         if rules is None:
-            return await self._request(history, client)
+            return await self._request(history, model, client)
         window = model.model.context_window
         limit = rules.at_tokens or (int(window * _WINDOW_SHARE) if window else _UNKNOWN_WINDOW_TOKENS)
         keep = _CHARS_PER_TOKEN * (limit // 4 if rules.keep_tokens is None else rules.keep_tokens)
@@ -137,7 +140,7 @@ class ModelAttempt(Attempt):
         if history.tokens() >= limit and (compacted := await self._compact(history, client, keep)):
             return compacted
         try:
-            return await self._request(history, client)
+            return await self._request(history, model, client)
         except Exception as error:
             for size in (keep, 0) if self._is_too_long(error) else ():
                 if compacted := await self._compact(history, client, size):
@@ -147,18 +150,16 @@ class ModelAttempt(Attempt):
     def _is_too_long(self, error: Exception) -> bool:
         return error is not self._apps_error and model_errors.trouble_of(error, self.agent.retry) == "too long"
 
-    async def _request(self, history: History, client: ModelClient) -> Commit:
+    async def _request(self, history: History, model: AgentModel, client: ModelClient) -> Commit:
         agent, hooks = self.agent, self.agent.hooks
         instructions = await self._ask(agent.instructions) if callable(agent.instructions) else agent.instructions
         offered = await self._offered_tools()
+        parameters = models.parameters(agent, tuple(offered))
         try:
-            request = conversation.to_messages(history, self.lease.run, instructions)
+            context = conversation.Conversation(history, self.lease.run, model.rules, parameters.tool_defs)
         except ValueError:
             raise CorruptData("a model response in the journal cannot be read") from None
-        if hooks.before_model:
-            request = copy.deepcopy(request)  # the originals are kept for later requests
-            request = await self._ask(hooks.before_model, request) or request
-        response = await client.request(request, models.parameters(agent, tuple(offered)), self._on_delta)
+        response = await self._send(context, instructions, parameters, client)
         turns = history.started[self.lease.run].turns
         begun = "".join(turn.text() for turn in _latest(turns, "paused"))
         had_text = bool((response.text or "").strip() or response.tool_calls)  # a hook may take it out
@@ -167,7 +168,28 @@ class ModelAttempt(Attempt):
         said = judgement.Said(had_text or bool((response.text or "").strip()), bool(response.tool_calls))
         verdict = judgement.judge(client.ending, said, partial(self._standing, turns, begun))
         queue = self.lease.context().get("queue")
-        return decide(agent, offered, self.turn, conversation.to_data(response), queue, verdict, begun)
+        stored = conversation.to_data(context.noting_refusal(response))
+        return decide(agent, offered, self.turn, stored, queue, verdict, begun)
+
+    async def _send(
+        self,
+        context: conversation.Conversation,
+        instructions: str | None,
+        parameters: ModelRequestParameters,
+        client: ModelClient,
+    ) -> messages.ModelResponse:
+        """A file that the provider refuses would be in every later request too, so the request is made without it."""
+        while True:
+            request = context.messages(instructions)
+            if hook := self.agent.hooks.before_model:
+                request = copy.deepcopy(request)  # the originals are kept for later requests
+                request = await self._ask(hook, request) or request
+            try:
+                return await client.request(request, parameters, self._on_delta, cached=True)
+            except Exception as error:
+                if self._is_too_long(error) or not context.leave_out_files(error):
+                    raise
+                log.warning("The model refused a file in run %s, and is asked again without it.", self.lease.run)
 
     def _standing(self, turns: list[Turn], begun: str) -> judgement.Standing:
         return judgement.Standing(

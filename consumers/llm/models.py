@@ -17,6 +17,9 @@ from perdure.consumers.definitions import limits
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.limits import ANY_OTHER, Limit
 from perdure.consumers.llm import answers, finish_reasons
+from perdure.consumers.llm.caching import Caching
+from perdure.consumers.llm.repair.fallbacks import repairing
+from perdure.consumers.llm.repair.rules import Rules
 from perdure.state.common import identifiers, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text, without_secret
@@ -47,6 +50,9 @@ class AgentModel:
         self.settings = cast(ModelSettings, agent.model_settings | {"max_retries": 0})
         self.gives_reasons = agent.require_finish_reason and finish_reasons.are_sent_by(model)
         self.gate = gate([*names_of(chosen), *names_of(model)], identity_of(model), model_limits)
+        self.rules = Rules(model, agent.model_settings)
+        self.caching = Caching(model, agent.model_settings, enabled=agent.cache)
+        self.model = repairing(self.model, agent.model_settings)
 
     def without_key(self, text: str) -> str:
         """A key that was looked up for one customer is in no environment variable, so it is hidden here."""

@@ -36,6 +36,8 @@ class History:
         self._measured = (0, 0)
         self.rendered = Rendered()
         """Of the exchanges before the current one."""
+        self.repair: Any = None
+        """The rendered messages as they were last repaired for a model."""
 
     def apply(self, entry: Entry) -> None:
         self.head = entry.id
