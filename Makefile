@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test test-slow test-stack test-harnesses test-providers test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean
+.PHONY: setup demo test test-slow test-stack test-harnesses test-providers test-recordings test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -50,6 +50,12 @@ test-harnesses: setup $(PROGRAMS)/installed
 
 test-providers: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/providers
+
+# A folder with responses.jsonl.gz. CUTS=10 cuts each stream at its ends and at ten more events, instead of at all.
+RECORDINGS ?= ../shared/recordings
+test-recordings: setup
+	RECORDINGS=$(abspath $(RECORDINGS)) CUTS=$(CUTS) $(BIN)/pytest -q -n $(TEST_PROCESSES) --dist worksteal --timeout 900 \
+	  tests/recordings
 
 # They load no other conftest.py, so that they do not depend on private code. The tests of a file share their stores.
 test-releases: setup

@@ -120,9 +120,9 @@ def _aws_metadata(bearer: Any) -> Mapping[str, Any]:
 
 
 def _words_of(error: BaseException) -> str:
-    """httpx and requests leave the body out of their errors' text."""
+    """httpx and requests leave the body out of their errors' text, and pydantic-ai the code of one in a stream."""
     bodies = (getattr(bearer, "_content", None) or bearer for bearer in _bearers(error) if bearer is not None)
-    return " ".join(str(each)[:10_000] for each in bodies).lower()
+    return " ".join(str(each)[:10_000] for each in (*bodies, getattr(error, "provider_error_code", ""))).lower()
 
 
 def _has(text: str, signs: tuple[str, ...]) -> bool:

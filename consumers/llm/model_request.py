@@ -1,7 +1,6 @@
 """One streamed request to a model."""
 
 import asyncio
-import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -11,12 +10,13 @@ from pydantic_ai.models import ModelRequestParameters
 
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.llm import finish_reasons
+from perdure.consumers.llm.clients import streams
+from perdure.consumers.llm.clients.stalls import StallWatch
+from perdure.consumers.llm.clients.supervision import supervised
 from perdure.consumers.llm.judgement import Ending, StreamBroken
 from perdure.consumers.llm.models import AgentModel
 from perdure.consumers.llm.pricing import usage_of
 from perdure.state.model.usage import Usage
-
-_STALL_SLACK = 1.02  # so that a quick stream does not set a timer for each event
 
 
 class ModelClient:
@@ -36,35 +36,33 @@ class ModelClient:
         *,
         cached: bool = False,
     ) -> messages.ModelResponse:
-        loop, agent, model, stream = asyncio.get_running_loop(), self._agent, self._model, None
-        # While the stream is open, the attempt's deadline is brought forward to catch a stall.
-        deadline, end = self._deadline, self._deadline.when() or math.inf
-        patience = agent.stall_timeout * _STALL_SLACK
+        agent, model, deadline, stream, watch = self._agent, self._model, self._deadline, None, None
         settings = model.caching.added_to(model.settings, request) if cached else model.settings
         try:
-            deadline.reschedule(stall_at := min(loop.time() + patience, end))
-            async with model_request_stream(
-                model.model, request, model_settings=settings, model_request_parameters=parameters
-            ) as stream:
-                async for event in stream:
-                    if stall_at < min((now := loop.time()) + agent.stall_timeout, end):
-                        deadline.reschedule(stall_at := min(now + patience, end))
-                    text, kind = delta_of(event)
-                    if text:
-                        on_delta(text, kind)
-                response = stream.get()
+            with supervised(model.model, settings, agent.timeout) as traffic:
+                watch = StallWatch(traffic, agent.stall_timeout, deadline)
+                async with model_request_stream(
+                    model.model, request, model_settings=settings, model_request_parameters=parameters
+                ) as stream:
+                    streams.correct(stream)
+                    async for event in stream:
+                        traffic.signs += 1
+                        text, kind = delta_of(event)
+                        if text:
+                            on_delta(text, kind)
+                    response = stream.get()
         except BaseException:
             with suppress(Exception):
                 self._count(stream.get() if stream else None)
             if not deadline.expired():
                 raise
-            if deadline.when() == end:
-                raise StreamBroken(f"the model request passed its deadline of {agent.timeout:g} s") from None
-            raise StreamBroken(f"the model's stream stalled for {agent.stall_timeout:g} s") from None
+            if watch and watch.stalled:
+                raise StreamBroken(f"the model's stream stalled for {agent.stall_timeout:g} s") from None
+            raise StreamBroken(f"the model request passed its deadline of {agent.timeout:g} s") from None
         finally:
             self.usage += Usage(requests=1)
-            if not deadline.expired():
-                deadline.reschedule(end)
+            if watch:
+                watch.stop()
         self._count(response)
         self.ending = finish_reasons.check(response, required=model.gives_reasons)
         return response

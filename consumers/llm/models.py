@@ -18,6 +18,7 @@ from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.limits import ANY_OTHER, Limit
 from perdure.consumers.llm import answers, finish_reasons
 from perdure.consumers.llm.caching import Caching
+from perdure.consumers.llm.clients import access
 from perdure.consumers.llm.repair.fallbacks import repairing
 from perdure.consumers.llm.repair.rules import Rules
 from perdure.state.common import identifiers, settings
@@ -56,11 +57,7 @@ class AgentModel:
 
     def without_key(self, text: str) -> str:
         """A key that was looked up for one customer is in no environment variable, so it is hidden here."""
-        return without_secret(text, _api_key(self.model))
-
-
-def _api_key(model: Model) -> object:
-    return getattr(getattr(model, "client", None), "api_key", None)
+        return functools.reduce(without_secret, access.secrets_of(self.model), text)
 
 
 def names_of(chosen: Any) -> list[str]:
@@ -78,7 +75,8 @@ def gate(names: list[str], identity: str, model_limits: Mapping[str, list[Limit]
 
 
 def identity_of(model: Model) -> str:
-    return f"{model.system} {model.model_name} {model.base_url} {_api_key(model)}"
+    credentials = access.credentials_of(model) or ["None"]
+    return " ".join([f"{model.system} {model.model_name} {model.base_url}", *credentials])
 
 
 def first_gate(agent: Agent, model_limits: Mapping[str, list[Limit]]) -> ModelGates | None:
@@ -102,7 +100,7 @@ def prepare(agent: Agent) -> str | None:
             ) from None
         return f"Runs of {agent.name} will fail: {error_text(error, named=False)}"
     # The SDKs import most of themselves on first use, which would cost every new process a second.
-    for resource in ("chat.completions", "responses", "beta.messages"):
+    for resource in ("chat.completions", "responses", "beta.messages", "aio.models"):
         with suppress(AttributeError):
             functools.reduce(getattr, ["client", *resource.split(".")], cast(Any, model))
     return None

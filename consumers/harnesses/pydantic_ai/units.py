@@ -23,11 +23,12 @@ from perdure.consumers.definitions.retry import is_transient
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.attempts import Fatal
 from perdure.consumers.harnesses.base import VOUCHED, Replay, Response, Result
+from perdure.consumers.harnesses.pydantic_ai.supervised_model import SupervisedModel
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm import finish_reasons, judgement
 from perdure.consumers.llm.model_request import delta_of
 from perdure.consumers.llm.pricing import usage_of
-from perdure.state.common import codec
+from perdure.state.common import checks, codec
 from perdure.state.common.redaction import error_text
 from perdure.state.model.exchanges import ToolCall, parse_arguments
 
@@ -51,6 +52,7 @@ class Units:
         self, harness: Harness, agent: Agent[Any, Any], turn: Turn, *, require_finish_reason: bool, takes_text: bool
     ) -> None:
         self.harness, self._turn, self._operations = harness, turn, turn.__perdure__
+        self.timeout = checks.seconds(harness.timeout, "timeout=")
         self._calls: list[ToolCall] = []
         self._taken: set[int] = set()
         self._seen: Counter[str] = Counter()
@@ -226,6 +228,10 @@ class Durability(durable_exec.BaseDurabilityCapability[Any]):
     @property
     def in_durable_context(self) -> bool:
         return current_units.get() is not None and not self.in_durable_unit
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        units = current_units.get()
+        return SupervisedModel(model, units.timeout) if units and self.in_durable_unit else None
 
     def get_durable_operation_backend(self) -> durable_exec.DurableOperationBackend[None]:
         config = durable_exec.RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)

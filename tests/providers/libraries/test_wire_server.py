@@ -3,18 +3,10 @@
 import asyncio
 
 import pytest
-from pydantic_ai.direct import model_request_stream
 from pydantic_ai.exceptions import ModelHTTPError
-from pydantic_ai.messages import ModelRequest
 
 from support.wires import WIRES, Answer, Tokens, WireServer
-
-
-async def read(model):
-    async with model_request_stream(model, [ModelRequest.user_text_prompt("Hello")]) as stream:
-        async for _ in stream:
-            pass
-        return stream.get()
+from support.wires.judging import read
 
 
 @pytest.mark.parametrize("wire", WIRES)

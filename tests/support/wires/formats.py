@@ -45,6 +45,8 @@ def ping(wire):
     """Bedrock documents none, so it gets an event that carries no content."""
     if wire == "bedrock":
         return _bedrock_event("contentBlockDelta", contentBlockIndex=0, delta={"text": ""})
+    if wire == "google":  # its library cannot read a comment
+        return b"\r\n"
     return event("ping") if wire == "anthropic" else b": keep-alive\n\n"
 
 
