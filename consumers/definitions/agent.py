@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from pydantic import BaseModel, TypeAdapter
-
-from perdure.consumers.definitions import callables
+from perdure.consumers.definitions import callables, output_types
 from perdure.consumers.definitions.base_agent import BaseAgent, Tools
 from perdure.consumers.definitions.builtin_tools import Builtins
 from perdure.consumers.definitions.context import Context
@@ -40,6 +38,7 @@ class Agent(BaseAgent):
         builtins: Give it read, write, edit, list, search and bash in its `workspace`. A mapping gives some of them
             `@tool`'s options, or leaves them out with False.
         description: The agent's purpose, shown to other agents that use it as a tool.
+        output_type: Any type that pydantic can describe in JSON, such as a model, `list[int]` or `Refund | Refusal`.
         max_turns: A run fails rather than make more model requests than this.
         retry: For model requests. Each tool has its own.
         timeout: The deadline of one model request.
@@ -61,7 +60,7 @@ class Agent(BaseAgent):
         builtins: Builtins = False,
         choose_tools: Callable[[Context], Any] | None = None,
         description: str | None = None,
-        output_type: type[BaseModel] | None = None,
+        output_type: Any = None,
         max_turns: int = 50,
         queue: str | None = None,
         retry: Retry | None = None,
@@ -98,7 +97,9 @@ class Agent(BaseAgent):
             instructions if callable(instructions) else checks.optional_text(instructions, f"instructions= of {name}")
         )
         self.output_type = output_type
-        self.output_adapter = None if output_type is None else self._check_output_type(output_type)
+        self.output_adapter = output_types.adapter_for(output_type, name)
+        if self.output_adapter is not None and OUTPUT_TOOL in self.tools:
+            raise InvalidInput(f"{name} has a tool named {OUTPUT_TOOL}, which output_type= needs: rename it.")
         self.stall_timeout = checks.seconds(stall_timeout, f"stall_timeout= of {name}", positive=True)
         if not isinstance(model_settings, Mapping | None):
             raise InvalidInput(f"model_settings= of {name} is {type(model_settings).__name__}: pass a mapping.")
@@ -127,16 +128,6 @@ class Agent(BaseAgent):
             if hook := getattr(self.hooks, option):
                 callables.check_takes(hook, ("ctx", given), f"The hook {option}= of {self.name}")
                 callables.check_returns(hook, f"The hook {option}= of {self.name}")
-
-    def _check_output_type(self, output_type: Any) -> TypeAdapter[Any]:
-        is_model = isinstance(output_type, type) and issubclass(output_type, BaseModel)
-        if not is_model or getattr(output_type, "__pydantic_root_model__", False):
-            raise InvalidInput(
-                f"output_type= of {self.name} is {checks.brief(output_type)}: pass a pydantic model class with fields."
-            )
-        if OUTPUT_TOOL in self.tools:
-            raise InvalidInput(f"{self.name} has a tool named {OUTPUT_TOOL}, which output_type= needs: rename it.")
-        return TypeAdapter(output_type)
 
 
 def _checked_model(model: Any, what: str) -> "ModelChoice":

@@ -8,7 +8,8 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from perdure.consumers.definitions import limits
+from perdure.consumers.definitions import limits, output_types
+from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.base_agent import BaseAgent
 from perdure.consumers.definitions.limits import Limits
 from perdure.consumers.definitions.notices import EVENTS
@@ -60,6 +61,8 @@ class App:
                 raise InvalidInput(f"agents= holds {checks.brief(agent)}: pass perdure.Agent objects, or harnesses.")
             if self.agents.setdefault(agent.name, agent) is not agent:
                 raise InvalidInput(f"There are two agents named {agent.name}: rename one.")
+            if isinstance(agent, Agent) and agent.output_adapter is not None:
+                output_types.check(agent.output_type, agent.output_adapter, agent.name)
             listed += [helper for helper in agent.helpers if helper not in listed]
         self.tasks = by_name(tasks, "tasks=")
         if lifespan is not None and not callable(lifespan):

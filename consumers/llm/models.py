@@ -21,6 +21,7 @@ from perdure.consumers.llm.caching import Caching
 from perdure.consumers.llm.clients import access
 from perdure.consumers.llm.repair.fallbacks import repairing
 from perdure.consumers.llm.repair.rules import Rules
+from perdure.consumers.llm.schemas import with_object_schemas
 from perdure.state.common import identifiers, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text, without_secret
@@ -41,7 +42,7 @@ class AgentModel:
         if isinstance(chosen, str):
             settings.clean_library_variables()
         try:
-            model = infer_model(chosen)
+            model = with_object_schemas(infer_model(chosen))
         except ImportError as error:
             extra = next((name for name in _EXTRAS if name in str(chosen)), None)
             fix = f"Install perdure with its '{extra}' extra." if extra else error_text(error, named=False)

@@ -191,7 +191,6 @@ def test_a_discarded_run_leaves_a_history_that_providers_accept(both):
         (lambda: Agent("a", None), "PROVIDER:MODEL"),
         (lambda: Agent("a", MODEL, tools=[add, add]), "two tools named add"),
         (lambda: Agent("a", MODEL, tools=add), "pass a list"),
-        (lambda: Agent("a", MODEL, output_type=int), "pydantic model"),
         (lambda: Agent("a", MODEL, max_turns=0), "whole number"),
         (lambda: Agent("a", MODEL, queue="parked"), "dead-letter"),
         (lambda: Agent("a", MODEL, retry=3), "pass a Retry"),
