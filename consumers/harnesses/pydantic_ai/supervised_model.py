@@ -25,7 +25,7 @@ class SupervisedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         with supervised(self.wrapped, model_settings, self._timeout):
-            return await super().request(messages, model_settings, model_request_parameters)
+            return await super().request(messages, _without_retries(model_settings), model_request_parameters)
 
     @asynccontextmanager
     async def request_stream(
@@ -37,7 +37,11 @@ class SupervisedModel(WrapperModel):
     ) -> AsyncIterator[StreamedResponse]:
         with supervised(self.wrapped, model_settings, self._timeout):
             async with super().request_stream(
-                messages, model_settings, model_request_parameters, run_context
+                messages, _without_retries(model_settings), model_request_parameters, run_context
             ) as stream:
                 streams.correct(stream)
                 yield stream
+
+
+def _without_retries(settings: ModelSettings | None) -> ModelSettings:
+    return (settings or ModelSettings()) | ModelSettings(max_retries=0)

@@ -41,10 +41,11 @@ def models_in(model: Any) -> Iterator[Any]:
 
 
 def http_client_of(client: Any) -> Any:
-    """The httpx client, or None."""
+    """The httpx client that sends this event loop's requests, or None."""
     for path in _HTTP_CLIENTS:
         if hasattr(found := at(client, path), "event_hooks"):
-            return found
+            # Google's own client hands each request to another, which does not share its hooks.
+            return found._client_for_running_loop() if at(found, "_per_loop") else found  # noqa: SLF001
     return None
 
 

@@ -3,9 +3,20 @@
 import math
 from typing import Any
 
-from perdure.consumers.llm.clients.traffic import current
+from perdure.consumers.llm.clients.traffic import Traffic, current
 
 _SERVER_TIMEOUT = "x-server-timeout"  # Google's server ends the request then
+
+
+class _Timeouts(dict[str, Any]):
+    """By phase. Anthropic's library sets the one for reading again, once the headers have come."""
+
+    def __init__(self, traffic: Traffic, given: dict[str, Any]) -> None:
+        super().__init__({phase: traffic.instead_of(seconds) for phase, seconds in given.items()})
+        self._traffic = traffic
+
+    def __setitem__(self, phase: str, seconds: Any) -> None:
+        super().__setitem__(phase, self._traffic.instead_of(seconds))
 
 
 def install(http_client: Any) -> None:
@@ -18,8 +29,7 @@ def install(http_client: Any) -> None:
 async def _on_request(request: Any) -> None:
     if (traffic := current.get()) is None:
         return
-    given = request.extensions.get("timeout", {})
-    request.extensions["timeout"] = {phase: traffic.instead_of(seconds) for phase, seconds in given.items()}
+    request.extensions["timeout"] = _Timeouts(traffic, request.extensions.get("timeout", {}))
     if (seconds := request.headers.get(_SERVER_TIMEOUT, "")).isdecimal():
         request.headers[_SERVER_TIMEOUT] = str(math.ceil(traffic.instead_of(int(seconds))))
 

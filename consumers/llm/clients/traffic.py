@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 DEFAULT_TIMEOUTS = (60, 300, 600, 1200)
-"""Those of the libraries, in seconds. Groq and boto have 60. Any other was chosen by the app, and is kept."""
+"""Those of the libraries, in seconds. Any other was chosen by the app, and is kept."""
 
 
 @dataclass

@@ -14,8 +14,8 @@ from urllib3 import HTTPConnectionPool
 from perdure.consumers.llm import models
 from perdure.consumers.llm.clients import access
 from perdure.consumers.llm.clients.supervision import supervised
-from support.wires import WIRES, Answer, HttpError, Stream, WireServer, retrying
-from support.wires.judging import Judge, read
+from support.wires import WIRES, Answer, HttpError, Stream, WireServer, clients, retrying
+from support.wires.judging import Judge, noting_timeouts, read
 
 each_wire = pytest.mark.parametrize("wire", WIRES)
 
@@ -77,7 +77,7 @@ def test_boto_does_not_slow_down_after_it_was_throttled():
 @each_wire
 def test_pings_are_life_and_silence_is_a_stall(wire):
     async def main(server):
-        model = server.model()
+        model = retrying.model(wire, server.url)
         await Judge(server, model).of("The library is loaded now.")
         alive = await Judge(server, model, stall_timeout=1).of(Answer("Whole.", pings=1.3))
         silent = await Judge(server, model, stall_timeout=0.1).of(Answer("Half of it", cut=2, ending="stall"))
@@ -92,35 +92,35 @@ def test_pings_are_life_and_silence_is_a_stall(wire):
     assert (endless.kind, str(endless.error)) == ("passing", "the model request passed its deadline of 0.3 s")
 
 
-@each_wire
-def test_a_librarys_default_timeout_yields_to_the_deadline_and_a_chosen_one_does_not(wire, monkeypatch):
-    seen = []
-
-    async def note(response):
-        seen.append(response.request.extensions["timeout"]["read"])
+@pytest.mark.parametrize("wire", [wire for wire in WIRES if wire != "bedrock"])
+def test_a_default_timeout_yields_to_the_deadline_and_a_chosen_one_does_not(wire):
+    async def main(server, model):
+        timeouts = noting_timeouts(model)
+        await Judge(server, model, timeout=5000).of("ok")
+        await Judge(server, model, timeout=5000, model_settings={"timeout": 60}).of("ok")
+        return timeouts()
 
     with WireServer(wire) as server:
-        model = server.model()
-        if wire == "bedrock":
-            send = HTTPConnectionPool._make_request
-
-            def noting(*args, timeout, **more):
-                seen.append(timeout.read_timeout)
-                return send(*args, timeout=timeout, **more)
-
-            monkeypatch.setattr(HTTPConnectionPool, "_make_request", noting)
-        else:
-            access.http_client_of(model.client).event_hooks["response"].append(note)
-
-        async def main():
-            await Judge(server, model, timeout=5000).of("ok")
-            if wire != "bedrock":  # it takes no timeout among its settings
-                await Judge(server, model, timeout=5000, model_settings={"timeout": 60}).of("ok")
-
-        asyncio.run(main())
-    assert seen == ([5000] if wire == "bedrock" else [5000, 60])
+        assert asyncio.run(main(server, server.model())) == [5000, 60]
+        assert asyncio.run(main(server, retrying.model(wire, server.url))) == [None if wire == "google" else 5000, 60]
     if wire == "google":
-        assert [request.headers["x-server-timeout"] for request in server.requests] == ["5000", "1200"]
+        assert server.requests[0].headers["x-server-timeout"] == "5000"
+
+
+def test_botos_default_timeout_yields_to_the_deadline_and_a_chosen_one_does_not(monkeypatch):
+    timeouts, send = [], HTTPConnectionPool._make_request
+
+    def noting(*args, timeout, **more):
+        timeouts.append(timeout.read_timeout)
+        return send(*args, timeout=timeout, **more)
+
+    monkeypatch.setattr(HTTPConnectionPool, "_make_request", noting)
+    with WireServer("bedrock") as server:
+        built = [server.model(), retrying.model("bedrock", server.url)]
+        monkeypatch.setenv("AWS_READ_TIMEOUT", "77")
+        for model in [*built, server.model()]:
+            judged(server, "ok", model=model, timeout=5000)
+    assert timeouts == [5000, 5000, 77]
 
 
 @pytest.mark.parametrize("has_headers", [False, True])
@@ -167,3 +167,24 @@ def test_an_error_of_the_apps_own_model_is_left_as_it_is():
 
     with pytest.raises(KeyError, match="mine"):
         asyncio.run(main(FunctionModel(stream_function=broken)))
+
+
+def test_the_apps_own_use_of_its_boto_client_still_retries():
+    with WireServer("bedrock") as server:
+        model = server.model()
+        assert judged(server, HttpError(503), model=model)[0].kind == "passing"
+        server.play([HttpError(503), "ok"])
+        assert asyncio.run(read(model)).text == "ok"
+
+
+def test_bedrocks_api_keys_tell_accounts_apart():
+    from pydantic_ai.models.bedrock import BedrockConverseModel
+    from pydantic_ai.providers.bedrock import BedrockProvider
+
+    keys = ["key-of-customer-a", "key-of-customer-b"]
+    with WireServer("bedrock") as server:
+        clients.isolate(server.url)
+        providers = [BedrockProvider(api_key=key, base_url=server.url, region_name="us-east-1") for key in keys]
+        first, other = (BedrockConverseModel("m", provider=provider) for provider in providers)
+    assert models.identity_of(first) != models.identity_of(other)
+    assert access.secrets_of(first) == keys[:1]

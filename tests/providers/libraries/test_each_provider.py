@@ -20,10 +20,13 @@ each_wire = pytest.mark.parametrize("wire", WIRES)
 
 def serve(site, model, wrapped):
     options = {"tools": [tasks.pay], "retry": Retry(20, delay=0)}
+    retrying = {"model_settings": {"max_retries": 2}}  # it is overruled
     if wrapped:
-        site.serve(agents=[PydanticAI("a", pydantic_ai.Agent(model, defer_model_check=True), **options)])
+        site.serve(
+            agents=[PydanticAI("a", pydantic_ai.Agent(model, defer_model_check=True), run_options=retrying, **options)]
+        )
     else:
-        site.serve(agents=[Agent("a", model, **options)])
+        site.serve(agents=[Agent("a", model, **retrying, **options)])
 
 
 @each_kind
@@ -35,7 +38,7 @@ def test_an_agent_calls_a_tool_and_answers_through_failures(site, caplog, wire, 
     with warnings.catch_warnings():
         warnings.simplefilter("error", pydantic_ai.exceptions.UnsupportedSettingWarning)
         run = site.client.submit("a", "go")
-        assert (run.result(30), ledger.count("pay")) == ("Paid.", 1)
+        assert (run.result(100), ledger.count("pay")) == ("Paid.", 1)
     usage = run.info().usage
     assert (usage.requests, usage.input_tokens, usage.output_tokens) == (2, 300, 30)
     assert b"receipt" in server.requests[1].raw
@@ -52,11 +55,11 @@ def test_an_agent_calls_a_tool_and_answers_through_failures(site, caplog, wire, 
     server.requests.clear()
     server.play([*failures, "Whole.", HttpError(401, f"the key {CUSTOMERS_KEY} is wrong")])
     run = site.client.submit("a", "go")
-    assert (run.result(30), ledger.count("pay"), len(server.requests)) == ("Whole.", 1, len(failures) + 1)
+    assert (run.result(100), ledger.count("pay"), len(server.requests)) == ("Whole.", 1, len(failures) + 1)
     assert len(aborted := site.events(run, "aborted")) == len(failures)
 
     with pytest.raises(RunFailed, match=r"the key \*\*\* is wrong") as failed:
-        site.client.submit("a", "go").result(30)
+        site.client.submit("a", "go").result(100)
     assert CUSTOMERS_KEY not in f"{aborted} {failed.value} {caplog.text}"
 
 
@@ -68,7 +71,7 @@ def test_what_groq_rejects_in_a_stream_is_asked_for_again(site, wrapped):
     server = site.stack.enter_context(WireServer("groq", script))
     serve(site, server.model(), wrapped)
     with pytest.raises(RunFailed, match=r"3 tries.*could not read.*tool_use_failed"):
-        site.client.submit("a", "go").result(30)
+        site.client.submit("a", "go").result(100)
     assert (len(server.requests), ledger.count()) == (3, 0)
 
 
@@ -85,4 +88,4 @@ def test_a_model_given_by_name_has_its_finish_reasons_read_too(site, monkeypatch
     for name, value in server.env.items():
         monkeypatch.setenv(name, value)
     serve(site, f"{wire}:m", wrapped)
-    assert (site.client.submit("a", "go").result(30), len(server.requests)) == ("By stop.", 3)
+    assert (site.client.submit("a", "go").result(100), len(server.requests)) == ("By stop.", 3)

@@ -9,6 +9,7 @@ from pydantic_ai.models import ModelRequestParameters
 
 from perdure import Agent
 from perdure.consumers.llm import model_errors
+from perdure.consumers.llm.clients import access
 from perdure.consumers.llm.model_request import ModelClient
 from perdure.consumers.llm.models import AgentModel
 from support.wires.script import Stream
@@ -59,3 +60,14 @@ class Judge:
         is_early = delivery["cut"] <= last_needed
         assert judged.kind == "passing" or (not is_early and judged[:3] == whole[:3]), (delivery, judged)
         return judged.kind
+
+
+def noting_timeouts(model):
+    """A function that gives the read timeout of each response's body so far. Not for boto."""
+    requests = []
+
+    async def note(response):
+        requests.append(response.request)
+
+    access.http_client_of(model.client).event_hooks["response"].append(note)
+    return lambda: [request.extensions["timeout"]["read"] for request in requests]
