@@ -199,7 +199,9 @@ def test_defaults_that_are_secrets_or_objects_are_used_and_shown_nowhere(site, r
 
     schemas = [tool(each).signature.json_schema for each in (use, login)]
     assert [name for name, each in schemas[0]["properties"].items() if "default" in each] == ["n"]
-    assert "nested-default" not in str(schemas) and not recwarn.list
+    assert "nested-default" not in str(schemas)
+    # The collector may find an earlier test's socket at any time.
+    assert [str(each.message) for each in recwarn if each.category is not ResourceWarning] == []
     site.serve(tasks=[tool(use, approval=True)])
     run = site.client.enqueue("use")
     (request,) = eventually(site.client.approvals)
