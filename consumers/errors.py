@@ -23,3 +23,11 @@ class ContextExceeded(ToolError):
 
 class SignalTimeout(ToolError, TimeoutError):
     """`ctx.wait_for` waited in vain. If the tool lets it out, the call has failed."""
+
+
+class ErrorResult(ToolError):
+    """A failure that comes with a whole result, which may be long or hold files."""
+
+    def __init__(self, result: object) -> None:
+        super().__init__(result if isinstance(result, str) else "the tool gave an error result")
+        self.result = result

@@ -1,5 +1,6 @@
 """The agents and tasks that a worker may run, and how a worker finds them."""
 
+import asyncio
 import importlib
 import os
 import sys
@@ -12,6 +13,7 @@ from perdure.consumers.definitions import limits, output_types
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.base_agent import BaseAgent
 from perdure.consumers.definitions.limits import Limits
+from perdure.consumers.definitions.mcp_server import Listing, MCPTool, ServerSetup
 from perdure.consumers.definitions.notices import EVENTS
 from perdure.consumers.definitions.schedule import Schedule
 from perdure.consumers.definitions.signature import BadArguments
@@ -22,6 +24,7 @@ from perdure.state.common import checks, handlers, loggers, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 from perdure.state.model import prompts
+from perdure.state.model.records import Awaited
 
 
 class Scheduled(NamedTuple):
@@ -78,16 +81,21 @@ class Registry:
         self.runnables: dict[str, BaseAgent | Target] = {}
         """The code for each handler. Nothing else is ever run, whatever a job says."""
         for name, task in app.tasks.items():
-            self._add_tool(handlers.for_task(name), task)
+            self.runnables |= _targets(handlers.for_task(name), task)
         for agent in app.agents.values():
             self.runnables[handlers.for_agent(agent.name)] = agent
-            for name, tool in agent.tools.items():
-                self._add_tool(handlers.for_tool(agent.name, name), tool, agent)
+            for name, tool in _own_tools(agent).items():
+                self.runnables |= _targets(handlers.for_tool(agent.name, name), tool, agent)
             for name, approval in agent.__perdure__.approvals.items():
-                self._add_tool(handlers.for_tool(agent.name, name), approval)
+                self.runnables |= _targets(handlers.for_tool(agent.name, name), approval)
             if hook := agent.hooks.on_end:
                 task = hook if isinstance(hook, Tool) else Tool(hook, name=agent.name)
                 self.runnables[handlers.for_notice("ended", agent.name)] = Target("notice", task)
+        self._agents = list(app.agents.values())
+        self.servers = list(dict.fromkeys(server for agent in self._agents for server in _servers_of(agent)))
+        self.unlisted = dict.fromkeys(self.servers, "it has not answered yet")
+        """The MCP servers whose tools are not known yet, and why. Their agents cannot run."""
+        self._listed: dict[ServerSetup, list[MCPTool]] = {}
         self.subscriptions = self._subscribe(on)
         self.schedules = [self._schedule(app, schedule) for schedule in checks.several(schedules, "schedules=")]
         if len({scheduled.schedule.name for scheduled in self.schedules}) < len(self.schedules):
@@ -95,25 +103,60 @@ class Registry:
 
     def queues(self) -> tuple[str, ...]:
         named = [(each if isinstance(each, BaseAgent) else each.tool).queue for each in self.runnables.values()]
+        named += [queue for server in self.servers for queue in server.queues()]
         return tuple(dict.fromkeys([checks.DEFAULT_QUEUE, *filter(None, named)]))
 
-    async def discover(self) -> None:
-        """Add the tools of the agents' MCP servers. They are listed once, so a worker's catalog does not change."""
-        for agent in [each for each in self.runnables.values() if isinstance(each, BaseAgent)]:
-            for server in agent.servers:
-                for tool in await server.__perdure__.discover():
-                    if agent.tools.setdefault(tool.name, tool) is not tool:
-                        raise InvalidInput(f"{agent.name} has two tools named {tool.name}: rename one.")
-                    self._add_tool(handlers.for_tool(agent.name, tool.name), tool, agent)
+    def users_of(self, server: ServerSetup) -> list[BaseAgent]:
+        return [agent for agent in self._agents if server in _servers_of(agent)]
 
-    def _add_tool(self, handler: str, tool: AnyTool, agent: BaseAgent | None = None) -> None:
-        hooks, workspace = (agent.hooks, agent.workspace) if agent else (None, None)
-        self.runnables[handler] = Target(handlers.parse(handler).kind, tool, hooks=hooks, workspace=workspace)
-        self.runnables[handlers.companion("check", handler)] = Target("check", tool)
-        if tool.compensation is not None:
-            self.runnables[handlers.companion("undo", handler)] = Target(
-                "undo", tool.compensation, tool, workspace=workspace
-            )
+    def awaited(self) -> list[Awaited]:
+        return [
+            Awaited(agent=agent.name, server=server.name, why=why)
+            for server, why in list(self.unlisted.items())
+            for agent in self.users_of(server)
+        ]
+
+    def add_tools(self, server: ServerSetup, listing: Listing) -> None:
+        """A server's first listing stands. If this raises `InvalidInput`, nothing was added."""
+        if server not in self.unlisted:
+            return
+        listed, offers = self._listed | {server: server.tools(listing)}, {}
+        targets: dict[str, Target] = {}
+        for agent in self.users_of(server):
+            # In the declared order, whichever server answered first, so that all workers make the same requests.
+            tools = _own_tools(agent)
+            for tool in (tool for each in _servers_of(agent) for tool in listed.get(each, ())):
+                if tools.setdefault(tool.name, tool) is not tool:
+                    raise InvalidInput(
+                        f"{agent.name} has two tools named {tool.name}: rename one, with name= in its options."
+                    )
+            for tool in listed[server]:
+                targets |= _targets(handlers.for_tool(agent.name, tool.name), tool, agent)
+            if all(each in listed for each in _servers_of(agent)):
+                offers[agent] = tools
+        self.runnables.update(targets)
+        for agent, tools in offers.items():
+            agent.tools = tools
+        self._listed = listed
+        self.unlisted.pop(server, None)
+
+    async def discover(self) -> None:
+        """Try each MCP server once, outside a worker. Those that are down stay in `unlisted`."""
+        servers = list(self.unlisted)
+        try:
+            for server in servers:
+                server.client()  # it may refuse, which is better before any other has started
+            found = await asyncio.gather(*(server.list_tools(None) for server in servers))
+        finally:
+            await self.close_servers()
+        for server, listing in zip(servers, found, strict=True):
+            if not isinstance(listing, str):
+                self.add_tools(server, listing)
+            elif server in self.unlisted:
+                self.unlisted[server] = listing
+
+    async def close_servers(self) -> None:
+        await asyncio.gather(*(server.close() for server in self.servers))
 
     def _subscribe(self, on: object) -> dict[str, str]:
         if not isinstance(on, Mapping):
@@ -141,6 +184,26 @@ class Registry:
         except BadArguments as problem:
             raise InvalidInput(f"The input of the schedule {schedule.name} is not valid: {problem}.") from None
         return Scheduled(schedule, handler, input)
+
+
+def _servers_of(agent: BaseAgent) -> list[ServerSetup]:
+    return [server.__perdure__ for server in agent.servers]
+
+
+def _own_tools(agent: BaseAgent) -> dict[str, AnyTool]:
+    """Another app may have added its servers' tools."""
+    return {name: tool for name, tool in agent.tools.items() if not isinstance(tool, MCPTool)}
+
+
+def _targets(handler: str, tool: AnyTool, agent: BaseAgent | None = None) -> dict[str, Target]:
+    hooks, workspace = (agent.hooks, agent.workspace) if agent else (None, None)
+    targets = {
+        handler: Target(handlers.parse(handler).kind, tool, hooks=hooks, workspace=workspace),
+        handlers.companion("check", handler): Target("check", tool),
+    }
+    if tool.compensation is not None:
+        targets[handlers.companion("undo", handler)] = Target("undo", tool.compensation, tool, workspace=workspace)
+    return targets
 
 
 def handler_of(target: object, known: Container[str], input: object) -> str:

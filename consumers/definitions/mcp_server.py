@@ -1,23 +1,25 @@
 """An MCP server's tools as an agent's. The SDK is an extra, and is imported when a worker starts."""
 
 import asyncio
-import contextvars
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
+from perdure.consumers.definitions import callables
+from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.signature import BadArguments, Signature
-from perdure.consumers.definitions.tool import AnyTool, Tool, ToolOptions
-from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.definitions.tool import Tool, ToolOptions
 from perdure.state.common import checks, redaction
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 
-_CONNECT_SECONDS = 30.0
-# JSON-RPC's codes for a request that was refused before any tool ran.
-_REFUSALS = (-32600, -32601, -32602)
+if TYPE_CHECKING:
+    from perdure.consumers.mcp.client import Client
+
+HeadersFunction = Callable[[Context], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+Listing = list[dict[str, Any]]
+"""Each tool's `name`, `description` and `schema`."""
 
 
 class MCPServer:
@@ -26,6 +28,8 @@ class MCPServer:
     Args:
         command: A server on stdio, as a program and its arguments. It gets `env`, and PATH, HOME and the like.
         url: A server on streamable HTTP, which is sent `headers`.
+        headers: A mapping, or a function of the context, sync or async, which is asked before every call.
+            To list the tools, it is asked with a context whose `principal` is None.
         tools: Only these of its tools.
         options: `@tool`'s options by the server's name for the tool, with '*' for all.
     """
@@ -37,135 +41,128 @@ class MCPServer:
         command: Sequence[str] | None = None,
         env: Mapping[str, str] | None = None,
         url: str | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | HeadersFunction | None = None,
         tools: Sequence[str] | None = None,
         options: Mapping[str, ToolOptions] | None = None,
     ) -> None:
         self.name = checks.name(name, "The MCP server's name")
         if bool(command) == bool(url):
             raise InvalidInput(f"The MCP server {name} needs either command= or url=.")
-        for values in (env or {}, headers or {}):
+        if callable(headers):
+            if command:
+                raise InvalidInput(f"The MCP server {name} is on stdio, which has no headers=: pass env=, or url=.")
+            callables.check_takes(headers, ("ctx",), f"headers= of {name}")
+            callables.hide_bound(headers)
+        given = headers if callable(headers) else _mapping(headers, f"headers= of {name}", "or a function of ctx")
+        variables = _mapping(env, f"env= of {name}", "of variables")
+        for values in (variables, {} if callable(given) else given):
             redaction.hide([value for key, value in values.items() if redaction.is_secret_name(key)])
-        self.__perdure__ = _Connection(
+        policies = _mapping(options, f"options= of {name}", "from a tool's name to its options")
+        for tool, policy in policies.items():  # now, since the server may be down when the worker starts
+            what = f"options= of {name} for {tool}"
+            checks.known_names(_mapping(policy, what, "of @tool's options"), ToolOptions, f"{what} has no option")
+        self.__perdure__ = ServerSetup(
             self.name,
             [str(part) for part in checks.several(command, f"command= of {name}")] if command else None,
-            dict(env or {}),
-            url,
-            dict(headers or {}),
+            variables,
+            url or "",
+            given,
             None if tools is None else checks.several(tools, f"tools= of {name}"),
-            dict(options or {}),
+            policies,
         )
 
     def __repr__(self) -> str:
         return f"<MCPServer {self.name}>"
 
 
+def _mapping(value: object, what: str, hint: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise InvalidInput(f"{what} is {type(value).__name__}: pass a mapping {hint}.")
+    return dict(value or {})
+
+
+class MCPTool(Tool[..., Any]):
+    """One of a server's tools."""
+
+
 @dataclass(eq=False, repr=False)
-class _Connection:
-    """The engine's interface to a server. It connects on first use."""
+class ServerSetup:
+    """The engine's interface to a server."""
 
     name: str
-    _command: list[str] | None
+    command: list[str] | None
     _env: dict[str, str]
-    _url: str | None
-    _headers: dict[str, str]
+    _url: str
+    _headers: dict[str, str] | HeadersFunction
     _only: list[str] | None
     _options: dict[str, ToolOptions]
-    _tools: list[AnyTool] | None = None
-    _connection: tuple[asyncio.Task[None], asyncio.Future[Any]] | None = None
+    _clients: dict[asyncio.AbstractEventLoop, "Client"] = field(default_factory=dict)
 
-    async def discover(self) -> list[AnyTool]:
-        if self._tools is not None:
-            return self._tools
-        listed: list[Any] = []
-        cursor = None
+    def queues(self) -> list[str]:
+        """Those that its tools and their compensations use, which a worker serves before it knows the tools."""
+        policies = self._options.values()
+        named = [(each.get("queue"), getattr(each.get("compensate"), "queue", None)) for each in policies]
+        return [queue for pair in named for queue in pair if queue]
+
+    async def list_tools(self, deps: Any) -> Listing | str:
+        """The listing, or why there is none for now. Raises `InvalidInput` if waiting cannot help."""
+        client = self.client()
+        from perdure.consumers.mcp.client import Unlisted
+
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS), self._client() as client:
-                while not listed or cursor:
-                    page = await client.list_tools(cursor=cursor)
-                    listed, cursor = listed + page.tools, page.next_cursor
-                    if not page.tools:
-                        break
-        except ImportError:
-            raise InvalidInput(
-                f"The MCP server {self.name} needs the SDK: install perdure with its 'mcp' extra."
-            ) from None
-        except Exception as error:
-            raise InvalidInput(f"The tools of the MCP server {self.name} could not be listed: {_why(error)}.") from None
-        names = [each.name for each in listed]
+            return await client.list_tools(_ListingContext(deps))
+        except Unlisted as why:
+            return str(why)
+
+    def tools(self, listing: Listing) -> list[MCPTool]:
+        names = [each["name"] for each in listing]
         if unknown := [name for name in (*(self._only or ()), *self._options) if name not in (*names, "*")]:
-            raise InvalidInput(f"The MCP server {self.name} has no tool {unknown[0]!r}. It has: {', '.join(names)}.")
-        self._tools = [self._as_tool(each) for each in listed if self._only is None or each.name in self._only]
-        return self._tools
+            raise InvalidInput(
+                f"The MCP server {self.name} has no tool {unknown[0]!r}. It has: {', '.join(names) or 'none'}."
+            )
+        return [self._as_tool(each) for each in listing if self._only is None or each["name"] in self._only]
 
-    def _as_tool(self, listed: Any) -> AnyTool:
-        async def call(**arguments: Any) -> Any:
-            return await self._call(listed.name, arguments)
+    def client(self) -> "Client":
+        """The running event loop's own."""
+        if (loop := asyncio.get_running_loop()) not in self._clients:
+            try:
+                from perdure.consumers.mcp.client import Client
 
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.name}_{listed.name}")[:64]
-        options: Any = {"name": name, **self._options.get("*", {}), **self._options.get(listed.name, {})}
-        tool = Tool(call, **options)
-        tool.signature = _SchemaSignature(listed.description or "", listed.input_schema)
-        return tool
-
-    async def _call(self, name: str, arguments: dict[str, Any]) -> Any:
-        from mcp.shared.exceptions import MCPError
-
-        if self._connection is None or self._connection[0].done():
-            ready: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-            # Outside this attempt's context, or a server on stdio would end with it.
-            self._connection = asyncio.create_task(self._stay_connected(ready), context=contextvars.Context()), ready
-        task, ready = self._connection
-        client = await asyncio.shield(ready)
-        if isinstance(client, Exception):
-            raise Transient(f"the MCP server {self.name} cannot be reached: {_why(client)}")
-        try:
-            result = await client.call_tool(name, arguments)
-        except Exception as error:
-            if isinstance(error, MCPError) and error.code in _REFUSALS:
-                raise ToolError(error_text(error, named=False)) from None
-            if self._connection is not None and self._connection[0] is task:
-                self._connection = None
-            task.cancel()
-            raise ConnectionError(f"the MCP server {self.name} gave no answer: {_why(error)}") from None
-        text = "\n".join(
-            block.text if block.type == "text" else f"[{block.type}, left out]" for block in result.content
-        )
-        if result.is_error:
-            raise ToolError(text)
-        return text or result.structured_content
-
-    async def _stay_connected(self, ready: asyncio.Future[Any]) -> None:
-        """The SDK's client must be closed by the task that opened it."""
-        try:
-            async with asyncio.timeout(_CONNECT_SECONDS) as limit, self._client() as client:
-                limit.reschedule(None)
-                ready.set_result(client)
-                await asyncio.Event().wait()
-        except Exception as error:
-            if not ready.done():
-                ready.set_result(error)
+                self._clients[loop] = Client(self.name, self.command, self._env, self._url, self._headers)
+            except ImportError:
+                raise InvalidInput(
+                    f"The MCP server {self.name} needs the SDK: install perdure with its 'mcp' extra."
+                ) from None
+            except InvalidInput as error:
+                raise InvalidInput(f"The tools of the MCP server {self.name} could not be listed: {error}.") from None
+        return self._clients[loop]
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection[0].cancel()
-            await asyncio.wait([connection[0]], timeout=2)
+        if client := self._clients.pop(asyncio.get_running_loop(), None):
+            await client.close()
 
-    @asynccontextmanager
-    async def _client(self) -> AsyncIterator[Any]:
-        import httpx2
-        from mcp import Client, StdioServerParameters
-        from mcp.client.streamable_http import streamable_http_client
+    def _as_tool(self, listed: dict[str, Any]) -> MCPTool:
+        from perdure.consumers.mcp.client import Call
 
-        async with AsyncExitStack() as stack:
-            server: Any
-            if self._command:
-                server = StdioServerParameters(command=self._command[0], args=list(self._command[1:]), env=self._env)
-            else:
-                http = httpx2.AsyncClient(headers=self._headers, timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None))
-                server = streamable_http_client(cast(str, self._url), http_client=await stack.enter_async_context(http))
-            yield await stack.enter_async_context(Client(server))
+        async def call(ctx: Context, arguments: dict[str, Any]) -> Any:
+            made = Call(listed["name"], arguments, ctx.idempotency_key, tool.timeout, ctx.output, ctx)
+            return await self.client().call(made)
+
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.name}_{listed['name']}")[:64]
+        options: Any = {"name": name, **self._options.get("*", {}), **self._options.get(listed["name"], {})}
+        tool = MCPTool(call, **options)
+        tool.signature = _SchemaSignature(listed["description"] or "", listed["schema"])
+        return tool
+
+
+class _ListingContext:
+    """Stands for the context in `headers=` when the tools are listed, which is for no user and no run."""
+
+    principal = tenant = run_id = session_id = None
+
+    def __init__(self, deps: Any) -> None:
+        self.deps = deps
+        self.metadata: dict[str, Any] = {}
 
 
 class _SchemaSignature(Signature):
@@ -174,7 +171,7 @@ class _SchemaSignature(Signature):
         from referencing import Registry
 
         self.description, self.json_schema = description, schema
-        self.context_parameter, self.names, self._positional = None, None, []
+        self.context_parameter, self.names = "ctx", None
         self._validator = validator_for(schema)(schema, registry=Registry())  # so that no reference is fetched
 
     def validate(self, arguments: Any) -> dict[str, Any]:
@@ -186,8 +183,5 @@ class _SchemaSignature(Signature):
             raise BadArguments(f"{'.'.join(map(str, problem.path)) or 'the value'}: {problem.message[:500]}")
         return dict(arguments)
 
-
-def _why(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error_text(error)
+    def arrange(self, values: dict[str, Any], context: Context | None) -> tuple[list[Any], dict[str, Any]]:
+        return [context, values], {}  # by position, because a server's argument may have any name

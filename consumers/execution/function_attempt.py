@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from perdure.consumers.definitions.retry import is_transient, try_later
 from perdure.consumers.definitions.tool import AnyTool, is_async
-from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.errors import ErrorResult, ToolError, Transient
 from perdure.consumers.execution import shortage
 from perdure.consumers.execution.attempt import Attempt
 from perdure.consumers.execution.containment import scope as scopes
@@ -63,6 +63,8 @@ class FunctionAttempt(Attempt):
         return self.interrupted(f"it passed its deadline of {self.tool.timeout:g} s")
 
     def raised(self, error: BaseException) -> Outcome:
+        if isinstance(error, ErrorResult):
+            return Commit.of(error.result, ok=False)
         if isinstance(error, ToolError):
             return self.failed(error_text(error, named=False))
         if isinstance(error, Transient):

@@ -1,6 +1,7 @@
 """The policy of each handler, as a worker registers it for the scripts to read."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from perdure.consumers.definitions import limits
 from perdure.consumers.definitions.agent import Agent
@@ -10,11 +11,23 @@ from perdure.consumers.definitions.hooks import HOOK_SECONDS, Hooks
 from perdure.consumers.definitions.target import Target
 from perdure.state.commands.maintenance import CatalogEntry
 from perdure.state.common import checks, handlers
+from perdure.state.model.records import Awaited
 from perdure.state.model.usage import budget_fields
 
 
+class Offer(NamedTuple):
+    """What one process can run. It grows as the process lists the tools of MCP servers."""
+
+    catalog: list[CatalogEntry]
+    awaited: list[Awaited]
+
+
+def offer(app: App) -> Offer:
+    return Offer(awaited=app.__perdure__.awaited(), catalog=catalog(app))
+
+
 def catalog(app: App) -> list[CatalogEntry]:
-    runnables = app.__perdure__.runnables.items()
+    runnables = list(app.__perdure__.runnables.items())
     return [replace(_entry(app, *each), tenants=bool(app.tenant_limits)) for each in runnables]
 
 

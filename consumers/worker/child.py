@@ -10,19 +10,22 @@ import os
 import signal
 import socket
 import sys
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import aclosing, suppress
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.execution import tracing
 from perdure.consumers.execution.containment import spawning
+from perdure.consumers.worker.catalog import offer
+from perdure.consumers.worker.discovery import Discovery
 from perdure.consumers.worker.executor import Executor
 from perdure.consumers.worker.forks import Forks
 from perdure.consumers.worker.meter import AttemptReport
 from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.startup import lifespan
+from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 from perdure.state.redis.store import Store
 
@@ -45,10 +48,12 @@ class Assignment:
     exports_spans: bool
     lane: str | None = None
     limit: int = 0
+    lists_first: bool = False
+    """Its worker is starting, so it asks the MCP servers before it takes a step, and may refuse the app."""
 
 
 class Child:
-    """Tells the supervisor, in lines of JSON: ready, steps and errors (for metrics), retiring, leaving or failed."""
+    """Tells the supervisor, in lines of JSON: offer, ready, steps and errors (metrics), retiring, leaving, failed."""
 
     def __init__(self, app: apps.App, store: Store, settings: Settings, task: Assignment, line: socket.socket) -> None:
         self._app = app
@@ -84,7 +89,15 @@ class Child:
             loop.call_soon_threadsafe(partial(self._send, errors=1))
 
         self._store.on_error = count_error if task.observed else lambda: None
-        async with lifespan(self._app) as deps:
+        agents = () if task.lane else None  # a child in a lane claims once, with what its supervisor knows
+        async with lifespan(self._app) as deps, aclosing(Discovery(self._app, deps, agents)) as discovery:
+            if task.lists_first:
+                try:
+                    await discovery.start(to_the_end=self._settings.burst)
+                except InvalidInput as error:
+                    return self._send(failed=str(error))
+                self._offer(discovery)
+            discovery.go_on(partial(self._offer, discovery))
             if task.exports_spans:
                 tracing.export()
             executor = Executor(
@@ -111,6 +124,10 @@ class Child:
         self._ready = True
         self._send(ready=True)
         await (executor.serve() if self._task.lane is None else executor.finish())
+
+    def _offer(self, discovery: Discovery) -> None:
+        catalog, awaited = offer(self._app)
+        self._send(offer=[asdict(entry) for entry in catalog], awaited=awaited, listings=discovery.listings)
 
     def _drain(self, executor: Executor, work: asyncio.Task[None]) -> None:
         self._retire(executor)

@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions import limits
-from perdure.consumers.worker.catalog import catalog
+from perdure.consumers.worker.catalog import Offer, offer
 from perdure.consumers.worker.scheduler import Scheduler
 from perdure.consumers.worker.settings import Settings
 from perdure.state import commands
-from perdure.state.commands.maintenance import Beat, CatalogEntry, Interrupted
+from perdure.state.commands.maintenance import Beat, Interrupted
 from perdure.state.common.errors import IncompatibleStore, StoreError
 from perdure.state.redis.link import Link
 from perdure.state.redis.store import Store
@@ -33,35 +33,46 @@ class Heartbeat:
         self.id = settings.new_worker_id()
         self.link = Link(store, timeout=2.0)
         self.queues: Sequence[str] = ()
-        self.catalog: Sequence[CatalogEntry] = ()
+        self.offer = Offer([], [])
+        """That of the processes that are added from now on."""
         self.scheduler: Scheduler | None = None
         self.next_beat = 0.0
         self.on_interrupted: Callable[[list[Interrupted]], None] = lambda steps: None
         self._settings = settings
         self._listed = listed
         self._numbers = itertools.count(1)
-        self._holders: list[str] = []
+        self._holders: dict[str, Offer] = {}
+        self._outdated: set[str] = set()
         self._ended: dict[str, tuple[str, str | None]] = {}
         self._next_sweep = 0.0
         self._failing = False
 
     def register_app(self, app: apps.App, *, schedules: bool) -> None:
         self.queues = self._settings.queues or app.__perdure__.queues()
-        self.catalog = catalog(app)
+        self.offer = offer(app)
         self._tenant_limits = limits.tenant_gates(app.tenant_limits)
         self.scheduler = Scheduler(self.link, app.__perdure__.schedules) if schedules else None
         self.next_beat = 0.0
 
-    def add_process(self) -> str:
+    def add_process(self, *, later: bool = False) -> str:
+        """With `later`, it gets its lease, and so can claim steps, only once it has made an offer."""
         holder = f"{self.id}/{next(self._numbers)}"
-        self._holders.append(holder)
-        with suppress(StoreError):  # the next beat finds it unregistered
-            self._register(holder)
+        if not later:
+            self._holders[holder] = self.offer
+            with suppress(StoreError):  # the next beat finds it unregistered
+                self._register(holder)
         return holder
+
+    def update_process(self, holder: str, offer: Offer) -> None:
+        """The next beat, which is now due, registers it."""
+        self._holders[holder] = offer
+        self._outdated.add(holder)
+        self.next_beat = 0.0
 
     def end_process(self, holder: str, cause: str, detail: str | None = None) -> None:
         """Have the next beat, which is now due, hand back the steps of a process that is gone."""
-        self._holders.remove(holder)
+        self._holders.pop(holder, None)
+        self._outdated.discard(holder)
         self._ended[holder] = (cause, detail)
         self.next_beat = 0.0
 
@@ -115,9 +126,15 @@ class Heartbeat:
 
     def _beat(self) -> Beat:
         self._release_ended()
+        for holder in list(self._outdated):
+            registered = self._holders[holder]
+            self._register(holder)
+            self._outdated.discard(holder)
+            if self._holders[holder] is not registered:  # another thread has changed it meanwhile
+                self._outdated.add(holder)
         beat = self.link.run(
             commands.maintenance.beat(
-                holders=self._holders,
+                holders=list(self._holders),
                 lease=self._settings.lease,
                 interval=self._settings.beat_interval,
                 queues=self.queues,
@@ -133,7 +150,7 @@ class Heartbeat:
         return beat
 
     def _register(self, holder: str) -> None:
-        settings = self._settings
+        settings, offer = self._settings, self._holders[holder]
         self.link.run(
             commands.maintenance.register(
                 holder=holder,
@@ -141,7 +158,8 @@ class Heartbeat:
                 lease=settings.lease,
                 unknown_grace=settings.unknown_grace,
                 queues=self.queues,
-                catalog=self.catalog,
+                catalog=offer.catalog,
+                awaited=offer.awaited or None,
                 tenant_limits=self._tenant_limits,
             )
         )

@@ -1,9 +1,11 @@
 """An executor and its heartbeat in the current process, with no supervisor: for stock RQ workers and for tests."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Container
+from contextlib import aclosing, asynccontextmanager
 
 from perdure.consumers.definitions import app as apps
+from perdure.consumers.worker.catalog import offer
+from perdure.consumers.worker.discovery import Discovery
 from perdure.consumers.worker.executor import Executor
 from perdure.consumers.worker.heartbeat import Heartbeat
 from perdure.consumers.worker.settings import Settings
@@ -13,18 +15,22 @@ from perdure.state.redis.store import Store
 
 @asynccontextmanager
 async def in_process_executor(
-    app: apps.App, store: Store, settings: Settings, *, schedules: bool = False
+    app: apps.App, store: Store, settings: Settings, *, schedules: bool = False, agents: Container[str] | None = None
 ) -> AsyncIterator[Executor]:
-    await prepare_agents(app)
+    """With `agents`, it is for one step of theirs: it waits for their MCP servers, and asks no other."""
+    prepare_agents(app)
     heartbeat = Heartbeat(store, settings, listed=False)
-    heartbeat.register_app(app, schedules=schedules)
-    async with lifespan(app) as deps:
+    async with lifespan(app) as deps, aclosing(Discovery(app, deps, agents)) as discovery:
+        await discovery.start(to_the_end=agents is not None)
+        heartbeat.register_app(app, schedules=schedules)
         holder = heartbeat.add_process()
+        discovery.go_on(lambda: heartbeat.update_process(holder, offer(app)))
         executor = Executor(app, store, settings, holder=holder, queues=heartbeat.queues, deps=deps)
         try:
             with heartbeat.beating():
                 yield executor
         finally:
+            await discovery.aclose()
             await executor.close()
             heartbeat.end_process(holder, "drain")
             heartbeat.close()

@@ -9,10 +9,13 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
+from perdure.consumers.definitions.mcp_server import Listing
 from perdure.consumers.execution import liveness
 from perdure.consumers.execution.containment import tags
+from perdure.consumers.worker.catalog import Offer
 from perdure.consumers.worker.child import Assignment
 from perdure.consumers.worker.meter import AttemptReport, Meter
+from perdure.state.commands.maintenance import CatalogEntry
 
 WATCHED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD)
 
@@ -23,6 +26,9 @@ class Process:
         self.task = task
         self.ready = self.retiring = self.leaving = self.hung = False
         self.failure: str | None = None
+        self.offer: Offer | None = None
+        """Its latest, until the supervisor has taken it."""
+        self.listings: dict[str, Listing] = {}
         self.kill_at: float | None = None
         self.line, childs_end = socket.socketpair()
         self.line_open = True
@@ -56,6 +62,9 @@ class Process:
             self.retiring |= "retiring" in message
             self.leaving |= "leaving" in message
             self.failure = message.get("failed", self.failure)
+            if "offer" in message:
+                self.offer = Offer([CatalogEntry(**entry) for entry in message["offer"]], message["awaited"])
+                self.listings = message["listings"]
             if meter is not None:
                 meter.redis_failed(message.get("errors", 0))
                 for step in message.get("steps", ()):

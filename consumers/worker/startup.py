@@ -5,7 +5,7 @@ import inspect
 import logging
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from perdure.consumers.definitions.agent import Agent
@@ -19,18 +19,20 @@ from perdure.state.common.errors import InvalidInput
 log = logging.getLogger("perdure.worker")
 
 
-async def prepare_agents(app: App) -> None:
+def prepare_agents(app: App) -> None:
     """Refuse a machine that lacks something, such as bubblewrap. Imports take seconds, which no step should pay."""
     for agent in app.agents.values():
         import perdure.consumers.llm.model_step
 
         if not isinstance(agent, Agent):
-            import perdure.consumers.harnesses.harness_step  # noqa: F401
+            import perdure.consumers.harnesses.harness_step
         try:
             agent.__perdure__.check()
         except InvalidInput as error:
             raise InvalidInput(f"{agent.name}: {error}") from None
-    await app.__perdure__.discover()
+    if app.__perdure__.servers:
+        with suppress(ImportError):  # it is reported with the server that needs it
+            import perdure.consumers.mcp.client  # noqa: F401
 
 
 def preload(app: App) -> None:
@@ -39,7 +41,7 @@ def preload(app: App) -> None:
         return
     from perdure.consumers.llm import models
 
-    asyncio.run(prepare_agents(app))
+    prepare_agents(app)
     own = [agent for agent in app.agents.values() if isinstance(agent, Agent)]
     for warning in filter(None, map(models.prepare, own)):
         log.warning("%s", warning)
@@ -61,8 +63,7 @@ async def lifespan(app: App) -> AsyncIterator[Any]:
         deps = None if app.lifespan is None else await _enter(stack, app.lifespan, app)
         redaction.hide(redaction.marked_in(deps))
         loggers.recover()
-        for server in (server for agent in app.agents.values() for server in agent.servers):
-            stack.push_async_callback(server.__perdure__.close)
+        stack.push_async_callback(app.__perdure__.close_servers)
         yield deps
 
 

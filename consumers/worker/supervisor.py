@@ -16,6 +16,7 @@ from perdure.consumers.execution import tracing
 from perdure.consumers.execution.containment import spawning
 from perdure.consumers.worker import isolation
 from perdure.consumers.worker.burst import Burst
+from perdure.consumers.worker.catalog import Offer, offer
 from perdure.consumers.worker.child import Assignment, Child
 from perdure.consumers.worker.heartbeat import Heartbeat
 from perdure.consumers.worker.meter import AttemptReport, Meter
@@ -165,6 +166,8 @@ class Supervisor:
         for child in list(self._children):
             ending, was_ready = child.poll(), child.ready
             child.read_messages(self._meter)
+            if child.offer is not None:
+                self._take_offer(child, child.offer)
             if child.ready and not self._was_ready:
                 self._was_ready = True
                 queues = ", ".join(self.heartbeat.queues)
@@ -175,6 +178,15 @@ class Supervisor:
                 self._reap(child, ending)
         if os.getpid() == 1:
             self._reap_orphans()
+
+    def _take_offer(self, child: Process, offered: Offer) -> None:
+        """The processes that are forked from now on inherit the tools that this one has listed."""
+        self.heartbeat.update_process(child.task.holder, offered)
+        registry, child.offer = self._app.__perdure__, None
+        for place, listing in child.listings.items():
+            with suppress(InvalidInput):  # it clashes with what another process has listed
+                registry.add_tools(registry.servers[int(place)], listing)
+        self.heartbeat.offer = offer(self._app)
 
     def _reap_orphans(self) -> None:
         """As a container's first process, it inherits every orphan, and each would count against the limit."""
@@ -237,7 +249,9 @@ class Supervisor:
                 self._ask_to_end(child, _HUNG_SECONDS if child.task.lane in ("alone", "sole") else self._settings.drain)
         isolated = [child for child in self._children if child.task.lane]
         # A child that has yet to claim is about to take steps that the depths still count.
-        if self._may_start() and all(child.ready for child in isolated):
+        # Before the worker is ready, its MCP servers' tools may not be known.
+        knows_tools = self._was_ready or not self._app.__perdure__.unlisted
+        if self._may_start() and knows_tools and all(child.ready for child in isolated):
             running = [(child.task.lane or "", child.task.limit) for child in isolated if not child.hung]
             for lane, limit in isolation.plan(beat.lane_depths, running, self._settings):
                 self._start(lane, limit)
@@ -251,8 +265,9 @@ class Supervisor:
         return not self._stopping and time.monotonic() >= self._start_after
 
     def _start(self, lane: str | None, limit: int) -> None:
-        holder, queues = self.heartbeat.add_process(), tuple(self.heartbeat.queues)
-        task = Assignment(holder, queues, self._meter is not None, self._exports_spans, lane, limit)
+        lists_first = bool(self._app.__perdure__.unlisted) and not (lane or self._was_ready)
+        holder, queues = self.heartbeat.add_process(later=lists_first), tuple(self.heartbeat.queues)
+        task = Assignment(holder, queues, self._meter is not None, self._exports_spans, lane, limit, lists_first)
         settings = replace(self._settings, concurrency=limit) if lane else self._settings
 
         def main(line: socket.socket, supervisor: int) -> None:

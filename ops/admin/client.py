@@ -51,6 +51,17 @@ def _deploy_problems(hazards: list["Hazard"]) -> list[str]:
     return [f"Deploying this code would stop {count:,} of the stored runs or sessions."] if count else []
 
 
+def _awaited_servers(fleet: overview.Fleet) -> list[str]:
+    warnings = (
+        f"Worker {process.worker} cannot run the agent {each['agent']} until it has listed the tools of the MCP server "
+        f"{each['server']}: {each['why']}."
+        for process in fleet.processes
+        if process.lease_ends >= fleet.time
+        for each in process.awaited
+    )
+    return list(dict.fromkeys(warnings))
+
+
 class Admin(DataAdmin):
     """Inspect a namespace, and act on held steps. `by` and `reason` go into the journal and the log."""
 
@@ -145,7 +156,8 @@ class Admin(DataAdmin):
         with closing(Link(self._service.store)) as link:
             server = health.diagnose(link)
         findings = wait(self._check_store())
-        queues = self.status().queues
+        fleet = self._run(overview.read())
+        queues = fleet.overview.queues
         unserved = [
             f"Queue {queue.name!r} has work, and no worker serves it."
             for queue in queues
@@ -154,6 +166,12 @@ class Admin(DataAdmin):
         paused = [f"Queue {queue.name!r} is paused." for queue in queues if queue.paused]
         unchecked = [f"{count:,} sessions were not checked. {why}" for why, count in findings.unchecked.items()]
         foreseen = [] if app is None else wait(self._rehearse(app))
+        unlisted = [] if app is None else app.__perdure__.awaited()
+        unchecked += [
+            f"The agent {each['agent']} was not checked: the tools of its MCP server {each['server']} could not be "
+            f"listed: {each['why']}."
+            for each in unlisted
+        ]
         doubts = [
             f"Run {each.run_id}{' was not checked' * (each.outcome == 'unknown')}: {each.reason}"
             for each in foreseen
@@ -165,7 +183,7 @@ class Admin(DataAdmin):
             findings.sessions,
             findings.runs,
             server.problems + findings.violations + _deploy_problems(hazards),
-            server.warnings + server.unchecked + unserved + paused + unchecked + doubts,
+            server.warnings + server.unchecked + unserved + paused + _awaited_servers(fleet) + unchecked + doubts,
             hazards,
         )
 

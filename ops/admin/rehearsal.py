@@ -95,6 +95,7 @@ class _Rehearsal:
     def __init__(self, app: apps.App, replayer: Replayer, *, with_ended: bool = False) -> None:
         self._replayer, self._with_ended, self.has_checked = replayer, with_ended, False
         self._runnables, self._queues = app.__perdure__.runnables, app.__perdure__.queues()
+        self._awaited = {each["agent"]: each["server"] for each in app.__perdure__.awaited()}
         # Two tools may declare one document differently, and it must suit both.
         self._documents = {
             document
@@ -160,12 +161,17 @@ class _Rehearsal:
         later += map(record, snapshot.lists.get(f"undo:{id}", ()))
         for handler in dict.fromkeys(each["handler"] for each in later if "handler" in each):
             if handler not in self._runnables:
-                yield None, "park", f"The app has no {handlers.parse(handler)}, which the run may yet need."
+                yield None, *self._missing(handlers.parse(handler), ", which the run may yet need")
+
+    def _missing(self, handler: handlers.Handler, more: str = "") -> tuple[str, str]:
+        if server := self._awaited.get(handler.agent or ""):
+            return "unknown", f"The {handler} may be the MCP server {server}'s, whose tools could not be listed."
+        return "park", f"The app has no {handler}{more}."
 
     def _of_step(self, snapshot: Snapshot, id: str, step: dict[str, Any]) -> tuple[str, str] | None:
         handler, target = handlers.parse(step["handler"]), self._runnables.get(step["handler"])
         if target is None:
-            return "park", f"The app has no {handler}."
+            return self._missing(handler)
         if isinstance(target, Target):
             try:
                 if target.kind in ("tool", "task"):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions.context import Context
+from perdure.consumers.definitions.mcp_server import MCPTool
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.execution import mismatch
@@ -61,6 +62,8 @@ class Replayer:
     def can_replay(self, call: StoredCall) -> bool:
         target = self._runnables.get(call.handler)
         if not isinstance(target, Target) or target.tool.replay != "safe" or not target.takes_context:
+            return False
+        if isinstance(target.tool, MCPTool):  # it has no steps, and would call its server
             return False
         # A sync function would run all its effects, since it has no steps.
         function = target.tool.function

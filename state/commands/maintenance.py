@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple, TypedDict
 from perdure.state.commands.client import Submission
 from perdure.state.common.checks import millis
 from perdure.state.common.identifiers import opaque
-from perdure.state.model.records import Budget, Limit, ModelGates, Policy
+from perdure.state.model.records import Awaited, Budget, Limit, ModelGates, Policy
 from perdure.state.model.trees import WORKSPACE
 from perdure.state.redis.scripts import Call, script
 from perdure.state.redis.wire import InSeconds, Seconds
@@ -68,8 +68,9 @@ def register(
     queues: Sequence[str],
     catalog: Sequence[CatalogEntry],
     tenant_limits: dict[str, list[Limit]] | None = None,
+    awaited: list[Awaited] | None = None,
 ) -> Call[None]:
-    """`tenant_limits` are by a tenant's hash, or '*'."""
+    """`tenant_limits` are by a tenant's hash, or '*'. An `awaited` agent is declared, and its steps are not taken."""
 
 
 class Interrupted(NamedTuple):

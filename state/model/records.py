@@ -88,6 +88,14 @@ class Policy(TypedDict):
     """The worker has limits for tenants."""
 
 
+class Awaited(TypedDict):
+    """An agent that a process cannot run yet, because it has not listed the tools of an MCP server."""
+
+    agent: str
+    server: str
+    why: str
+
+
 class StepSpec(TypedDict):
     """A step that has yet to be created."""
 
@@ -270,6 +278,8 @@ class Step(TypedDict, total=False):
     """The mark holds only while this equals `since`."""
     unknown_since: int
     """Since when no live worker has known its handler."""
+    awaits: str
+    """The MCP server that keeps the live workers from knowing it. It does not park for that."""
 
     attempt: Required[int]
     """How many attempts have started."""

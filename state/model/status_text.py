@@ -85,6 +85,8 @@ def waits_for(record: Step, id: str, error: str | None, more: Any, ahead: str, *
             return "a retry of its run"
         case "inbox" if ahead:
             return f"its turn in the session, after {ahead}{unserved}"
+        case "delayed" if "awaits" in record:
+            return f"the MCP server {record['awaits']}, whose tools no worker has listed yet: perdure doctor says why"
         case _ if record.get("mode") == "reconcile":
             when = f" The next check is at {due}" if due else ""
             return f"its reconciler to find out whether {what} took effect, because {error}.{checked}{when}{unserved}"

@@ -1,11 +1,13 @@
 """A whole namespace at one moment: its queues, its workers, and how much waits for a person."""
 
+import json
 import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, NamedTuple
 
 from perdure.state.model.events import from_millis
+from perdure.state.model.records import Awaited
 from perdure.state.redis.scripts import Call, script
 
 
@@ -66,6 +68,7 @@ class Process(NamedTuple):
     started: int
     lease_ends: int
     running: int
+    awaited: Annotated[list[Awaited], json.loads]
 
 
 class Lane(NamedTuple):

@@ -168,7 +168,7 @@ end
 ---@param r ProcessFields
 ---@return Process
 function replies.Process(r)
-  return { r.holder or false, r.worker or false, r.queues or false, r.lease or false, r.started or false, r.lease_ends or false, r.running or false }
+  return { r.holder or false, r.worker or false, r.queues or false, r.lease or false, r.started or false, r.lease_ends or false, r.running or false, r.awaited or false }
 end
 
 ---@param r ProgressFields

@@ -31,6 +31,12 @@
 ---@field due? number
 ---@field decision? 'approved'|'denied'|'expired'
 
+-- An agent that a process cannot run yet, because it has not listed the tools of an MCP server.
+---@class Awaited
+---@field agent string
+---@field server string
+---@field why string
+
 ---@class BackOffFields
 ---@field cause string
 ---@field error Payload
@@ -434,6 +440,7 @@
 ---@field started number|false
 ---@field lease_ends number|false
 ---@field running number|false
+---@field awaited any|false
 
 ---@class Progress
 
@@ -574,6 +581,7 @@
 ---@field unseen? string Signals have come since its tool was last entered. Their memos have this mark too.
 ---@field unseen_since? number The mark holds only while this equals `since`.
 ---@field unknown_since? number Since when no live worker has known its handler.
+---@field awaits? string The MCP server that keeps the live workers from knowing it. It does not park for that.
 ---@field attempt number How many attempts have started.
 ---@field fence? string The token of the request that started the latest attempt. Only its reports count.
 ---@field intent? string The journal entry of that attempt's intent.
@@ -971,6 +979,7 @@
 ---@field queues string[]
 ---@field catalog CatalogFields[]
 ---@field tenant_limits? table<string, Limit[]>
+---@field awaited? Awaited[]
 
 ---@class maintenance.release
 ---@field holder string

@@ -28,8 +28,19 @@ return function(args)
     redis.call('HSET', holder, 'queue:' .. queue, 1)
     redis.call('SADD', keys.queues(), keys.queue(jobs.origin(queue)), keys.queue(jobs.PARKED))
   end
+  local cannot = {}
+  for _, awaited in ipairs(args.awaited or {}) do
+    cannot['agent:' .. awaited.agent] = true
+  end
+  if next(cannot) then
+    redis.call('HSET', holder, 'awaited', cjson.encode(args.awaited))
+  else
+    redis.call('HDEL', holder, 'awaited')
+  end
   for _, entry in ipairs(args.catalog) do
-    redis.call('HSET', holder, 'can:' .. entry.handler, cjson.encode(entry.policy))
+    if not cannot[entry.handler] then
+      redis.call('HSET', holder, 'can:' .. entry.handler, cjson.encode(entry.policy))
+    end
   end
   declarations.register(args.holder, args.catalog)
   for tenant, limits in pairs(args.tenant_limits or {}) do

@@ -53,10 +53,11 @@ local function describe_queue(name, duties)
 end
 
 local function describe_process(holder, lease_ends)
-  local worker, queues, lease, started =
-    unpack(redis.call('HMGET', keys.holder(holder), 'worker', 'queues', 'lease', 'started'))
+  local worker, queues, lease, started, awaited =
+    unpack(redis.call('HMGET', keys.holder(holder), 'worker', 'queues', 'lease', 'started', 'awaited'))
   local process = { holder = holder, worker = worker, queues = queues, lease = lease, started = started or clock.now }
   process.lease_ends, process.running = tonumber(lease_ends), redis.call('ZCARD', keys.held(holder))
+  process.awaited = awaited or '[]'
   return replies.Process(process)
 end
 

@@ -30,4 +30,23 @@ function holders.serving(queue, handler)
   return counts[question]
 end
 
+local awaited
+-- The MCP server for which a live process cannot run the step's agent yet. The step may be a call of one of its tools.
+---@param step Step
+---@return string?
+function holders.awaited_server(step)
+  if not awaited then
+    awaited = {}
+    for _, holder in ipairs(holders.alive()) do
+      ---@type Awaited[]
+      local own = cjson.decode(redis.call('HGET', keys.holder(holder), 'awaited') or '[]')
+      for _, each in ipairs(own) do
+        awaited[each.agent] = each.server
+      end
+    end
+  end
+  local kind, path = string.match(step.handler, '^(%a+):(.*)$')
+  return awaited[kind == 'agent' and path or kind ~= 'notice' and string.match(path or '', '^(.*)/') or '']
+end
+
 return holders

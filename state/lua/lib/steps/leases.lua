@@ -33,14 +33,20 @@ local LONGEST_UNKNOWN_DELAY, PAUSED_DELAY, NEWER_DELAY, SHORT_DELAY = 10000, 500
 ---@param run Run
 local function refuse_unknown(step, run, holder)
   if holders.serving(step.queue, step.handler) > 0 then
-    step.unknown_since, step.cause = nil, 'elsewhere'
+    step.unknown_since, step.awaits, step.cause = nil, nil, 'elsewhere'
     return places.delay(step, clock.timers + SHORT_DELAY)
   end
-  step.unknown_since, step.cause = step.unknown_since or clock.timers, 'unknown'
+  local server = holders.awaited_server(step)
+  -- The time spent waiting for a server is no part of the grace.
+  if step.awaits and not server then step.unknown_since = nil end
+  step.unknown_since, step.awaits = step.unknown_since or clock.timers, server
   local waited = clock.timers - step.unknown_since
+  local delay = math.min(250 + math.floor(waited / 8), LONGEST_UNKNOWN_DELAY)
+  if server then return places.delay(step, clock.timers + delay) end
+  step.cause = 'unknown'
   local left = tonumber(redis.call('HGET', keys.holder(holder), 'unknown_grace')) - waited
   if left <= 0 then return attention.park(step, run, 'unknown') end
-  places.delay(step, clock.timers + math.min(250 + math.floor(waited / 8), LONGEST_UNKNOWN_DELAY, left))
+  places.delay(step, clock.timers + math.min(delay, left))
 end
 
 -- Returns whether the step's run and its queue let it go on. If not, the step is now where it waits.
@@ -175,7 +181,7 @@ function leases.begin_attempt(step, run, fence, intent, data)
   end
   if step.mode == 'reconcile' then step.checked_at = clock.timers end
   if step.due or step.missing or step.unknown_since then
-    step.due, step.missing, step.unknown_since = nil, nil, nil
+    step.due, step.missing, step.unknown_since, step.awaits = nil, nil, nil, nil
   end
   if step.unseen then
     step.unseen, step.unseen_since = nil, nil

@@ -116,6 +116,7 @@ end
 ---@param step Step
 function steps.forgive(step)
   step.failures, step.checks, step.deaths, step.host_losses, step.unknown_since = nil, nil, nil, nil, nil
+  step.awaits = nil
   step.unusable = nil
 end
 
