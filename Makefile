@@ -48,7 +48,22 @@ test-harnesses: setup $(PROGRAMS)/installed
 	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/consumers/harnesses/conformance
 
-test-providers: setup
+MCP_SOURCE := tests/providers/mcp_servers
+MCP_BUILD := .venv-mcp
+$(MCP_BUILD)/installed: $(MCP_SOURCE)/package.json
+	@scripts/ensure-programs npm
+	mkdir -p $(MCP_BUILD) && cp $< $(MCP_BUILD)/
+	cd $(MCP_BUILD) && npm install --no-audit --no-fund --no-package-lock --loglevel error
+	@touch $@
+
+# Compiling it checks its types.
+$(MCP_BUILD)/server.js: $(MCP_SOURCE)/server.ts $(MCP_SOURCE)/tsconfig.json $(MCP_BUILD)/installed
+	cp $(MCP_SOURCE)/server.ts $(MCP_SOURCE)/tsconfig.json $(MCP_BUILD)/
+	cd $(MCP_BUILD) && node_modules/.bin/tsc --noEmitOnError
+
+BIOME := cd $(MCP_SOURCE) && $(CURDIR)/$(MCP_BUILD)/node_modules/.bin/biome check --error-on-warnings
+
+test-providers: setup $(MCP_BUILD)/server.js
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/providers
 
 # A folder with responses.jsonl.gz. CUTS=10 cuts each stream at its ends and at ten more events, instead of at all.
@@ -124,7 +139,7 @@ $(LUA_TOOLS)/bin/stylua:
 	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches the Lua checkers." >&2; exit 1; }
 	micromamba create -q -y -p $(CURDIR)/$(LUA_TOOLS) -c conda-forge lua-language-server=3.17.1 stylua=2.5.2
 
-lint: setup $(LUA_TOOLS)/bin/stylua
+lint: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/server.js
 	@scripts/ensure-programs luacheck:lua-check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -134,12 +149,14 @@ lint: setup $(LUA_TOOLS)/bin/stylua
 	$(LUA_TOOLS)/bin/stylua --check state/lua
 	luacheck --quiet state/lua
 	$(LUA_TOOLS)/bin/lua-language-server --check state/lua --configpath $(CURDIR)/.luarc.json --checklevel Warning
+	$(BIOME)
 
-format: setup $(LUA_TOOLS)/bin/stylua
+format: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/installed
 	$(BIN)/python scripts/declare_lua.py
 	$(LUA_TOOLS)/bin/stylua state/lua
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+	$(BIOME) --write
 
 bench: setup $(VENV)/stack-installed
 	-benchmarks/peers/install
