@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from perdure.ops.rendering import inert, jsonable
-from perdure.state.common import codec
+from perdure.state.model import attachments
 from perdure.state.model.views import StepInfo
 
 _COLOURS = {
@@ -28,7 +28,7 @@ _PIPE_WIDTH = 100_000  # so that lines are not folded for grep
 
 
 def short(value: Any, limit: int = 200) -> str:
-    text = "" if value is None else codec.as_text(value)
+    text = "" if value is None else attachments.as_text(value)
     return " ".join(text[:limit].split()) + ("..." if len(text) > limit else "")
 
 

@@ -216,4 +216,6 @@ def _message(given: object, number: int) -> Message:
             f"Message {number} is {checks.brief(given)}: pass a Message, or a mapping of role and text content."
         )
     checks.choice(given.role, f"The role of message {number}", ("user", "assistant", "tool"))
+    if not isinstance(given.files, list | tuple) or not all(isinstance(each, prompts.File) for each in given.files):
+        raise InvalidInput(f"The files of message {number} are {checks.brief(given.files)}: pass a list of Files.")
     return given

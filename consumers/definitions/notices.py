@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure.state.common import handlers
-from perdure.state.model import status_text
+from perdure.state.model import attachments, status_text
 from perdure.state.model.leases import Lease
 
 EVENTS = ("approval", "parked", "uncertain", "finished")
@@ -40,6 +40,7 @@ def read_notice(lease: Lease) -> Notice:
     event, target = about["event"].replace("ended", "finished"), handlers.parse(about["handler"])
     if event == "finished":
         tool, reason = None, status_text.explain(about.get("cause"), about.get("detail"), lease.given())
+        subject = attachments.restore(subject, about.get("attachments"))
         subject = subject["answer"] if subject and target.kind == "agent" else subject
     else:
         handler = handlers.parse(about["step_handler"])

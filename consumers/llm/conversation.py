@@ -113,7 +113,7 @@ def _render_turn(turn: Turn) -> list[ModelMessage]:
     for number, call in enumerate((part for part in response.parts if isinstance(part, ToolCallPart)), 1):
         result = turn.results.get(number, _NOT_FINISHED)
         text = codec.well_formed(result.text)
-        content = [text, *map(_content, result.files)] if result.files else text
+        content = [text, *map(content_of, result.files)] if result.files else text
         parts.append(
             ToolReturnPart(call.tool_name, content, call.tool_call_id, outcome="success" if result.ok else "failed")
         )
@@ -138,10 +138,10 @@ def _typed_call(part: dict[str, Any]) -> dict[str, Any]:
 def prompt_part(plain: Any) -> UserPromptPart:
     if isinstance(plain, str):
         return UserPromptPart(codec.well_formed(plain))
-    return UserPromptPart([_content(part) for part in prompts.parts_of(plain) if part])
+    return UserPromptPart([content_of(part) for part in prompts.parts_of(plain) if part])
 
 
-def _content(part: str | File) -> str | BinaryContent:
+def content_of(part: str | File) -> str | BinaryContent:
     if isinstance(part, str):
         return codec.well_formed(part)
     # Without an identifier, the library would hash the file again for each request.

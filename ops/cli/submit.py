@@ -15,8 +15,9 @@ from perdure.ops.cli.options import Json, Key, Namespace, Queue, Session, Timeou
 from perdure.producers import background
 from perdure.producers.client import Client, Run
 from perdure.producers.submissions import SubmitOptions
-from perdure.state.common import checks, codec
+from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput, PerdureError, RunError
+from perdure.state.model import attachments
 
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the result, and print it.")]
 Delay = Annotated[float | None, typer.Option(help="Start no sooner than this many seconds from now.")]
@@ -127,7 +128,7 @@ def print_result(run: Run, timeout: float | None, json: bool) -> None:
     if json:
         printing.emit({"id": run.id, "status": "done", "result": result})
     else:
-        printing.say(codec.as_text(result))
+        printing.say(attachments.as_text(result))
 
 
 def check_timeout(timeout: float | None) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from perdure.ops.admin.service import journal_entry
 from perdure.state.common import codec, handlers, identifiers
-from perdure.state.model import events, evidence, prompts, status_text
+from perdure.state.model import attachments, events, evidence, prompts, status_text
 from perdure.state.model.events import Entry
 from perdure.state.model.exchanges import Turn
 from perdure.state.model.usage import from_counters
@@ -14,6 +14,7 @@ _SHOWN_CHILDREN = 50
 
 
 def clipped(value: Any) -> Any:
+    value = attachments.labelled(value)[0]
     text = codec.as_text(value)
     if len(text) <= _SHOWN_CHARS:
         return value

@@ -96,6 +96,11 @@ def labelled(value: Any) -> tuple[Any, tuple[File, ...]]:
     return copied(value), tuple(files)
 
 
+def as_text(value: Any) -> str:
+    """For a person."""
+    return codec.as_text(labelled(value)[0])
+
+
 def label(file: File, number: int) -> str:
     return f"[File {number}: {describe(file)}]"
 

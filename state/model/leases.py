@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from perdure.state.common import codec
 from perdure.state.common.identifiers import opaque
+from perdure.state.model import attachments
 from perdure.state.model.documents import Stored
 from perdure.state.model.events import StoredEntry
 from perdure.state.model.records import Step
@@ -82,7 +83,7 @@ class Lease:
         return codec.decode(self.granted.error), codec.decode(self.granted.output)
 
     def given(self) -> Any:
-        return codec.decode(self.granted.given)
+        return attachments.restore(codec.decode(self.granted.given), self.record.get("attachments"))
 
     def document(self, name: str) -> Stored:
         """As it was when the attempt started."""

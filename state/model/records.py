@@ -205,6 +205,8 @@ class Notice(TypedDict, total=False):
     queue: str
     cause: str
     detail: str
+    attachments: str
+    """Which parts of the run's result are files."""
 
 
 class Acceptable(TypedDict):
@@ -350,6 +352,8 @@ class Step(TypedDict, total=False):
     """The handler of its compensation."""
     undoes: str
     """The step whose effect it undoes."""
+    attachments: str
+    """Which parts of that step's result are files."""
 
     gate: str
     """The gate in whose line it waits."""

@@ -15,6 +15,8 @@ from perdure.consumers.harnesses.programs.spec import Launch, Setting, Traits
 
 _DUMMY_KEY = "perdure-holds-the-key"
 _CLAUDE_OFF = "Agent,Task,Workflow,ListAgents,SendMessage,ScheduleWakeup,EnterWorktree,ExitWorktree"
+# A compatible server's model may read only text, and an image that it refuses would stay in the program's session.
+_INPUTS = {"anthropic": ["text", "image"], "openai": ["text", "image"], "openai-chat": ["text"]}
 
 
 class ClaudeCode(Program):
@@ -119,8 +121,9 @@ class OpenCode(Program):
     def _launch(self, setting: Setting) -> Launch:
         package = {"anthropic": "anthropic", "openai": "openai", "openai-chat": "openai-compatible"}[self.provider]
         options = {"baseURL": f"{setting.url}/v1", "apiKey": _DUMMY_KEY, "timeout": False}
+        models = {self.model_name: {"modalities": {"input": _INPUTS[self.provider], "output": ["text"]}}}
         config = {
-            "provider": {"perdure": {"npm": f"@ai-sdk/{package}", "options": options, "models": {self.model_name: {}}}},
+            "provider": {"perdure": {"npm": f"@ai-sdk/{package}", "options": options, "models": models}},
             "enabled_providers": ["perdure"],
             "model": f"perdure/{self.model_name}",
             "mcp": {"perdure": {"type": "remote", "url": f"{setting.url}/mcp", "oauth": False, "timeout": 60_000}},
@@ -151,7 +154,7 @@ class Pi(Program):
             "baseUrl": setting.url,
             "api": api[self.provider],
             "apiKey": _DUMMY_KEY,
-            "models": [{"id": self.model_name}],
+            "models": [{"id": self.model_name, "input": _INPUTS[self.provider]}],
         }
         home = {
             ".pi/agent/models.json": json.dumps({"providers": {"perdure": provider}}),

@@ -12,6 +12,7 @@ from typing import Any
 import h11
 
 from perdure.consumers.harnesses.base import Result, ToolSpec
+from perdure.consumers.harnesses.programs.results import content_for
 from perdure.consumers.harnesses.programs.wires import STAND_IN, Json, Wire
 
 _MAX_BODY_BYTES = 64 * 1024 * 1024
@@ -123,9 +124,7 @@ class Gateway:
                 return answer | {"result": {"tools": tools}}
             case "tools/call", _:
                 result, self.result = self.result or Result("Only the model can call this tool.", False), None
-                return answer | {
-                    "result": {"content": [{"type": "text", "text": result.text}], "isError": not result.ok}
-                }
+                return answer | {"result": {"content": content_for(result, self._wire), "isError": not result.ok}}
             case "ping", _:
                 return answer | {"result": {}}
         return answer | {"error": {"code": -32601, "message": "Method not found"}}

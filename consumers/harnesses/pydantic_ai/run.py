@@ -125,7 +125,7 @@ class _PerdureTools(AbstractToolset[Any]):
             raise ToolFailed(f"{name} can be called only by the model itself.")
         if not (result := await self._turn.__perdure__.make(call, None, "never")).ok:
             raise ToolFailed(result.text)
-        return result.text
+        return [result.text, *map(conversation.content_of, result.files)] if result.files else result.text
 
 
 class _Approvals(AbstractCapability[Any]):

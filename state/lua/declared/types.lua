@@ -375,6 +375,7 @@
 ---@field queue? string
 ---@field cause? string
 ---@field detail? string
+---@field attachments? string Which parts of the run's result are files.
 
 ---@class OperationFields
 ---@field run string
@@ -617,6 +618,7 @@
 ---@field acts_as? string The idempotency key of an interrupted call with that business key, which it takes over.
 ---@field undo? string The handler of its compensation.
 ---@field undoes? string The step whose effect it undoes.
+---@field attachments? string Which parts of that step's result are files.
 ---@field gate? string The gate in whose line it waits.
 ---@field limit? string That gate's limit in words.
 ---@field slots? string[] Set once it has passed its gates: those whose slots it holds.

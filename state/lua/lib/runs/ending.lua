@@ -16,13 +16,17 @@ local ending = {}
 
 ---@param run Run
 local function notify(run)
-  local result = run.status == 'done' and journal.data(run.session, run.result) or nil
+  local result, attachments
+  if run.status == 'done' then
+    result, attachments = journal.result(run.session, run.result)
+  end
   for _, event in ipairs({ 'ended', not run.parent and 'finished' or nil }) do
-    pcall(
-      notices.send,
-      run,
-      { event = event, subject = result, reason = redis.call('HGET', keys.run(run.id), 'error') }
-    )
+    pcall(notices.send, run, {
+      event = event,
+      subject = result,
+      attachments = attachments,
+      reason = redis.call('HGET', keys.run(run.id), 'error'),
+    })
   end
 end
 

@@ -11,7 +11,7 @@ local values = require('lib.sessions.values')
 local notices = {}
 
 ---@param run Run
----@param about { event: string, id: string?, step: Step?, subject: string?, reason: string? }
+---@param about { event: string, id: string?, step: Step?, subject: string?, attachments: string?, reason: string? }
 function notices.send(run, about)
   local step = about.step or {}
   local stored = meta.setting(keys.subscriptions(), run.handler)
@@ -26,7 +26,7 @@ function notices.send(run, about)
   sessions.derive(session, handler, run.session)
   ---@type Notice
   local notice = { event = about.event, id = about.id, run = run.id, handler = run.handler, status = run.status }
-  notice.step_handler, notice.queue = step.handler, step.queue
+  notice.step_handler, notice.queue, notice.attachments = step.handler, step.queue, about.attachments
   notice.cause, notice.detail = step.cause or run.cause, step.detail or run.detail
   local first = turns.accept({ id = 'run_' .. serial, session = session, handler = handler, owner = run.owner }, {
     input = values.copy(run.session, session, about.subject),

@@ -91,7 +91,8 @@ local function start_next(run)
   runs.save(run)
   local step = steps.new(run, 'undo.' .. run.undone, done.handler, done.queue)
   step.undoes, step.effect, step.unrouted = steps.ref(done), done.effect, true
-  local result = journal.data(done.session, done.entry)
+  local result, attachments = journal.result(done.session, done.entry)
+  step.attachments = attachments
   steps.set_payload(step, 'input', values.copy(done.session, run.session, steps.payload(done, 'undo_input')))
   steps.set_payload(step, 'given', values.copy(done.session, run.session, result))
   -- A repeat must not be given a result that is about to be taken back.

@@ -60,6 +60,13 @@ function journal.data(session, id)
   return entry and entry.data
 end
 
+-- A marker's result, and which of its parts are files.
+---@return string? result, string? attachments
+function journal.result(session, id)
+  local entry = journal.entry(session, id)
+  if entry then return entry.data, string.match(entry.event, '"attachments":"([%d,]+)"') end
+end
+
 -- The id of the last entry, wherever it is, or ''.
 function journal.head(session)
   local latest = redis.pcall('XREVRANGE', keys.journal(session), '+', '-', 'COUNT', 1)[1]
