@@ -8,6 +8,8 @@ import struct
 from dataclasses import dataclass
 from functools import cached_property
 
+WHOLE = ("stop", "STOP", "end_turn", "completed", "tool_calls", "tool_use")
+
 
 @dataclass
 class Recording:
@@ -40,9 +42,13 @@ class Recording:
     @cached_property
     def said(self):
         """For each event: its text, the names of the calls that it starts, and its finish reason."""
-        return [_READERS.get(self.wire, _chat)(self._data(event)) for event in self.events]
+        return [_READERS.get(self.wire, _chat)(self.data_of(event)) for event in self.events]
 
-    def _data(self, event):
+    @property
+    def is_whole(self):
+        return self.status == 200 and any(reason in WHOLE for _, _, reason in self.said)
+
+    def data_of(self, event):
         if self.wire == "bedrock":
             return json.loads(event[12 + struct.unpack_from("!I", event, 4)[0] : -4])
         found = re.search(rb"^data: ?(\{.*)", event, re.MULTILINE)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import openai
 import pytest
+from recordings.reading import WHOLE
 
 from support.wires import HttpError, Stream, WireServer, clients
 from support.wires.judging import Judge
@@ -16,7 +17,6 @@ from support.wires.judging import Judge
 SAMPLE = os.environ.get("CUTS")
 pytestmark = pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 ENDS = 3
-WHOLE = ("stop", "STOP", "end_turn", "completed", "tool_calls", "tool_use")
 
 
 def model_for(recording, server):
