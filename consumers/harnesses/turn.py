@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from perdure.consumers.definitions.base_agent import BaseAgent
 from perdure.consumers.definitions.context import Context
 from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result, ToolSpec
+from perdure.consumers.llm.repair import plain
 from perdure.consumers.workspaces.base import Files
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import prompts
@@ -37,9 +38,9 @@ class Turn:
 
     @property
     def history(self) -> list[Message]:
-        """The session's conversation before this run."""
+        """The session's conversation before this run, repaired so that a provider accepts it."""
         earlier = (each for each in self._history.started.values() if each.taken and each.run != self.ctx.run_id)
-        return [message for exchange in earlier for message in exchange.messages()]
+        return plain.messages(earlier)
 
     @property
     def state(self) -> dict[str, bytes]:

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from itertools import islice
 from typing import Any, cast
 
@@ -30,6 +30,8 @@ from perdure.state.model.exchanges import CallResult, Exchange, Turn
 from perdure.state.model.history import History
 from perdure.state.model.prompts import File
 
+log = logging.getLogger("perdure.worker")
+
 _RESPONSE = TypeAdapter(ModelResponse)
 _NOT_FINISHED = CallResult(values.NO_RESULT, False)
 _LONGEST_FILE_NAME = 100
@@ -48,39 +50,42 @@ def to_data(response: ModelResponse) -> dict[str, Any]:
 
 
 class Conversation:
-    """A run's context, for one model. Each turn is converted and repaired once, so a long session costs little more."""
+    """The messages of one request to one model."""
 
-    def __init__(self, history: History, run: str, rules: Rules, tools: Collection[str]) -> None:
-        self._rules, self._stored = rules, as_stored(history, run)
-        if history.repair is None or not history.repair.continues(rules, tools, self._stored):
+    def __init__(self, stored: list[ModelMessage], repair: Repair) -> None:
+        self._stored, self._repair, self._refused_files = stored, repair, 0
+
+    @classmethod
+    def of_run(cls, history: History, run: str, rules: Rules, tools: Collection[str]) -> "Conversation":
+        """Each turn is converted and repaired once, so that a long session costs little more than a short one."""
+        stored = as_stored(history, run)
+        if history.repair is None or not history.repair.continues(rules, tools, stored):
             history.repair = Repair(rules, tools)
-        self._repair: Repair = history.repair
-        self._refused_files = 0
+        return cls(stored, history.repair)
 
-    def messages(self, instructions: str | None) -> list[ModelMessage]:
+    def messages(self, instructions: str | None = None) -> list[ModelMessage]:
         """They end with a request, or with a paused response that the model is to go on with."""
         messages = self._repair.of(self._stored, refused_files=self._refused_files)
         if instructions and not values.is_blank(instructions):
             at = next(at for at in reversed(range(len(messages))) if isinstance(messages[at], ModelRequest))
-            messages[at] = ModelRequest(
-                cast(ModelRequest, messages[at]).parts, instructions=values.well_formed(instructions)
-            )
+            parts = cast(ModelRequest, messages[at]).parts
+            messages[at] = ModelRequest(parts, instructions=codec.well_formed(instructions))
         return messages
 
     def leave_out_files(self, error: Exception) -> bool:
-        """If the provider refused a file, leave out more of them. False if that cannot help."""
+        """A file that the provider refuses would be in every later request too. False if this cannot help."""
         more = [count for count in self._repair.suspect_files() if count > self._refused_files]
         if not (more and files.is_refusal(error)):
             return False
         self._refused_files = more[0]
+        log.warning("%s refused a file, and is asked again without the latest %d.", self._repair.rules.name, more[0])
         return True
 
-    def noting_refusal(self, response: ModelResponse) -> ModelResponse:
-        """So that later requests leave out the same files, on any worker."""
+    def noting_refusal(self, metadata: dict[str, Any] | None) -> dict[str, Any] | None:
+        """A response's metadata, by which later requests leave out the same files, on any worker."""
         if not self._refused_files:
-            return response
-        note = {REFUSED_FILES: [self._rules.name, self._refused_files]}
-        return replace(response, metadata=(response.metadata or {}) | note)
+            return metadata
+        return (metadata or {}) | {REFUSED_FILES: [self._repair.rules.name, self._refused_files]}
 
 
 def as_stored(history: History, run: str) -> list[ModelMessage]:

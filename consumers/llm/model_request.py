@@ -37,7 +37,7 @@ class ModelClient:
         cached: bool = False,
     ) -> messages.ModelResponse:
         agent, model, deadline, stream, watch = self._agent, self._model, self._deadline, None, None
-        settings = model.caching.added_to(model.settings, request) if cached else model.settings
+        settings = model.cached_settings if cached else model.settings
         try:
             with supervised(model.model, settings, agent.timeout) as traffic:
                 watch = StallWatch(traffic, agent.stall_timeout, deadline)

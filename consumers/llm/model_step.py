@@ -1,7 +1,6 @@
 """One attempt at a model step: its request or, if the context is too large for that, a summary first."""
 
 import copy
-import logging
 import time
 from dataclasses import replace
 from functools import cached_property, partial
@@ -29,8 +28,6 @@ from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, BackOff, Commit, Compacted, Fail, HeldBack, Outcome, Park
 from perdure.state.model.records import ModelGates
-
-log = logging.getLogger("perdure.worker")
 
 _WINDOW_SHARE, _UNKNOWN_WINDOW_TOKENS = 0.8, 100_000
 _CHARS_PER_TOKEN = 4
@@ -156,7 +153,7 @@ class ModelAttempt(Attempt):
         offered = await self._offered_tools()
         parameters = models.parameters(agent, tuple(offered))
         try:
-            context = conversation.Conversation(history, self.lease.run, model.rules, parameters.tool_defs)
+            context = conversation.Conversation.of_run(history, self.lease.run, model.rules, parameters.tool_defs)
         except ValueError:
             raise CorruptData("a model response in the journal cannot be read") from None
         response = await self._send(context, instructions, parameters, client)
@@ -168,7 +165,7 @@ class ModelAttempt(Attempt):
         said = judgement.Said(had_text or bool((response.text or "").strip()), bool(response.tool_calls))
         verdict = judgement.judge(client.ending, said, partial(self._standing, turns, begun))
         queue = self.lease.context().get("queue")
-        stored = conversation.to_data(context.noting_refusal(response))
+        stored = conversation.to_data(replace(response, metadata=context.noting_refusal(response.metadata)))
         return decide(agent, offered, self.turn, stored, queue, verdict, begun)
 
     async def _send(
@@ -178,7 +175,6 @@ class ModelAttempt(Attempt):
         parameters: ModelRequestParameters,
         client: ModelClient,
     ) -> messages.ModelResponse:
-        """A file that the provider refuses would be in every later request too, so the request is made without it."""
         while True:
             request = context.messages(instructions)
             if hook := self.agent.hooks.before_model:
@@ -189,7 +185,6 @@ class ModelAttempt(Attempt):
             except Exception as error:
                 if self._is_too_long(error) or not context.leave_out_files(error):
                     raise
-                log.warning("The model refused a file in run %s, and is asked again without it.", self.lease.run)
 
     def _standing(self, turns: list[Turn], begun: str) -> judgement.Standing:
         return judgement.Standing(

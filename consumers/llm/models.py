@@ -16,8 +16,7 @@ from pydantic_ai.tools import ToolDefinition
 from perdure.consumers.definitions import limits
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.limits import ANY_OTHER, Limit
-from perdure.consumers.llm import answers, finish_reasons
-from perdure.consumers.llm.caching import Caching
+from perdure.consumers.llm import answers, caching, finish_reasons
 from perdure.consumers.llm.clients import access
 from perdure.consumers.llm.repair.fallbacks import repairing
 from perdure.consumers.llm.repair.rules import Rules
@@ -53,7 +52,9 @@ class AgentModel:
         self.gives_reasons = agent.require_finish_reason and finish_reasons.are_sent_by(model)
         self.gate = gate([*names_of(chosen), *names_of(model)], identity_of(model), model_limits)
         self.rules = Rules(model, agent.model_settings)
-        self.caching = Caching(model, agent.model_settings, enabled=agent.cache)
+        marks = caching.settings_for(model, agent.model_settings) if agent.cache else {}
+        self.cached_settings = cast(ModelSettings, {**self.settings, **marks})
+        """For the conversation. A summary's request is not sent again, so it would only pay for the cache."""
         self.model = repairing(self.model, agent.model_settings)
 
     def without_key(self, text: str) -> str:

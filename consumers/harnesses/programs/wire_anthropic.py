@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
+from perdure.consumers.harnesses.programs import repair
 from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire, event, is_go_on, text_of
 from perdure.state.model.exchanges import ToolCall, parse_arguments
 
@@ -113,7 +114,7 @@ class Anthropic(Wire):
                 answered[result["tool_use_id"]] = home
             if blocks or not given:
                 kept.append(message if isinstance(message["content"], str) else message | {"content": blocks})
-        return kept
+        return repair.anthropic(kept)
 
 
 def _blocks(message: Json) -> list[Json]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+from perdure.consumers.harnesses.programs import repair
 from perdure.consumers.harnesses.programs.wires import Json, Reply, Tell, Wire, event, is_go_on, text_of
 from perdure.state.model.exchanges import ToolCall, parse_arguments
 
@@ -109,7 +110,7 @@ class Responses(Wire):
                 _insert_after(kept, item, follows.get(call_id), _answers)
             elif not (item.get("role") == "user" and is_go_on(item.get("content"))):
                 kept.append(item)
-        return kept
+        return repair.responses(kept)
 
 
 class Chat(Wire):
@@ -181,7 +182,7 @@ class Chat(Wire):
                 )
             elif not (message.get("role") == "user" and is_go_on(message.get("content"))):
                 kept.append(message)
-        return kept
+        return repair.chat(kept)
 
 
 def _answers(item: Json) -> str | None:

@@ -23,6 +23,7 @@ from perdure.consumers.definitions.retry import is_transient
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.attempts import Fatal
 from perdure.consumers.harnesses.base import VOUCHED, Replay, Response, Result
+from perdure.consumers.harnesses.pydantic_ai.repairing_model import RepairingModel
 from perdure.consumers.harnesses.pydantic_ai.supervised_model import SupervisedModel
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm import finish_reasons, judgement
@@ -231,7 +232,7 @@ class Durability(durable_exec.BaseDurabilityCapability[Any]):
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         units = current_units.get()
-        return SupervisedModel(model, units.timeout) if units and self.in_durable_unit else None
+        return SupervisedModel(RepairingModel(model), units.timeout) if units and self.in_durable_unit else None
 
     def get_durable_operation_backend(self) -> durable_exec.DurableOperationBackend[None]:
         config = durable_exec.RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)

@@ -9,7 +9,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from perdure.consumers.llm.repair.messages import repaired
+from perdure.consumers.llm.repair.messages import Repair
 from perdure.consumers.llm.repair.rules import Rules
 
 
@@ -36,4 +36,4 @@ class _Repairing(WrapperModel):
         self, messages: list[ModelMessage], model_request_parameters: ModelRequestParameters | None = None
     ) -> list[ModelMessage]:
         tools = model_request_parameters.tool_defs if model_request_parameters else ()
-        return super().prepare_messages(repaired(messages, self._rules, tools), model_request_parameters)
+        return super().prepare_messages(Repair(self._rules, tools).of(messages), model_request_parameters)

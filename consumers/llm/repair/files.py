@@ -63,6 +63,8 @@ class FileRules:
             kind: profile.get(types) if profile.get(flag, True) else frozenset()
             for kind, (flag, types) in _PROFILE.items()
         }
+        if self._types["image"] is None:
+            self._types["image"] = images.KNOWN_TYPES | ({"image/heic", "image/heif"} if format == "google" else set())
         if format == "google" and self._types["document"]:
             self._types["document"] = frozenset({"application/pdf", "text/plain"})  # it refuses Office's types
         self.key = tuple(self._types.values())

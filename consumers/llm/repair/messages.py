@@ -15,7 +15,9 @@ from pydantic_ai.messages import (
     ModelRequestPart,
     ModelResponse,
     ModelResponsePart,
+    SystemPromptPart,
     TextPart,
+    ThinkingPart,
     ToolCallPart,
     UserPromptPart,
 )
@@ -28,6 +30,7 @@ from perdure.state.common import codec
 
 REFUSED_FILES = "perdure_refused_files"
 """In a response's metadata: the model, and how many of the latest files it had refused before it gave the response."""
+_THINKING_FIELDS = ("reasoning", "reasoning_content")
 _NOTED = "[Noted.]"
 _REFUSED = "the provider refused a request that held it"
 _TOO_MANY = "one request cannot hold it and the later files"
@@ -37,7 +40,7 @@ class Repair:
     """It is kept between requests, and goes on from where it was if the conversation has only grown."""
 
     def __init__(self, rules: Rules, tools: Collection[str]) -> None:
-        self._rules, self._key = rules, _key(rules, tools)
+        self.rules, self._key = rules, _key(rules, tools)
         self._calls_as_text, self._odd_names = self._key[1:]
         self._source: list[ModelMessage] = []
         self._sent: list[ModelMessage] = []
@@ -47,7 +50,10 @@ class Repair:
         self._latest: int | None = None
         """The index of the latest response."""
         self._server_calls: set[str] = set()
-        self._paused = self._own = False
+        self._paused = False
+        self._thought: bool | None = None
+        """Whether the first response since the latest prompt began with thinking."""
+        self._no_thought: ThinkingPart | None = None
         self._files: list[SentFile] = []
         self._closed = False
         """It has added an ending, which a longer conversation may not have."""
@@ -75,15 +81,18 @@ class Repair:
         new = sum(each.message > (self._latest or -1) for each in self._files)
         return sorted({new, len(self._files)} - {0})
 
+    def _has_opened(self) -> bool:
+        return any(not isinstance(part, SystemPromptPart) for message in self._sent for part in message.parts)
+
     def _ends_with_response(self) -> bool:
         return self._latest == len(self._sent) - 1
 
     def _response(self, response: ModelResponse) -> None:
-        rules = self._rules
+        rules = self.rules
         model, refused = (response.metadata or {}).get(REFUSED_FILES, (None, 0))
         if model == rules.name:
             self._withhold(slice(max(len(self._files) - refused, 0), None), _REFUSED)
-        if self._calls or not self._sent:
+        if self._calls or not self._has_opened():
             self._request(ModelRequest([] if self._calls else [UserPromptPart(values.OPENING)]))
         elif self._ends_with_response() and (rules.alternates or self._was_left_paused()):
             self._request(ModelRequest([UserPromptPart(values.GO_ON)]))
@@ -93,15 +102,26 @@ class Repair:
         if rules.format == "responses":
             parts = responses.with_unique_item_ids(parts, self._item_ids)
         parts = [self._call(part) if isinstance(part, ToolCallPart) else part for part in parts]
+        if rules.format == "chat":
+            parts = self._with_thinking_field(parts)
         self._paused = rules.resumes(response) and not self._calls
         finished = responses.finished(parts, rules, paused=self._paused)
         self._paused &= finished[-1] != TextPart(values.NO_ANSWER)
-        self._server_calls, self._own = responses.unanswered(finished), rules.is_own(response)
+        self._server_calls = responses.unanswered(finished)
+        if self._thought is None:
+            self._thought = isinstance(finished[0], ThinkingPart)
         self._latest = len(self._sent)
         self._sent.append(response if finished == response.parts else replace(response, parts=finished))
         # Only Anthropic gives a server tool's result in a later response.
         if self._server_calls and not (self._paused or rules.format in ("anthropic", "other")):
             self._settle(self._server_calls)
+
+    def _with_thinking_field(self, parts: responses.Parts) -> responses.Parts:
+        """Some servers demand the field beside each call. pydantic-ai adds an empty one only until the next prompt."""
+        thought = next((part for part in parts if isinstance(part, ThinkingPart)), None)
+        if thought and thought.id in _THINKING_FIELDS:
+            self._no_thought = ThinkingPart("", id=thought.id, provider_name=thought.provider_name)
+        return [self._no_thought, *parts] if self._no_thought and self._calls and not thought else parts
 
     def _was_left_paused(self) -> bool:
         """Another provider was told to go on with it, and must find that prompt again."""
@@ -121,12 +141,12 @@ class Repair:
         """The latest response will not be continued, so these calls of server tools will get no result."""
         assert self._latest is not None
         response = cast(ModelResponse, self._sent[self._latest])
-        parts = responses.without_server_calls(response.parts, lost, self._rules)
-        self._sent[self._latest] = replace(response, parts=responses.finished(parts, self._rules, paused=False))
+        parts = responses.without_server_calls(response.parts, lost, self.rules)
+        self._sent[self._latest] = replace(response, parts=responses.finished(parts, self.rules, paused=False))
         self._server_calls = self._server_calls - lost
 
     def _request(self, request: ModelRequest) -> None:
-        rules = self._rules
+        rules = self.rules
         if has_files := bool(files.files_in(request)):
             request = files.replacing(request, rules.files.fitted)
         results, others = requests.paired(request.parts, self._calls)
@@ -137,11 +157,15 @@ class Repair:
             # Anthropic takes only text in an error.
             results, shown = requests.files_apart(results, only_errors=not rules.strict_template)
             others = [*shown, *others]
-        if rules.must_think and results and not (others or self._own):
+        if has_files and rules.format == "bedrock":
+            others = list(map(requests.ending_in_text, others))
+        if rules.must_think and results and not (others or self._thought):
             others = [UserPromptPart(values.GO_ON)]  # so a new turn begins, in which the model can think first
-        if others and self._server_calls:
+        if has_prompt := any(isinstance(part, UserPromptPart) for part in others):
+            self._thought = None
+        if has_prompt and self._server_calls:
             self._settle(self._server_calls)
-        if not (rules.strict_template and others):
+        if not (rules.strict_template and has_prompt):
             return self._add(request, [*results, *others], has_files)
         if results:
             self._sent.append(ModelRequest(results))
@@ -155,15 +179,15 @@ class Repair:
         self._sent.append(request := request if parts == request.parts else replace(request, parts=parts))
         if has_files:
             self._files += [SentFile(file, at, images.longest_side(file.data)) for file in files.files_in(request)]
-            self._withhold(slice(self._rules.files.excess(self._files, at)), _TOO_MANY)
+            self._withhold(slice(self.rules.files.excess(self._files, at)), _TOO_MANY)
 
     def _withhold(self, which: slice, why: str) -> None:
         _withhold(self._sent, self._files[which], why)
         del self._files[which]
 
 
-def repaired(messages: Sequence[ModelMessage], rules: Rules, tools: Collection[str]) -> list[ModelMessage]:
-    """Of messages that perdure did not render, in which a response's results may lie in several requests."""
+def with_results_joined(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
+    """In messages that perdure did not render, a response's results may lie in several requests."""
     joined: list[ModelMessage] = []
     for message in messages:
         if joined and isinstance(joined[-1], ModelRequest) and any(map(requests.is_result, message.parts)):
@@ -171,7 +195,7 @@ def repaired(messages: Sequence[ModelMessage], rules: Rules, tools: Collection[s
             joined[-1] = replace(message, parts=[*joined[-1].parts, *message.parts])
         else:
             joined.append(message)
-    return Repair(rules, tools).of(joined)
+    return joined
 
 
 def _key(rules: Rules, tools: Collection[str]) -> tuple[object, bool, set[str]]:

@@ -59,6 +59,13 @@ def files_apart(results: list[Result], *, only_errors: bool) -> tuple[list[Resul
     return results, prompts
 
 
+def ending_in_text(part: ModelRequestPart) -> ModelRequestPart:
+    """Bedrock takes no cache mark after most documents, so pydantic-ai would move one while it is the last block."""
+    if isinstance(part, UserPromptPart) and isinstance(last := part.content[-1], BinaryContent) and last.is_document:
+        return replace(part, content=[*part.content, "[The end of the file.]"])
+    return part
+
+
 def as_one_prompt(parts: Sequence[ModelRequestPart]) -> list[ModelRequestPart]:
     prompts = [part.content for part in parts if isinstance(part, UserPromptPart)]
     if len(prompts) < 2:

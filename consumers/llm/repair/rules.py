@@ -1,7 +1,7 @@
 """What one model's provider demands of a conversation, beyond what all of them do."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -27,17 +27,6 @@ _FORMATS: dict[str, Format] = {
 }
 
 
-def candidates(model: Model) -> Iterator[Model]:
-    """The models that may serve a request, out of their wrappers."""
-    if isinstance(model, FallbackModel):
-        for each in model.models:
-            yield from candidates(each)
-    elif isinstance(model, WrapperModel):
-        yield from candidates(model.wrapped)
-    else:
-        yield model
-
-
 def format_of(model: Model) -> Format:
     return next((_FORMATS[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in _FORMATS), "other")
 
@@ -56,14 +45,14 @@ class Rules:
         self.call_ids: re.Pattern[str] = values.MISTRAL_ID if is_mistral else values.LONG_ID
         if format in ("chat", "groq") and not is_mistral:
             self.call_ids = values.chat_ids(name)
-        self.strict_template = format == "chat" and (is_mistral or values.is_mistral(name) or "gemma" in name.lower())
+        self.strict_template = is_mistral or (format == "chat" and (values.is_mistral(name) or "gemma" in name.lower()))
         """The server's chat template takes one user's message at a time, and none after a tool's result."""
-        self.alternates = self.strict_template or format in ("google", "bedrock", "mistral")
+        self.alternates = self.strict_template or format in ("google", "bedrock")
         """Two responses in a row are refused."""
         self.signs_thinking = format in ("anthropic", "bedrock")
         self.needs_tools = self.signs_thinking
         """Calls in the history are refused unless the request offers tools."""
-        self.must_think = self.signs_thinking and _thinks({**(model.settings or {}), **(settings or {})})
+        self.must_think = self.signs_thinking and _thinks({**(model.settings or {}), **(settings or {})}, profile)
         """Results must belong to a turn that began with the model's own thinking."""
         self.files = FileRules(format, profile)
         self.key = (self.name, format, self._host(), self.must_think, self.files.key)
@@ -85,14 +74,16 @@ class Rules:
 
     def resumes(self, response: ModelResponse) -> bool:
         """Whether the response is paused, and this model goes on with it when it is sent back."""
-        can_pause = self.format in ("anthropic", "responses", "other")
+        in_background = self.format == "responses" and "background" in (response.provider_details or {})
+        can_pause = in_background or self.format in ("anthropic", "other")
         return response.state == "suspended" and can_pause and self.replays_server_tools(response)
 
     def _host(self) -> str | None:
         return urlsplit(self._model.base_url or "").hostname
 
 
-def _thinks(settings: Mapping[str, Any]) -> bool:
+def _thinks(settings: Mapping[str, Any], profile: Mapping[str, Any]) -> bool:
+    """Whether it thinks in every turn. With adaptive thinking, it need not."""
     given = [settings.get("anthropic_thinking")]
     given += [
         section.get("thinking")
@@ -100,4 +91,5 @@ def _thinks(settings: Mapping[str, Any]) -> bool:
         if isinstance(section := settings.get(name), Mapping)
     ]
     own = [each.get("type") for each in given if isinstance(each, Mapping)]
-    return "enabled" in own if own else bool(settings.get("thinking"))
+    adapts = any(profile.get(f"{provider}_supports_adaptive_thinking") for provider in ("anthropic", "bedrock"))
+    return "enabled" in own if own else bool(settings.get("thinking")) and not adapts

@@ -22,10 +22,10 @@ def chart() -> list:
 
 
 @pytest.mark.parametrize("wire", WIRES)
-def test_a_tools_files_reach_the_model_in_its_own_form_or_as_text(memory, wire):
-    server = memory.stack.enter_context(WireServer(wire, [Answer(calls=[("chart", {})]), "Seen."]))
-    memory.serve(agents=[Agent("a", server.model(), tools=[chart])])
-    assert memory.client.submit("a", "go").result(30) == "Seen."
+def test_a_tools_files_reach_the_model_in_its_own_form_or_as_text(site, wire):
+    server = site.stack.enter_context(WireServer(wire, [Answer(calls=[("chart", {})]), "Seen."]))
+    site.serve(agents=[Agent("a", server.model(), tools=[chart])])
+    assert site.client.submit("a", "go").result(30) == "Seen."
     sent = server.requests[1].raw
     assert FORMS.get(wire, b"data:image/png;base64,") + ENCODED in sent.replace(b" ", b"")
     assert b"(application/zip, 2 bytes) is not shown" in sent and b"x = 7" in sent
