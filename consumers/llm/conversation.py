@@ -21,8 +21,8 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import PydanticSerializationError, to_json
 
-from perdure.consumers.llm.repair import files, values
-from perdure.consumers.llm.repair.messages import REFUSED_FILES, Repair
+from perdure.consumers.llm.repair import refusals, values
+from perdure.consumers.llm.repair.messages import REFUSED_FILES, REFUSED_THINKING, Repair
 from perdure.consumers.llm.repair.rules import Rules
 from perdure.state.common import codec
 from perdure.state.model import prompts
@@ -54,6 +54,7 @@ class Conversation:
 
     def __init__(self, stored: list[ModelMessage], repair: Repair) -> None:
         self._stored, self._repair, self._refused_files = stored, repair, 0
+        self._note: dict[str, Any] = {}
 
     @classmethod
     def of_run(cls, history: History, run: str, rules: Rules, tools: Collection[str]) -> "Conversation":
@@ -72,20 +73,24 @@ class Conversation:
             messages[at] = ModelRequest(parts, instructions=codec.well_formed(instructions))
         return messages
 
-    def leave_out_files(self, error: Exception) -> bool:
-        """A file that the provider refuses would be in every later request too. False if this cannot help."""
+    def leave_out_refused(self, error: Exception) -> bool:
+        """What the provider has refused would be in every later request too. False if nothing can be left out."""
+        name = self._repair.rules.name
         more = [count for count in self._repair.suspect_files() if count > self._refused_files]
-        if not (more and files.is_refusal(error)):
+        may_be_thinking = REFUSED_THINKING not in self._note and refusals.is_about(refusals.THINKING, error)
+        if may_be_thinking and (repair := self._repair.without_thinking()):
+            self._repair, self._note[REFUSED_THINKING] = repair, name
+            log.warning("%s refused earlier thinking, and is asked again without it.", name)
+        elif more and refusals.is_about(refusals.FILES, error):
+            self._refused_files, self._note[REFUSED_FILES] = more[0], [name, more[0]]
+            log.warning("%s refused a file, and is asked again without the latest %d.", name, more[0])
+        else:
             return False
-        self._refused_files = more[0]
-        log.warning("%s refused a file, and is asked again without the latest %d.", self._repair.rules.name, more[0])
         return True
 
     def noting_refusal(self, metadata: dict[str, Any] | None) -> dict[str, Any] | None:
-        """A response's metadata, by which later requests leave out the same files, on any worker."""
-        if not self._refused_files:
-            return metadata
-        return (metadata or {}) | {REFUSED_FILES: [self._repair.rules.name, self._refused_files]}
+        """A response's metadata, by which later requests leave out the same, on any worker."""
+        return (metadata or {}) | self._note if self._note else metadata
 
 
 def as_stored(history: History, run: str) -> list[ModelMessage]:

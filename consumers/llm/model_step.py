@@ -183,7 +183,7 @@ class ModelAttempt(Attempt):
             try:
                 return await client.request(request, parameters, self._on_delta, cached=True)
             except Exception as error:
-                if self._is_too_long(error) or not context.leave_out_files(error):
+                if self._is_too_long(error) or not context.leave_out_refused(error):
                     raise
 
     def _standing(self, turns: list[Turn], begun: str) -> judgement.Standing:

@@ -59,7 +59,7 @@ class RepairingModel(WrapperModel):
             try:
                 reply = await send(model, conversation.messages())
             except Exception as error:
-                if not conversation.leave_out_files(error):
+                if not conversation.leave_out_refused(error):
                     raise
             else:
                 reply.metadata = conversation.noting_refusal(reply.metadata)

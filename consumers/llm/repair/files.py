@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pydantic_ai.exceptions import FallbackExceptionGroup, ModelContextWindowExceededError, ModelHTTPError
 from pydantic_ai.messages import BinaryContent, ModelRequest, ToolReturnPart, UserPromptPart
 
 from perdure.consumers.llm.repair import images, values
@@ -21,11 +20,6 @@ _PROFILE = {
     "video": ("supports_video_input", "supported_video_media_types"),
     "document": ("supports_document_input", "supported_document_media_types"),
 }
-_ABOUT_FILES = re.compile(
-    r"(?<![a-z])(images?|pdfs?|documents?|files?|media|mime|audio|video|vision|multi-?modal)(?![a-z])"
-    r"|content must be a string",
-    re.IGNORECASE,
-)
 # Claude takes more than 20 images only if all are this small.
 _MANY_IMAGES, _MANY_IMAGES_SIDE = 20, 2000
 
@@ -129,16 +123,6 @@ class FileRules:
         if kind == "image" and images.longest_side(file.data) > limits.side:
             return f"this model takes at most {limits.side:,} pixels a side"
         return None
-
-
-def is_refusal(error: BaseException) -> bool:
-    """Only the provider can tell that an image is damaged, that a PDF is locked, or that its model reads only text."""
-    if isinstance(error, FallbackExceptionGroup):
-        return any(map(is_refusal, error.exceptions))
-    if not isinstance(error, ModelHTTPError) or isinstance(error, ModelContextWindowExceededError):
-        return False
-    said = str(error.body).replace(error.model_name, "")
-    return error.status_code in (400, 404, 415, 422) and _ABOUT_FILES.search(said) is not None
 
 
 def left_out(file: BinaryContent, why: str) -> str:

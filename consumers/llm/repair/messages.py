@@ -1,9 +1,10 @@
 """Repair a conversation in pydantic-ai's messages, one message at a time.
 
 A message's repair depends only on those before it, so a request begins as the one before it did. The exceptions are a
-server tool's call that never gets its result, and files that have to make room for newer ones.
+server tool's call that never gets its result, files that make room for newer ones, and what the provider has refused.
 """
 
+import copy
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import cast
@@ -30,6 +31,8 @@ from perdure.state.common import codec
 
 REFUSED_FILES = "perdure_refused_files"
 """In a response's metadata: the model, and how many of the latest files it had refused before it gave the response."""
+REFUSED_THINKING = "perdure_refused_thinking"
+"""In a response's metadata: the model that had refused the thinking of the responses before it."""
 _THINKING_FIELDS = ("reasoning", "reasoning_content")
 _NOTED = "[Noted.]"
 _REFUSED = "the provider refused a request that held it"
@@ -42,9 +45,14 @@ class Repair:
     def __init__(self, rules: Rules, tools: Collection[str]) -> None:
         self.rules, self._key = rules, _key(rules, tools)
         self._calls_as_text, self._odd_names = self._key[1:]
+        self._start(unsigned=0)
+
+    def _start(self, unsigned: int) -> None:
+        self._unsigned = unsigned
+        """How many of the first messages go without their thinking."""
         self._source: list[ModelMessage] = []
         self._sent: list[ModelMessage] = []
-        self._ids = values.CallIds(rules.call_ids)
+        self._ids = values.CallIds(self.rules.call_ids)
         self._item_ids: set[str] = set()
         self._calls: list[OpenCall] = []
         self._latest: int | None = None
@@ -63,6 +71,10 @@ class Repair:
         return not self._closed and _key(rules, tools) == self._key and messages[: len(self._source)] == self._source
 
     def of(self, messages: list[ModelMessage], *, refused_files: int = 0) -> list[ModelMessage]:
+        new = range(len(self._source), len(messages))
+        noted = [at for at in new if (messages[at].metadata or {}).get(REFUSED_THINKING) == self.rules.name]
+        if noted and noted[-1] > self._unsigned:
+            self._start(unsigned=noted[-1])
         for message in messages[len(self._source) :]:
             if isinstance(message, ModelResponse):
                 self._response(message)
@@ -75,6 +87,14 @@ class Repair:
         sent = list(self._sent)
         _withhold(sent, self._files[max(len(self._files) - refused_files, 0) :], _REFUSED)
         return sent
+
+    def without_thinking(self) -> "Repair | None":
+        """A repair that leaves out all the thinking so far. None if there is none."""
+        if not any(isinstance(each, ModelResponse) and responses.is_signed(each) for each in self._sent):
+            return None
+        fresh = copy.copy(self)
+        fresh._start(unsigned=len(self._source))  # noqa: SLF001
+        return fresh
 
     def suspect_files(self) -> list[int]:
         """How many of the latest files to leave out if the provider refuses one: those that are new, and then all."""
@@ -92,6 +112,8 @@ class Repair:
         model, refused = (response.metadata or {}).get(REFUSED_FILES, (None, 0))
         if model == rules.name:
             self._withhold(slice(max(len(self._files) - refused, 0), None), _REFUSED)
+        if len(self._source) < self._unsigned:
+            response = responses.unsigned(response)
         if self._calls or not self._has_opened():
             self._request(ModelRequest([] if self._calls else [UserPromptPart(values.OPENING)]))
         elif self._ends_with_response() and (rules.alternates or self._was_left_paused()):

@@ -107,6 +107,16 @@ def without_item_ids(parts: Parts) -> Parts:
     ]
 
 
+def unsigned(response: ModelResponse) -> ModelResponse:
+    """Its text and its calls, with nothing that a provider would verify or look up."""
+    said = (part for part in response.parts if isinstance(part, TextPart | ToolCallPart))
+    return ModelResponse([replace(part, id=None, provider_name=None, provider_details=None) for part in said])
+
+
+def is_signed(response: ModelResponse) -> bool:
+    return any(getattr(part, "provider_name", None) for part in response.parts)
+
+
 def _lacks_reasoning(parts: Parts) -> bool:
     """pydantic-ai does not send a reasoning item that has nothing in it."""
     thoughts = [part for part in parts if isinstance(part, ThinkingPart)]

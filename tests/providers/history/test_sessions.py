@@ -1,5 +1,6 @@
 """Sessions that a worker serves, with models that misbehave and providers that forgive nothing."""
 
+import base64
 import json
 import os
 import random
@@ -12,6 +13,7 @@ from perdure import Agent, Compaction, Context, File, Message, Retry, RunFailed,
 from perdure.harnesses import Harness, PydanticAI, Response
 from support import eventually
 from support.wires import WIRES, Answer, HttpError, WireServer
+from support.wires.prefixes import assert_extends
 from support.wires.strict import signature, strict
 
 OPTIONS = {"retry": Retry(20, delay=0)}
@@ -132,3 +134,28 @@ def test_a_file_that_the_provider_refuses_is_left_out_from_then_on(site, wrapped
     with pytest.raises(RunFailed, match="temperature"):
         site.client.submit("a", "once more", session="s").result(30)
     assert len(server.requests) == 5
+
+
+@each_kind
+@pytest.mark.parametrize(
+    ("wire", "error"),
+    [
+        ("anthropic", "messages.1.content.0: Invalid `signature` in `thinking` block"),
+        ("google", "Corrupted thought signature."),
+        ("openai-responses", "The encrypted content for item rs_1 could not be verified."),
+    ],
+)
+def test_thinking_that_the_provider_no_longer_verifies_is_left_out_from_then_on(site, wire, error, wrapped):
+    def sent(signed, body):
+        return any(form in json.dumps(body) for form in (signed, base64.b64encode(signed.encode()).decode()))
+
+    def validator(body):
+        return error if sent("another account", body) else strict(wire)(body)
+
+    old = Answer(calls=[("show", {"which": -1})], thinking="Hm.", signature="another account")
+    script = [old, Answer("Done.", thinking="So.", signature="this account"), "Again."]
+    server = site.stack.enter_context(WireServer(wire, script, validator))
+    site.serve(agents=[agent_of("a", server.model(), wrapped)])
+    assert [site.client.submit("a", "go", session="s").result(30) for _ in range(2)] == ["Done.", "Again."]
+    assert server.problems == [error] and sent("this account", server.requests[-1].body)
+    assert_extends(server.requests[-1], server.requests[-2])
