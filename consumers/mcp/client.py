@@ -145,8 +145,9 @@ class Client:
                         return cast(dict[str, Any], whole.structured_content)
                 except Exception as error:
                     verdict = _verdict(error, delivery)
-                    if verdict is Verdict.RENEW:
+                    if verdict is Verdict.RENEW or await session.is_lost(error):
                         self._sessions.retire(headers, session)
+                        verdict = verdict if verdict is Verdict.CUT else Verdict.RENEW
                     if verdict not in (Verdict.RENEW, Verdict.RELIST) or resends == _MOST_RESENDS:
                         raise self._failure(error, verdict, delivery) from None
             resends += 1

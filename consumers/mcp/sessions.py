@@ -13,6 +13,7 @@ from mcp_types import UNSUPPORTED_PROTOCOL_VERSION
 
 from perdure.consumers.mcp.credentials import Headers
 from perdure.consumers.mcp.delivery import Dispatcher
+from perdure.consumers.mcp.http import HttpError
 
 Connect = Callable[[Headers], AbstractAsyncContextManager[Dispatcher]]
 
@@ -20,7 +21,7 @@ CONNECT_SECONDS = 30.0
 IDLE_SECONDS = 300.0
 MOST_IDLE = 32
 MOST_ABANDONED = 16
-_CLOSING_SECONDS = 2.5
+_CLOSING_SECONDS, _PING_SECONDS = 2.5, 5.0
 
 
 class Session:
@@ -41,6 +42,17 @@ class Session:
         if isinstance(opened := await asyncio.shield(self._opened), Exception):
             raise opened
         return opened
+
+    async def is_lost(self, error: Exception) -> bool:
+        """Servers have many ways to say that they do not know a session. Whichever it is, they say it to a ping too."""
+        if not (isinstance(error, HttpError) and error.had_session) or error.status == 429 or error.status > 500:
+            return False
+        try:
+            async with asyncio.timeout(_PING_SECONDS):
+                await (await self.opened()).send_ping()
+        except Exception as answer:
+            return isinstance(answer, HttpError) and answer.status == error.status
+        return False
 
     def close(self) -> None:
         if self.expiry is not None:

@@ -17,11 +17,11 @@ from perdure.state.redis.store import Store
 async def in_process_executor(
     app: apps.App, store: Store, settings: Settings, *, schedules: bool = False, agents: Container[str] | None = None
 ) -> AsyncIterator[Executor]:
-    """With `agents`, it is for one step of theirs: it waits for their MCP servers, and asks no other."""
+    """With `agents`, it is for one step of theirs: it asks their MCP servers, and no other."""
     prepare_agents(app)
     heartbeat = Heartbeat(store, settings, listed=False)
     async with lifespan(app) as deps, aclosing(Discovery(app, deps, agents)) as discovery:
-        await discovery.start(to_the_end=agents is not None)
+        await discovery.start(to_the_end=True)
         heartbeat.register_app(app, schedules=schedules)
         holder = heartbeat.add_process()
         discovery.go_on(lambda: heartbeat.update_process(holder, offer(app)))

@@ -2,11 +2,13 @@
 
 import os
 import sys
+from typing import Annotated
 
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
-from mcp_types import CallToolResult
+from mcp_types import CallToolResult, InputRequiredResult
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import Field
 from starlette.datastructures import Headers
 from starlette.responses import Response
 
@@ -34,6 +36,18 @@ def report() -> CallToolResult:
         {"type": "resource_link", "uri": "shop://sales.csv", "name": "sales"},
     ]
     return CallToolResult.model_validate({"content": content, "structuredContent": {"total": 4711}})
+
+
+@server.tool()
+def ship(ctx: Context, region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]) -> str:
+    ledger.write("shipped")
+    return ctx.headers["mcp-param-region"]
+
+
+@server.tool()
+def count(ctx: Context, to: int) -> str | InputRequiredResult:
+    so_far = (ctx.request_state or "") + "I"
+    return so_far if len(so_far) == to else InputRequiredResult(request_state=so_far)
 
 
 def with_sessions(app):

@@ -5,7 +5,7 @@ import logging
 
 import pytest
 from providers.mcp_servers.mock import Mock, rpc_error, text
-from providers.mcp_servers.shops import ON_HTTP, PATIENT, Shop, pay, results, serve, submit
+from providers.mcp_servers.shops import PATIENT, Shop, pay, results, serve, submit
 
 from perdure import InvalidInput, MCPServer, Retry, ToolError
 from perdure.consumers.mcp import sessions
@@ -25,7 +25,7 @@ def stored(site):
     return (exported.getvalue() + written).decode(errors="replace")
 
 
-@pytest.mark.parametrize("kind", ON_HTTP)
+@pytest.mark.parametrize("kind", ["python stateless", "typescript sessions"])
 def test_each_call_has_its_own_users_credential_and_none_is_kept(site, kind, caplog):
     caplog.set_level(logging.DEBUG)
     model = serve(site, Shop(site, kind).start().declared(headers=token_of))

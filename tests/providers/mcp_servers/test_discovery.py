@@ -131,6 +131,14 @@ def test_a_server_that_never_answers_holds_up_no_other_agent(site):
     assert results(run) == ["paid a"]
 
 
+def test_a_burst_worker_ends_and_leaves_the_runs_that_wait(site):
+    site.model(obedient)
+    waiting, served = submit(site, [pay("a")]), submit(site, agent="greeter")
+    site.cli("worker", APP, "--burst", "--processes", 1, SHOP_URL=Shop(site, "typescript sessions").url)
+    assert results(served) == []
+    waits_for_server(waiting)
+
+
 def test_a_worker_refuses_an_app_that_names_a_tool_that_its_server_lacks(site):
     site.model(obedient)
     mock = Mock(site)

@@ -17,6 +17,9 @@ FORGOTTEN = [
     (404, rpc_error(-32001, "Session not found")),
     (400, rpc_error(-32000, "Bad Request: No valid session ID provided")),
     (400, rpc_error(-32000, "Bad Request: Server not initialized")),
+    (400, "Who are you?"),
+    (401, ""),
+    (410, ""),
 ]
 
 
@@ -75,12 +78,20 @@ def test_a_forgotten_session_is_renewed_once_for_all_calls_whatever_the_body(sit
         assert not site.events(run, "aborted")
 
 
+def test_a_server_that_crashes_on_a_forgotten_session_costs_one_call(site):
+    mock = Mock(site)
+    serve(site, mock.declared())
+    mock.forgotten, mock.sessions = (500, "undefined is not an object"), {}
+    site.reaches(submit(site, [pay("a")]), "uncertain")
+    assert results(submit(site, [pay("b")])) == ["paid b"]
+    assert ledger.order() == ["b"]
+
+
 def test_a_server_that_forgets_every_session_is_not_asked_without_end(site):
     mock = Mock(site, status(404))
     serve(site, mock.declared(options={"pay": {"retry": Retry(1)}}))
     run = submit(site, [pay("a")])
-    eventually(lambda: run.info().status not in ("queued", "running"))
-    assert "HTTP 404" in str(site.events(run))
+    assert "HTTP 404" in site.reaches(run, "parked").steps[0].error
     assert len(mock.requests("tools/call")) == 3
 
 
@@ -113,7 +124,8 @@ def test_retry_after_sets_the_wait(site):
     mock = answering(site, {"a": lambda exchange: exchange.send(429, "slow down", {"retry-after": "900"})})
     serve(site, mock.declared(options={"pay": PATIENT}))
     run = submit(site, [pay("a")])
-    step = eventually(lambda: next((step for step in run.info().steps if step.due), None))
+    eventually(lambda: site.events(run, "aborted"))
+    (step,) = run.info().steps
     assert (step.due - step.since).total_seconds() > 800
 
 

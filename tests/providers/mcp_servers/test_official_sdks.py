@@ -66,6 +66,26 @@ def test_a_restart_during_a_call_repeats_it_only_if_it_is_safe(site, kind):
     assert ledger.count("once") == 1
 
 
+def test_a_server_may_come_back_with_another_version_of_the_protocol(site):
+    shop = Shop(site, "typescript stateless").start()
+    serve(site, shop.declared())
+    for mode in ("sessions", "stateless"):
+        shop.kill()
+        shop.command[-1] = mode
+        shop.start()
+        assert results(submit(site, [pay(mode)])) == [f"paid {mode}"]
+    assert ledger.order() == ["sessions", "stateless"]
+
+
+def test_arguments_go_in_headers_and_a_state_is_sent_back_where_the_server_asks(site):
+    serve(site, Shop(site, "python stateless").start().declared(headers=lambda ctx: {"x-user": str(ctx.principal)}))
+    run = submit(site, [("shop_ship", {"region": "north"}), ("shop_count", {"to": 3})], principal="ann")
+    assert results(run) == ["north", "III"]
+    assert ledger.count("shipped") == 1
+    (step,) = site.reaches(submit(site, [("shop_count", {"to": 0})]), "uncertain").steps
+    assert "after 10 rounds" in step.error
+
+
 def test_a_call_to_a_server_that_is_down_waits_for_it_and_is_not_uncertain(site):
     shop = Shop(site, "typescript sessions").start()
     serve(site, shop.declared(options={"pay": PATIENT}))
