@@ -17,6 +17,8 @@ _ANY_VALUE = {
     "token", "fence", "doubted", "last_token", "requested", "waited", "serial", "process", "hostname", "pid",
     "clock_skip", "clock_token", "quiet_until", "survey_cursor", "survey_due", "archive", "duration", "bulk",
 }  # fmt: skip
+# These last a minute, or until a worker's next round after the clock was skipped.
+_SHORT_LIVED = (f"{PREFIX}revoked:", f"{PREFIX}moves")
 _MASKS = [
     (r"(release-[\w.]+?|today)-[0-9a-f]{6}\b(/\d+)?", "<worker>"),
     (r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)", "<date>"),
@@ -48,7 +50,7 @@ class _Dump:
         self.known = re.compile("|".join(self.labels))
         for key in keys:
             kind = raw.type(key).decode()
-            if not key.startswith(f"{PREFIX}revoked:") and kind != "none":  # those last only a minute
+            if not key.startswith(_SHORT_LIVED) and kind != "none":
                 self.add(self.mask(key), f"a {kind}{' that expires' * (raw.ttl(key) > 0)}")
                 getattr(self, f"read_{kind}")(key, self.mask(key))
         for effect in ledger.entries():
