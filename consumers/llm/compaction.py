@@ -8,7 +8,10 @@ from perdure.state.model.history import History
 
 
 def split(history: History, run: str, keep_chars: int) -> tuple[list[Exchange], list[Exchange]]:
-    """The older exchanges, and the newer that stay whole. A cut falls between turns, and `run` keeps its prompt."""
+    """The older exchanges, and the newer that stay whole. A cut falls between turns.
+
+    `run` keeps its prompt, and the paused or cut responses at its end, since its next response is judged with them.
+    """
     older: list[Exchange] = []
     kept: list[Exchange] = []
     room = keep_chars
@@ -16,6 +19,8 @@ def split(history: History, run: str, keep_chars: int) -> tuple[list[Exchange], 
         cut = len(exchange.turns)
         while cut and (room := room - exchange.turns[cut - 1].chars()) >= 0:
             cut -= 1
+        if exchange.run == run:
+            cut = min(cut, len(exchange.turns) - max(len(exchange.paused_turns()), exchange.cuts()))
         room -= sum(map(prompt_chars, exchange.prompts))
         if exchange.run != run and room < 0:
             older.append(exchange)

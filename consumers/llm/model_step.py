@@ -4,7 +4,6 @@ import copy
 import time
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import takewhile
 from typing import Any
 
 from pydantic_ai import messages
@@ -23,7 +22,7 @@ from perdure.consumers.llm.models import AgentModel
 from perdure.state import commands
 from perdure.state.common import checks
 from perdure.state.common.errors import CorruptData, InvalidInput
-from perdure.state.model.exchanges import Turn
+from perdure.state.model.exchanges import Exchange
 from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, BackOff, Commit, Compacted, Fail, HeldBack, Outcome, Park
@@ -157,13 +156,13 @@ class ModelAttempt(Attempt):
         except ValueError:
             raise CorruptData("a model response in the journal cannot be read") from None
         response = await self._send(context, instructions, parameters, client)
-        turns = history.started[self.lease.run].turns
-        begun = "".join(turn.text() for turn in _latest(turns, "paused"))
+        exchange = history.started[self.lease.run]
+        begun = "".join(turn.text() for turn in exchange.paused_turns())
         had_text = bool((response.text or "").strip() or response.tool_calls)  # a hook may take it out
         if hooks.after_model:
             response = await self._ask(hooks.after_model, response) or response
         said = judgement.Said(had_text or bool((response.text or "").strip()), bool(response.tool_calls))
-        verdict = judgement.judge(client.ending, said, partial(self._standing, turns, begun))
+        verdict = judgement.judge(client.ending, said, partial(self._standing, exchange, begun))
         queue = self.lease.context().get("queue")
         stored = conversation.to_data(replace(response, metadata=context.noting_refusal(response.metadata)))
         return decide(agent, offered, self.turn, stored, queue, verdict, begun)
@@ -186,13 +185,13 @@ class ModelAttempt(Attempt):
                 if self._is_too_long(error) or not context.leave_out_refused(error):
                     raise
 
-    def _standing(self, turns: list[Turn], begun: str) -> judgement.Standing:
+    def _standing(self, exchange: Exchange, begun: str) -> judgement.Standing:
         return judgement.Standing(
             # A summary may have taken the turns with the calls.
-            has_called=len(turns) < self.turn - 1
-            or any(len(t.calls()) > len(t.marker.get("rejected", ())) for t in turns),
+            has_called=len(exchange.turns) < self.turn - 1
+            or any(len(t.calls()) > len(t.marker.get("rejected", ())) for t in exchange.turns),
             has_begun=bool(begun.strip()),
-            cuts=len(_latest(turns, "cut")),
+            cuts=exchange.cuts(),
             is_last_try=model_errors.is_last_try(self.lease, self.agent.retry),
             takes_text=self.agent.output_adapter is None,
         )
@@ -233,8 +232,3 @@ class ModelAttempt(Attempt):
         if not (response.text or "").strip():
             raise judgement.Unusable("the model gave an empty summary")
         return Compacted(history.as_checkpoint(response.text or "", kept))
-
-
-def _latest(turns: list[Turn], mark: str) -> list[Turn]:
-    """The unbroken series of turns with this mark at the end."""
-    return list(takewhile(lambda turn: mark in turn.marker, reversed(turns)))[::-1]

@@ -8,7 +8,7 @@ call was not run, by its number), `correction` (what to tell the model next), `a
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Any, Literal, NamedTuple
 
 from perdure.state.common import codec
@@ -116,6 +116,14 @@ class Exchange:
     delayed: bool = False
     rendered: Rendered = field(default_factory=Rendered, init=False)
     """Of its prompts, and then of each turn."""
+
+    def paused_turns(self) -> list[Turn]:
+        """The pieces of the answer that the next response continues. A prompt that joins begins another answer."""
+        return list(takewhile(lambda turn: "paused" in turn.marker and not turn.joined, reversed(self.turns)))[::-1]
+
+    def cuts(self) -> int:
+        """How many of the latest responses in a row were cut."""
+        return len(list(takewhile(lambda turn: "cut" in turn.marker, reversed(self.turns))))
 
     def messages(self) -> Iterator[Message]:
         run = self.run if self.run.startswith("run_") else ""
