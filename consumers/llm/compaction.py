@@ -7,10 +7,13 @@ from perdure.state.model.exchanges import Exchange, prompt_chars
 from perdure.state.model.history import History
 
 
-def split(history: History, run: str, keep_chars: int) -> tuple[list[Exchange], list[Exchange]]:
+def split(
+    history: History, run: str, keep_chars: int, *, keep_files: bool = True
+) -> tuple[list[Exchange], list[Exchange]]:
     """The older exchanges, and the newer that stay whole. A cut falls between turns.
 
     `run` keeps its prompt, and the paused or cut responses at its end, since its next response is judged with them.
+    With `keep_files` it keeps its latest results if they have files, since a summary would only name those.
     """
     older: list[Exchange] = []
     kept: list[Exchange] = []
@@ -20,7 +23,9 @@ def split(history: History, run: str, keep_chars: int) -> tuple[list[Exchange], 
         while cut and (room := room - exchange.turns[cut - 1].chars()) >= 0:
             cut -= 1
         if exchange.run == run:
-            cut = min(cut, len(exchange.turns) - max(len(exchange.paused_turns()), exchange.cuts()))
+            has_files = any(result.files for turn in exchange.turns[-1:] for result in turn.results.values())
+            needed = max(len(exchange.paused_turns()), exchange.cuts(), keep_files and has_files)
+            cut = min(cut, len(exchange.turns) - needed)
         room -= sum(map(prompt_chars, exchange.prompts))
         if exchange.run != run and room < 0:
             older.append(exchange)

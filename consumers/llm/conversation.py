@@ -21,6 +21,8 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import PydanticSerializationError, to_json
 
+from perdure.consumers.definitions.retry import Retry
+from perdure.consumers.llm import model_errors
 from perdure.consumers.llm.repair import refusals, values
 from perdure.consumers.llm.repair.messages import REFUSED_FILES, REFUSED_THINKING, Repair
 from perdure.consumers.llm.repair.rules import Rules
@@ -75,13 +77,13 @@ class Conversation:
 
     def leave_out_refused(self, error: Exception) -> bool:
         """What the provider has refused would be in every later request too. False if nothing can be left out."""
-        name = self._repair.rules.name
-        more = [count for count in self._repair.suspect_files() if count > self._refused_files]
+        name, too_long = self._repair.rules.name, model_errors.trouble_of(error, Retry()) == "too long"
+        more = [count for count in self._repair.suspect_files(too_long=too_long) if count > self._refused_files]
         may_be_thinking = REFUSED_THINKING not in self._note and refusals.is_about(refusals.THINKING, error)
-        if may_be_thinking and (repair := self._repair.without_thinking()):
+        if may_be_thinking and not too_long and (repair := self._repair.without_thinking()):
             self._repair, self._note[REFUSED_THINKING] = repair, name
             log.warning("%s refused earlier thinking, and is asked again without it.", name)
-        elif more and refusals.is_about(refusals.FILES, error):
+        elif more and (too_long or refusals.is_about(refusals.FILES, error)):
             self._refused_files, self._note[REFUSED_FILES] = more[0], [name, more[0]]
             log.warning("%s refused a file, and is asked again without the latest %d.", name, more[0])
         else:

@@ -138,8 +138,8 @@ class ModelAttempt(Attempt):
         try:
             return await self._request(history, model, client)
         except Exception as error:
-            for size in (keep, 0) if self._is_too_long(error) else ():
-                if compacted := await self._compact(history, client, size):
+            for size, keep_files in ((keep, True), (0, True), (0, False)) if self._is_too_long(error) else ():
+                if compacted := await self._compact(history, client, size, keep_files=keep_files):
                     return compacted
             raise
 
@@ -155,7 +155,7 @@ class ModelAttempt(Attempt):
             context = conversation.Conversation.of_run(history, self.lease.run, model.rules, parameters.tool_defs)
         except ValueError:
             raise CorruptData("a model response in the journal cannot be read") from None
-        response = await self._send(context, instructions, parameters, client)
+        response = await self._send(history, context, instructions, parameters, client)
         exchange = history.started[self.lease.run]
         begun = "".join(turn.text() for turn in exchange.paused_turns())
         had_text = bool((response.text or "").strip() or response.tool_calls)  # a hook may take it out
@@ -169,6 +169,7 @@ class ModelAttempt(Attempt):
 
     async def _send(
         self,
+        history: History,
         context: conversation.Conversation,
         instructions: str | None,
         parameters: ModelRequestParameters,
@@ -182,8 +183,13 @@ class ModelAttempt(Attempt):
             try:
                 return await client.request(request, parameters, self._on_delta, cached=True)
             except Exception as error:
-                if self._is_too_long(error) or not context.leave_out_refused(error):
+                # A summary may make room for the files.
+                may_fit = self._is_too_long(error) and self._can_compact(history)
+                if may_fit or not context.leave_out_refused(error):
                     raise
+
+    def _can_compact(self, history: History) -> bool:
+        return self.agent.compaction is not None and bool(compaction.split(history, self.lease.run, 0)[0])
 
     def _standing(self, exchange: Exchange, begun: str) -> judgement.Standing:
         return judgement.Standing(
@@ -212,9 +218,11 @@ class ModelAttempt(Attempt):
         self.output.write(text, kind=kind)
         fault_points.at("stream", self.lease)
 
-    async def _compact(self, history: History, client: ModelClient, keep_chars: int) -> Compacted | None:
+    async def _compact(
+        self, history: History, client: ModelClient, keep_chars: int, *, keep_files: bool = True
+    ) -> Compacted | None:
         """None if there is nothing that a summary could replace."""
-        older, kept = compaction.split(history, self.lease.run, keep_chars)
+        older, kept = compaction.split(history, self.lease.run, keep_chars, keep_files=keep_files)
         if not older or self.agent.compaction is None:
             return None
         text = compaction.transcript(history.summary, older)

@@ -114,13 +114,13 @@ def describe(file: File) -> str:
     return ", ".join(filter(None, [name, file.media_type[:_NAME_CHARS], f"{len(file.data):,} bytes"]))
 
 
-def excerpt(text: str) -> str:
+def excerpt(text: str, most: int = EXCERPT_CHARS) -> str:
     """The text itself, unless it is too long for a model."""
-    if len(text) <= EXCERPT_CHARS:
+    if len(text) <= most:
         return text
-    head, tail = EXCERPT_CHARS * 3 // 4, EXCERPT_CHARS // 4
-    gap = f"\n[... {len(text) - EXCERPT_CHARS:,} of this result's {len(text):,} characters are left out ...]\n"
-    return text[:head] + gap + text[-tail:]
+    head, tail = most * 3 // 4, most // 4
+    gap = f"\n[... {len(text) - most:,} of this result's {len(text):,} characters are left out ...]\n"
+    return text[:head] + gap + text[len(text) - tail :]
 
 
 def _candidates(holder: Any) -> Iterator[tuple[Any, Any]]:

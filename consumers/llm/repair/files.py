@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pydantic_ai.messages import BinaryContent, ModelRequest, ToolReturnPart, UserPromptPart
 
 from perdure.consumers.llm.repair import images, values
+from perdure.state.model import attachments
 
 _MIB = 1 << 20
 _NO_LIMIT = 1 << 62
@@ -69,7 +70,7 @@ class FileRules:
             return file
         if not file.data:
             return left_out(file, "it is empty")
-        declared = file.media_type.partition(";")[0].strip().lower()
+        declared = _declared_type(file)
         media_type = _ALIASES.get(declared, declared)
         if media_type.startswith("image/") or media_type == "application/octet-stream":
             if (real := images.media_type(file.data)) is None and media_type in images.KNOWN_TYPES:
@@ -108,7 +109,7 @@ class FileRules:
             return file
         if len(file.data) > self._limits.total_bytes:
             return left_out(file, "it is too large for this model")
-        return f"[The file {file.identifier} ({file.media_type}):]\n{text}\n[The end of the file.]"
+        return _as_text(file, text)
 
     def _problem(self, file: BinaryContent) -> str | None:
         kind = next((kind for kind in _PROFILE if getattr(file, f"is_{kind}")), None)
@@ -127,6 +128,37 @@ class FileRules:
 
 def left_out(file: BinaryContent, why: str) -> str:
     return f"[The file {file.identifier} ({file.media_type}, {len(file.data):,} bytes) is not shown: {why}.]"
+
+
+def _as_text(file: BinaryContent, text: str) -> str:
+    return f"[The file {file.identifier} ({file.media_type}):]\n{text}\n[The end of the file.]"
+
+
+def with_excerpts(request: ModelRequest) -> ModelRequest:
+    """The text files of one result are together cut as its text is. The short ones stay whole."""
+    cut: dict[int, str] = {}
+    for part in request.parts:
+        items = _items(part) if isinstance(part, ToolReturnPart) else ()
+        texts = [(each, each.data.decode(errors="replace")) for each in items if _is_text(each)]
+        room = attachments.EXCERPT_CHARS
+        for done, (file, text) in enumerate(sorted(texts, key=lambda each: len(each[1]))):
+            share = min(len(text), room // (len(texts) - done))
+            room -= share
+            if share < len(text):
+                cut[id(file)] = _as_text(file, attachments.excerpt(text, share))
+    return replacing(request, lambda file: cut.get(id(file), file)) if cut else request
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, BinaryContent) and _TEXT_TYPES.fullmatch(_declared_type(item)) is not None
+
+
+def _declared_type(file: BinaryContent) -> str:
+    return file.media_type.partition(";")[0].strip().lower()
+
+
+def in_results(request: ModelRequest) -> list[BinaryContent]:
+    return files_in(replace(request, parts=[part for part in request.parts if isinstance(part, ToolReturnPart)]))
 
 
 def files_in(request: ModelRequest) -> list[BinaryContent]:

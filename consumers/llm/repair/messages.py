@@ -35,7 +35,7 @@ REFUSED_THINKING = "perdure_refused_thinking"
 """In a response's metadata: the model that had refused the thinking of the responses before it."""
 _THINKING_FIELDS = ("reasoning", "reasoning_content")
 _NOTED = "[Noted.]"
-_REFUSED = "the provider refused a request that held it"
+_REFUSED = "the provider refused a request that held it, so it may be too large, damaged or of a wrong type"
 _TOO_MANY = "one request cannot hold it and the later files"
 
 
@@ -63,6 +63,7 @@ class Repair:
         """Whether the first response since the latest prompt began with thinking."""
         self._no_thought: ThinkingPart | None = None
         self._files: list[SentFile] = []
+        self._has_new_result_files = False
         self._closed = False
         """It has added an ending, which a longer conversation may not have."""
 
@@ -96,9 +97,14 @@ class Repair:
         fresh._start(unsigned=len(self._source))  # noqa: SLF001
         return fresh
 
-    def suspect_files(self) -> list[int]:
-        """How many of the latest files to leave out if the provider refuses one: those that are new, and then all."""
+    def suspect_files(self, *, too_long: bool) -> list[int]:
+        """How many of the latest files to leave out if the provider refuses one: those that are new, and then all.
+
+        If the request is too long, only a tool's new files are a reason. A prompt's sender is told instead.
+        """
         new = sum(each.message > (self._latest or -1) for each in self._files)
+        if too_long:
+            return [new] if self._has_new_result_files else []
         return sorted({new, len(self._files)} - {0})
 
     def _has_opened(self) -> bool:
@@ -132,7 +138,7 @@ class Repair:
         self._server_calls = responses.unanswered(finished)
         if self._thought is None:
             self._thought = isinstance(finished[0], ThinkingPart)
-        self._latest = len(self._sent)
+        self._latest, self._has_new_result_files = len(self._sent), False
         self._sent.append(response if finished == response.parts else replace(response, parts=finished))
         # Only Anthropic gives a server tool's result in a later response.
         if self._server_calls and not (self._paused or rules.format in ("anthropic", "other")):
@@ -170,7 +176,8 @@ class Repair:
     def _request(self, request: ModelRequest) -> None:
         rules = self.rules
         if has_files := bool(files.files_in(request)):
-            request = files.replacing(request, rules.files.fitted)
+            request = files.replacing(files.with_excerpts(request), rules.files.fitted)
+            self._has_new_result_files |= bool(files.in_results(request))
         results, others = requests.paired(request.parts, self._calls)
         self._calls, self._paused = [], False
         if self._calls_as_text:
