@@ -1,6 +1,7 @@
 """An MCP server's tools as an agent's. The SDK is an extra, and is imported when a worker starts."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,14 +13,15 @@ from perdure.consumers.definitions.signature import BadArguments, Signature
 from perdure.consumers.definitions.tool import Tool, ToolOptions
 from perdure.state.common import checks, redaction
 from perdure.state.common.errors import InvalidInput
-from perdure.state.common.redaction import error_text
 
 if TYPE_CHECKING:
     from perdure.consumers.mcp.client import Client
 
+log = logging.getLogger("perdure.worker")
+
 HeadersFunction = Callable[[Context], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 Listing = list[dict[str, Any]]
-"""Each tool's `name`, `description` and `schema`."""
+"""Each tool's `name`, `description` and `schema`, and the malformed parts that were `left_out` of the schema."""
 
 
 class MCPServer:
@@ -107,12 +109,21 @@ class ServerSetup:
     async def list_tools(self, deps: Any) -> Listing | str:
         """The listing, or why there is none for now. Raises `InvalidInput` if waiting cannot help."""
         client = self.client()
-        from perdure.consumers.mcp.client import Unlisted
+        from perdure.consumers.mcp.listing import Unlisted
 
         try:
-            return await client.list_tools(_ListingContext(deps))
+            listing = await client.list_tools(_ListingContext(deps))
         except Unlisted as why:
             return str(why)
+        for each in self._offered(listing):
+            if each["left_out"]:
+                log.warning(
+                    "The tool %r of the MCP server %s has a malformed schema, so it is offered without %.500r",
+                    each["name"],
+                    self.name,
+                    each["left_out"],
+                )
+        return listing
 
     def tools(self, listing: Listing) -> list[MCPTool]:
         names = [each["name"] for each in listing]
@@ -120,7 +131,7 @@ class ServerSetup:
             raise InvalidInput(
                 f"The MCP server {self.name} has no tool {unknown[0]!r}. It has: {', '.join(names) or 'none'}."
             )
-        return [self._as_tool(each) for each in listing if self._only is None or each["name"] in self._only]
+        return [self._as_tool(each) for each in self._offered(listing)]
 
     def client(self) -> "Client":
         """The running event loop's own."""
@@ -141,6 +152,9 @@ class ServerSetup:
         if client := self._clients.pop(asyncio.get_running_loop(), None):
             await client.close()
 
+    def _offered(self, listing: Listing) -> Listing:
+        return [each for each in listing if self._only is None or each["name"] in self._only]
+
     def _as_tool(self, listed: dict[str, Any]) -> MCPTool:
         from perdure.consumers.mcp.client import Call
 
@@ -151,7 +165,7 @@ class ServerSetup:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.name}_{listed['name']}")[:64]
         options: Any = {"name": name, **self._options.get("*", {}), **self._options.get(listed["name"], {})}
         tool = MCPTool(call, **options)
-        tool.signature = _SchemaSignature(listed["description"] or "", listed["schema"])
+        tool.signature = _SchemaSignature(listed)
         return tool
 
 
@@ -166,21 +180,16 @@ class _ListingContext:
 
 
 class _SchemaSignature(Signature):
-    def __init__(self, description: str, schema: dict[str, Any]) -> None:
-        from jsonschema.validators import validator_for
-        from referencing import Registry
+    def __init__(self, listed: dict[str, Any]) -> None:
+        from perdure.consumers.mcp.arguments import Checker
 
-        self.description, self.json_schema = description, schema
+        self.description, self.json_schema = listed["description"] or "", listed["schema"]
         self.context_parameter, self.names = "ctx", None
-        self._validator = validator_for(schema)(schema, registry=Registry())  # so that no reference is fetched
+        self._checker = Checker(self.json_schema, is_whole=not listed["left_out"])
 
     def validate(self, arguments: Any) -> dict[str, Any]:
-        try:
-            problem = next(self._validator.iter_errors(arguments), None)
-        except Exception as error:
-            raise BadArguments(f"the server's schema cannot be used: {error_text(error)}") from None
-        if problem is not None:
-            raise BadArguments(f"{'.'.join(map(str, problem.path)) or 'the value'}: {problem.message[:500]}")
+        if problem := self._checker.problem(arguments):
+            raise BadArguments(problem)
         return dict(arguments)
 
     def arrange(self, values: dict[str, Any], context: Context | None) -> tuple[list[Any], dict[str, Any]]:

@@ -6,9 +6,8 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, cast
 
 import pydantic_core
-from mcp import ClientSession
 from mcp.shared.exceptions import MCPError
-from mcp_types import INVALID_PARAMS, PARSE_ERROR, PaginatedRequestParams
+from mcp_types import PARSE_ERROR
 from pydantic import SecretStr
 
 from perdure.consumers.errors import ErrorResult, ToolError, Transient
@@ -16,13 +15,12 @@ from perdure.consumers.mcp import credentials, http, results, stdio
 from perdure.consumers.mcp.credentials import Headers
 from perdure.consumers.mcp.delivery import Delivery, NotSent
 from perdure.consumers.mcp.judgement import Verdict, judge
+from perdure.consumers.mcp.listing import Unlisted, all_tools
 from perdure.consumers.mcp.sessions import CONNECT_SECONDS, Sessions
 from perdure.state.common import redaction
 from perdure.state.common.redaction import error_text, redact
 
 IDEMPOTENCY_KEY = "perdure/idempotencyKey"
-MOST_PAGES, MOST_TOOLS = 1000, 10_000
-_LISTING_SECONDS = 30.0
 _MOST_RESENDS, _MOST_ROUNDS, _ROUND_SECONDS = 2, 10, 0.1
 _SHARE_TO_CONNECT = 0.8
 _ERROR_CHARS = 1000
@@ -36,10 +34,6 @@ class Call(NamedTuple):
     output: Callable[[str], None]
     context: object
     """For the function that gives the headers."""
-
-
-class Unlisted(Exception):
-    """The text says why the tools could not be listed."""
 
 
 class Client:
@@ -75,7 +69,7 @@ class Client:
         with self._hiding(headers):
             async with self._sessions.use(headers) as session:
                 try:
-                    return await _all_tools(await session.opened())
+                    return await all_tools(await session.opened())
                 except Exception as error:
                     self._sessions.retire(headers, session)
                     raise Unlisted(_why(error) + note) from None
@@ -137,7 +131,7 @@ class Client:
                     async with delivery.attempt():
                         sdk = await session.opened()
                         if verdict is Verdict.RELIST:
-                            await _all_tools(sdk)
+                            await all_tools(sdk)
                         meta: Any = {IDEMPOTENCY_KEY: call.idempotency_key}
                         whole = await sdk.call_tool(
                             call.tool, call.arguments, progress_callback=report, request_state=state, meta=meta
@@ -169,33 +163,6 @@ def _verdict(error: Exception, delivery: Delivery) -> Verdict:
     if isinstance(error, http.HttpError) and error.status == 403:
         return Verdict.REFUSED
     return Verdict.RENEW if judge(error) is Verdict.RENEW else Verdict.LATER
-
-
-async def _all_tools(sdk: ClientSession) -> list[dict[str, Any]]:
-    """An empty page ends nothing. A list that changes while it is read may name a tool twice.
-
-    An empty cursor is a cursor like any other, but some servers mean the end by it. They refuse it, or start again.
-    """
-    tools: dict[str, dict[str, Any]] = {}
-    cursors: set[str] = set()
-    cursor = None
-    async with asyncio.timeout(_LISTING_SECONDS):
-        while True:
-            try:
-                page = await sdk.list_tools(params=None if cursor is None else PaginatedRequestParams(cursor=cursor))
-            except MCPError as error:
-                if cursor == "" and error.code == INVALID_PARAMS:
-                    return list(tools.values())
-                raise
-            for tool in page.tools:
-                tools[tool.name] = {"name": tool.name, "description": tool.description, "schema": tool.input_schema}
-            if page.next_cursor is None or (cursor == "" and page.next_cursor in cursors):
-                return list(tools.values())
-            if page.next_cursor in cursors:
-                raise Unlisted("its list goes round in a circle: it gave the same cursor twice")
-            cursors.add(cursor := page.next_cursor)
-            if len(cursors) >= MOST_PAGES or len(tools) > MOST_TOOLS:
-                raise Unlisted(f"its list does not end within {MOST_PAGES:,} pages and {MOST_TOOLS:,} tools")
 
 
 def _progress(done: float, total: object, message: object) -> str:

@@ -14,6 +14,7 @@ from mcp_types import UNSUPPORTED_PROTOCOL_VERSION
 from perdure.consumers.mcp.credentials import Headers
 from perdure.consumers.mcp.delivery import Dispatcher
 from perdure.consumers.mcp.http import HttpError
+from perdure.consumers.mcp.listing import mend_tools
 
 Connect = Callable[[Headers], AbstractAsyncContextManager[Dispatcher]]
 
@@ -65,7 +66,7 @@ class Session:
         try:
             async with connect(headers) as dispatcher:
                 self._ended = dispatcher.ended
-                layers = [_keep_result_whole]
+                layers = [_keep_result_whole, mend_tools]
                 async with ClientSession(dispatcher=dispatcher, middleware=layers, validate_tool_results=False) as sdk:
                     try:
                         async with asyncio.timeout(CONNECT_SECONDS):

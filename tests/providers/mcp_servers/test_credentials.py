@@ -110,7 +110,7 @@ def test_a_redirect_takes_no_credential_to_another_origin(site):
     ("options", "fix"),
     [
         ({"command": ["true"], "headers": token_of}, "has no headers="),
-        ({"url": "http://127.0.0.1", "headers": lambda: {}}, "headers= of shop"),
+        ({"url": "http://127.0.0.1", "headers": lambda: {"a": "b"}}, "headers= of shop"),
         ({"url": "http://127.0.0.1", "headers": "Bearer x"}, "pass a mapping or a function"),
     ],
 )

@@ -10,7 +10,7 @@ from providers.mcp_servers.mock import Mock, listed
 from providers.mcp_servers.shops import Shop, clerk, obedient, pay, results, serve, submit
 
 from perdure import App, InvalidInput, tool
-from perdure.consumers.mcp import client
+from perdure.consumers.mcp import listing
 from support import eventually, ledger
 from support.server import die_with_parent
 
@@ -53,7 +53,7 @@ def test_an_empty_cursor_that_leads_back_to_the_start_is_the_end(site):
 
 @pytest.mark.parametrize(("after", "why"), [(lambda _: "x", "same cursor twice"), (lambda at: f"{at}x", "5 pages")])
 def test_a_list_without_end_is_reported_and_no_part_of_it_is_offered(site, monkeypatch, after, why):
-    monkeypatch.setattr(client, "MOST_PAGES", 5)
+    monkeypatch.setattr(listing, "MOST_PAGES", 5)
     mock = Mock(site)
     mock.page = lambda cursor: {"tools": listed("pay"), "nextCursor": after(cursor)}
     model = serve(site, mock.declared())
