@@ -1,6 +1,7 @@
 """One attempt at a model step: its request or, if the context is too large for that, a summary first."""
 
 import copy
+import logging
 import time
 from dataclasses import replace
 from functools import cached_property, partial
@@ -22,15 +23,19 @@ from perdure.consumers.llm.models import AgentModel
 from perdure.state import commands
 from perdure.state.common import checks
 from perdure.state.common.errors import CorruptData, InvalidInput
+from perdure.state.common.redaction import error_text
 from perdure.state.model.exchanges import Exchange
 from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, BackOff, Commit, Compacted, Fail, HeldBack, Outcome, Park
 from perdure.state.model.records import ModelGates
 
+log = logging.getLogger("perdure.worker")
+
 _WINDOW_SHARE, _UNKNOWN_WINDOW_TOKENS = 0.8, 100_000
 _CHARS_PER_TOKEN = 4
 _SUMMARY_TRIES = 6
+_NO_SUMMARY = "the conversation is too long, and its summary failed: {}. session.reset() empties the model's context"
 
 
 class ModelAttempt(Attempt):
@@ -133,8 +138,11 @@ class ModelAttempt(Attempt):
         limit = rules.at_tokens or (int(window * _WINDOW_SHARE) if window else _UNKNOWN_WINDOW_TOKENS)
         keep = _CHARS_PER_TOKEN * (limit // 4 if rules.keep_tokens is None else rules.keep_tokens)
         keep = min(keep, history.chars // 2)
-        if history.tokens() >= limit and (compacted := await self._compact(history, client, keep)):
-            return compacted
+        try:
+            if history.tokens() >= limit and (compacted := await self._compact(history, client, keep)):
+                return compacted
+        except (judgement.Unusable, judgement.Hopeless):  # the conversation may still fit
+            log.warning("The summary for run %s failed, so its request is made without one.", self.lease.run)
         try:
             return await self._request(history, model, client)
         except Exception as error:
@@ -226,10 +234,19 @@ class ModelAttempt(Attempt):
         if not older or self.agent.compaction is None:
             return None
         text = compaction.transcript(history.summary, older)
+        try:
+            summary = await self._summarise(client, text, self.agent.compaction.instructions)
+        except Exception as error:
+            trouble = model_errors.trouble_of(error, self.agent.retry)
+            if trouble in ("passing", "quota"):
+                raise
+            kind = judgement.Unusable if trouble == "unusable" else judgement.Hopeless
+            raise kind(_NO_SUMMARY.format(error_text(error, named=False).rstrip("."))) from None
+        return Compacted(history.as_checkpoint(summary, kept))
+
+    async def _summarise(self, client: ModelClient, text: str, instructions: str) -> str:
         for tries_left in reversed(range(_SUMMARY_TRIES)):
-            request = messages.ModelRequest(
-                [messages.UserPromptPart(text)], instructions=self.agent.compaction.instructions
-            )
+            request = messages.ModelRequest([messages.UserPromptPart(text)], instructions=instructions)
             try:
                 response = await client.request([request], ModelRequestParameters(), lambda *_: None)
                 break
@@ -237,6 +254,8 @@ class ModelAttempt(Attempt):
                 if not (tries_left and self._is_too_long(error)):
                     raise
                 text = compaction.halved(text)
-        if not (response.text or "").strip():
+        if client.ending == "paused":
+            raise judgement.Unusable("the model paused before its end")
+        if not (summary := response.text or "").strip():
             raise judgement.Unusable("the model gave an empty summary")
-        return Compacted(history.as_checkpoint(response.text or "", kept))
+        return summary

@@ -5,7 +5,7 @@ import pytest
 from apps import tasks
 from perdure import Agent, Compaction, Hooks, Retry, RunFailed
 from support import ledger
-from support.wires import Answer, Tokens, WireServer
+from support.wires import Answer, HttpError, Tokens, WireServer
 
 LARGE = Tokens(5000, 100)
 
@@ -49,3 +49,21 @@ def test_a_prompt_that_joins_a_paused_answer_begins_another(site):
 def test_the_calls_of_a_paused_response_run(site):
     serve(site, Answer("Paying.", [("pay", {})], finish="pause_turn"), "Paid.")
     assert (site.client.submit("a", "go").result(30), ledger.count("pay")) == ("Paid.", 1)
+
+
+@pytest.mark.parametrize(
+    "summary",
+    [Answer(finish="refusal"), Answer(thinking="Hm.", stop="max_tokens"), Answer("So far", finish="pause_turn")],
+    ids=["refused", "only thinking", "paused"],
+)
+def test_a_failed_summary_stops_only_a_request_that_does_not_fit(site, summary):
+    too_long = HttpError(400, "prompt is too long")
+    server = serve(
+        site, Answer("Long. " * 50, tokens=LARGE), Answer("It fits.", tokens=LARGE), too_long, summary=summary
+    )
+    site.client.submit("a", "go", session="s").result(30)
+    run = site.client.submit("a", "go", session="s")
+    assert (run.result(30), run.usage().requests) == ("It fits.", 2)
+    assert b"Long." in server.requests[-1].raw
+    with pytest.raises(RunFailed, match=r"summary failed.*session\.reset"):
+        site.client.submit("a", "go", session="s").result(30)
