@@ -5,6 +5,7 @@ import pytest
 
 from perdure import Agent, File, Retry, RunFailed
 from perdure.harnesses import PydanticAI
+from support.pictures import SMALL
 from support.wires import Answer, HttpError, WireServer
 
 each_kind = pytest.mark.parametrize("wrapped", [False, True], ids=["Agent", "PydanticAI"])
@@ -60,3 +61,18 @@ def test_results_that_overflow_even_without_their_files_are_summarised(site):
     server = serve(site, "openai-chat", [FETCH, TOO_LONG, TOO_LONG, "The summary.", "Done."], ["Words.", BOOK])
     assert site.client.submit("a", "go").result(30) == "Done."
     assert b"Words." not in server.requests[-1].raw
+
+
+@each_kind
+@pytest.mark.parametrize(
+    ("words", "is_sent_again"),
+    [
+        ("image input is not supported - hint: you may need to provide the mmproj", False),
+        ("Failed to load image or audio file", False),
+        ("too many open files", True),
+    ],
+)
+def test_a_500_leaves_a_file_out_only_if_it_says_that_the_file_cannot_be_read(site, words, is_sent_again, wrapped):
+    server = serve(site, "openai-chat", [FETCH, HttpError(500, words), "Done."], SMALL, wrapped=wrapped)
+    assert site.client.submit("a", "go").result(30) == "Done."
+    assert [b"image_url" in request.raw for request in server.requests] == [False, True, is_sent_again]
