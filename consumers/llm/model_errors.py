@@ -66,8 +66,8 @@ def trouble_of(error: BaseException, retry: Retry) -> Trouble:
 
 
 def is_last_try(lease: Lease, retry: Retry) -> bool:
-    """Whether the model gets no further try if this response is of no use. Each fallback gets as many."""
-    return (lease.record.get("unusable", 0) + 1) % min(TRIES, retry.attempts) == 0
+    """Whether the model gets no further try if this response is of no use."""
+    return lease.record.get("unusable", 0) + 1 >= min(TRIES, retry.attempts)
 
 
 def outcome_of(
@@ -87,7 +87,8 @@ def outcome_of(
         return outcome
     if trouble == "unusable":
         if not is_last_try(lease, retry):
-            return BackOff("transient", text, partial, delay=backoff(retry, 0), counted=0, unusable=True)
+            so_far = lease.record.get("unusable", 0) + 1
+            return BackOff("transient", text, partial, delay=backoff(retry, 0), counted=0, unusable=so_far)
         text = f"no usable response came in {min(TRIES, retry.attempts)} tries, the last: {text}"
     return Fail("failed", f"the model request failed: {text}", partial, park_as="environment")
 

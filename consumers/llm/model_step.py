@@ -82,7 +82,7 @@ class ModelAttempt(Attempt):
         unusable = isinstance(outcome, Fail) and model_errors.trouble_of(error, agent.retry) == "unusable"
         if (unusable or isinstance(outcome, Park)) and self._fallback < len(agent.fallbacks):
             why, rest = f"{outcome.error}. The next model takes over", agent.retry.attempts - spent
-            return BackOff("transient", why, outcome.output, counted=rest, unusable=unusable, cool=outcome.cool)
+            return BackOff("transient", why, outcome.output, counted=rest, unusable=0, cool=outcome.cool)
         return outcome
 
     timed_out = raised  # a request can always be made again, so its deadline is an ordinary transient error
@@ -206,7 +206,8 @@ class ModelAttempt(Attempt):
             or any(len(t.calls()) > len(t.marker.get("rejected", ())) for t in exchange.turns),
             has_begun=bool(begun.strip()),
             cuts=exchange.cuts(),
-            is_last_try=model_errors.is_last_try(self.lease, self.agent.retry),
+            is_last_try=self._fallback == len(self.agent.fallbacks)
+            and model_errors.is_last_try(self.lease, self.agent.retry),
             takes_text=self.agent.output_adapter is None,
         )
 

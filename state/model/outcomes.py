@@ -113,7 +113,7 @@ class AbortFields(TypedDict):
 class BackOffFields(AbortFields):
     delay: int
     counted: int
-    unusable: bool
+    unusable: int | None
 
 
 class ParkFields(AbortFields):
@@ -158,8 +158,8 @@ class BackOff(Abort):
     delay: float = 0.0
     counted: int = 1
     """As how many failures."""
-    unusable: bool = False
-    """A model gave a response of no use. Those are counted apart."""
+    unusable: int | None = None
+    """The step's new count of responses of no use. Those are counted apart."""
 
     def fields(self) -> BackOffFields:
         return {**Abort.fields(self), "delay": millis(self.delay), "counted": self.counted, "unusable": self.unusable}

@@ -313,7 +313,7 @@ class Step(TypedDict, total=False):
     checks: int
     """The same for its reconciler."""
     unusable: int
-    """How many responses of no use its models have given."""
+    """How many responses of no use its current model has given."""
     cause: str
     """Why its latest attempt had no result."""
     detail: str

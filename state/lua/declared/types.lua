@@ -47,7 +47,7 @@
 ---@field cool_for number
 ---@field delay number
 ---@field counted number
----@field unusable boolean
+---@field unusable? number
 
 ---@class BatchCounts
 
@@ -597,7 +597,7 @@
 ---@field rewritten? boolean A hook has changed its input. The payload `original` has the model's.
 ---@field failures? number Attempts that count against its retry policy.
 ---@field checks? number The same for its reconciler.
----@field unusable? number How many responses of no use its models have given.
+---@field unusable? number How many responses of no use its current model has given.
 ---@field cause? string Why its latest attempt had no result.
 ---@field detail? string
 ---@field cut? boolean An attempt was interrupted, and so may have had an effect.

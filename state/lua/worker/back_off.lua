@@ -14,7 +14,7 @@ return function(args)
   attempts.abort(step, run, args.report, outcome)
   local counter = step.mode == 'reconcile' and 'checks' or 'failures'
   if outcome.counted > 0 then step[counter] = (step[counter] or 0) + outcome.counted end
-  if outcome.unusable then step.unusable = (step.unusable or 0) + 1 end
+  if outcome.unusable then step.unusable = outcome.unusable end
   if outcome.delay > 0 then
     places.delay(step, clock.timers + outcome.delay)
   else
