@@ -50,11 +50,13 @@ class Client:
         self._title, self._headers = f"the MCP server {name}", headers
         if command:
             stdio.check_command(command, env)
-            self._sessions = Sessions(lambda _: stdio.connect(command, env))
+            self._sessions = Sessions(name, lambda _: stdio.connect(command, env))
         else:
             http.check_url(url)
             self._headers = headers if callable(headers) else credentials.checked(headers, "its headers=")
-            self._sessions = Sessions(lambda given: http.connect(url, given), on_http=True, expire=callable(headers))
+            self._sessions = Sessions(
+                name, lambda given: http.connect(url, given), on_http=True, expire=callable(headers)
+            )
 
     async def close(self) -> None:
         await self._sessions.close()

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextvars
+import logging
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
 from mcp import ClientSession
@@ -12,9 +13,11 @@ from mcp.shared.exceptions import MCPError
 from mcp_types import UNSUPPORTED_PROTOCOL_VERSION
 
 from perdure.consumers.mcp.credentials import Headers
-from perdure.consumers.mcp.delivery import Dispatcher
+from perdure.consumers.mcp.delivery import Dispatcher, NotSent
 from perdure.consumers.mcp.http import HttpError
 from perdure.consumers.mcp.listing import mend_tools
+
+log = logging.getLogger("perdure.worker")
 
 Connect = Callable[[Headers], AbstractAsyncContextManager[Dispatcher]]
 
@@ -28,6 +31,8 @@ _CLOSING_SECONDS, _PING_SECONDS = 2.5, 5.0
 class Session:
     def __init__(self, connect: Connect, headers: Headers) -> None:
         self.users = self.abandoned = 0
+        self.is_hung = False
+        self._checking: asyncio.Task[None] | None = None
         self.expiry: asyncio.TimerHandle | None = None
         self._opened: asyncio.Future[ClientSession | Exception] = asyncio.get_running_loop().create_future()
         self._ended = asyncio.Event()
@@ -42,10 +47,32 @@ class Session:
     async def opened(self) -> ClientSession:
         if isinstance(opened := await asyncio.shield(self._opened), Exception):
             raise opened
+        if self._checking is not None:  # a call that is written to a hung process would become uncertain
+            await asyncio.wait([self._checking])
+        if self.is_hung:
+            raise NotSent("it has stopped answering")
         return opened
+
+    def check_health(self, on_hung: Callable[[], None]) -> None:
+        """New calls wait until the server has answered a ping. An error is an answer too."""
+
+        async def check(sdk: ClientSession) -> None:
+            with suppress(Exception):
+                async with asyncio.timeout(_PING_SECONDS) as limit:
+                    await sdk.send_ping()
+            self._checking = None
+            if limit.expired():
+                self.is_hung = True
+                on_hung()
+
+        sdk = self._opened.result() if self._opened.done() else None
+        if isinstance(sdk, ClientSession) and not (self._checking or self.is_hung or self.has_ended):
+            self._checking = asyncio.create_task(check(sdk), context=contextvars.Context())
 
     async def is_lost(self, error: Exception) -> bool:
         """Servers have many ways to say that they do not know a session. Whichever it is, they say it to a ping too."""
+        if self.is_hung:
+            return isinstance(error, NotSent)
         if not (isinstance(error, HttpError) and error.had_session) or error.status == 429 or error.status > 500:
             return False
         try:
@@ -110,8 +137,8 @@ async def _keep_result_whole(message: Any, call_next: Any) -> Any:
 class Sessions:
     """With `expire`, a session that nobody uses is closed after a while, or sooner if there are many."""
 
-    def __init__(self, connect: Connect, *, on_http: bool = False, expire: bool = False) -> None:
-        self._connect, self._on_http, self._expire = connect, on_http, expire
+    def __init__(self, name: str, connect: Connect, *, on_http: bool = False, expire: bool = False) -> None:
+        self._name, self._connect, self._on_http, self._expire = name, connect, on_http, expire
         self._current: OrderedDict[frozenset[tuple[str, str]], Session] = OrderedDict()
         self._open: set[Session] = set()
 
@@ -130,7 +157,9 @@ class Sessions:
         except asyncio.CancelledError:
             # Before 2026, the stream of a cancelled call may stay open for as long as its session does.
             session.abandoned += 1
-            if self._on_http and session.abandoned == MOST_ABANDONED:
+            if not self._on_http:
+                session.check_health(lambda: self._replace_hung(headers, session))
+            elif session.abandoned == MOST_ABANDONED:
                 self.retire(headers, session)
             raise
         finally:
@@ -151,6 +180,10 @@ class Sessions:
             session.close()
         if self._open:
             await asyncio.wait([session.task for session in self._open], timeout=_CLOSING_SECONDS)
+
+    def _replace_hung(self, headers: Headers, session: Session) -> None:
+        log.warning("The MCP server %s does not answer a ping, so its process is replaced", self._name)
+        self.retire(headers, session)
 
     def _rest(self, key: frozenset[tuple[str, str]], session: Session) -> None:
         if session.has_ended or self._current.get(key) is not session:

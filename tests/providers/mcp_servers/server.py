@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from typing import Annotated
 
 import uvicorn
@@ -25,6 +26,12 @@ async def pay(ctx: Context, order: str, gate: str = "") -> str:
         await ctx.report_progress(1, 2, "Asking the bank")
         await ledger.await_gate(gate)
     return f"paid {order}"
+
+
+@server.tool()
+async def stall(blocking: bool) -> None:
+    ledger.write("stalled")
+    threading.Event().wait() if blocking else await ledger.await_gate("never")
 
 
 @server.tool()

@@ -2,9 +2,10 @@
 
 import socket
 
+import psutil
 import pytest
 from providers.mcp_servers.mock import Exchange, Mock, rpc_error, text
-from providers.mcp_servers.shops import PATIENT, pay, results, serve, submit
+from providers.mcp_servers.shops import PATIENT, Shop, pay, results, serve, submit
 
 from perdure import Retry
 from perdure.consumers.mcp import http, sessions
@@ -171,3 +172,23 @@ def test_a_reply_past_the_limit_is_refused_and_a_large_one_is_not(site, monkeypa
     assert "xxxx" in results(submit(site, [pay("a", size=1_500_000)]))[0]
     (step,) = site.reaches(submit(site, [pay("b", size=3 << 20)]), "uncertain").steps
     assert "larger than 2 MiB" in step.error
+
+
+def test_a_process_is_replaced_after_an_abandoned_call_only_if_it_is_hung(site, monkeypatch, caplog):
+    serve(site, Shop(site, "python stdio").declared(options={"stall": {"replay": "safe"}}))
+
+    def pay_after_stall(order, blocking):
+        stalled = submit(site, [("shop_stall", {"blocking": blocking})])
+        eventually(lambda: ledger.count("stalled") > ledger.count() / 2)
+        stalled.cancel()
+        site.reaches(stalled, "cancelled")
+        assert results(submit(site, [pay(order)])) == [f"paid {order}"]
+
+    monkeypatch.setattr(sessions, "_PING_SECONDS", 60)
+    pay_after_stall("a", blocking=False)
+    monkeypatch.setattr(sessions, "_PING_SECONDS", 0.5)
+    pay_after_stall("b", blocking=True)
+    *old, new = (entry["pid"] for entry in ledger.entries())
+    assert old == [old[0]] * 3 and new != old[0]
+    eventually(lambda: not psutil.pid_exists(old[0]))
+    assert caplog.text.count("does not answer a ping") == 1
