@@ -126,9 +126,11 @@ class Registry:
             # In the declared order, whichever server answered first, so that all workers make the same requests.
             tools = _own_tools(agent)
             for tool in (tool for each in _servers_of(agent) for tool in listed.get(each, ())):
-                if tools.setdefault(tool.name, tool) is not tool:
+                if (first := tools.setdefault(tool.name, tool)) is not tool:
+                    other = first.origin if isinstance(first, MCPTool) else "one of its own"
                     raise InvalidInput(
-                        f"{agent.name} has two tools named {tool.name}: rename one, with name= in its options."
+                        f"{agent.name} has two tools named {tool.name}: {other}, and {tool.origin}. "
+                        "Rename one, with name= in its options."
                     )
             for tool in listed[server]:
                 targets |= _targets(handlers.for_tool(agent.name, tool.name), tool, agent)

@@ -1,5 +1,6 @@
 """Bind a call's values by name to the parameters of a tool's callback, such as its reconciler."""
 
+import copy
 import re
 from collections.abc import Callable, Collection, Mapping
 from inspect import Parameter
@@ -26,10 +27,15 @@ def _is_typed_as_context(parameter: Parameter) -> bool:
 
 class CallbackBinding:
     def __init__(
-        self, function: Callable[..., Any], names: Collection[str] | None, what: str, bound: Mapping[str, Any]
+        self,
+        function: Callable[..., Any],
+        names: Collection[str] | None,
+        what: str,
+        bound: Mapping[str, Any],
+        omitted: Mapping[str, Any],
     ) -> None:
         """`names` are the values that a call has, or None if it can have any. `bound` are the tool's bound values."""
-        self.function = function
+        self.function, self._omitted = function, omitted
         parameters = callables.parameters_of(function, what)
         callables.hide_bound(function)
         self._own_bound, self._tools_bound = parameters.bound, bound
@@ -51,6 +57,9 @@ class CallbackBinding:
                 value = values[parameter.name]
             elif is_context(parameter):
                 value = context
+            elif parameter.name in self._omitted:
+                has_own = parameter.default is not Parameter.empty
+                value = parameter.default if has_own else copy.deepcopy(self._omitted[parameter.name])
             elif parameter.name in _ALL_VALUES:
                 value = dict(values)
             elif parameter.name in self._tools_bound:

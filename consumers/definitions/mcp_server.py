@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("perdure.worker")
 
+_MORE_ARGUMENTS = ("additionalProperties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf", "if")
+
 HeadersFunction = Callable[[Context], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 Listing = list[dict[str, Any]]
 """Each tool's `name`, `description` and `schema`, and the malformed parts that were `left_out` of the schema."""
@@ -85,6 +87,9 @@ def _mapping(value: object, what: str, hint: str) -> dict[str, Any]:
 
 class MCPTool(Tool[..., Any]):
     """One of a server's tools."""
+
+    origin: str
+    """Its server and its name there, for errors."""
 
 
 @dataclass(eq=False, repr=False)
@@ -165,7 +170,10 @@ class ServerSetup:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", f"{self.name}_{listed['name']}")[:64]
         options: Any = {"name": name, **self._options.get("*", {}), **self._options.get(listed["name"], {})}
         tool = MCPTool(call, **options)
+        tool.origin = f"{listed['name']!r} of the MCP server {self.name}"
         tool.signature = _SchemaSignature(listed)
+        if any(map(callable, self._options.get("*", {}).values())):
+            tool.signature.names = None  # a function for all tools may name an argument that only some have
         return tool
 
 
@@ -184,7 +192,10 @@ class _SchemaSignature(Signature):
         from perdure.consumers.mcp.arguments import Checker
 
         self.description, self.json_schema = listed["description"] or "", listed["schema"]
-        self.context_parameter, self.names = "ctx", None
+        properties = self.json_schema.get("properties", {})
+        self.omitted = {name: each.get("default") for name, each in properties.items()}
+        is_open = not properties or any(self.json_schema.get(each, False) is not False for each in _MORE_ARGUMENTS)
+        self.context_parameter, self.names = "ctx", None if is_open else tuple(properties)
         self._checker = Checker(self.json_schema, is_whole=not listed["left_out"])
 
     def validate(self, arguments: Any) -> dict[str, Any]:

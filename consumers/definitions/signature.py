@@ -29,6 +29,8 @@ class BadArguments(Exception):
 class Signature:
     bound: Mapping[str, Any] = MappingProxyType({})
     """What the app has bound. No model sees it, and no caller can replace it."""
+    omitted: Mapping[str, Any] = MappingProxyType({})
+    """What a callback gets for an argument that a call lacks. Only an MCP tool's calls can lack one."""
     _private_defaults: Mapping[str, Any] = MappingProxyType({})
     """Those that are secrets or have no JSON form. They are left to the function, and shown nowhere."""
 

@@ -52,7 +52,8 @@ class Target:
             what = f"{option}= of {(original or tool).name}"
             if option in ("reconcile", "key", "approval"):
                 callables.check_returns(function, what)
-            return CallbackBinding(function, names, what, self._signature.bound if self._signature else {})
+            bound, omitted = (self._signature.bound, self._signature.omitted) if self._signature else ({}, {})
+            return CallbackBinding(function, names, what, bound, omitted)
 
         self._call: CallbackBinding | None = None
         if kind in ("notice", "undo"):

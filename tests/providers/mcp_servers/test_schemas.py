@@ -5,6 +5,7 @@ from jsonschema import Draft202012Validator
 from providers.mcp_servers.mock import Mock, listed, text
 from providers.mcp_servers.shops import results, serve, submit
 
+from perdure import InvalidInput
 from perdure.consumers.mcp.schemas import mended
 
 NUMBER = {"type": "number"}
@@ -72,3 +73,31 @@ def test_a_malformed_tool_does_not_block_the_others(site, caplog, only):
     assert len(model.requests[0].body["tools"]) == len(names)
     assert "nameless" in caplog.text
     assert ("has a malformed schema" in caplog.text) == (only is None)
+
+
+def test_a_callback_gets_a_default_for_an_omitted_argument_and_the_server_does_not(site):
+    seen = []
+
+    def approval(n, gate, args, arguments, currency="eur"):
+        seen.append((n, gate, args, arguments, currency))
+        return False
+
+    properties = {"n": NUMBER, "gate": {"default": "main"}, "args": {}, "currency": {"default": "usd"}}
+    mock = offering(site, [{"name": "pay", "inputSchema": {"properties": properties}}])
+    serve(site, mock.declared(options={"pay": {"approval": approval}}))
+    assert results(submit(site, [("shop_pay", {"n": 1})])) == ["done"]
+    assert seen == [(1, "main", None, {"n": 1}, "eur")]
+    assert mock.requests("tools/call")[0].arguments == {"n": 1}
+
+
+def test_a_misspelt_argument_is_refused_unless_the_callback_is_for_all_tools(site):
+    mock, options = offering(site, [{"name": "pay", "inputSchema": taking(NUMBER)}]), {"key": lambda m: m}
+    with pytest.raises(InvalidInput, match="'m', which nothing fills"):
+        serve(site, mock.declared(options={"pay": options}))
+    serve(site, mock.declared(options={"*": options}))
+    assert results(submit(site)) == []
+
+
+def test_names_that_clash_once_they_are_rewritten_are_given_as_the_server_has_them(site):
+    with pytest.raises(InvalidInput, match="shop___: '查询' of the MCP server shop, and '下单' of"):
+        serve(site, offering(site, listed("查询", "下单")).declared())
