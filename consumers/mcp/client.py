@@ -1,6 +1,7 @@
 """List a server's tools, and call them."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, cast
@@ -19,6 +20,8 @@ from perdure.consumers.mcp.listing import Unlisted, all_tools
 from perdure.consumers.mcp.sessions import CONNECT_SECONDS, Sessions
 from perdure.state.common import redaction
 from perdure.state.common.redaction import error_text, redact
+
+log = logging.getLogger("perdure.worker")
 
 IDEMPOTENCY_KEY = "perdure/idempotencyKey"
 _MOST_RESENDS, _MOST_ROUNDS, _ROUND_SECONDS = 2, 10, 0.1
@@ -66,15 +69,20 @@ class Client:
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 headers, note = await self._headers_for(context), ""
+        except (Transient, TimeoutError, ConnectionError) as error:  # a list for nobody may be shorter, and would stay
+            raise Unlisted(f"its headers= failed: {_why(error)}") from None
         except Exception as error:
             headers, note = {}, f" (it was sent no headers, because headers= raised {_why(error)} with no principal)"
         with self._hiding(headers):
             async with self._sessions.use(headers) as session:
                 try:
-                    return await all_tools(await session.opened())
+                    tools = await all_tools(await session.opened())
                 except Exception as error:
                     self._sessions.retire(headers, session)
                     raise Unlisted(_why(error) + note) from None
+        if note:
+            log.warning("The tools of %s were listed without a credential, so some may be missing%s", self._title, note)
+        return tools
 
     async def call(self, call: Call) -> Any:
         try:
@@ -91,7 +99,7 @@ class Client:
             raise Transient(f"headers= of {self._title} failed: {_why(error)}") from None
         with self._hiding(headers):
             result = await self._complete(call, headers, delivery)
-            value = results.to_value(result, credentials.secrets_in(headers) if callable(self._headers) else [])
+            value = results.to_value(result, credentials.secrets_in(headers))
             if result.get("isError"):
                 raise ErrorResult(results.redacted(value) or "The tool failed, and gave no reason.")
             return value
@@ -100,9 +108,11 @@ class Client:
         return await credentials.ask(self._headers, context) if callable(self._headers) else self._headers
 
     def _hiding(self, headers: Headers) -> AbstractContextManager[None]:
-        """Hiding too much does little harm in an error, so of a user's headers it is every value."""
-        secrets = credentials.secrets_in(headers, shortest=redaction.SHORTEST_MARKED_SECRET)
-        return redaction.hiding([*map(SecretStr, secrets), *(headers.values() if callable(self._headers) else ())])
+        """An error is likelier than a result to echo a header, so more is hidden, but not what a model may need."""
+        shortest, is_a_users = redaction.SHORTEST_MARKED_SECRET, callable(self._headers)
+        return redaction.hiding(
+            map(SecretStr, credentials.secrets_in(headers, shortest=shortest, suspect_all=is_a_users))
+        )
 
     async def _complete(self, call: Call, headers: Headers, delivery: Delivery) -> dict[str, Any]:
         """Since 2026 a server may answer with its state so far, which it needs back in order to go on."""

@@ -16,7 +16,13 @@ from perdure.state.common.errors import InvalidInput
 Headers = dict[str, str]
 
 _NAME, _VALUE = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII), re.compile(r"[\t\x20-\x7e]*")
-_CREDENTIAL_NAME = re.compile(r"auth|credential|jwt|session|signature|token", re.IGNORECASE)
+_CREDENTIAL_NAME = re.compile(
+    r"(auth|authorization|authentication|credentials?|jwt|signature|token|keys?|session|sessionid|sid)$|secret|passw",
+    re.IGNORECASE,
+)
+_PUBLIC_NAME = re.compile(r"(cache|idempotency|partition|project|public|routing)[-_]?key$", re.IGNORECASE)
+_RELATED_NAME = re.compile(r"auth|credential|jwt|session|signature|token", re.IGNORECASE)
+_GENERATED = re.compile(r"(?=[a-z]{0,11}\d)[a-z\d]{12}|[a-z\d]{20}", re.IGNORECASE)
 _SHORTEST_IN_RESULTS = 8
 
 
@@ -43,19 +49,24 @@ async def ask(function: Callable[[Any], Any], context: object) -> Headers:
     return checked(await given if inspect.isawaitable(given) else given, "its result")
 
 
-def is_credential(name: str) -> bool:
-    return redaction.is_secret_name(name) or bool(_CREDENTIAL_NAME.search(name))
+def _is_credential(name: str, value: str, *, suspect: bool) -> bool:
+    """Either the name says so, as X-Auth-Token does and X-Auth-User does not, or a suspect value looks generated."""
+    is_named = _CREDENTIAL_NAME.search(name) and not _PUBLIC_NAME.search(name)
+    return bool(is_named or (suspect and _GENERATED.search(value)))
 
 
-def secrets_in(headers: Headers, *, shortest: int = _SHORTEST_IN_RESULTS) -> list[str]:
+def secrets_in(headers: Headers, *, shortest: int = _SHORTEST_IN_RESULTS, suspect_all: bool = False) -> list[str]:
     """The forms in which a server may echo the credentials, longest first."""
     found = set()
     for name, value in headers.items():
-        if is_credential(name):
+        if name == "cookie":
+            for cookie, _, content in (each.strip().partition("=") for each in value.split(";")):
+                if _is_credential(cookie, content, suspect=True):
+                    found.add(content.strip('" '))
+            found.add(value)
+        elif _is_credential(name, value, suspect=suspect_all or bool(_RELATED_NAME.search(name))):
             scheme, _, token = value.partition(" ")
             found |= {value, token.strip()}
-            if name == "cookie":
-                found |= {cookie.partition("=")[2].strip('" ') for cookie in value.split(";")}
             if scheme.lower() == "basic":
                 with suppress(ValueError):
                     user, _, password = base64.b64decode(token).decode().partition(":")

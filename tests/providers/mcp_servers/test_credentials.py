@@ -7,8 +7,8 @@ import pytest
 from providers.mcp_servers.mock import Mock, rpc_error, text
 from providers.mcp_servers.shops import PATIENT, Shop, pay, results, serve, submit
 
-from perdure import InvalidInput, MCPServer, Retry, ToolError
-from perdure.consumers.mcp import sessions
+from perdure import InvalidInput, MCPServer, Retry, ToolError, Transient
+from perdure.consumers.mcp import credentials, sessions
 from support import eventually, ledger
 
 SECRET = "k7Qw9zPx2"
@@ -117,3 +117,51 @@ def test_a_redirect_takes_no_credential_to_another_origin(site):
 def test_wrong_headers_are_refused_where_they_are_declared(options, fix):
     with pytest.raises(InvalidInput, match=fix):
         MCPServer("shop", **options)
+
+
+@pytest.mark.parametrize("give", [lambda headers: headers, lambda headers: lambda ctx: headers], ids=["fixed", "asked"])
+def test_results_keep_public_headers_and_lose_credentials(site, give):
+    headers = {"Authorization": f"Bearer {SECRET}", "X-Authenticated-User": "ann@example.com", "X-Region": "eu-west-1"}
+    said = text(f"{SECRET} ann@example.com eu-west-1")
+    mock = Mock(site, lambda each: each.result(said | {"isError": each.arguments["order"] == "bad"}))
+    serve(site, mock.declared(headers=give(headers)))
+    good, bad = results(submit(site, [pay("good"), pay("bad")]))
+    assert good == "*** ann@example.com eu-west-1" and good in bad
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "in_results", "in_errors"),
+    [
+        ("x-api-key", "open-sesame", True, True),
+        ("x-auth-token", "open-sesame", True, True),
+        ("x-session-id", "0b9f6c1e-52d7-4c0a-9a41-7e3d5f8a2c64", True, True),
+        ("x-pass", "Zk3vQ8mW1xT7bN4r", False, True),
+        ("x-session-id", "support-chat", False, False),
+        ("x-author", "Ann Example", False, False),
+        ("x-project-key", "UMBRELLAS", False, False),
+    ],
+)
+def test_a_credential_is_known_by_its_name_or_its_looks(name, value, in_results, in_errors):
+    assert (value in credentials.secrets_in({name: value})) == in_results
+    assert (value in credentials.secrets_in({name: value}, suspect_all=True)) == in_errors
+
+
+def test_only_cookies_that_are_credentials_are_hidden():
+    found = credentials.secrets_in({"cookie": "zone=Europe/Paris; sid=open-sesame; x=Zk3vQ8mW1xT7bN4r"})
+    assert {"open-sesame", "Zk3vQ8mW1xT7bN4r"} <= set(found) and "Europe/Paris" not in found
+
+
+@pytest.mark.parametrize(("error", "sent"), [(Transient, "token"), (TimeoutError, "token"), (KeyError, None)])
+def test_a_listing_waits_for_a_credential_that_may_come_and_warns_if_it_has_none(site, caplog, error, sent):
+    errors = [error]
+
+    def headers(ctx):
+        if errors:
+            raise errors.pop()
+        return {"Authorization": "token"}
+
+    mock = Mock(site)
+    serve(site, mock.declared(headers=headers))
+    assert results(submit(site, [pay("a")])) == ["paid a"]
+    assert [each.headers["authorization"] for each in mock.requests("tools/list")] == [sent]
+    assert ("listed without a credential" in caplog.text) == (sent is None)
