@@ -23,7 +23,7 @@ class Price(NamedTuple):
 def checked_prices(prices: Any, agent: str) -> dict[str, Price]:
     if not isinstance(prices, Mapping):
         raise InvalidInput(f"prices= of {agent} is {checks.brief(prices)}: pass {{'model': (input, output)}}.")
-    return {model: _checked(given, f"{checks.brief(model)} in prices= of {agent}") for model, given in prices.items()}
+    return {str(name): _checked(each, f"{checks.brief(name)} in prices= of {agent}") for name, each in prices.items()}
 
 
 def _checked(given: Any, what: str) -> Price:

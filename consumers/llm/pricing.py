@@ -35,17 +35,26 @@ class _Ratios(NamedTuple):
 def usage_of(response: ModelResponse, prices: Mapping[str, Price], asked_for: str | None = None) -> Usage:
     """`asked_for` is the name of the model in the request. The caller counts that request."""
     name = response.model_name or asked_for or ""
-    usage = _priced(response, prices.get(asked_for or "") or _listed(prices, name), name)
+    usage = _priced(response, _listed(prices, response.provider_name, asked_for or name, name), name)
     for attempt in response.failed_attempts or ():  # a FallbackModel's earlier tries, which are paid for too
         if attempt.usage is not None:
             tried = ModelResponse([], usage=attempt.usage, provider_name=attempt.provider_name)
-            usage += _priced(tried, _listed(prices, attempt.model_name), attempt.model_name)
+            usage += _priced(tried, _listed(prices, attempt.provider_name, attempt.model_name), attempt.model_name)
     return usage
 
 
-def _listed(prices: Mapping[str, Price], name: str) -> Price | None:
-    """A provider answers with the dated name of the model that was asked for."""
-    return prices.get(name) or prices.get(_DATE.sub("", name))
+def _listed(prices: Mapping[str, Price], provider: str | None, *names: str) -> Price | None:
+    """A key is a name, or PROVIDER:NAME. A provider answers with the dated name of the model that was asked for."""
+    for name in (*names, _DATE.sub("", names[-1])) if prices else ():
+        alike = (key for key in prices if key.partition(":")[2] == name and _vendor(key) == _vendor(provider or key))
+        if price := prices.get(f"{provider}:{name}") or prices.get(next(alike, name)):
+            return price
+    return None
+
+
+def _vendor(name: str) -> str:
+    """The responses of `openai-chat:NAME` name their provider `openai`."""
+    return re.split("[-:]", name.removeprefix("gateway/"))[0]
 
 
 def _priced(response: ModelResponse, price: Price | None, name: str) -> Usage:
