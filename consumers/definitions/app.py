@@ -142,13 +142,13 @@ class Registry:
         self._listed = listed
         self.unlisted.pop(server, None)
 
-    async def discover(self) -> None:
+    async def discover(self, deps: Callable[[], Any] = lambda: None) -> None:
         """Try each MCP server once, outside a worker. Those that are down stay in `unlisted`."""
         servers = list(self.unlisted)
         try:
             for server in servers:
                 server.client()  # it may refuse, which is better before any other has started
-            found = await asyncio.gather(*(server.list_tools(None) for server in servers))
+            found = await asyncio.gather(*(server.list_tools(deps) for server in servers))
         finally:
             await self.close_servers()
         for server, listing in zip(servers, found, strict=True):

@@ -111,7 +111,7 @@ class ServerSetup:
         named = [(each.get("queue"), getattr(each.get("compensate"), "queue", None)) for each in policies]
         return [queue for pair in named for queue in pair if queue]
 
-    async def list_tools(self, deps: Any) -> Listing | str:
+    async def list_tools(self, deps: Callable[[], Any]) -> Listing | str:
         """The listing, or why there is none for now. Raises `InvalidInput` if waiting cannot help."""
         client = self.client()
         from perdure.consumers.mcp.listing import Unlisted
@@ -182,9 +182,13 @@ class _ListingContext:
 
     principal = tenant = run_id = session_id = None
 
-    def __init__(self, deps: Any) -> None:
-        self.deps = deps
+    def __init__(self, deps: Callable[[], Any]) -> None:
+        self._deps = deps
         self.metadata: dict[str, Any] = {}
+
+    @property
+    def deps(self) -> Any:
+        return self._deps()
 
 
 class _SchemaSignature(Signature):

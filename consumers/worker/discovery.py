@@ -77,7 +77,7 @@ class Discovery:
     async def _try(self, server: ServerSetup) -> str | None:
         """Returns why it failed."""
         try:
-            if isinstance(found := await server.list_tools(self._deps), str):
+            if isinstance(found := await server.list_tools(lambda: self._deps), str):
                 self._warn(server, found)
                 return found
             self._registry.add_tools(server, found)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any
@@ -10,9 +10,12 @@ from typing import IO, Any
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
+from perdure.consumers.errors import Transient
+from perdure.consumers.worker.startup import lifespan
 from perdure.ops.admin.replaying import Replayer, StoredCall, finished_calls
 from perdure.state.common import codec, handlers, identifiers
 from perdure.state.common.errors import ArchiveUnavailable, CorruptData, InvalidInput
+from perdure.state.common.redaction import error_text
 from perdure.state.lifecycle import import_lines
 from perdure.state.model import documents
 from perdure.state.model.documents import Document, Stored, WrongShape
@@ -52,7 +55,7 @@ async def rehearse(pipeline: Pipeline, app: apps.App) -> list[Hazard]:
         return []
 
     async def of_all() -> list[Hazard]:
-        await app.__perdure__.discover()
+        await _list_tools(app)
         async with aclosing(Replayer(app, read)) as replayer:
             rehearsal, hazards = _Rehearsal(app, replayer), list[Hazard]()
             for group in snapshots.in_groups(sessions):
@@ -69,7 +72,7 @@ def rehearse_export(app: apps.App, file: IO[bytes]) -> list[Hazard]:
         return tree.get(session) or Snapshot(session)
 
     async def of_all() -> list[Hazard]:
-        await app.__perdure__.discover()
+        await _list_tools(app)
         async with aclosing(Replayer(app, read)) as replayer:
             rehearsal, hazards = _Rehearsal(app, replayer, with_ended=True), list[Hazard]()
             for _, parsed in import_lines.trees(file):
@@ -85,6 +88,26 @@ def rehearse_export(app: apps.App, file: IO[bytes]) -> list[Hazard]:
         return _in_order(hazards)
 
     return asyncio.run(of_all())
+
+
+async def _list_tools(app: apps.App) -> None:
+    """The app's lifespan is entered only if a server's `headers=` reads `ctx.deps`."""
+    registry, needs_deps = app.__perdure__, "it reads ctx.deps"
+
+    def not_yet() -> None:
+        if app.lifespan:
+            raise Transient(needs_deps)
+
+    await registry.discover(not_yet)
+    if waiting := [server for server, why in registry.unlisted.items() if why.endswith(needs_deps)]:
+        async with AsyncExitStack() as stack:
+            try:
+                deps = await stack.enter_async_context(lifespan(app))
+            except Exception as error:
+                for server in waiting:
+                    registry.unlisted[server] += f", and the app's lifespan failed: {error_text(error)}"
+            else:
+                await registry.discover(lambda: deps)
 
 
 def _in_order(hazards: list[Hazard]) -> list[Hazard]:

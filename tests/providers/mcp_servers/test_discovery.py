@@ -157,3 +157,18 @@ def test_a_stock_rq_worker_lists_the_tools_for_its_job(site):
     env = {**os.environ, "PERDURE_APP": APP, "SHOP_URL": mock.url}
     subprocess.run(command, env=env, check=True, preexec_fn=die_with_parent, timeout=120)
     assert results(run) == ["paid a"]
+
+
+def test_doctor_enters_the_lifespan_only_for_headers_that_read_deps(site):
+    mock, tokens = Mock(site), ["from deps"]
+
+    def lifespan():
+        yield tokens.pop()
+
+    def warnings(headers):
+        return str(site.admin.doctor(App([clerk(mock.declared(headers=headers))], lifespan=lifespan)).warnings)
+
+    assert "clerk" not in warnings(lambda ctx: {"Authorization": "fixed"})
+    assert "clerk" not in warnings(lambda ctx: {"Authorization": ctx.deps})
+    assert "lifespan failed: IndexError" in warnings(lambda ctx: {"Authorization": ctx.deps})
+    assert [each.headers["authorization"] for each in mock.requests("tools/list")] == ["fixed", "from deps"]
