@@ -188,5 +188,6 @@ class BatchResults(Feed[ItemResult]):
             # A run that was retried is listed once for each of its ends.
             if info.ended is not None and (info.id, info.ended) not in self._given:
                 self._given.add((info.id, info.ended))
-                page.append(ItemResult(info.id, info.batch_index or 0, info.status is Status.DONE, answer, info.error))
+                ok = info.status is Status.DONE
+                page.append(ItemResult(info.id, info.batch_index or 0, ok, answer, info.error, info.incomplete))
         return page

@@ -6,6 +6,7 @@ from typing import Any
 from perdure.state.common import handlers
 from perdure.state.model import attachments, status_text
 from perdure.state.model.leases import Lease
+from perdure.state.model.views import Incomplete
 
 EVENTS = ("approval", "parked", "uncertain", "finished")
 
@@ -32,6 +33,11 @@ class Notice:
     """The answer of a run that is done."""
     reason: str | None
     """Why the step is parked or uncertain, or why the run gave no answer."""
+    incomplete: Incomplete = None
+    """As `RunInfo.incomplete`."""
+
+    def __post_init__(self, incomplete: str | None = None) -> None:  # noqa: RUF033
+        object.__setattr__(self, "incomplete", incomplete)
 
 
 def read_notice(lease: Lease) -> Notice:
@@ -59,4 +65,5 @@ def read_notice(lease: Lease) -> Notice:
         arguments=None if event == "finished" else subject,
         result=subject if event == "finished" else None,
         reason=None if event == "approval" else reason,
+        incomplete=about.get("incomplete"),
     )

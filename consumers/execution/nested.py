@@ -115,7 +115,9 @@ class NestedOperations(Workflow):
             if self._replay:
                 self._replay.remember_children(operation, ended)
         return [
-            ChildEnd(info.id, info.status, info.error, self._told(info, answer), run.record.get("ended", 0))
+            ChildEnd(
+                info.id, info.status, info.error, self._told(info, answer), run.record.get("ended", 0), info.incomplete
+            )
             for run, (info, answer) in zip(ended, map(run_queries.outcome, ended), strict=True)
         ]
 

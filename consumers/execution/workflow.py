@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from perdure.consumers.definitions.app import handler_of
 from perdure.consumers.definitions.context import Context, StepOptions
@@ -55,6 +55,7 @@ class ChildEnd(NamedTuple):
     error: str | None
     answer: Any
     at: float
+    incomplete: Literal["cut", "empty"] | None = None
 
 
 class Workflow(ABC):
@@ -137,7 +138,9 @@ class Workflow(ABC):
         checks.count(concurrency, "concurrency=", most=10_000)
         listed = checks.several(inputs, "The inputs of ctx.map", most=MAX_ITEMS)
         ended = await self._run_children(caller, name, "map", target, listed, concurrency)
-        return [ItemResult(c.run, n, c.status is Status.DONE, c.answer, c.error) for n, c in enumerate(ended)]
+        return [
+            ItemResult(c.run, n, c.status is Status.DONE, c.answer, c.error, c.incomplete) for n, c in enumerate(ended)
+        ]
 
     async def patched(self, name: str) -> bool:
         """The first call of a name decides, for the rest of the workflow."""

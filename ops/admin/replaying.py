@@ -251,7 +251,7 @@ class _Replay(Workflow):
         marker = journal.by_id[state["result"]]
         value = attachments.restore(journal.content(marker.data), record(marker.event).get("attachments"))
         answer = value["answer"] if state["handler"].startswith("agent:") else value
-        return ChildEnd(run, Status.DONE, None, answer, state["ended"])
+        return ChildEnd(run, Status.DONE, None, answer, state["ended"], state.get("incomplete"))
 
     async def _finishing_times(self) -> dict[str, float]:
         return {operation: self._finished_at(operation) for operation in self._stored.memos}

@@ -16,6 +16,7 @@ from perdure.ops.rendering import inert
 from perdure.producers.client import Client
 from perdure.state.model.actions import Action
 from perdure.state.model.live_events import OutputDelta, TextDelta, ThinkingDelta
+from perdure.state.model.status_text import INCOMPLETE
 from perdure.state.model.usage import Usage
 
 
@@ -73,7 +74,7 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
         ("Waits for", info.waits_for), ("Error", info.error),
         ("Signals", f"{info.unreceived_signals} not received" if info.unreceived_signals else None),
         ("Usage", _usage(info.usage)),
-        ("Answer", "cut at the model's token limit" if info.incomplete == "cut" else info.incomplete),
+        ("Answer", info.incomplete and INCOMPLETE[info.incomplete]),
         ("Result", short(result, 2000)),
     ])  # fmt: skip
     printing.say("")
@@ -99,6 +100,8 @@ def tail(
         elif not isinstance(event, ThinkingDelta) and getattr(event, "kind", None) != "intent":
             shown = ("name", "tool", "input", "result", "reason", "id", "decision", "patch", "status", "kind")
             what = " ".join(short(value) for name in shown if (value := getattr(event, name, None)) is not None)
+            if incomplete := getattr(event, "incomplete", None):
+                what = INCOMPLETE[incomplete]
             printing.say(
                 "\n" * mid_line + f"[{' '.join(filter(None, [event.step, event.type]))}] {what}".rstrip(), "dim"
             )

@@ -12,12 +12,13 @@ from perdure.ops.admin.data import seekable
 from perdure.ops.admin.input_file import InputFile
 from perdure.ops.cli import options
 from perdure.ops.cli.options import Json, Key, Namespace, Queue, Session, Timeout, Url
+from perdure.ops.rendering import jsonable
 from perdure.producers import background
 from perdure.producers.client import Client, Run
 from perdure.producers.submissions import SubmitOptions
 from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput, PerdureError, RunError
-from perdure.state.model import attachments
+from perdure.state.model import attachments, status_text
 
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the result, and print it.")]
 Delay = Annotated[float | None, typer.Option(help="Start no sooner than this many seconds from now.")]
@@ -125,10 +126,21 @@ def print_result(run: Run, timeout: float | None, json: bool) -> None:
         if json:
             printing.emit({"id": run.id, "status": run.status(), "error": error.reason})
         raise
+    incomplete = run.info().incomplete
     if json:
-        printing.emit({"id": run.id, "status": "done", "result": result})
+        printing.emit({"id": run.id, "status": "done", "result": result} | _mark(incomplete))
     else:
         printing.say(attachments.as_text(result))
+    _warn_of(run.id, incomplete)
+
+
+def _mark(incomplete: str | None) -> dict[str, str]:
+    return {"incomplete": incomplete} if incomplete else {}
+
+
+def _warn_of(run_id: str, incomplete: str | None) -> None:
+    if incomplete:
+        printing.note(f"Warning: the answer of {run_id} is {status_text.INCOMPLETE[incomplete]}.")
 
 
 def check_timeout(timeout: float | None) -> None:
@@ -163,13 +175,15 @@ def _submit_file(
     printing.note(summary)
     ended = sorted(client.batch(batch).results(timeout=timeout), key=lambda item: item.index)
     if json:
-        printing.emit(ended)
+        printing.emit([jsonable(item) | _mark(item.incomplete) for item in ended])
     else:
         rows = (
             (item.run_id, "done" if item.ok else "failed", printing.short(item.value if item.ok else item.error))
             for item in ended
         )
         printing.table(("RUN", "STATUS", "RESULT"), rows)
+    for item in ended:
+        _warn_of(item.run_id, item.incomplete)
     if not all(item.ok for item in ended):
         raise typer.Exit(1)
 

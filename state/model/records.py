@@ -207,6 +207,7 @@ class Notice(TypedDict, total=False):
     detail: str
     attachments: str
     """Which parts of the run's result are files."""
+    incomplete: Literal["cut", "empty"]
 
 
 class Acceptable(TypedDict):

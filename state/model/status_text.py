@@ -22,6 +22,7 @@ _CAUSES = {
     "deadline": "its run's deadline passed",
     "budget": "its budget is spent",
 }
+INCOMPLETE = {"cut": "cut at the model's token limit", "empty": "empty"}
 
 
 def explain(cause: str | None, detail: str | None, error: str | None) -> str | None:

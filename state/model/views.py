@@ -1,10 +1,10 @@
 """Runs and steps as users see them: a status, and in words what each waits for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from perdure.state.common import codec, handlers
 from perdure.state.common.errors import CorruptData
@@ -13,6 +13,12 @@ from perdure.state.model.events import from_millis
 from perdure.state.model.records import Run, Step
 from perdure.state.model.step_ids import place_of
 from perdure.state.model.usage import StoredCounters, Usage, from_counters
+
+# An attribute that is no field. A new field would change the journaled arguments of steps, and so break replay.
+if TYPE_CHECKING:
+    Incomplete = Literal["cut", "empty"] | None
+else:
+    Incomplete = InitVar[Literal["cut", "empty"] | None]
 
 
 class Status(StrEnum):
@@ -100,6 +106,11 @@ class ItemResult:
     ok: bool
     value: Any
     error: str | None
+    incomplete: Incomplete = None
+    """As `RunInfo.incomplete`."""
+
+    def __post_init__(self, incomplete: str | None = None) -> None:  # noqa: RUF033
+        object.__setattr__(self, "incomplete", incomplete)
 
 
 @dataclass(frozen=True)

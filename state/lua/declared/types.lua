@@ -376,6 +376,7 @@
 ---@field cause? string
 ---@field detail? string
 ---@field attachments? string Which parts of the run's result are files.
+---@field incomplete? 'cut'|'empty'
 
 ---@class OperationFields
 ---@field run string

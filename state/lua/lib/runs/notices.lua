@@ -28,6 +28,7 @@ function notices.send(run, about)
   local notice = { event = about.event, id = about.id, run = run.id, handler = run.handler, status = run.status }
   notice.step_handler, notice.queue, notice.attachments = step.handler, step.queue, about.attachments
   notice.cause, notice.detail = step.cause or run.cause, step.detail or run.detail
+  notice.incomplete = run.status == 'done' and run.incomplete or nil
   local first = turns.accept({ id = 'run_' .. serial, session = session, handler = handler, owner = run.owner }, {
     input = values.copy(run.session, session, about.subject),
     context = values.copy(run.session, session, redis.call('HGET', keys.run(run.id), 'context')),
