@@ -3,6 +3,7 @@
 import copy
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -47,6 +48,7 @@ class ModelAttempt(Attempt):
         self._model: AgentModel | None = None
         self._client: ModelClient | None = None
         self._apps_error: Exception | None = None
+        self._has_streamed = False
 
     @cached_property
     def _context(self) -> Context:
@@ -183,18 +185,22 @@ class ModelAttempt(Attempt):
         parameters: ModelRequestParameters,
         client: ModelClient,
     ) -> messages.ModelResponse:
+        on_delta: Callable[[str, str | None], None] = self._on_delta
         while True:
             request = context.messages(instructions)
             if hook := self.agent.hooks.before_model:
                 request = copy.deepcopy(request)  # the originals are kept for later requests
                 request = await self._ask(hook, request) or request
             try:
-                return await client.request(request, parameters, self._on_delta, cached=True)
+                return await client.request(request, parameters, on_delta, cached=True)
             except Exception as error:
                 # A summary may make room for the files.
                 may_fit = self._is_too_long(error) and self._can_compact(history)
                 if may_fit or not context.leave_out_refused(error):
                     raise
+            if self._has_streamed:
+                # More deltas would be added to the refused response's. The marker gives readers a reset and the text.
+                on_delta = _unseen
 
     def _can_compact(self, history: History) -> bool:
         return self.agent.compaction is not None and bool(compaction.split(history, self.lease.run, 0)[0])
@@ -224,6 +230,7 @@ class ModelAttempt(Attempt):
         return list(dict.fromkeys(names))
 
     def _on_delta(self, text: str, kind: str | None) -> None:
+        self._has_streamed |= kind is not None
         self.output.write(text, kind=kind)
         fault_points.at("stream", self.lease)
 
@@ -249,7 +256,7 @@ class ModelAttempt(Attempt):
         for tries_left in reversed(range(_SUMMARY_TRIES)):
             request = messages.ModelRequest([messages.UserPromptPart(text)], instructions=instructions)
             try:
-                response = await client.request([request], ModelRequestParameters(), lambda *_: None)
+                response = await client.request([request], ModelRequestParameters(), _unseen)
                 break
             except Exception as error:
                 if not (tries_left and self._is_too_long(error)):
@@ -260,3 +267,7 @@ class ModelAttempt(Attempt):
         if not (summary := response.text or "").strip():
             raise judgement.Unusable("the model gave an empty summary")
         return summary
+
+
+def _unseen(text: str, kind: str | None) -> None:
+    """For a response that live readers do not follow."""

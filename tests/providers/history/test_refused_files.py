@@ -1,9 +1,11 @@
 """Files that a provider has no room for, or refuses in its own way."""
 
+import threading
+
 import pydantic_ai
 import pytest
 
-from perdure import Agent, File, Retry, RunFailed
+from perdure import Agent, File, Hooks, Retry, RunFailed
 from perdure.harnesses import PydanticAI
 from support.pictures import SMALL
 from support.wires import Answer, HttpError, WireServer
@@ -76,3 +78,19 @@ def test_a_500_leaves_a_file_out_only_if_it_says_that_the_file_cannot_be_read(si
     server = serve(site, "openai-chat", [FETCH, HttpError(500, words), "Done."], SMALL, wrapped=wrapped)
     assert site.client.submit("a", "go").result(30) == "Done."
     assert [b"image_url" in request.raw for request in server.requests] == [False, True, is_sent_again]
+
+
+def test_a_live_reader_never_sees_a_refused_response_joined_to_the_next(site):
+    refused = Answer("Half of it ", cut=1, error=HttpError(400, "could not read image"))
+    server, has_read = site.stack.enter_context(WireServer("google", [refused, "Whole."])), threading.Event()
+
+    def wait_for_reader(ctx, messages):
+        assert not server.requests or has_read.wait(30)
+
+    site.serve(agents=[Agent("a", server.model(), hooks=Hooks(before_model=wait_for_reader))])
+    shown = [""]
+    for event in site.client.submit("a", ["See:", SMALL]).events(timeout=30):
+        if event.type in ("text", "reset"):
+            shown.append(shown[-1] + event.text if event.type == "text" else "")
+            has_read.set()
+    assert shown[1] and "Half of it ".startswith(shown[1]) and shown[2:] == ["", "Whole."]
