@@ -56,7 +56,7 @@ def answer_of(agent: Agent, arguments: Any) -> Any:
 
 def _read(adapter: TypeAdapter[Any], arguments: dict[str, Any]) -> Any:
     if not parameters_of(adapter).wrapped:
-        return _value(adapter, arguments)
+        return _object(adapter, arguments)
     if arguments.keys() != {FIELD}:
         raise BadArguments(f'they must have the one field "{FIELD}", which holds the answer')
     given = arguments[FIELD]
@@ -67,6 +67,16 @@ def _read(adapter: TypeAdapter[Any], arguments: dict[str, Any]) -> Any:
         if not (isinstance(given, str) and given.lstrip().startswith(("[", "{"))):
             raise
     return _value(adapter, checked_object({FIELD: parse_arguments(given)})[FIELD])
+
+
+def _object(adapter: TypeAdapter[Any], given: dict[str, Any]) -> Any:
+    """A type whose fields all have defaults takes any object, such as {"error": "…"}, for an empty answer."""
+    value, schema = _value(adapter, given), parameters_of(adapter).schema
+    fields = schema["properties"]
+    is_read = given.keys() & fields or schema.get("additionalProperties") or getattr(value, "model_fields_set", None)
+    if given and fields and not (is_read or schema.get("required")):
+        raise BadArguments(f"they have none of the answer's fields: {', '.join(fields)[:1000]}")
+    return value
 
 
 def _value(adapter: TypeAdapter[Any], given: Any) -> Any:
