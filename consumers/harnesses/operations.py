@@ -4,7 +4,7 @@ import asyncio
 import re
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from perdure.consumers.execution.pending import MustWait, Pending
 from perdure.consumers.execution.tool_step import report_uncertain
 from perdure.consumers.execution.workflow import Request, StepResult
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
-from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result
+from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result, approval_of
 from perdure.consumers.harnesses.stores import Stores
 from perdure.consumers.llm import judgement
 from perdure.consumers.llm.decide import MAX_CALLS_PER_TURN, TOO_MANY_CALLS, checked_tool, out_of_turns
@@ -73,6 +73,33 @@ class HarnessOperations(NestedOperations):
         self._inner_requests: Counter[str] = Counter()
         self._verdicts: dict[str, Result] = {}
         self._storing = asyncio.Lock()
+        self._earlier: Container[str] = ()
+        """The operations that earlier entries began, perhaps with other code or another list of tools."""
+        self._last_called: dict[str, int] = {}
+        """For each tool, the latest response whose call of it an earlier entry took up."""
+
+    async def load(self) -> None:
+        await super().load()
+        self._earlier = await self._stored_times()
+        for turn in self.history.started[self.lease.run].turns:
+            for index, call in enumerate(turn.calls(), 1):
+                if any(step_ids.wrapped(turn.number, index, approval=each) in self._earlier for each in (False, True)):
+                    self._last_called[str(call.name)] = max(turn.number, self._last_called.get(str(call.name), 0))
+
+    def tools_to_replay(self) -> set[str]:
+        """The tools of the stored calls that this entry has yet to come to."""
+        return {name for name, number in self._last_called.items() if number > self._requests}
+
+    def was_begun(self, call: ToolCall) -> bool:
+        return self._place_of(call).step in self._earlier
+
+    def was_asked(self, call: ToolCall) -> bool:
+        return self._place_of(call).approval in self._earlier
+
+    def was_passed_over(self, call: ToolCall) -> bool:
+        """Whether an earlier entry went on to the next request without this call of the latest response."""
+        went_on = step_ids.wrapped(self._requests + 1) in self._earlier
+        return went_on and not (self.was_begun(call) or self.was_asked(call) or self._place_of(call).is_cut)
 
     async def request(self, function: Function, gate: ModelGates | None = None, *, ordered: bool = False) -> Response:
         if inside := step_inside(self.lease):
@@ -122,6 +149,9 @@ class HarnessOperations(NestedOperations):
             return Result(TOO_MANY_CALLS, False)
         if place.is_cut:
             return await self.refuse(call, judgement.NOT_RUN, ordered)
+        needs_approval = self._needs_approval(call, is_own=function is not None)
+        if needs_approval and not (verdict := await self.approval(call, ordered)).ok:
+            return verdict
         if function is None:
             try:
                 tool = checked_tool(harness, list(harness.tools), replace(call, name=options.get("name", call.name)))
@@ -129,8 +159,6 @@ class HarnessOperations(NestedOperations):
                 function, replay, options = partial(_refuse, str(problem)), "safe", {"known": False}
             else:
                 return await self._queued(place.step, tool, call.arguments, ordered)
-        elif call.name in harness.approve and not (verdict := await self.approval(call, ordered)).ok:
-            return verdict
         # A name that a model made up must not become a metric's label.
         name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] if options.pop("known", True) else "unknown"
         tool = self._own_policy(function, self.policy_of(call.name, replay), **options)
@@ -155,7 +183,8 @@ class HarnessOperations(NestedOperations):
             )
         except BadArguments as problem:
             return Result(f"The arguments for {call.name} are not valid: {problem}", False)
-        step, asking = self._place_of(call).approval, self._harness.__perdure__.approvals[call.name]
+        step = self._place_of(call).approval
+        asking = self._harness.__perdure__.approvals.get(call.name) or approval_of(call.name)
         if step not in self._verdicts:
             self._verdicts[step] = await self._queued(step, asking, arguments, ordered)
         return self._verdicts[step]
@@ -165,6 +194,11 @@ class HarnessOperations(NestedOperations):
 
     def policy_of(self, name: str, default: Replay) -> Replay:
         return self._harness.replay.get(name) or self._harness.replay.get("*", default)
+
+    def _needs_approval(self, call: ToolCall, *, is_own: bool) -> bool:
+        """A denial stands if `approve=` has lost the tool since, and a result stands if it has gained it."""
+        is_listed, was_asked = is_own and call.name in self._harness.approve, self.was_asked(call)
+        return (is_listed and was_asked) if self.was_begun(call) else (is_listed or was_asked)
 
     def _place_of(self, call: ToolCall) -> _Place:
         if id(call) not in self._places:

@@ -6,17 +6,15 @@ from perdure.consumers.llm import models  # first, because it quietens pydantic-
 
 # isort: split
 from pydantic_ai import Agent as Agent
-from pydantic_ai import RunContext, ToolDenied, capture_run_messages, messages
-from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError, ToolFailed, UserError
+from pydantic_ai import capture_run_messages, messages
+from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError, UserError
 from pydantic_ai.models import Model
-from pydantic_ai.tools import DeferredToolRequests, DeferredToolResults, ToolDefinition
-from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.harnesses.attempts import WrongSurroundings
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
+from perdure.consumers.harnesses.pydantic_ai.tools import Approvals, PerdureTools, StoredCalls
 from perdure.consumers.harnesses.pydantic_ai.units import Durability, NothingToAdd, Units, current_units
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm import conversation
@@ -24,7 +22,6 @@ from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 
 _MESSAGES = "messages.json"
-_ANY_ARGUMENTS = SchemaValidator(core_schema.any_schema())
 
 
 def prepare(agent: Agent[Any, Any], name: str, require_finish_reason: bool) -> tuple[list[str], bool]:
@@ -79,8 +76,8 @@ async def run(
         deps=deps,
         run_id=turn.ctx.run_id,
         conversation_id=turn.ctx.session_id,
-        toolsets=[*options.pop("toolsets", ()), *[_PerdureTools(turn, units)] * bool(turn.tools)],
-        capabilities=[*options.pop("capabilities", ()), _Approvals(harness, turn, units), durability],
+        toolsets=[*options.pop("toolsets", ()), *[PerdureTools(turn, units)] * bool(turn.tools)],
+        capabilities=[*options.pop("capabilities", ()), StoredCalls(turn, units), Approvals(turn, units), durability],
         **options,
     )
     try:
@@ -95,52 +92,3 @@ async def run(
     turn.state[_MESSAGES] = said
     Position(turn.ctx.run_id, WHOLE_RUN).write(turn)
     return answer
-
-
-class _PerdureTools(AbstractToolset[Any]):
-    def __init__(self, turn: Turn, units: Units) -> None:
-        self._turn, self._units = turn, units
-
-    @property
-    def id(self) -> str:
-        return "perdure"
-
-    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        return {
-            tool.name: ToolsetTool(
-                toolset=self,
-                tool_def=ToolDefinition(
-                    name=tool.name, description=tool.description, parameters_json_schema=tool.schema
-                ),
-                max_retries=self._units.harness.max_turns,
-                args_validator=_ANY_ARGUMENTS,
-            )
-            for tool in self._turn.tools
-        }
-
-    async def call_tool(
-        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
-    ) -> Any:
-        if (call := self._units.take_call(ctx.tool_call_id)) is None:
-            raise ToolFailed(f"{name} can be called only by the model itself.")
-        if not (result := await self._turn.__perdure__.make(call, None, "never")).ok:
-            raise ToolFailed(result.text)
-        return [result.text, *map(conversation.content_of, result.files)] if result.files else result.text
-
-
-class _Approvals(AbstractCapability[Any]):
-    """A tool that needs approval asks as perdure's do, and frees its worker meanwhile."""
-
-    def __init__(self, harness: Harness, turn: Turn, units: Units) -> None:
-        self._askable, self._operations, self._units = harness.__perdure__.approvals, turn.__perdure__, units
-
-    async def handle_deferred_tool_calls(
-        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
-    ) -> DeferredToolResults | None:
-        results = DeferredToolResults()
-        for part in requests.approvals:
-            call = self._units.find_call(part.tool_call_id)
-            if call is not None and call.name in self._askable:
-                verdict = await self._operations.approval(call)
-                results.approvals[part.tool_call_id] = verdict.ok or ToolDenied(verdict.text)
-        return results if results.approvals else None

@@ -22,7 +22,8 @@ from pydantic_ai.models.function import FunctionModel
 from perdure.consumers.definitions.retry import is_transient
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.attempts import Fatal
-from perdure.consumers.harnesses.base import VOUCHED, Replay, Response, Result
+from perdure.consumers.harnesses.base import VOUCHED, Replay, Response
+from perdure.consumers.harnesses.pydantic_ai import results
 from perdure.consumers.harnesses.pydantic_ai.repairing_model import RepairingModel
 from perdure.consumers.harnesses.pydantic_ai.supervised_model import SupervisedModel
 from perdure.consumers.harnesses.turn import Harness, Turn
@@ -39,7 +40,7 @@ current_units: ContextVar["Units | None"] = ContextVar("perdure_units", default=
 
 _RESPONSE = TypeAdapter(ModelResponse)
 _ERROR_FOLLOWS = "\nAs the agent is given it: "
-_PLAIN_RETURN = "tool_return"
+NOT_RUN_THEN = "This call was not run: when it was made, there was no such tool, or its arguments were not valid."
 
 
 class NothingToAdd(Exception):
@@ -80,9 +81,14 @@ class Units:
     def find_call(self, id: str | None) -> ToolCall | None:
         return next((call for call in self._calls if call.id == id), None)
 
-    def take_call(self, call_id: str | None) -> ToolCall | None:
-        call = next((call for call in self._calls if call.id == call_id and id(call) not in self._taken), None)
-        self._taken.add(id(call))
+    def next_call(self, call_id: str | None) -> ToolCall | None:
+        return next((call for call in self._calls if call.id == call_id and id(call) not in self._taken), None)
+
+    def take_call(self, call_id: str | None, tool: str) -> ToolCall | None:
+        """The library's own refusals are not journaled, and today's tools may take a call that it once refused."""
+        self._taken.add(id(call := self.next_call(call_id)))
+        if call is not None and call.name == tool and self._operations.was_passed_over(call):
+            raise ToolFailed(NOT_RUN_THEN)
         return call
 
     async def execute(self, operation: object, name: str, body: Body, key: tuple[object, ...]) -> Any:
@@ -154,18 +160,15 @@ class Units:
         guarded = self._guarded(body, replay)
 
         async def call() -> Any:
-            """A plain result is stored unwrapped, because people and later runs are shown it."""
-            payload = await guarded()
-            plain = payload.keys() == {"kind", "result"} and payload["kind"] == _PLAIN_RETURN
-            return payload["result"] if plain and not _is_envelope(payload["result"]) else {"pydantic_ai": payload}
+            return results.to_stored(await guarded())
 
-        if (asked := self.take_call(context.tool_call_id)) is not None and asked.name == tool:
+        if (asked := self.take_call(context.tool_call_id, tool)) is not None and asked.name == tool:
             result = await self._operations.make(asked, call, replay)
         elif tool in self.harness.approve and not context.tool_call_approved:
             raise ToolFailed(f"{tool} needs approval, so only the model itself can call it.")
         else:
             result = await self._operations.unit(self._name(unit, context), call, replay)
-        return _payload(result)
+        return results.to_payload(result)
 
     def _guarded(self, body: Body, replay: Replay) -> Body:
         """An error that would end the run in the library must still end it, and not become a result."""
@@ -187,18 +190,6 @@ def _handles_model_errors(capability: AbstractCapability[Any]) -> bool:
     if type(capability).__name__ == "Hooks":
         return bool(getattr(capability, "_registry", {}).get("on_model_request_error"))
     return type(capability).on_model_request_error is not AbstractCapability.on_model_request_error
-
-
-def _is_envelope(value: Any) -> bool:
-    return isinstance(value, dict) and value.keys() == {"pydantic_ai"}
-
-
-def _payload(result: Result) -> Any:
-    if not result.ok:
-        raise ToolFailed(result.text)
-    return (
-        result.value["pydantic_ai"] if _is_envelope(result.value) else {"kind": _PLAIN_RETURN, "result": result.value}
-    )
 
 
 class _Backend(durable_exec.JournalCallableOperationBackend[None]):
