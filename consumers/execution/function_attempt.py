@@ -12,6 +12,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NoReturn
 
+from perdure.consumers.definitions.mcp_server import MCPTool
 from perdure.consumers.definitions.retry import is_transient, try_later
 from perdure.consumers.definitions.tool import AnyTool, is_async
 from perdure.consumers.errors import ErrorResult, ToolError, Transient
@@ -72,7 +73,8 @@ class FunctionAttempt(Attempt):
             return try_later(self.tool.retry, self.lease.failures, text, self.output.text, after=after)
         text = error_text(error)
         if self.lease.record["replay"] == "never":
-            return self.interrupted(f"it raised {text} {HOW_TO_DECLARE}")
+            advice = "" if isinstance(self.tool, MCPTool) else f" {HOW_TO_DECLARE}"
+            return self.interrupted(f"it raised {text}{advice}")
         may_pass = is_transient(self.tool.retry, error) or shortage.is_of_handles(error)
         outcome = self.interrupted(text) if may_pass else self.failed(text)
         if isinstance(outcome, Fail) and isinstance(error, ImportError):

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, cast
 
 import pydantic_core
-from mcp.shared.exceptions import MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import PARSE_ERROR
 from pydantic import SecretStr
 
@@ -51,6 +51,7 @@ class Client:
         headers: Headers | Callable[[Any], Any],
     ) -> None:
         self._title, self._headers = f"the MCP server {name}", headers
+        self._on_stdio = bool(command)
         if command:
             stdio.check_command(command, env)
             self._sessions = Sessions(name, lambda _: stdio.connect(command, env))
@@ -79,6 +80,8 @@ class Client:
                     tools = await all_tools(await session.opened())
                 except Exception as error:
                     self._sessions.retire(headers, session)
+                    if self._on_stdio and isinstance(error, ConnectionClosedError | NotSent):
+                        raise Unlisted("its process ended: see what it wrote to the worker's stderr") from None
                     raise Unlisted(_why(error) + note) from None
         if note:
             log.warning("The tools of %s were listed without a credential, so some may be missing%s", self._title, note)

@@ -122,6 +122,11 @@ async def _before_request(request: httpx2.Request) -> None:
 async def _after_response(response: httpx2.Response) -> None:
     if response.request.method == "POST" and response.is_error:
         raise _Failed(HttpError(response, await _error_body(response)))
+    if response.request.method == "POST" and response.status_code in (307, 308) and "location" in response.headers:
+        here, there = response.url, response.url.join(response.headers["location"])
+        if (here.host, here.port) != (there.host, there.port):  # the SDK would refuse it too, but lose the status
+            why = f"the redirect to {there.scheme}://{there.netloc.decode()} is not followed: check url="
+            raise _Failed(HttpError(response, why.encode()))
     if response.request.method == "DELETE" and response.status_code in (400, 404):
         response.status_code = 204  # or the SDK would warn that it could not end a session that is gone
     if isinstance(response.stream, httpx2.AsyncByteStream) and "content-encoding" not in response.headers:

@@ -32,7 +32,7 @@ _REFUSALS = (
 _MALFORMED = (codes.PARSE_ERROR, codes.INVALID_REQUEST)
 # Not 408, 409 or any 5xx: a proxy also answers 502, 503 or 504 for a request that it has passed on.
 _REFUSING_STATUSES = (400, 402, 403, 405, 406, 410, 411, 413, 414, 415, 422, 431)
-_PASSING_STATUSES = (401, 404, 407, 421, 425, 429)
+_PASSING_STATUSES = (307, 308, 401, 404, 407, 421, 425, 429)
 # With 400, from servers that follow the SDKs' examples, after a restart or a change of version.
 _NO_SESSION = re.compile(
     r"(no valid|invalid|unknown|missing|expired)( or \w+)? session|session( id)? (not found|(has )?expired)"

@@ -44,7 +44,7 @@ class _Mender:
             if not isinstance(node, bool):
                 self.left_out.append(place)
             return {"not": {}} if node is False else {}
-        schema = {}
+        schema: Schema = {}
         for keyword, value in _modernized(node).items():
             at = f"{place}.{keyword}"
             if not self._is_valid(keyword, value):

@@ -101,8 +101,8 @@ def test_a_function_that_fails_sends_nothing_and_leaves_no_doubt(site, caplog):
 def test_a_redirect_takes_no_credential_to_another_origin(site):
     other = Mock(site)
     mock = Mock(site, lambda each: each.send(307, "", {"location": other.url}))
-    serve(site, mock.declared(headers=token_of))
-    (step,) = site.reaches(submit(site, [pay("a")], principal="ann"), "uncertain").steps
+    serve(site, mock.declared(headers=token_of, options={"pay": {"retry": Retry(1)}}))
+    (step,) = site.reaches(submit(site, [pay("a")], principal="ann"), "parked").steps
     assert "not followed" in step.error and not other.received
 
 

@@ -9,7 +9,7 @@ import pytest
 from providers.mcp_servers.mock import Mock, listed
 from providers.mcp_servers.shops import Shop, clerk, obedient, pay, results, serve, submit
 
-from perdure import App, InvalidInput, tool
+from perdure import App, InvalidInput, MCPServer, tool
 from perdure.consumers.mcp import listing
 from support import eventually, ledger
 from support.server import die_with_parent
@@ -172,3 +172,8 @@ def test_doctor_enters_the_lifespan_only_for_headers_that_read_deps(site):
     assert "clerk" not in warnings(lambda ctx: {"Authorization": ctx.deps})
     assert "lifespan failed: IndexError" in warnings(lambda ctx: {"Authorization": ctx.deps})
     assert [each.headers["authorization"] for each in mock.requests("tools/list")] == ["fixed", "from deps"]
+
+
+def test_a_process_that_ends_at_once_is_reported_as_such(site):
+    app = App([clerk(MCPServer("shop", command=["false"]))])
+    assert "its process ended" in str(site.admin.doctor(app).warnings)

@@ -103,7 +103,7 @@ def test_each_failure_is_judged_alone_while_another_call_is_open(site):
     eventually(ledger.count)
     runs = {order: submit(site, [pay(order)]) for order in MAY_HAVE_STARTED | REFUSED | NOT_YET}
     for order in MAY_HAVE_STARTED:
-        site.reaches(runs[order], "uncertain")
+        assert "ToolError" not in site.reaches(runs[order], "uncertain").steps[0].error
     for order in REFUSED:
         assert results(runs[order])[0].strip('"}').endswith("no"), order
     for order in NOT_YET:
