@@ -32,10 +32,10 @@ class CallbackBinding:
         names: Collection[str] | None,
         what: str,
         bound: Mapping[str, Any],
-        omitted: Mapping[str, Any],
+        omitted: Mapping[str, Any] | None = None,
     ) -> None:
         """`names` are the values that a call has, or None if it can have any. `bound` are the tool's bound values."""
-        self.function, self._omitted = function, omitted
+        self.function, self._omitted = function, omitted or {}
         parameters = callables.parameters_of(function, what)
         callables.hide_bound(function)
         self._own_bound, self._tools_bound = parameters.bound, bound
