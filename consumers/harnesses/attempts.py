@@ -14,7 +14,7 @@ from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text, redact
 from perdure.state.model.exchanges import Turn
 from perdure.state.model.leases import Lease
-from perdure.state.model.outcomes import Commit, Fail, Outcome
+from perdure.state.model.outcomes import Abort, Commit, Fail, Outcome
 from perdure.state.model.records import ModelGates
 from perdure.state.model.usage import Usage
 
@@ -30,10 +30,23 @@ class RequestAttempt(FunctionAttempt):
         super().__init__(runtime, lease, tool)
         self._gate, self._standing, self._usage = gate, standing, Usage(requests=1)
 
+    @property
+    def failed_tries(self) -> int:
+        return self.lease.failures + self.lease.record.get("unusable", 0)
+
+    def count(self, usage: Usage) -> None:
+        """A response that is not kept is paid for too, and so is a stream that breaks."""
+        self._usage = replace(usage, requests=1)
+
+    def timed_out(self, error: BaseException) -> Outcome:
+        if isinstance(outcome := super().timed_out(error), Abort):
+            outcome.usage = self._usage
+        return outcome
+
     def returned(self, value: Any) -> Outcome:
         if not isinstance(value, Response):
             raise InvalidInput(f"The function given to turn.request gave {checks.brief(value)}: return a Response.")
-        self._usage = replace(value.usage, requests=1)  # a response that is not kept is paid for too
+        self.count(value.usage)
         verdict = self._judge(value)
         texts = {"thinking": value.thinking, "text": value.text}
         parts = [{"part_kind": kind, "content": codec.well_formed(text)} for kind, text in texts.items() if text]

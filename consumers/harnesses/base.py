@@ -37,6 +37,8 @@ class Response:
     usage: Usage = field(default_factory=Usage)
     data: Any = None
     finish_reason: str | None = VOUCHED
+    model: str | None = field(default=None, kw_only=True)
+    """The name by which a `usage` with no cost is priced. It is not needed if `prices=` has only one model."""
     verdict: Literal["whole", "paused", "cut", "empty"] = field(default="whole", kw_only=True)
     """Set in what `turn.request` gives. Send a `paused` response back, so that the model goes on."""
 

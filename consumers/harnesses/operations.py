@@ -20,6 +20,7 @@ from perdure.consumers.execution.tool_step import report_uncertain
 from perdure.consumers.execution.workflow import Request, StepResult
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
 from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result, approval_of
+from perdure.consumers.harnesses.costs import with_cost
 from perdure.consumers.harnesses.stores import Stores
 from perdure.consumers.llm import judgement
 from perdure.consumers.llm.decide import MAX_CALLS_PER_TURN, TOO_MANY_CALLS, checked_tool, out_of_turns
@@ -121,6 +122,12 @@ class HarnessOperations(NestedOperations):
             self._places[id(call)] = _Place(call, index, *steps, is_cut)
         return response
 
+    async def priced(self, function: Function) -> Any:
+        """Make a custom harness's request. Its usage may have only tokens."""
+        if isinstance(response := await function(), Response):
+            return replace(response, usage=with_cost(response.usage, response.model, self._harness.prices))
+        return response
+
     async def _inner_request(self, outer: Lease, function: Function, gate: ModelGates | None) -> Response:
         """A finished step is not run at a later entry, so a request inside one is numbered within that step."""
         self._inner_requests[attempt := attempt_name(outer)] += 1
@@ -188,6 +195,12 @@ class HarnessOperations(NestedOperations):
         if step not in self._verdicts:
             self._verdicts[step] = await self._queued(step, asking, arguments, ordered)
         return self._verdicts[step]
+
+    def current_request(self) -> RequestAttempt:
+        """For the function that makes it."""
+        attempt = step_inside(self.lease)
+        assert isinstance(attempt, RequestAttempt)
+        return attempt
 
     def emit(self, text: str, kind: str) -> None:
         (step_inside(self._attempt.lease) or self._attempt).output.write(text, kind=kind)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from perdure.consumers.definitions.base_agent import BaseAgent
@@ -59,7 +60,7 @@ class Turn:
 
         That is a `ContextExceeded` if the conversation is too long.
         """
-        return await self.__perdure__.request(function, ordered=True)
+        return await self.__perdure__.request(partial(self.__perdure__.priced, function), ordered=True)
 
     async def call(
         self, call: ToolCall, function: Callable[[], Awaitable[Any]] | None = None, *, replay: Replay = "never"

@@ -10,6 +10,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import pairwise
 from ssl import SSLContext
@@ -287,9 +288,15 @@ class Driver:
                 self._turn.emit(text, thinking=thinking)
 
         body = self._wire.restore(asked.body, self._follows, offline=self._backend.sealed)
-        reply = await self._provider.ask(self._client, body, asked.headers, asked.query, tell)
-        usage = self._provider.usage(reply, str(body.get("model")), self._harness.prices)
-        reason = self._finish_reason(reply)
+        reply = Reply()
+        used = partial(self._provider.usage, reply, str(body.get("model")), self._harness.prices)
+        try:
+            await self._provider.ask(self._client, body, asked.headers, asked.query, tell, reply)
+        except BaseException:
+            with suppress(Exception):
+                self._operations.current_request().count(used())
+            raise
+        usage, reason = used(), self._finish_reason(reply)
         if aside:
             return Response(usage=usage, data=vars(reply), finish_reason=reason)
         text, thinking = ("".join(self._wire.words_in(part)[kind] for part in reply.parts) for kind in (0, 1))

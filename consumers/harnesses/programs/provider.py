@@ -35,10 +35,11 @@ class Provider:
     """Headers."""
 
     async def ask(
-        self, client: httpx2.AsyncClient, body: Json, headers: Mapping[str, str], query: str, tell: Tell
-    ) -> Reply:
+        self, client: httpx2.AsyncClient, body: Json, headers: Mapping[str, str], query: str, tell: Tell, reply: Reply
+    ) -> None:
+        """It fills in `reply`, which so has what came before an error too."""
         sent = {name: value for name, value in headers.items() if name.startswith(_PASSED_HEADERS)}
-        reply, room = Reply(), codec.MAX_RESULT_BYTES
+        room = codec.MAX_RESULT_BYTES
         try:
             async with client.stream(
                 "POST",
@@ -66,7 +67,6 @@ class Provider:
             ) from None
         if not reply.complete:
             raise StreamBroken("the model's stream ended before its response did")
-        return reply
 
     def usage(self, reply: Reply, model: str, prices: Mapping[str, Price]) -> Usage:
         tokens: Any = self.wire.tokens(reply)

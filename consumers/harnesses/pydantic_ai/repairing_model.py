@@ -9,6 +9,7 @@ from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
+from perdure.consumers.harnesses.pydantic_ai.sending import Sending
 from perdure.consumers.llm.conversation import Conversation
 from perdure.consumers.llm.repair.fallbacks import repairing
 from perdure.consumers.llm.repair.messages import Repair, with_results_joined
@@ -19,6 +20,10 @@ _Reply = TypeVar("_Reply", ModelResponse, StreamedResponse)
 
 class RepairingModel(WrapperModel):
     """The agent's own history, which its tools and hooks see, stays as it was said."""
+
+    def __init__(self, wrapped: Model, sending: Sending) -> None:
+        super().__init__(wrapped)
+        self._sending = sending
 
     async def request(
         self,
@@ -53,8 +58,12 @@ class RepairingModel(WrapperModel):
         settings: ModelSettings | None,
         parameters: ModelRequestParameters,
     ) -> _Reply:
-        model, repair = repairing(self.wrapped, settings), Repair(Rules(self.wrapped, settings), parameters.tool_defs)
+        model = repairing(self._sending.in_turn(self.wrapped), settings)
+        repair = Repair(Rules(self.wrapped, settings), parameters.tool_defs)
         conversation = Conversation(with_results_joined(messages), repair)
+        for refusal in self._sending.refusals:
+            conversation.messages()  # what can be left out is known from what was sent
+            conversation.leave_out_refused(refusal)
         while True:
             try:
                 reply = await send(model, conversation.messages())
@@ -63,4 +72,5 @@ class RepairingModel(WrapperModel):
                     raise
             else:
                 reply.metadata = conversation.noting_refusal(reply.metadata)
+                self._sending.conversation = conversation
                 return reply

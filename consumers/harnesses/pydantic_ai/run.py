@@ -6,22 +6,22 @@ from perdure.consumers.llm import models  # first, because it quietens pydantic-
 
 # isort: split
 from pydantic_ai import Agent as Agent
-from pydantic_ai import capture_run_messages, messages
+from pydantic_ai import ModelRetry, RunContext, capture_run_messages
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import FallbackExceptionGroup, ModelAPIError, UserError
 from pydantic_ai.models import Model
+from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.harnesses.attempts import WrongSurroundings
-from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
+from perdure.consumers.harnesses.pydantic_ai import history
 from perdure.consumers.harnesses.pydantic_ai.tools import Approvals, PerdureTools, StoredCalls
 from perdure.consumers.harnesses.pydantic_ai.units import Durability, NothingToAdd, Units, current_units
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm import conversation
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
-
-_MESSAGES = "messages.json"
 
 
 def prepare(agent: Agent[Any, Any], name: str, require_finish_reason: bool) -> tuple[list[str], bool]:
@@ -61,34 +61,44 @@ async def run(
     units = Units(harness, agent, turn, require_finish_reason=require_finish_reason, takes_text=takes_text)
     current_units.set(units)
     deps = await ask(operations.runtime.threads, make_deps, turn.ctx) if make_deps else turn.ctx.deps
-    history = messages.ModelMessagesTypeAdapter.validate_json(turn.state.get(_MESSAGES, b"[]"))
-    history += [message for exchange in missed(turn) for message in conversation.render(exchange)]
-    if history and _MESSAGES not in turn.state:
-        # The library adds these only to an empty history.
-        opening = await agent.system_prompt_parts(deps=deps, prompt=turn.prompt)
-        history[:0] = [messages.ModelRequest(opening)] if opening else []
+    earlier = await history.load(turn, agent, deps)
     durability = Durability(name=harness.name, event_stream_handler=units.tell if units.streams else None)
     # An SDK's own retries would sleep in the worker, and be lost with it.
     options["model_settings"] = {"max_retries": 0, **options.get("model_settings", {})}
+    added = StoredCalls(turn, units), Approvals(turn, units), _WholeOutput(turn)
     running = agent.run(
         conversation.prompt_part(operations.input).content,
-        message_history=history,
+        message_history=earlier,
         deps=deps,
         run_id=turn.ctx.run_id,
         conversation_id=turn.ctx.session_id,
         toolsets=[*options.pop("toolsets", ()), *[PerdureTools(turn, units)] * bool(turn.tools)],
-        capabilities=[*options.pop("capabilities", ()), StoredCalls(turn, units), Approvals(turn, units), durability],
+        capabilities=[*options.pop("capabilities", ()), *added, durability],
         **options,
     )
     try:
         with capture_run_messages() as so_far:
             result = await running
-        answer, said = result.output, result.all_messages_json()
+        answer, said = result.output, result.all_messages()
     except NothingToAdd:
-        answer, said = "", messages.ModelMessagesTypeAdapter.dump_json(so_far)
+        answer, said = "", so_far
     except (ModelAPIError, FallbackExceptionGroup) as error:  # the agent's own fallbacks are spent
         last = error.exceptions[-1] if isinstance(error, FallbackExceptionGroup) else error
         raise WrongSurroundings(error_text(last)) from error
-    turn.state[_MESSAGES] = said
-    Position(turn.ctx.run_id, WHOLE_RUN).write(turn)
+    history.store(turn, said)
     return answer
+
+
+class _WholeOutput(AbstractCapability[Any]):
+    """Half of an answer may be valid data too. Only plain text is taken from a response that was cut."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._operations = turn.__perdure__
+
+    async def before_output_process(self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any) -> Any:
+        is_text = isinstance(output, str) and not (
+            output_context.tool_call or output_context.has_function or output_context.object_def
+        )
+        if self._operations.latest.verdict == "cut" and not is_text:
+            raise ModelRetry("The response reached its token limit. Give a shorter answer.")
+        return output

@@ -1,7 +1,7 @@
 """A wrapped agent's model, whose library is held to the same rules as that of an `Agent`."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from pydantic_ai.messages import ModelMessage, ModelResponse
@@ -9,14 +9,15 @@ from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
+from perdure.consumers.harnesses.pydantic_ai.sending import Sending
 from perdure.consumers.llm.clients import streams
 from perdure.consumers.llm.clients.supervision import supervised
 
 
 class SupervisedModel(WrapperModel):
-    def __init__(self, wrapped: Model, timeout: float) -> None:
+    def __init__(self, wrapped: Model, timeout: float, sending: Sending) -> None:
         super().__init__(wrapped)
-        self._timeout = timeout
+        self._timeout, self._sending = timeout, sending
 
     async def request(
         self,
@@ -40,7 +41,12 @@ class SupervisedModel(WrapperModel):
                 messages, _without_retries(model_settings), model_request_parameters, run_context
             ) as stream:
                 streams.correct(stream)
-                yield stream
+                try:
+                    yield stream
+                except BaseException:
+                    with suppress(Exception):
+                        self._sending.broken = stream.get()
+                    raise
 
 
 def _without_retries(settings: ModelSettings | None) -> ModelSettings:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from perdure.consumers.llm import models  # first, because it quietens pydantic-ai
@@ -25,6 +26,7 @@ from perdure.consumers.harnesses.attempts import Fatal
 from perdure.consumers.harnesses.base import VOUCHED, Replay, Response
 from perdure.consumers.harnesses.pydantic_ai import results
 from perdure.consumers.harnesses.pydantic_ai.repairing_model import RepairingModel
+from perdure.consumers.harnesses.pydantic_ai.sending import Sending, current_sending
 from perdure.consumers.harnesses.pydantic_ai.supervised_model import SupervisedModel
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.llm import finish_reasons, judgement
@@ -40,6 +42,7 @@ current_units: ContextVar["Units | None"] = ContextVar("perdure_units", default=
 
 _RESPONSE = TypeAdapter(ModelResponse)
 _ERROR_FOLLOWS = "\nAs the agent is given it: "
+_REFUSAL_FOLLOWS = "\nIt is asked again without what it refused: "
 NOT_RUN_THEN = "This call was not run: when it was made, there was no such tool, or its arguments were not valid."
 
 
@@ -116,36 +119,50 @@ class Units:
         return f"{name} {self._seen[name]}"
 
     async def _request(self, body: Body, aside: str | None) -> Any:
-        async def request() -> Response:
+        """A stream that is broken off over a file is a failed step, so that any worker then leaves the file out."""
+        refusals: list[Exception] = []
+        while True:
+            send = partial(self._send, body, refusals, is_aside=bool(aside))
             try:
-                payload = await body()
-            except ModelAPIError as error:
-                if self._handles_errors and (encoded := encode_model_error(error)):
-                    raise ToolError(f"{error_text(error)}{_ERROR_FOLLOWS}{json.dumps(encoded)}") from None
-                raise
-            response = _RESPONSE.validate_python(payload.get("response", payload))
-            reason = self._finish_reason(response)
-            usage = usage_of(response, self.harness.prices)
-            if aside:
-                return Response(usage=usage, data=payload, finish_reason=reason)
-            calls = [
-                ToolCall(each.tool_call_id, each.tool_name, parse_arguments(each.args)) for each in response.tool_calls
-            ]
-            return Response(response.text or "", calls, response.thinking or "", usage, payload, reason)
-
-        try:
-            if aside:
-                return (await self._operations.aside(aside, request, self._gate)).data
-            response = await self._operations.request(request, self._gate)
-        except ToolError as failure:
-            encoded = str(failure).partition(_ERROR_FOLLOWS)[2]
-            if encoded and (error := decode_model_error(json.loads(encoded))):
-                raise error from failure
-            raise
+                if aside:
+                    name = f"{aside} try {len(refusals) + 1}" if refusals else aside
+                    return (await self._operations.aside(name, send, self._gate)).data
+                response = await self._operations.request(send, self._gate)
+                break
+            except ToolError as failure:
+                if refusal := _error_in(failure, _REFUSAL_FOLLOWS):
+                    refusals.append(refusal)
+                elif error := _error_in(failure, _ERROR_FOLLOWS):
+                    raise error from failure
+                else:
+                    raise
         if response.verdict == "empty":
             raise NothingToAdd
         self._calls, self._taken = list(response.calls), set()
         return response.data
+
+    async def _send(self, body: Body, refusals: list[Exception], *, is_aside: bool) -> Response:
+        attempt = self._operations.current_request()
+        current_sending.set(sending := Sending(attempt.failed_tries, refusals))
+        try:
+            payload = await body()
+        except ModelAPIError as error:
+            is_mended = sending.conversation is not None and sending.conversation.leave_out_refused(error)
+            if (is_mended or self._handles_errors) and (encoded := encode_model_error(error)):
+                follows = _REFUSAL_FOLLOWS if is_mended else _ERROR_FOLLOWS
+                raise ToolError(f"{error_text(error)}{follows}{json.dumps(encoded)}") from None
+            raise
+        finally:
+            if sending.broken is not None:
+                attempt.count(usage_of(sending.broken, self.harness.prices, sending.model_name))
+        response = _RESPONSE.validate_python(payload.get("response", payload))
+        reason, usage = self._finish_reason(response), usage_of(response, self.harness.prices, sending.model_name)
+        if is_aside:
+            return Response(usage=usage, data=payload, finish_reason=reason)
+        calls = [
+            ToolCall(each.tool_call_id, each.tool_name, parse_arguments(each.args)) for each in response.tool_calls
+        ]
+        return Response(response.text or "", calls, response.thinking or "", usage, payload, reason)
 
     def _finish_reason(self, response: ModelResponse) -> str | None:
         reason = finish_reasons.reason_of(response, required=self._gives_reasons)
@@ -186,6 +203,11 @@ class Units:
         return guarded
 
 
+def _error_in(failure: ToolError, follows: str) -> Exception | None:
+    encoded = str(failure).partition(follows)[2]
+    return decode_model_error(json.loads(encoded)) if encoded else None
+
+
 def _handles_model_errors(capability: AbstractCapability[Any]) -> bool:
     if type(capability).__name__ == "Hooks":
         return bool(getattr(capability, "_registry", {}).get("on_model_request_error"))
@@ -212,7 +234,7 @@ class Durability(durable_exec.BaseDurabilityCapability[Any]):
         engine_name="perdure",
         durable_unit_noun="step",
         durable_container_noun="run",
-        codec=durable_exec.JSON_CODEC,
+        codec=results.Codec(),
         _records_unit_failures=True,
         _suspends_by_ending_run=True,
     )
@@ -222,8 +244,11 @@ class Durability(durable_exec.BaseDurabilityCapability[Any]):
         return current_units.get() is not None and not self.in_durable_unit
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        units = current_units.get()
-        return SupervisedModel(RepairingModel(model), units.timeout) if units and self.in_durable_unit else None
+        if (units := current_units.get()) is None or not self.in_durable_unit:
+            return None
+        sending = current_sending.get() or Sending()
+        sending.model_name = model.model_name
+        return SupervisedModel(RepairingModel(model, sending), units.timeout, sending)
 
     def get_durable_operation_backend(self) -> durable_exec.DurableOperationBackend[None]:
         config = durable_exec.RoleBasedOperationConfig(model=None, event=None, capability=None, tool=None)
