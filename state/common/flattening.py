@@ -166,6 +166,12 @@ class InputFlattener(Flattener):
         self._is_document = is_document
         self._checked = checked  # by id. Checking a record again for each one around it would take exponential time
 
+    def _other(self, value: Any) -> Any:
+        if isinstance(value, bytes | bytearray | memoryview):
+            fix = "pass base64, or a reference to where they are stored. A File goes only in a prompt or a result"
+            raise Refused("bytes, which must be encoded as text first", fix)
+        return super()._other(value)
+
     def _record(self, value: Any) -> Any:
         plain = super()._record(value)
         if id(value) not in self._checked:

@@ -81,6 +81,7 @@ def waits_for(record: Step, id: str, error: str | None, more: Any, ahead: str, *
                 f"Then: perdure uncertain resolve {id} --done JSON | --not-done | --fail"
             )
         case "parked" | "unreadable":
+            error = error and error.removesuffix(".")
             return f"a person, because {what} is parked: {error}. After a fix: perdure parked retry {record['run']}"
         case "stopped":
             return "a retry of its run"
