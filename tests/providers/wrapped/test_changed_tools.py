@@ -114,6 +114,13 @@ def test_a_denial_stands(site, first, then):
     assert (told.count("denied by ann"), ledger.count()) == (2, 0)
 
 
+def test_a_tool_that_is_gone_is_not_offered_again(site, monkeypatch):
+    model = site.model(calling(*TURNS))
+    monkeypatch.setitem(VERSIONS, "none", lambda: PydanticAI("p", pydantic_ai.Agent("openai-chat:m"), tools=[nap]))
+    redeployed(site, "own", "none").result(30)
+    assert [[each["function"]["name"] for each in request.body["tools"]] for request in model.requests] == [["nap"]]
+
+
 def test_it_parks_without_a_tool_that_deferred_its_call(site):
     run = redeployed(site, "deferring", "none", site.client.approve)
     assert "no longer has its tool extra" in site.reaches(run, "parked").waits_for
