@@ -1,7 +1,6 @@
 """A model step whose run ends between its claim and its first read of the journal."""
 
 import asyncio
-import re
 import threading
 from contextlib import suppress
 
@@ -25,6 +24,15 @@ def test_a_retry_whose_budget_a_sibling_spends_is_not_called_corrupt(site, caplo
     async def parent(ctx: Context):
         return await asyncio.gather(*(ctx.call(f"child {number}", "a", "hi") for number in range(3)))
 
+    def late_report_of_the_retry():
+        """The attempt that the first budget stopped may report late too."""
+        children = [each for each in site.client.runs().runs if each.id != run.id]
+        child, intent = max(
+            ((child, intent) for child in children for intent in site.events(child, "intent")),
+            key=lambda pair: pair[1].time,
+        )
+        return next((entry for entry in site.events(child, "late") if entry.attempt == intent.attempt), None)
+
     site.model()
     site.serve(agents=[Agent("a", "openai-chat:scripted")], tasks=[parent])
     run = site.client.enqueue("parent", budget=Budget(steps=1))
@@ -37,8 +45,7 @@ def test_a_retry_whose_budget_a_sibling_spends_is_not_called_corrupt(site, caplo
             run.result(30)
     finally:
         ended.set()
-    child = eventually(lambda: re.search(r"(run_\w+) step 1\b.*too late", caplog.text))[1]
-    (late,) = site.events(site.client.run(child), "late")
+    late = eventually(late_report_of_the_retry)
     run.retry(budget=Budget(steps=20))
     assert run.result(30) == ["ok"] * 3
     assert "missing" not in caplog.text + str(late.data) and "parked" not in caplog.text
