@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack
 from typing import Any, Generic, TypeVar
@@ -34,6 +35,8 @@ class Feed(Generic[T]):
         self._name = name
         self._timeout = None if timeout is None else checks.seconds(timeout, "timeout=")
         self._changed = asyncio.Event()
+        self._inbox: deque[bytes] = deque()
+        self._is_behind = True
         self._watch: ExitStack | None = None
         self.ended = False
 
@@ -57,8 +60,32 @@ class Feed(Generic[T]):
         raise NotImplementedError
 
     async def _read(self) -> list[T]:
-        """Sets `ended` at the end, and `_changed` if there is more already."""
+        """Sets `ended` at the end, and calls `_read_again` if there is more already."""
         raise NotImplementedError
+
+    def _hear(self, messages: list[bytes]) -> tuple[list[T], bool]:
+        """The items that the channel itself has brought, and whether there is more to read."""
+        return [], True
+
+    def _read_again(self) -> None:
+        self._is_behind = True
+        self._changed.set()
+
+    async def _news(self) -> list[T]:
+        messages = [self._inbox.popleft() for _ in range(len(self._inbox))]
+        heard, must_read = self._hear(messages) if messages else ([], True)
+        if must_read:
+            self._is_behind = True
+        if heard or not self._is_behind:
+            if self._is_behind:  # what was heard must not be lost with a read that fails
+                self._changed.set()
+            return heard
+        self._is_behind = False
+        try:
+            return await self._read()
+        except BaseException:
+            self._is_behind = True
+            raise
 
     async def first_page(self) -> list[T]:
         """The items that are available now, if any. As `next_page`, it runs on the service's loop."""
@@ -68,7 +95,7 @@ class Feed(Generic[T]):
     async def _watch_channel(self) -> None:
         if self._watch is None:
             channel, self._watch, self._loop = await self._start(), ExitStack(), asyncio.get_running_loop()
-            self._watch.enter_context(self._service.listener.watching([channel], self._changed))
+            self._watch.enter_context(self._service.listener.watching([channel], self._changed, self._inbox))
             self._changed.set()  # the first read does not wait for the subscription
 
     async def next_page(self) -> list[T]:
@@ -78,7 +105,7 @@ class Feed(Generic[T]):
         while True:
             await pause(self._changed, max(min(deadline - time.monotonic(), _POLL_SECONDS), 0))
             try:
-                if (page := await self._read()) or self.ended:
+                if (page := await self._news()) or self.ended:
                     return page
             except StoreUnavailable:
                 if self._service.closed or not self._service.pipeline.ever_answered:
@@ -106,10 +133,13 @@ class SessionEvents(Feed[Event]):
     async def _beginning(self) -> Position:
         return Position(identifiers.opaque(self._name))
 
+    def _hear(self, messages: list[bytes]) -> tuple[list[Event], bool]:
+        return self._position.hear(messages) if self._follow else ([], True)
+
     async def _read(self) -> list[Event]:
         reply = await self._service.run(self._position.read())
         if reply.more:
-            self._changed.set()
+            self._read_again()
         self.ended = not reply.more and not self._follow
         return list(self._position.advance(reply))
 
@@ -136,7 +166,7 @@ class RunEvents(SessionEvents):
         self._may_have_ended = ended or any(isinstance(event, RunEnded) for event in page)
         self.ended = not reply.more and (ended or not self._follow)
         if reply.more or self._may_have_ended:
-            self._changed.set()
+            self._read_again()
         return page
 
 
@@ -152,6 +182,9 @@ class DocumentChanges(Feed[DocumentChanged]):
     async def _start(self) -> str:
         return self._service.store.keys("live", self._position.session)
 
+    def _hear(self, messages: list[bytes]) -> tuple[list[DocumentChanged], bool]:
+        return [], not all(messages)
+
     async def _read(self) -> list[DocumentChanged]:
         position = self._position
         if not self._begun:
@@ -163,7 +196,7 @@ class DocumentChanges(Feed[DocumentChanged]):
             ]
         reply = await self._service.run(position.read())
         if reply.more:
-            self._changed.set()
+            self._read_again()
         return [e for e in position.advance(reply) if isinstance(e, DocumentChanged) and e.name == self._document]
 
 
@@ -182,7 +215,7 @@ class BatchResults(Feed[ItemResult]):
         self._offset += len(ids)
         self.ended = not ids and not counts.unfinished
         if ids:
-            self._changed.set()
+            self._read_again()
         page = []
         for info, answer in map(run_queries.outcome, ended):
             # A run that was retried is listed once for each of its ends.

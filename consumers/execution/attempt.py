@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 
 from perdure.consumers.execution import fault_points, shortage
+from perdure.consumers.execution.deadlines import Deadline
 from perdure.consumers.execution.output import Output
 from perdure.consumers.execution.runtime import Runtime
 from perdure.state.model.leases import Lease
@@ -22,7 +23,7 @@ class Attempt(ABC):
         """The work ends in one of four ways: it returns, is cancelled, passes its deadline, or raises."""
         fault_points.at("call", self.lease)
         try:
-            async with asyncio.timeout(seconds) as self.deadline:
+            async with Deadline(self.runtime.deadlines, seconds) as self.deadline:
                 return await work
         except BaseException as error:
             if self.runtime.stopping or self.lease.revoked or self._cancelled_with_parent():

@@ -152,6 +152,17 @@ class Branches:
         if self._ready:
             self._changed.set()
 
+    def is_alone(self, operation: str) -> bool:
+        """Whether the workflow waits for this and does nothing else, so that it would be answered at once."""
+        pending = self.reached[operation]
+        if pending.overlaps or not pending.is_ordered or self.closed or not pending.is_wanted():
+            return False
+        return not (operation in self.seen.expected or operation in self.seen.abandoned)
+
+    def answer_early(self, operation: str, result: Any) -> None:
+        (pending := self.reached[operation]).result = result
+        self._answer(pending)
+
     def end(self, outcome: Outcome) -> NoReturn:
         """From an operation: end the attempt once the running steps have, with nothing raised in the workflow."""
         self._ending, self.closed = self._ending or outcome, True

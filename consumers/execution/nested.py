@@ -7,8 +7,9 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from perdure.consumers.definitions.base_agent import Delegation
 from perdure.consumers.definitions.callables import bound_values, parameters_of
@@ -40,6 +41,13 @@ _OBSERVED_CHARS = 16_000
 _CUT = "\n[This answer was cut at its model's token limit.]"
 
 
+class _Unconfirmed(NamedTuple):
+    """A step whose result the workflow has, while its marker is on its way."""
+
+    operation: str
+    task: asyncio.Task[Any]
+
+
 class NestedOperations(Workflow):
     def __init__(self, attempt: FunctionAttempt, patience: float | None = None) -> None:
         super().__init__(attempt.lease, attempt.tool.name, attempt.runtime.handlers, patience)
@@ -49,6 +57,7 @@ class NestedOperations(Workflow):
         self._replay = attempt.runtime.replays.of(attempt.lease)
         self._writing = asyncio.Lock()
         self._snapshot: Recorded | None = None
+        self._unconfirmed: _Unconfirmed | None = None
 
     @property
     def has_started(self) -> bool:
@@ -75,6 +84,7 @@ class NestedOperations(Workflow):
         return text if len(text := ",".join(records)) <= _OBSERVED_CHARS else None
 
     async def observe(self, record: str, signals: Mapping[str, str]) -> None:
+        await self._confirmed()
         if self._replay:
             for operation in signals:
                 self._replay.forget(operation)
@@ -83,7 +93,26 @@ class NestedOperations(Workflow):
             if not await self.runtime.pipeline.run(commands.nested.observe(self.lease, len(records), record, signals)):
                 raise MustWait
 
+    async def _confirmed(self) -> None:
+        """Nothing may follow from a result whose marker is refused."""
+        if (unconfirmed := self._unconfirmed) is not None:
+            if not unconfirmed.task.done():
+                await asyncio.wait([unconfirmed.task])
+            if unconfirmed.operation in self.branches.unsettled:
+                raise MustWait
+            if self._unconfirmed is unconfirmed:
+                self._unconfirmed = None
+
     async def _ask(self, operation: Operation, request: Request) -> Progress:
+        if self._unconfirmed is not None:
+            if operation.kind == "step" and self._replay is None:  # its intent shares the marker's sync
+                progress = await self.runtime.pipeline.run(
+                    request(replace(operation, after=self._unconfirmed.operation))
+                )
+                await self._confirmed()
+                if progress.state != "wait":
+                    return progress
+            await self._confirmed()
         if (replay := self._replay) is None:
             return await self.runtime.pipeline.run(request(operation))
         progress = await replay.recall(operation) or await self.runtime.pipeline.run(request(operation))
@@ -91,6 +120,7 @@ class NestedOperations(Workflow):
         return progress
 
     async def _finishing_times(self) -> dict[str, float]:
+        await self._confirmed()
         stored = memos.read(self.runtime.pipeline, self.lease) if self.lease.granted.memos else None
         return {m.operation: math.inf if m.at is None else m.at async for m in stored} if stored else {}
 
@@ -178,6 +208,7 @@ class NestedOperations(Workflow):
             timeout=timeout,
             **shown,
         )
+        on_sent = None if shown else partial(self._answer_early, operation.id)
         self.branches.stop_asking(operation.id)
         # An intent is stored only for a step that can start at once.
         async with nullcontext() if tool.is_async else runtime.nested_threads:
@@ -198,10 +229,19 @@ class NestedOperations(Workflow):
                 self.branches.stop_asking(operation.id)
                 self._extend_deadline(timeout)
                 lease.parent, lease.known_input = self.lease, input
-                outcome, settled = await runtime.perform(lease, asked, partial(attempt, lease))
+                outcome, settled = await runtime.perform(lease, asked, partial(attempt, lease), on_sent)
+                is_answered = self._unconfirmed is not None and self._unconfirmed.operation == operation.id
                 if isinstance(outcome, Commit) and not settled.late:
                     unsettled.discard(operation.id)
-                    return StepResult(outcome.value(), outcome.ok)
+                    return StepResult(None if is_answered else outcome.value(), outcome.ok)
+                if is_answered:
+                    self.branches.end(Suspend((operation.id,), f"its step {checks.brief(name)}"))
+
+    def _answer_early(self, operation: str, outcome: Outcome, reply: asyncio.Future[Any]) -> None:
+        """Only the next operation must wait for a marker, if that outlives this process."""
+        if isinstance(outcome, Commit) and self.branches.is_alone(operation) and self.runtime.pipeline.hand_over(reply):
+            self._unconfirmed = _Unconfirmed(operation, cast(asyncio.Task[Any], asyncio.current_task()))
+            self.branches.answer_early(operation, StepResult(outcome.value(), outcome.ok))
 
     def _extend_deadline(self, seconds: float) -> None:
         deadline, later = self._attempt.deadline, asyncio.get_running_loop().time() + seconds

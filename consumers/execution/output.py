@@ -1,30 +1,40 @@
-"""A running step's output: its deltas for live readers, and its end as evidence that outlives the process."""
+"""A running step's output: its deltas for live readers, and its end as evidence that outlives the process.
+
+Deltas are shown to those who listen at every tick, and stored less often, for readers who come later.
+"""
 
 import asyncio
+import contextvars
+import math
 import threading
 import time
 from collections import deque
 from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 from perdure.state import commands
 from perdure.state.common.errors import StoreError
+from perdure.state.model.deltas import Shown, stream_name
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import OUTPUT_CHARS
 from perdure.state.redis.link import Link
 from perdure.state.redis.pipeline import Pipeline
 
-_BATCH_SECONDS = 0.02
-_EVIDENCE_SECONDS = 0.5
-_MOST_DELTA_CHARS = 1_000_000
+_TICK_SECONDS = 0.02
+# A reader often subscribes just after the first delta, so the second write follows soon. Those that fall due within
+# a tenth of a second share a sync.
+_SECOND_STORE_SECONDS, _STORE_SECONDS, _STORE_GRID = 0.15, 0.9, 0.1
+_MOST_DELTA_CHARS, _MOST_SHOWN_CHARS, _SHOWN_AT_ONCE = 1_000_000, 4000, 500
 _BLOCKING_SHARE = 0.05
 _BLOCKING_BURST_SECONDS = 0.1
 
+_first_write = threading.Lock()
+
 
 class OutputWriter:
-    """Stores output before a tool goes on, since its next line may kill the process.
-
-    That blocks, so it may take only a small share of the process's time. Past that, output is batched.
-    """
+    """Serves all attempts of a process."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
@@ -32,8 +42,24 @@ class OutputWriter:
         self._link = Link(pipeline.store, timeout=0.5)
         self._lock = threading.Lock()
         self._allowance, self._measured = _BLOCKING_BURST_SECONDS, time.monotonic()
+        self.active: set[Output] = set()
+        """Those with something to show or to store."""
+        self._is_ticking = False
+        self._showing: asyncio.Future[object] | None = None
+
+    def activate(self, output: "Output") -> None:
+        """From any thread."""
+        self.active.add(output)
+        if not self._is_ticking:
+            self._is_ticking = True
+            with suppress(RuntimeError):  # the worker has stopped, and only this thread is left
+                self.loop.call_soon_threadsafe(self._tick, context=contextvars.Context())
 
     def store_now(self, lease: Lease, text: str) -> bool:
+        """Before a tool goes on, since its next line may kill the process.
+
+        That blocks, so it may take only a small share of the process's time. Past that, output is batched.
+        """
         if not self._lock.acquire(blocking=False):
             return False
         try:
@@ -55,33 +81,28 @@ class OutputWriter:
     def close(self) -> None:
         self._link.close()
 
+    def _tick(self) -> None:
+        if self._showing is None or self._showing.done():  # or an outage would pile calls up
+            now = self.loop.time()
+            shown = [message for output in list(self.active) for message in output.tick(now)]
+            pages = (shown[first : first + _SHOWN_AT_ONCE] for first in range(0, len(shown), _SHOWN_AT_ONCE))
+            calls = [self.pipeline.run(commands.worker.show(page)) for page in pages]
+            self._showing = asyncio.gather(*calls, return_exceptions=True) if calls else None  # type: ignore[assignment]
+        self._is_ticking = False
+        if self.active:
+            self._is_ticking = True
+            self.loop.call_later(_TICK_SECONDS, self._tick)
+
 
 class Output:
     """One attempt's output. Any thread may write to it."""
 
-    __slots__ = (
-        "_batches",
-        "_closed",
-        "_deltas",
-        "_evidence_timer",
-        "_lease",
-        "_room",
-        "_sending",
-        "_stored",
-        "_stored_at",
-        "_writer",
-        "text",
-    )
+    __slots__ = ("_closed", "_stream", "_writer", "lease", "text")
 
     def __init__(self, writer: OutputWriter, lease: Lease) -> None:
-        self._writer = writer
-        self._lease = lease
-        self._sending = self._closed = False
-        self._deltas: deque[tuple[str, str]] = deque()
-        self._batches, self._room = 0, _MOST_DELTA_CHARS
-        self._stored_at = 0.0
-        self._evidence_timer: asyncio.TimerHandle | None = None
-        self.text = self._stored = ""
+        self._writer, self.lease = writer, lease
+        self._stream: _Stream | None = None
+        self._closed, self.text = False, ""
 
     def write(self, text: str, *, kind: str | None) -> None:
         """`kind` is the delta's: 'text', 'thinking' or a tool's 'output'. With None, it is only evidence."""
@@ -89,53 +110,87 @@ class Output:
             self.text = (self.text + text[-OUTPUT_CHARS:])[-OUTPUT_CHARS:]
         if self._closed:
             return
-        if kind == "output" and self._writer.store_now(self._lease, evidence := self.text):
-            self._stored = evidence
-        if kind and text and self._room > 0:
-            self._deltas.append((kind, text[: self._room]))
-            self._room -= len(text)
-        if kind is None and not self._sending:
-            # Only a model's stream writes these, on the loop. Most end before their evidence is worth a write.
-            self._evidence_timer = self._evidence_timer or self._writer.loop.call_later(
-                _EVIDENCE_SECONDS, self._send_evidence
-            )
-        elif not self._sending:
-            self._sending = True
-            with suppress(RuntimeError):  # the worker has stopped, and only this thread is left
-                self._writer.loop.call_soon_threadsafe(self._send)
-
-    def _send_evidence(self) -> None:
-        self._evidence_timer = None
-        if not self._sending:
-            self._send()
+        if self._stream is None:
+            with _first_write:
+                self._stream = self._stream or _Stream(self.lease, self._writer.pipeline)
+        stream = self._stream
+        if kind == "output" and self._writer.store_now(self.lease, evidence := self.text):
+            stream.evidence = evidence
+        if kind and text and stream.room > 0:
+            stream.new.append((kind, text[: stream.room]))
+            stream.room -= len(text)
+        self._writer.activate(self)
 
     def close(self) -> None:
         self._closed = True
-        if self._evidence_timer is not None:
-            self._evidence_timer.cancel()
+        if self._stream is not None:
+            self._writer.active.discard(self)
 
-    def _send(self) -> None:
-        """The first delta goes at once. Later ones gather while a write is under way, and a moment more."""
-        self._sending = False
-        if self._closed or not (self._deltas or self.text != self._stored):
+    def tick(self, now: float) -> list[tuple[str, Shown]]:
+        """Store what is due, and give what is to be shown."""
+        self._writer.active.discard(self)  # first, since a thread may write at any moment
+        if self._closed or (stream := self._stream) is None:
+            return []
+        shown = stream.take_new()
+        if stream.unstored or self.text != stream.evidence:
+            self._writer.active.add(self)
+            stream.store_if_due(now, self.text)
+        return shown
+
+
+class _Stream:
+    def __init__(self, lease: Lease, pipeline: Pipeline) -> None:
+        self._lease, self._pipeline, self._name = lease, pipeline, stream_name(lease)
+        self.new: deque[tuple[str, str]] = deque()
+        self.unstored: list[tuple[str, str]] = []
+        self.evidence, self.room = "", _MOST_DELTA_CHARS
+        self._chars = self._batches = 0
+        self._due: float | None = None
+        self._is_storing, self._is_urgent, self._has_readers = False, False, True
+
+    def take_new(self) -> list[tuple[str, Shown]]:
+        shown = []
+        for kind, text in _joined([self.new.popleft() for _ in range(len(self.new))]):
+            # The first is stored at once, which tells readers of the stream. A long one would swell their buffers.
+            if not self._batches or len(text) > _MOST_SHOWN_CHARS:
+                self._due = 0.0
+            elif kind == "output":  # no marker makes up for what a reader misses of it
+                self._is_urgent = True
+            elif self._has_readers:
+                shown.append((self._lease.session, Shown(self._name, self._chars, kind, text)))
+            self.unstored.append((kind, text))
+            self._chars += len(text)
+        return shown
+
+    def store_if_due(self, now: float, text: str) -> None:
+        if self._due is None:  # most model requests end before their evidence is worth a write
+            self._due = now + _STORE_SECONDS / 2
+        is_due = now >= self._due
+        if not (is_due or self._is_urgent) or self._is_storing:
             return
-        self._sending, loop, evidence, writes = True, self._writer.loop, None, []
-        if self.text != self._stored and loop.time() >= self._stored_at + _EVIDENCE_SECONDS:
-            evidence = self._stored = self.text
-            self._stored_at = loop.time()
-        while (batch := self._next_batch()) or evidence is not None:
-            call = commands.worker.still_held(self._lease, output=evidence, deltas=batch, offset=self._batches)
-            writes.append(self._writer.pipeline.run(call))
-            self._batches, evidence = self._batches + bool(batch), None
-        asyncio.gather(*writes, return_exceptions=True).add_done_callback(
-            lambda _: loop.call_later(_BATCH_SECONDS, self._send)
+        batches, self.unstored, self._is_urgent = _joined(self.unstored), [], False
+        text = text if is_due else self.evidence
+        call = commands.worker.stream(
+            self._lease,
+            output=None if text == self.evidence else text,
+            batches=batches,
+            offset=self._batches,
+            shown=Shown(self._name, self._chars),
         )
+        self._pipeline.run(call).add_done_callback(partial(self._stored, bool(batches)))
+        if is_due:
+            rest = _STORE_SECONDS if self._batches or not batches else _SECOND_STORE_SECONDS
+            self._due = math.ceil((now + rest) / _STORE_GRID) * _STORE_GRID
+        self._is_storing, self.evidence, self._batches = True, text, self._batches + len(batches)
 
-    def _next_batch(self) -> list[list[str]] | None:
-        """Deltas of one kind, so that a reader's cursor never points into a batch."""
-        if not self._deltas:
-            return None
-        kind, texts = self._deltas[0][0], []
-        while self._deltas and self._deltas[0][0] == kind:
-            texts.append(self._deltas.popleft()[1])
-        return [[kind, "".join(texts)]]
+    def _stored(self, had_deltas: bool, reply: asyncio.Future[int]) -> None:
+        self._is_storing = False
+        if not reply.cancelled() and reply.exception() is None and had_deltas:
+            # One who comes later has a gap until the next write, and could not use what is shown before that.
+            self._has_readers = reply.result() > 0
+
+
+def _joined(deltas: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    if len(deltas) == 1:
+        return deltas
+    return [(kind, "".join(text for _, text in run)) for kind, run in groupby(deltas, itemgetter(0))]

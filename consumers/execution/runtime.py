@@ -8,6 +8,7 @@ from typing import Any
 
 from perdure.consumers.definitions.limits import Limit
 from perdure.consumers.execution.containment.threads import Threads
+from perdure.consumers.execution.deadlines import Deadlines
 from perdure.consumers.execution.output import OutputWriter
 from perdure.consumers.execution.replay import Replays
 from perdure.consumers.workspaces.base import Files, Workspace
@@ -22,6 +23,8 @@ from perdure.state.queries.volumes import Volumes
 from perdure.state.redis.pipeline import Pipeline
 
 Review = Callable[[Outcome], Awaitable[Outcome]]
+OnSent = Callable[[Outcome, asyncio.Future[Settled]], None]
+"""Told of an attempt's report as soon as the pipeline has it."""
 
 _CACHED_SESSIONS = 2000
 _CACHED_BYTES = 32 * 1024 * 1024
@@ -79,7 +82,9 @@ class Runtime:
     deps: Any
     abandon: Callable[[Lease, asyncio.Future[Outcome], Review], None]
     """Takes over a thread that passed its deadline, and the outcome that it may still give."""
-    perform: Callable[[Lease, float, Callable[[], Awaitable[Outcome]]], Awaitable[tuple[Outcome, Settled]]]
+    perform: Callable[
+        [Lease, float, Callable[[], Awaitable[Outcome]], OnSent | None], Awaitable[tuple[Outcome, Settled]]
+    ]
     """Makes an attempt under a lease that was asked for at that time, and reports how it ended."""
     handlers: Container[str]
     nested_threads: asyncio.Semaphore
@@ -89,6 +94,7 @@ class Runtime:
     replays: Replays
     ran_short: Callable[[BaseException], None] = lambda error: None
     """Told of an error that says that the process is short of threads, files or memory."""
+    deadlines: Deadlines = field(default_factory=Deadlines)
     scratch: Scratch = field(default_factory=Scratch)
     models: dict[tuple[str, object], Any] = field(default_factory=dict)
     """The cache of `llm.models.AgentModel`. Built in each process, because an HTTP client belongs to one event loop."""

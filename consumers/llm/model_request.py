@@ -1,6 +1,5 @@
 """One streamed request to a model."""
 
-import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,6 +8,7 @@ from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import ModelRequestParameters
 
 from perdure.consumers.definitions.agent import Agent
+from perdure.consumers.execution.deadlines import Deadline
 from perdure.consumers.llm import finish_reasons
 from perdure.consumers.llm.clients import streams
 from perdure.consumers.llm.clients.stalls import StallWatch
@@ -22,7 +22,7 @@ from perdure.state.model.usage import Usage
 class ModelClient:
     """Makes an attempt's requests, and adds up their usage, whether or not they succeed."""
 
-    def __init__(self, agent: Agent, model: AgentModel, deadline: asyncio.Timeout) -> None:
+    def __init__(self, agent: Agent, model: AgentModel, deadline: Deadline) -> None:
         self.usage = Usage()
         self.ending: Ending = "whole"
         """Of the latest response."""

@@ -97,7 +97,7 @@ class ModelAttempt(Attempt):
         if (
             exchange is None
             or exchange.last_turn not in (None, self.turn - 1)
-            or any(len(t.results) != len(t.calls()) for t in exchange.turns[-1:])
+            or any(len(t.results) != t.count_calls() for t in exchange.turns[-1:])
         ):
             raise CorruptData("journal entries of this run are missing")
         return history
@@ -174,8 +174,9 @@ class ModelAttempt(Attempt):
         said = judgement.Said(had_text or bool((response.text or "").strip()), bool(response.tool_calls))
         verdict = judgement.judge(client.ending, said, partial(self._standing, exchange, begun))
         queue = self.lease.context().get("queue")
-        stored = conversation.to_data(replace(response, metadata=context.noting_refusal(response.metadata)))
-        return decide(agent, offered, self.turn, stored, queue, verdict, begun)
+        if (metadata := context.noting_refusal(response.metadata)) is not response.metadata:
+            response = replace(response, metadata=metadata)
+        return decide(agent, offered, self.turn, conversation.to_data(response), queue, verdict, begun)
 
     async def _send(
         self,
@@ -209,7 +210,7 @@ class ModelAttempt(Attempt):
         return judgement.Standing(
             # A summary may have taken the turns with the calls.
             has_called=len(exchange.turns) < self.turn - 1
-            or any(len(t.calls()) > len(t.marker.get("rejected", ())) for t in exchange.turns),
+            or any(t.count_calls() > len(t.marker.get("rejected", ())) for t in exchange.turns),
             has_begun=bool(begun.strip()),
             cuts=exchange.cuts(),
             is_last_try=self._fallback == len(self.agent.fallbacks)

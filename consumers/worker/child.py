@@ -34,7 +34,7 @@ log = logging.getLogger("perdure.worker")
 _PR_SET_PDEATHSIG = 1
 # At the default of 700, the live objects of hundreds of steps are scanned again and again. The older generations come
 # round sooner in return, or the cycles that sleeping tools leave would pile up.
-_GC_THRESHOLDS = (10_000, 1, 1)
+_GC_THRESHOLDS = (50_000, 1, 1)
 _REPORT_SECONDS = 0.05
 
 

@@ -21,7 +21,7 @@ from perdure.consumers.execution.containment.scope import Scope
 from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.execution.output import OutputWriter
 from perdure.consumers.execution.replay import Replays
-from perdure.consumers.execution.runtime import Histories, Review, Runtime
+from perdure.consumers.execution.runtime import Histories, OnSent, Review, Runtime
 from perdure.consumers.execution.tool_step import run_tool_step
 from perdure.consumers.harnesses.turn import Harness
 from perdure.consumers.worker.audit import Audit
@@ -228,16 +228,22 @@ class Executor:
             lease, asked = settled.successor, settled.asked
 
     async def _perform(
-        self, lease: Lease, asked: float, attempt: Callable[[], Awaitable[Outcome]], *, length: int = 0
+        self,
+        lease: Lease,
+        asked: float,
+        attempt: Callable[[], Awaitable[Outcome]],
+        on_sent: OnSent | None = None,
+        *,
+        length: int = 0,
     ) -> tuple[Outcome, Settled]:
         """`length` is the step's place in its chain. A nested step has none."""
         outer = current.lease.set(lease)
         self._audit.running.add(lease)
         try:
             if self._tracer is None:
-                return await self._attempt_and_settle(lease, asked, attempt, length)
+                return await self._attempt_and_settle(lease, asked, attempt, length, on_sent)
             with self._tracer.span(lease) as span:
-                outcome, settled = await self._attempt_and_settle(lease, asked, attempt, length)
+                outcome, settled = await self._attempt_and_settle(lease, asked, attempt, length, on_sent)
                 tracing.note_outcome(span, outcome, settled.label_of(outcome))
                 return outcome, settled
         finally:
@@ -245,7 +251,7 @@ class Executor:
             current.lease.reset(outer)
 
     async def _attempt_and_settle(
-        self, lease: Lease, asked: float, attempt: Callable[[], Awaitable[Outcome]], length: int
+        self, lease: Lease, asked: float, attempt: Callable[[], Awaitable[Outcome]], length: int, on_sent: OnSent | None
     ) -> tuple[Outcome, Settled]:
         """The stages of every step: confirm the lease, attempt, store the outcome, and report."""
         started, scope = time.monotonic(), Scope(lease, self._remains.announce)
@@ -258,7 +264,8 @@ class Executor:
         ended, prechecked = time.monotonic(), isinstance(outcome, Prechecked)
         chain = not self._runtime.draining if prechecked else self._claiming and 0 < length < _CHAIN_STEPS
         fault_points.at("acted", lease, outcome.label)
-        settled = await self._settle(lease, outcome, chain=chain)
+        on_sent = None if self._replication or scope.tag else on_sent  # both have more to do once it is stored
+        settled = await self._settle(lease, outcome, chain=chain, on_sent=on_sent)
         if scope.tag and not scope.failed:
             # Only now, because an attempt whose result is never stored is repeated.
             (scope.end if settled.late else scope.release)()
@@ -343,14 +350,19 @@ class Executor:
             kind = MarkUncertain if started and lease.record["replay"] == "never" else Park
             return kind("error", f"perdure could not run it: {error_text(error)}", cut=started)
 
-    async def _settle(self, lease: Lease, outcome: Outcome, *, chain: bool = False) -> Settled:
+    async def _settle(
+        self, lease: Lease, outcome: Outcome, *, chain: bool = False, on_sent: OnSent | None = None
+    ) -> Settled:
         """Waits out any outage. If Redis refuses for good, the step's deadline takes it back."""
         token = f"{self._token_prefix}{next(self._serials)}"
         folded = self._runtime.histories.head(lease.session) if chain else None
         call = commands.worker.settle(lease, outcome, token=token, chain=self._queues if chain else None, folded=folded)
         for _ in range(_SETTLE_TRIES):
+            reply = self._pipeline.run(call)
+            if on_sent is not None:
+                on_sent(outcome, reply)
             try:
-                settled = await self._pipeline.run(call)
+                settled = await reply
             except StoreError as error:
                 log.error("%s step %s: its outcome could not be stored. %s", lease.run, lease.step, error)
                 await asyncio.sleep(_POLL_SECONDS)

@@ -11,10 +11,11 @@ from contextlib import contextmanager, suppress
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions import limits
 from perdure.consumers.worker.catalog import Offer, offer
+from perdure.consumers.worker.lookout import Lookout
 from perdure.consumers.worker.scheduler import Scheduler
 from perdure.consumers.worker.settings import Settings
 from perdure.state import commands
-from perdure.state.commands.maintenance import Beat, Interrupted
+from perdure.state.commands.maintenance import Beat, Interrupted, Released
 from perdure.state.common.errors import IncompatibleStore, StoreError
 from perdure.state.redis.link import Link
 from perdure.state.redis.store import Store
@@ -37,6 +38,7 @@ class Heartbeat:
         """That of the processes that are added from now on."""
         self.scheduler: Scheduler | None = None
         self.next_beat = 0.0
+        self.next_look = math.inf
         self.on_interrupted: Callable[[list[Interrupted]], None] = lambda steps: None
         self._settings = settings
         self._listed = listed
@@ -46,6 +48,7 @@ class Heartbeat:
         self._ended: dict[str, tuple[str, str | None]] = {}
         self._next_sweep = 0.0
         self._failing = False
+        self._lookout = Lookout(self.link, settings.lease)
 
     def register_app(self, app: apps.App, *, schedules: bool) -> None:
         self.queues = self._settings.queues or app.__perdure__.queues()
@@ -94,6 +97,19 @@ class Heartbeat:
         self._failing, self.next_beat = False, time.monotonic() + rest
         return beat
 
+    def look(self) -> None:
+        """Take steps back from other workers' processes that seem to be gone, and vouch for this one's."""
+        sighting = self._lookout.look()
+        for holder in sighting.gone:
+            taken = Released([], more=True)
+            with suppress(StoreError):
+                while taken.more:
+                    taken = self.link.run(commands.maintenance.take_back(holder=holder, passed=taken.passed))
+                    self._note(taken.interrupted, f"{holder}, whose connection has closed")
+        if sighting.gone or sighting.has_own_dropped:
+            self.next_beat = 0.0
+        self.next_look = time.monotonic() + self._lookout.rest
+
     @contextmanager
     def beating(self) -> Iterator[None]:
         """Beat on another thread while the block runs."""
@@ -141,6 +157,8 @@ class Heartbeat:
                 listed_as=self.id if self._listed and self.queues else None,
             )
         )
+        self._lookout.watch(beat.others, list(self._holders))
+        self.next_look = min(self.next_look, time.monotonic() + self._lookout.rest)
         self._note(beat.interrupted, "a silent or hung process")
         for holder in beat.unregistered:
             log.warning("The lease of %s had run out. It takes a new one.", holder)

@@ -35,6 +35,7 @@ _FIRST_CONTACT_SECONDS = 10.0
 _EXIT_SECONDS = 3.0  # for the lifespan's clean-up, after the drain
 _HUNG_SECONDS = 5.0
 _FAILED_START_SECONDS = 1.0
+_SUBSCRIBING_SECONDS = 0.05
 _UNTIL_SECONDS = 0.05
 _BURST_SECONDS = 0.2
 
@@ -80,6 +81,8 @@ class Supervisor:
                     if not self._stopping and (self._stops_asked or (until and until())):
                         self._drain()
                     self._kill_overdue()
+                    if time.monotonic() >= self.heartbeat.next_look:
+                        self.heartbeat.look()
                     if time.monotonic() >= self.heartbeat.next_beat and (beat := self.heartbeat.beat()):
                         self._act_on(beat)
                     self._replace_children()
@@ -158,7 +161,8 @@ class Supervisor:
         poller = select.poll()
         for line in (alarm, *(child.line for child in self._children if child.line_open)):
             poller.register(line, select.POLLIN)
-        poller.poll(1000 * min(max(self.heartbeat.next_beat - time.monotonic(), 0), longest))
+        due = min(self.heartbeat.next_beat, self.heartbeat.next_look)
+        poller.poll(1000 * min(max(due - time.monotonic(), 0), longest))
         with suppress(BlockingIOError):
             alarm.recv(4096)
 
@@ -172,8 +176,10 @@ class Supervisor:
                 self._was_ready = True
                 queues = ", ".join(self.heartbeat.queues)
                 log.info("Worker %s is ready, on %s at %s", self.heartbeat.id, queues, self._store.location)
-            if child.ready and not was_ready and child.task.lane:
-                self.heartbeat.next_beat = 0.0  # more steps may wait in the lanes
+            if child.ready and not was_ready:
+                # More steps may wait in the lanes. Other workers watch a child once a beat has found it subscribed.
+                soon = 0.0 if child.task.lane else time.monotonic() + _SUBSCRIBING_SECONDS
+                self.heartbeat.next_beat = min(self.heartbeat.next_beat, soon)
             if ending is not None:
                 self._reap(child, ending)
         if os.getpid() == 1:

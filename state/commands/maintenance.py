@@ -92,6 +92,8 @@ class Beat(NamedTuple):
     """The timers' clock."""
     more: bool
     """Work is left, so the next beat is due now."""
+    others: list[str]
+    """Some holders of other workers, which were subscribed at their last beat."""
 
 
 class Listing(TypedDict):
@@ -122,6 +124,13 @@ class Released(NamedTuple):
     interrupted: list[Interrupted]
     more: bool
     """The holder has steps left."""
+    passed: int = 0
+    """How many of its steps were left to it."""
+
+
+@script("maintenance.take_back")
+def take_back(*, holder: str, passed: int) -> Call[Released]:
+    """Interrupt the steps that are safe to repeat, of a holder whose subscription has ended."""
 
 
 @script("maintenance.release")

@@ -21,6 +21,7 @@ class OperationFields(Fence):
     digest: str
     wait: Literal["sleep", "signal"] | None
     is_same: bool | None
+    after: str | None
 
 
 @dataclass(slots=True)
@@ -34,6 +35,8 @@ class Operation:
     input: Any
     is_same: bool = False
     """The worker has compared it with the stored one, and only their digests differ."""
+    after: str | None = None
+    """The step before it, whose marker was sent just ahead and may have been refused."""
 
     @classmethod
     def named(cls, lease: Lease, name: str, kind: Kind, input: Any) -> "Operation":
@@ -54,6 +57,7 @@ class Operation:
             "digest": self.digest,
             "wait": self.wait,
             "is_same": self.is_same or None,
+            "after": self.after,
         }
 
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from perdure.state.common import codec
 from perdure.state.model import outcomes
+from perdure.state.model.deltas import Shown
 from perdure.state.model.leases import Fence, Lease
 from perdure.state.model.records import Counters, ModelGates
 from perdure.state.model.usage import to_counters
@@ -124,10 +126,31 @@ def settle(
 
 
 @script("worker.output")
-def still_held(
-    lease: Lease, *, output: Content | None = None, deltas: Inline | None = None, offset: int = 0
-) -> Call[bool]:
-    """`offset` is how many batches of deltas came before this one."""
+def still_held(lease: Lease, *, output: Content | None = None) -> Call[bool]: ...
+
+
+def _batches(batches: list[tuple[str, str]]) -> list[bytes]:
+    return [codec.encode_inline([batch]) for batch in batches]
+
+
+@script("worker.stream")
+def stream(
+    lease: Lease,
+    *,
+    output: Content | None = None,
+    batches: Annotated[list[tuple[str, str]], _batches],
+    offset: int,
+    shown: Inline,
+) -> Call[int]:
+    """Each batch is a kind and its text, and `offset` is how many came before. Returns how many readers were told."""
+
+
+@script("worker.show")
+def _show(*, sessions: list[str], messages: list[bytes]) -> Call[None]: ...
+
+
+def show(deltas: list[tuple[str, Shown]]) -> Call[None]:
+    return _show(sessions=[session for session, _ in deltas], messages=[codec.encode_inline(d) for _, d in deltas])
 
 
 @script("worker.may_count")

@@ -10,7 +10,7 @@ import logging
 from functools import lru_cache
 from typing import Any
 
-from pydantic_core import from_json
+import pydantic_core
 
 from perdure.state.common import comparison, encryption, flattening
 from perdure.state.common.errors import CorruptData, InvalidInput
@@ -30,7 +30,10 @@ _dump_sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check
 
 def to_json(value: Any) -> bytes:
     """Serialise a value that is already plain."""
-    return dump(value).encode("utf-8", "surrogatepass")
+    try:
+        return pydantic_core.to_json(value)
+    except pydantic_core.PydanticSerializationError:  # the quick writer refuses lone surrogates
+        return dump(value).encode("utf-8", "surrogatepass")
 
 
 def digest(data: bytes) -> str:
@@ -69,7 +72,7 @@ def decode(payload: bytes | None, expected_hash: str | None = None) -> Any:
     if expected_hash and digest(payload) != expected_hash:
         raise CorruptData("a stored result does not match its hash")
     try:
-        return from_json(payload)
+        return pydantic_core.from_json(payload)
     except ValueError:
         pass  # the quick parser refuses lone surrogates
     try:

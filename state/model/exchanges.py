@@ -89,6 +89,9 @@ class Turn:
             for part in self._parts("tool-call")
         )
 
+    def count_calls(self) -> int:
+        return len(self._parts("tool-call"))
+
     def incomplete(self) -> Literal["cut", "empty"] | None:
         return "cut" if "cut" in self.marker else "empty" if "empty" in self.marker else None
 

@@ -4,14 +4,16 @@ import base64
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from perdure.state.common import codec, handlers
 from perdure.state.common.checks import brief
-from perdure.state.common.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput, PerdureError
 from perdure.state.model import events, prompts, status_text
 from perdure.state.model import live_events as live
+from perdure.state.model.deltas import Shown
 from perdure.state.model.events import Entry, StoredEntry, parse_entry
 from perdure.state.model.exchanges import Exchange, Turn
 from perdure.state.model.usage import Usage, from_counters
@@ -23,6 +25,7 @@ _DELTAS: dict[str, type[live.TextDelta | live.ThinkingDelta | live.OutputDelta]]
     "output": live.OutputDelta,
 }
 _LONGEST_CURSOR = 200_000
+_AHEAD, _MOST_EARLY = "ahead", 200
 
 
 class Stream(NamedTuple):
@@ -46,7 +49,8 @@ def _live(session: str, *, since: str, seen: dict[str, int]) -> Call[LivePage]:
 class Position:
     """How far a reader has come: the last entry, and for each stream of deltas what it has seen of it.
 
-    A stream is named run:step@intent. What is seen is [batches, {kind: [characters, checksum]}].
+    A stream is named run:step@intent. What is seen is [batches, {kind: [characters, checksum]}]. The kind `ahead`
+    counts the characters that were shown before their batches were read.
     """
 
     def __init__(self, session: str, entry: str | None = None, run: str | None = None) -> None:
@@ -54,6 +58,8 @@ class Position:
         self.first = "-"
         self._streams: dict[str, list[Any]] = {}
         self._away_from: set[str] = set()
+        self._open: set[str] = set()
+        self._early: deque[Shown] = deque(maxlen=_MOST_EARLY)
 
     def move_to(self, cursor: object) -> None:
         try:
@@ -88,15 +94,52 @@ class Position:
             if self.run in (None, entry.run):
                 yield from self._from_entry(entry)
             self.entry = entry.id
+        self._open = set() if page.more else {stream.name for stream in page.streams}
         for stream, batches in page.streams:
-            run, _, step = stream.partition("@")[0].partition(":")
             self._away_from.discard(stream)
-            for batch in batches if self.run in (None, run) else ():
+            for batch in batches if self._is_wanted(stream) else ():
                 ((kind, text),) = codec.decode(batch)
-                self._streams.setdefault(stream, [0, {}])[0] += 1
-                yield self._delta(stream, run, step, kind, text)
+                state = self._streams.setdefault(stream, [0, {}])
+                ahead, _ = state[1].pop(_AHEAD, (0, 0))
+                state[0] += 1
+                if ahead > len(text):
+                    state[1][_AHEAD] = [ahead - len(text), 0]
+                elif rest := text[ahead:]:
+                    yield self._delta(stream, kind, rest)
+        for _ in range(len(self._early)):
+            yield from self._show(self._early.popleft())
 
-    def _delta(self, stream: str, run: str, step: str, kind: str, text: str) -> live.Event:
+    def hear(self, messages: Iterable[bytes]) -> tuple[list[live.Event], bool]:
+        """The events in these messages of the live channel, and whether there is more to `read`."""
+        found, must_read = list[live.Event](), False
+        for message in messages:
+            if (shown := _parse(message)) is None:
+                must_read = True
+            elif shown.text:
+                found += self._show(shown)
+            elif self._is_wanted(shown.stream):
+                must_read |= shown.offset > self._chars_of(shown.stream)
+        return found, must_read
+
+    def _is_wanted(self, stream: str) -> bool:
+        return self.run is None or self.run == stream.partition(":")[0]
+
+    def _chars_of(self, stream: str) -> int:
+        seen = self._streams[stream][1] if stream in self._streams else {}
+        return sum(count for kind, (count, _) in seen.items() if kind != _AHEAD)
+
+    def _show(self, shown: Shown) -> Iterator[live.Event]:
+        if not self._is_wanted(shown.stream):
+            return
+        known = self._chars_of(shown.stream) - shown.offset
+        if known < 0 or shown.stream not in self._open:
+            self._early.append(shown)
+        elif rest := shown.text[known:]:
+            self._streams.setdefault(shown.stream, [0, {}])[1].setdefault(_AHEAD, [0, 0])[0] += len(rest)
+            yield self._delta(shown.stream, shown.kind, rest)
+
+    def _delta(self, stream: str, kind: str, text: str) -> live.Event:
+        run, _, step = stream.partition("@")[0].partition(":")
         seen = self._streams.setdefault(stream, [0, {}])[1]
         count, checksum = seen.get(kind, (0, 0))
         seen[kind] = [count + len(text), _checksum(text, checksum)]
@@ -124,8 +167,18 @@ class Position:
         self._away_from.discard(stream)
         for kind, text in whole.items():
             if rest := text[seen.get(kind, [0])[0] :]:
-                yield self._delta(stream, entry.run, step, kind, rest)
+                yield self._delta(stream, kind, rest)
         self._streams.pop(stream, None)
+
+
+def _parse(message: bytes) -> Shown | None:
+    """Anyone may publish, so a message that cannot be read only says to look at the store."""
+    try:
+        shown = Shown(*codec.decode(message))
+    except (PerdureError, TypeError):
+        return None
+    is_valid = tuple(map(type, shown)) == (str, int, str, str) and (shown.kind in _DELTAS or not shown.text)
+    return shown if is_valid else None
 
 
 def _checksum(text: str, before: int = 0) -> int:

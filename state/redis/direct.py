@@ -1,7 +1,9 @@
 """Read replies straight from a connection that redis-py has opened. Its streams cost a turn of the loop for each."""
 
 import asyncio
+import socket
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import hiredis
@@ -9,6 +11,7 @@ from redis.connection import DefaultParser
 from redis.exceptions import ConnectionError, InvalidResponse, RedisError
 
 _INCOMPLETE = object()
+_CORK: int | None = getattr(socket, "TCP_CORK", None)
 
 
 class Direct(asyncio.Protocol):
@@ -19,6 +22,7 @@ class Direct(asyncio.Protocol):
         self._transport.set_protocol(self)
         self._reader = hiredis.Reader(InvalidResponse, DefaultParser.parse_error, notEnoughData=_INCOMPLETE)
         self._take = take
+        self._socket, self.is_holding = self._transport.get_extra_info("socket"), False
         self._error: Exception | None = _lost(None) if self._transport.is_closing() else None
         self._waiter: asyncio.Future[None] | None = None
 
@@ -26,6 +30,26 @@ class Direct(asyncio.Protocol):
         if self._error is not None:
             raise self._error
         self._transport.write(data)
+        if self.is_holding:
+            self._hold(False)
+
+    def hand_over(self, data: bytes) -> bool:
+        """Give it to the kernel, which sends it with the next `send`, after 0.2 s, or when this process dies.
+
+        Returns whether the kernel has all of it.
+        """
+        self._hold(True)
+        self._transport.write(data)
+        return not (self._transport.get_write_buffer_size() or self._transport.is_closing())
+
+    def is_open(self) -> bool:
+        return self._error is None and not self._transport.is_closing()
+
+    def _hold(self, holds: bool) -> None:
+        self.is_holding = holds
+        if _CORK is not None and self._socket.family != socket.AF_UNIX:
+            with suppress(OSError):  # a connection that has gone is noticed by reading
+                self._socket.setsockopt(socket.IPPROTO_TCP, _CORK, holds)
 
     async def replies(self) -> None:
         """Returns after the next reply, and after those whom it has answered have had their turn."""

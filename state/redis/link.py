@@ -1,6 +1,8 @@
 """A blocking connection, for the supervisor and other code that has no event loop."""
 
+import math
 import threading
+import time
 from typing import Any, TypeVar
 
 from redis.exceptions import NoScriptError, RedisError, ResponseError
@@ -19,6 +21,8 @@ class Link:
         self.store = store
         self._timeout, self._connection = timeout, store.connection(timeout)
         self._lock = threading.Lock()
+        self.broke_at = -math.inf
+        """When its connection was last lost, or its primary moved."""
 
     def run(self, call: Call[T]) -> T:
         while True:
@@ -29,6 +33,9 @@ class Link:
             if not isinstance(answer, Call):
                 return answer
             call = answer
+
+    def subscribers(self, channels: list[str]) -> list[int]:
+        return list(self.command("PUBSUB", "NUMSUB", *channels)[1::2]) if channels else []
 
     def _send(self, call: Call[Any]) -> Any:
         try:
@@ -45,7 +52,7 @@ class Link:
                     if not is_outage(error):
                         raise
                     # The connection may only have gone stale since it was last used.
-                    self._connection.disconnect()
+                    self._drop()
                     self.store.revive()
                     self._connection = self.store.connection(self._timeout)  # an embedded server may have moved
                     return self._exchange(parts)
@@ -58,11 +65,15 @@ class Link:
     def close(self) -> None:
         self._connection.disconnect()
 
+    def _drop(self) -> None:
+        self.broke_at = time.monotonic()
+        self._connection.disconnect()
+
     def _exchange(self, parts: tuple[bytes | str, ...]) -> Any:
         if sentinels := self.store.sentinels:
             if sentinels.is_due():
                 sentinels.recheck()
             if sentinels.has_moved_from(self._connection):
-                self._connection.disconnect()
+                self._drop()
         self._connection.send_command(*parts)
         return self._connection.read_response()

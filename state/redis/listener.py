@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -15,6 +16,7 @@ from perdure.state.redis.store import Store
 
 _RECONNECT_SECONDS = 0.25
 _REFUSED_SECONDS = 60.0
+_MOST_UNREAD = 200
 
 
 class Listener:
@@ -24,18 +26,19 @@ class Listener:
         self._store = store
         self.hears = False
         """Whether its connection has brought it a message, and is still open."""
-        self._watchers: dict[bytes, set[asyncio.Event]] = {}
+        self._watchers: dict[bytes, dict[asyncio.Event, deque[bytes] | None]] = {}
         self._subscribed: set[bytes] = set()
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     @contextmanager
-    def watching(self, channels: list[str], event: asyncio.Event) -> Iterator[None]:
+    def watching(self, channels: list[str], event: asyncio.Event, inbox: deque[bytes] | None = None) -> Iterator[None]:
+        """The `inbox` gets each message, and an empty one wherever some may have been missed."""
         names = [channel.encode() for channel in channels]
         if not self._subscribed.isdisjoint(names):
-            event.set()  # no subscription will start, and the news may have just gone by
+            _tell(event, inbox, b"")  # no subscription will start, and the news may have just gone by
         for name in names:
-            self._watchers.setdefault(name, set()).add(event)
+            self._watchers.setdefault(name, {})[event] = inbox
         self._changed.set()
         if self._task is None:
             self._task = asyncio.create_task(self._listen(), context=contextvars.Context())
@@ -43,7 +46,7 @@ class Listener:
             yield
         finally:
             for name in names:
-                self._watchers[name].discard(event)
+                self._watchers[name].pop(event, None)
                 if not self._watchers[name]:
                     del self._watchers[name]
             self._changed.set()
@@ -94,5 +97,14 @@ class Listener:
         while True:
             message = await connection.read_response(push_request=True)
             self.hears = True
-            for event in self._watchers.get(message[1], ()):
-                event.set()
+            for event, inbox in self._watchers.get(message[1], {}).items():
+                _tell(event, inbox, message[2] if message[0] == b"message" else b"")
+
+
+def _tell(event: asyncio.Event, inbox: deque[bytes] | None, message: bytes) -> None:
+    if inbox is not None:
+        if len(inbox) >= _MOST_UNREAD:
+            inbox.clear()
+            message = b""
+        inbox.append(message)
+    event.set()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import hiredis
 from redis.exceptions import InvalidResponse, NoScriptError, RedisError, ResponseError
 
 from perdure.state.common.errors import StoreError, StoreUnavailable
@@ -28,10 +29,12 @@ log = logging.getLogger("perdure.redis")
 _BATCH_CALLS = 96
 _GROUP_CALLS = 32
 _GROUPS_UNDER_WAY = 4
+_HOLDING_TURNS, _HANDED_BYTES = 4, 12_000
 _GROUPED = (
     "client.submit",
     "worker.commit",
     "worker.output",
+    "worker.stream",
     "nested.step",
     "queries.journal",
     "queries.result",
@@ -96,7 +99,26 @@ class Pipeline:
         elif self._sender is None:
             # It serves every caller, so its log lines must not name this one's step.
             self._sender = asyncio.create_task(self._send_all(), context=contextvars.Context())
+        # Redis would be idle for the rest of a long turn of the loop.
+        is_full = len(self._waiting) >= _GROUP_CALLS and len(self._sent) < _GROUPS_UNDER_WAY
+        if is_full and self._direct is not None and self._direct.is_open():
+            self._direct.send(self._next_commands())
         return future
+
+    def hand_over(self, reply: asyncio.Future[Any]) -> bool:
+        """Write the call that was just made to the socket. Returns whether it reaches Redis even if this process dies.
+
+        It waits there for a few turns of the loop, so that a call which follows from it shares its sync. The kernel
+        resets a connection that has unread replies, and Redis may then drop what it was sent, so none may be due.
+        """
+        is_alone = not self._sent and len(self._waiting) == 1 and self._waiting[0].future is reply
+        if not is_alone or self._direct is None or not self._direct.is_open():
+            return False
+        # Under TLS nothing tells whether the kernel took all of a large one.
+        call = self._waiting[0].call
+        if call.script not in self._known_scripts or sum(map(len, call.arguments)) > _HANDED_BYTES:
+            return False
+        return self._direct.hand_over(self._next_commands())
 
     async def close(self) -> None:
         for task in self._restores:
@@ -161,7 +183,10 @@ class Pipeline:
         if self._direct is None:
             await self._connect()
             self._direct = Direct(self._connection, self._take)
-        if self._waiting and len(self._sent) < _GROUPS_UNDER_WAY:
+        for _ in range(_HOLDING_TURNS if self._direct.is_holding else 0):
+            if not self._waiting:
+                await asyncio.sleep(0)
+        if self._direct.is_holding or (self._waiting and len(self._sent) < _GROUPS_UNDER_WAY):
             self._direct.send(self._next_commands())
         if self._sent:
             await self._direct.replies()
@@ -184,11 +209,7 @@ class Pipeline:
 
     def _next_commands(self, *last: tuple[bytes, ...]) -> bytes:
         commands = [self._command([request.call for request in group]) for group in self._take_groups()]
-        pieces: list[bytes] = []
-        for command in (*commands, *last):
-            pieces.append(b"*%d\r\n" % len(command))
-            pieces.extend([b"$%d\r\n%b\r\n" % (len(part), part) for part in command])
-        return b"".join(pieces)
+        return b"".join(map(hiredis.pack_command, (*commands, *last)))  # type: ignore[arg-type]  # its stub allows one part
 
     def _take_groups(self) -> list[list[_Request]]:
         """Calls of one script keep their order."""

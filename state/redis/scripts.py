@@ -68,7 +68,8 @@ def script(name: str) -> Callable[[Callable[P, Call[T]]], Callable[P, Call[T]]]:
             stub(*args, **kwargs)  # Python checks the arguments against the signature
             names, defaults, converters, decode = plan()
             named = defaults | kwargs
-            named.update(zip(names, args, strict=False))
+            if args:
+                named.update(zip(names, args, strict=False))
             for each, convert, is_optional in converters:
                 if (value := named.get(each)) is not None or not is_optional:
                     named[each] = convert(value)
@@ -93,14 +94,14 @@ class Scripts:
 
     def command(self, calls: list[Call[Any]], *, cached: bool = True) -> tuple[bytes, ...]:
         """Calls of one script share its run. The reply to several is a list of their replies or errors."""
-        text, sha = _loaded(calls[0].script, self._flags)
+        text, sha = loaded(calls[0].script, self._flags)
         ring = encryption.ring.write_id.encode(), encryption.ring.held.encode()
         arguments = [part for call in calls for part in call.arguments]
         return (*((b"EVALSHA", sha) if cached else (b"EVAL", text)), b"0", *self._partition, *ring, *arguments)
 
 
 @cache
-def _loaded(script: str, with_flags: bool) -> tuple[bytes, bytes]:
+def loaded(script: str, with_flags: bool) -> tuple[bytes, bytes]:
     flags = bundler.flags(script)
     # A script reaches keys of many slots, so a cluster must refuse it before its first write.
     flags += ",no-cluster" if "=" in flags else " flags=no-cluster"

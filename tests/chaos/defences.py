@@ -69,5 +69,5 @@ def remove(name):
 
 def _read_with(source):
     bundler.source = source
-    for cached in (bundler._module, bundler.bundle, scripts._loaded):
+    for cached in (bundler._module, bundler.bundle, scripts.loaded):
         cached.cache_clear()

@@ -13,6 +13,7 @@ from perdure import Admin, Client, InvalidInput, StoreError, StoreUnavailable
 from perdure.producers import service
 from perdure.state.redis.embedded import find_program
 from support import eventually, ledger, programs
+from support.holding import start_held_runs, wait_for_beats
 from support.server import RedisServer, free_port
 from support.site import Site
 
@@ -87,6 +88,26 @@ def under_load(site, accepted, stop):
                 accepted[number] = site.client.enqueue("order", {"number": number}, key=str(number))
         if stop.wait(0.005):
             return
+
+
+def test_a_failover_takes_no_step_from_a_worker_though_its_connections_close(tmp_path, group):
+    site = Site(tmp_path, group.url("&min_replicas=1"), group.replica)
+    with ExitStack() as stack:
+        stack.callback(site.close)
+        site.worker("--lease", 300, app="sequences")
+        runs = start_held_runs(site)
+        site.worker(app="sequences")
+        wait_for_beats(site, 2)
+        group.primary.kill()
+        eventually(lambda: group.replica.raw.role()[0] == b"master")
+        group.primary.settings += ["--replicaof", "127.0.0.1", str(group.replica.port)]
+        group.primary.start()
+        wait_for_beats(site, 3)
+        ledger.open_gate()
+        for run in runs.all:
+            run.result(60)
+            assert not site.events(run, "aborted")
+        assert ledger.count() == len(runs.all)
 
 
 @pytest.mark.parametrize("confirmed", [True, False], ids=["min_replicas=1", "no confirmation"])

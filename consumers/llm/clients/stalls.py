@@ -2,6 +2,7 @@
 
 import asyncio
 
+from perdure.consumers.execution.deadlines import Deadline
 from perdure.consumers.llm.clients.traffic import Traffic
 
 _LOOKS = 25  # in each `stall_timeout`, which is therefore up to 4% longer
@@ -13,7 +14,7 @@ class StallWatch:
     It looks at intervals, so a stream pays nothing for each chunk, and a busy event loop is not taken for silence.
     """
 
-    def __init__(self, traffic: Traffic, seconds: float, deadline: asyncio.Timeout) -> None:
+    def __init__(self, traffic: Traffic, seconds: float, deadline: Deadline) -> None:
         self.stalled = False
         self._traffic, self._interval, self._deadline = traffic, seconds / _LOOKS, deadline
         self._loop, self._end = asyncio.get_running_loop(), deadline.when()

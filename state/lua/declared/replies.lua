@@ -24,7 +24,7 @@ end
 ---@param r BeatFields
 ---@return Beat
 function replies.Beat(r)
-  return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false }
+  return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false, r.others or false }
 end
 
 ---@param r BegunFields
@@ -185,7 +185,8 @@ end
 ---@param r ReleasedFields
 ---@return Released
 function replies.Released(r)
-  return { r.interrupted or false, r.more or false }
+  if not (r.passed) then return { r.interrupted or false, r.more or false } end
+  return { r.interrupted or false, r.more or false, r.passed or false }
 end
 
 ---@param r ResultFields

@@ -72,6 +72,7 @@
 ---@field lane_depths? any[]|false
 ---@field time any|false The timers' clock.
 ---@field more boolean|false Work is left, so the next beat is due now.
+---@field others? string[]|false Some holders of other workers, which were subscribed at their last beat.
 
 ---@class Begun
 
@@ -386,6 +387,7 @@
 ---@field digest string
 ---@field wait? 'sleep'|'signal'
 ---@field is_same? boolean
+---@field after? string
 
 ---@class ParkFields
 ---@field cause string
@@ -460,6 +462,7 @@
 ---@class ReleasedFields
 ---@field interrupted? Interrupted[]|false
 ---@field more boolean|false The holder has steps left.
+---@field passed? number|false How many of its steps were left to it.
 
 -- What comes with every outcome.
 ---@class Report
@@ -992,6 +995,10 @@
 ---@class maintenance.sweep
 ---@field patience number
 
+---@class maintenance.take_back
+---@field holder string
+---@field passed number
+
 ---@class maintenance.tick
 ---@field schedule string
 ---@field at? number
@@ -1268,8 +1275,6 @@
 ---@class worker.output
 ---@field lease Fence
 ---@field output? Payload
----@field deltas? Payload
----@field offset number
 
 ---@class worker.park
 ---@field report Report
@@ -1285,6 +1290,17 @@
 
 ---@class worker.revoked
 ---@field holder string
+
+---@class worker.show
+---@field sessions string[]
+---@field messages Payload[]
+
+---@class worker.stream
+---@field lease Fence
+---@field output? Payload
+---@field batches Payload[]
+---@field offset number
+---@field shown Payload
 
 ---@class worker.suspend
 ---@field report Report

@@ -6,6 +6,7 @@ local catch_up = require('lib.runs.catch_up')
 local clock = require('lib.core.clock')
 local declarations = require('lib.runs.declarations')
 local guards = require('lib.runs.guards')
+local holders = require('lib.steps.holders')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
@@ -14,7 +15,7 @@ local replies = require('declared.replies')
 local timers = require('lib.steps.timers')
 
 local HANG_GRACE = 2000
-local DEAD_HOLDERS_PER_CALL, ABANDONED_TICK = 8, 60000
+local DEAD_HOLDERS_PER_CALL, ABANDONED_TICK, WATCHED = 8, 60000, 16
 local LANES = { 'suspect', 'alone', 'sole' }
 
 -- If no worker at all was heard when one was expected, Redis may have been out of reach. Nobody could renew then, so
@@ -54,6 +55,18 @@ local function list_for_rq(args, listing)
   redis.call('PEXPIRE', worker, 2 * args.lease)
 end
 
+-- Each worker watches a few at random, so that the cost does not grow with the square of the fleet.
+local function some_others(own)
+  local found, is_own = {}, {}
+  for _, holder in ipairs(own) do
+    is_own[holder] = true
+  end
+  for _, holder in ipairs(redis.call('ZRANDMEMBER', keys.holders(), WATCHED + #own)) do
+    if not is_own[holder] and holders.was_subscribed(holder) then found[#found + 1] = holder end
+  end
+  return found
+end
+
 ---@param args maintenance.beat
 ---@return Beat
 return function(args)
@@ -64,6 +77,7 @@ return function(args)
       unregistered[#unregistered + 1] = holder
     else
       redis.call('ZADD', keys.holders(), clock.now + args.lease, holder)
+      holders.note_subscription(holder)
       local before = #interrupted
       more = clock.now >= quiet_until
           and not recovery.interrupt_held(holder, clock.now - HANG_GRACE, 'hang', nil, interrupted)
@@ -103,6 +117,7 @@ return function(args)
     lane_depths = depths,
     time = clock.timers,
     more = more,
+    others = some_others(args.holders),
   }
   return replies.Beat(beat)
 end

@@ -5,6 +5,7 @@ local attention = require('lib.steps.attention')
 local clock = require('lib.core.clock')
 local gates = require('lib.steps.gates')
 local guards = require('lib.runs.guards')
+local indexes = require('lib.core.indexes')
 local keys = require('declared.keys')
 local leases = require('lib.steps.leases')
 local memos = require('lib.steps.memos')
@@ -32,7 +33,10 @@ local function granted(step, json) return replies.Progress({ state = 'run', leas
 ---@param args nested.step
 ---@return Progress
 return function(args)
-  local id = args.operation.id
+  local id, after = args.operation.id, args.operation.after
+  if after and redis.call('HEXISTS', keys.steps(args.operation.run), after) == 1 then
+    return replies.Progress({ state = 'wait' })
+  end
   local reply, step, run, memo, is_new = memos.enter(args.operation)
   if reply then return reply end
   if memo.failed then
@@ -65,7 +69,7 @@ return function(args)
   local intent = { type = 'intent', replay = args.replay, worker = step.holder, own = args.handler and true }
   leases.begin_attempt(nested, run, args.token, intent, is_new and input)
   -- A tool's deadline counts from its latest step, so that a long batch is never interrupted for being long.
-  redis.call('ZADD', keys.held(step.holder), 'XX', 'GT', clock.now + args.timeout, steps.ref(step))
+  indexes.raise(keys.held(step.holder), clock.now + args.timeout, steps.ref(step))
   if not is_new then return granted(nested, steps.save(nested)) end
   -- The worker has the context and the input already.
   return replies.Progress({ state = 'run', lease = replies.Granted({ record = steps.save(nested) }) })

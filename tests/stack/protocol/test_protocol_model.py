@@ -1,15 +1,18 @@
-"""Spin explores the model of the protocol, whole and with each defence taken out. See docs/protocol-model.md."""
+"""Spin explores the models of the protocol, whole and with each defence taken out. See docs/protocol-model.md."""
 
 import re
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
 
-MODEL = Path(__file__).with_name("protocol.pml")
-LUA = MODEL.parents[3] / "state/lua"
-PROPERTIES = re.findall(r"^ltl (\w+)", MODEL.read_text(), re.MULTILINE)
+HERE = Path(__file__).parent
+LUA = HERE.parents[2] / "state/lua"
+MODELS = {path: path.read_text() for path in sorted(HERE.glob("*.pml"))}
+TEXT = "".join(MODELS.values())
+PROPERTIES = {name: path for path, text in MODELS.items() for name in re.findall(r"^ltl (\w+)", text, re.MULTILINE)}
 BREAKS = {
     "fence": "never_started_twice",
     "settle": "never_started_twice",
@@ -19,6 +22,8 @@ BREAKS = {
     "undo_pop": "undone_at_most_once",
     "short_delays": "never_started_twice",
     "careful_person": "never_started_twice",
+    "after": "no_intent_before_the_marker",
+    "confirmation": "no_call_on_a_lost_result",
 }
 
 
@@ -28,9 +33,9 @@ def run(folder, *command):
     return done.stdout
 
 
-def build(folder, *options, without=0):
-    shutil.copy(MODEL, folder)
-    run(folder, "spin", f"-DWITHOUT={without}", "-a", MODEL.name)
+def build(model, folder, *options, without=0):
+    shutil.copy(model, folder)
+    run(folder, "spin", f"-DWITHOUT={without}", "-a", model.name)
     run(folder, "gcc", *options, "-DNOFAIR", "-DNOREDUCE", "-DMEMLIM=1024", "-o", "pan", "pan.c")
     return folder
 
@@ -43,32 +48,33 @@ def search(folder, name, *options):
 
 
 def declared(kind):
-    return re.findall(r"\w+", re.search(rf"^mtype:{kind} = {{(.*?)}}", MODEL.read_text(), re.MULTILINE | re.DOTALL)[1])
+    return re.findall(r"\w+", " ".join(re.findall(rf"^mtype:{kind} = {{(.*?)}}", TEXT, re.MULTILINE | re.DOTALL)))
 
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("whole"), "-O1")
+    return cache(lambda model: build(model, tmp_path_factory.mktemp("whole"), "-O1"))
 
 
 @pytest.mark.parametrize("name", PROPERTIES)
 def test_a_property_holds_in_every_state(whole, name):
-    report = search(whole, name, "-a")
+    report = search(whole(PROPERTIES[name]), name, "-a")
     assert "errors: 0" in report and "Full statespace search" in report, report
     assert not re.search("not completed|too small|out of memory", report), report
     # The processes loop for ever, so only their ends are never reached.
-    assert re.findall(r'protocol\.pml:\d+, state \d+, "(.*)"', report) == ["-end-"] * 3, report
+    processes = PROPERTIES[name].read_text().count("proctype ")
+    assert re.findall(r'\w\.pml:\d+, state \d+, "(.*)"', report) == ["-end-"] * processes, report
     print(re.search(r"\d+ states, stored", report)[0])
 
 
 @pytest.mark.parametrize(("without", "name"), BREAKS.items())
 def test_a_property_fails_without_a_defence_or_an_assumption(tmp_path, without, name):
     if name == "never_lost":
-        report = search(build(tmp_path, without=without), name, "-a")
+        report = search(build(PROPERTIES[name], tmp_path, without=without), name, "-a")
     else:  # Breadth first, because a broken protocol has far more states. That finds no cycles.
-        report = search(build(tmp_path, "-DBFS", without=without), name)
+        report = search(build(PROPERTIES[name], tmp_path, "-DBFS", without=without), name)
     assert "errors: 1" in report, report
-    assert re.search(r"pan:1: (assertion violated .*calls\[|acceptance cycle)", report), report
+    assert re.search(r"pan:1: (assertion violated .*(calls\[|second_)|acceptance cycle)", report), report
 
 
 def test_every_defence_is_taken_out_and_every_property_can_fail():
@@ -77,7 +83,7 @@ def test_every_defence_is_taken_out_and_every_property_can_fail():
 
 def test_the_scripts_and_functions_that_the_model_names_exist():
     scripts = [name.replace("_", "/", 1) + ".lua" for name in declared("script")]
-    functions = [name.replace("_", ".", 1) for name in re.findall(r"^inline (\w+)", MODEL.read_text(), re.MULTILINE)]
+    functions = [name.replace("_", ".", 1) for name in re.findall(r"^inline (\w+)", TEXT, re.MULTILINE)]
     library = "".join(path.read_text() for path in LUA.glob("lib/**/*.lua"))
     assert scripts and functions
     assert [name for name in scripts if not (LUA / name).exists()] == []

@@ -13,6 +13,9 @@ function channels.announce(channel)
   redis.pcall('PUBLISH', channel, '')
 end
 
+-- Returns how many heard it.
+function channels.tell(channel, message) return tonumber(redis.pcall('PUBLISH', channel, message)) or 0 end
+
 -- Wake one idle process of an RQ queue, which knows the handler if one is named. Returns whether there was one.
 function channels.wake_idle(origin, handler)
   local question = origin .. ' ' .. (handler or '')

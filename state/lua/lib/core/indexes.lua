@@ -4,7 +4,7 @@ local call = require('lib.core.call')
 
 local indexes = {}
 
-local scores, counts = {}, {}
+local scores, raised, counts = {}, {}, {}
 
 function indexes.flush()
   for key, members in pairs(scores) do
@@ -19,12 +19,15 @@ function indexes.flush()
     if n > 0 then redis.call('ZADD', key, unpack(added)) end
     if m > 0 then redis.call('ZREM', key, unpack(removed)) end
   end
+  for key, arguments in pairs(raised) do
+    redis.call('ZADD', key, 'XX', 'GT', unpack(arguments))
+  end
   for key, fields in pairs(counts) do
     for field, count in pairs(fields) do
       redis.call('HINCRBY', key, field, count)
     end
   end
-  scores, counts = {}, {}
+  scores, raised, counts = {}, {}, {}
 end
 
 local function kept(kind, key)
@@ -40,6 +43,14 @@ end
 function indexes.remove(key, member)
   if not call.is_grouped then return redis.call('ZREM', key, member) end
   (scores[key] or kept(scores, key))[member] = false
+end
+
+-- Only a member that is there, and only to a higher score.
+function indexes.raise(key, score, member)
+  if not call.is_grouped then return redis.call('ZADD', key, 'XX', 'GT', score, member) end
+  local arguments = raised[key] or kept(raised, key)
+  local n = #arguments
+  arguments[n + 1], arguments[n + 2] = score, member
 end
 
 function indexes.count(key, field)

@@ -39,7 +39,7 @@ local function end_nested(step, run, entry, problem)
   -- Then its tool is still in the attempt that began it, and needs no waking.
   local is_first_try = step.place == 'running' and step.attempt == 1 and not (step.mode or step.cut or meta.backlog)
   places.leave(step)
-  steps.delete(step)
+  steps.delete(step, is_first_try and not (problem or step.cause))
   local memo = assert(memos.load(run.id, step.id), 'a nested step has no memo')
   memo.attempt, memo.entry, memo.failed = step.attempt, entry, problem and true
   memos.save(run.id, step.id, memo)

@@ -30,6 +30,21 @@ function holders.serving(queue, handler)
   return counts[question]
 end
 
+-- Of the channel that a process keeps open for as long as it lives. Nothing if the server will not say.
+---@return integer?
+function holders.subscribers(holder)
+  local _, count = unpack(redis.pcall('PUBSUB', 'NUMSUB', keys.halt(holder)))
+  return count
+end
+
+-- At its worker's last beat. One that is too busy to subscribe again must not pass for dead.
+function holders.was_subscribed(holder) return redis.call('HEXISTS', keys.holder(holder), 'subscribed') == 1 end
+
+function holders.note_subscription(holder)
+  if (holders.subscribers(holder) or 0) == 0 then return redis.call('HDEL', keys.holder(holder), 'subscribed') end
+  redis.call('HSETNX', keys.holder(holder), 'subscribed', 1)
+end
+
 local awaited
 -- The MCP server for which a live process cannot run the step's agent yet. The step may be a call of one of its tools.
 ---@param step Step

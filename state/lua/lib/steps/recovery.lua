@@ -66,15 +66,20 @@ local function ending(holder, deadline, cause)
 end
 
 -- Interrupt a holder's steps with a deadline up to `latest`, and list them. Returns whether that was all.
-function recovery.interrupt_held(holder, latest, cause, detail, interrupted)
-  local held = redis.call('ZRANGEBYSCORE', keys.held(holder), '-inf', latest, 'WITHSCORES', 'LIMIT', 0, PAGE)
+---@param only { if_true: (fun(step: Step): boolean), passed: integer }? It counts the steps that are left alone.
+function recovery.interrupt_held(holder, latest, cause, detail, interrupted, only)
+  local first = only and only.passed or 0
+  local held = redis.call('ZRANGEBYSCORE', keys.held(holder), '-inf', latest, 'WITHSCORES', 'LIMIT', first, PAGE)
   for i = 1, #held, 2 do
     if not budget.has_room() then return false end
     local ref, deadline = held[i], tonumber(held[i + 1])
+    local stays = false
     -- One broken run must not keep the others from being recovered. The sweep parks it.
     pcall(function()
       local step = steps.at(ref)
       if not step or step.place ~= 'running' or step.holder ~= holder then return end
+      stays = only ~= nil and not only.if_true(step)
+      if stays then return end
       recovery.interrupt(step, assert(runs.load(step.run)), cause, detail, ending(holder, deadline, cause))
       local will_retry = step.place == 'queued' and step.replay == 'safe'
       table.insert(
@@ -82,7 +87,11 @@ function recovery.interrupt_held(holder, latest, cause, detail, interrupted)
         replies.Interrupted({ queue = step.queue, handler = step.handler, will_retry = will_retry })
       )
     end)
-    redis.call('ZREM', keys.held(holder), ref)
+    if only and stays then
+      only.passed = only.passed + 1
+    else
+      redis.call('ZREM', keys.held(holder), ref)
+    end
   end
   return #held < 2 * PAGE
 end

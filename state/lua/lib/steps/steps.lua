@@ -95,9 +95,11 @@ function steps.set_payload(step, name, payload)
 end
 
 ---@param step Step
-function steps.delete(step)
+---@param is_first_try boolean? It is a nested step that nothing has happened to, so it can have only two payloads.
+function steps.delete(step, is_first_try)
   local hash, id = keys.run(step.run), step.id .. ':'
   redis.call('HDEL', keys.steps(step.run), step.id)
+  if is_first_try then return redis.call('HDEL', hash, id .. 'input', id .. 'output') end
   redis.call(
     'HDEL',
     hash,
