@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import redis
 
+from perdure.state.redis import scripts
 from support import eventually
 
 
@@ -29,6 +30,8 @@ class Scripts:
         """The commands of the longest run of a script."""
         self.calls = Counter()
         """By command."""
+        self.runs = []
+        """Each run of a script that the server had cached: its name, and its commands."""
 
     @property
     def most_commands(self):
@@ -41,7 +44,7 @@ def watched(site):
     seen, end, ended = Scripts(), "ECHO the-end", threading.Event()
 
     def watch(monitor):
-        current = Counter()
+        current, names = Counter(), {scripts.loaded(name, True)[1].decode(): name for name in scripts.STUBS}
         while not ended.is_set():
             line = monitor.next_command()
             name = line["command"].partition(" ")[0].upper()
@@ -50,6 +53,8 @@ def watched(site):
                 current[name] += 1
                 continue
             seen.longest, current = max(seen.longest, current, key=Counter.total), Counter()
+            if name == "EVALSHA":
+                seen.runs.append((names.get(line["command"].split(" ", 2)[1]), current))
             if line["command"] == end:
                 ended.set()
 
