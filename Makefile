@@ -159,6 +159,7 @@ format: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/installed
 	$(BIOME) --write
 
 bench: setup $(VENV)/stack-installed
+	$(BIN)/pip install -q -c constraints.txt py-spy
 	-benchmarks/peers/install
 	$(BIN)/python benchmarks/run.py $(ONLY)
 

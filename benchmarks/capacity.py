@@ -5,7 +5,7 @@ import time
 
 import psutil
 from bench import cpu_seconds, report
-from side_by_side import agent_loop
+from own import agent_loop
 
 from perdure import AsyncClient
 from support.site import fresh_site
@@ -30,17 +30,27 @@ def main():
         for _ in range(RUNS // 200):
             await asyncio.gather(*(agent_loop(client) for _ in range(200)))
 
-    async def talk(client):
+    async def talk(client, is_read):
         for _ in range(3):
-            await (await client.submit("talker", "Talk.")).result()
+            run = await client.submit("talker", "Talk.")
+            await (anext(e async for e in run.events() if e.type == "ended") if is_read else run.result())
+
+    def streams(is_read):
+        return measured(site, lambda client: asyncio.gather(*(talk(client, is_read) for _ in range(AGENTS))))
 
     with fresh_site() as site:
         site.start("worker", "loop:app").wait_for_log("is ready")
         cpu, memory, _ = measured(site, loops)
         report("Redis's CPU for a step of the agent loop", f"{1e6 * cpu / RUNS / 10:.0f} us")
         report("agents that take a step a second, at half a core", f"{LOAD * RUNS * 10 / cpu:,.0f}")
-        report("memory for a finished run of 10 steps", f"{memory / RUNS / 1000:.1f} kB")
+        size = memory / RUNS / 1000
+        report("memory for a finished run of 10 steps", f"{size:.1f} kB", "14 kB", size <= 14)
     with fresh_site() as site:
         site.start("worker", "stub_agents:app").wait_for_log("is ready")
-        cpu, _, seconds = measured(site, lambda client: asyncio.gather(*(talk(client) for _ in range(AGENTS))))
-        report("agents that stream 50 words a second, at half a core", f"{LOAD * AGENTS * seconds / cpu:,.0f}")
+        for what, is_read, target in (
+            ("agents that stream 50 words a second", False, 3500),
+            ("each with a reader", True, 0),
+        ):
+            cpu, _, seconds = streams(is_read)
+            agents = LOAD * AGENTS * seconds / cpu
+            report(f"{what}, at half a core", f"{agents:,.0f}", target, agents >= target)

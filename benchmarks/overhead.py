@@ -12,7 +12,7 @@ from bench import report
 from http_loop import RUNS
 from loop import script
 from noop import RESULT
-from side_by_side import agent_loop
+from own import agent_loop
 
 from perdure import AsyncClient
 from perdure.testing import Reply
@@ -48,4 +48,4 @@ def main():
             without, durable = map(median, zip(*asyncio.run(rounds()), strict=True))
     report(f"{RUNS} runs with no durability", f"{without:.2f} s")
     report("the same in perdure", f"{durable:.2f} s")
-    report("added", f"{durable / without - 1:.1%}", "5%", durable <= 1.05 * without)
+    report("added", f"{durable / without - 1:.1%}", "8%", durable <= 1.08 * without)

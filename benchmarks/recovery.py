@@ -27,7 +27,7 @@ def resumed_after(whole_worker):
 
 
 def main():
-    for what, whole_worker, target in (("a child's death", False, 1), ("a whole worker's death", True, 7)):
+    for what, whole_worker in (("a child's death", False), ("a whole worker's death", True)):
         times = [resumed_after(whole_worker) for _ in range(7)]
         report(f"resumed after {what}, median of 7", f"{median(times):.2f} s")
-        report(f"resumed after {what}, worst", f"{max(times):.2f} s", f"{target} s", max(times) <= target)
+        report(f"resumed after {what}, worst", f"{max(times):.2f} s", "1 s", max(times) <= 1)

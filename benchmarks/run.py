@@ -10,6 +10,7 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 
 NAMES = (
     "side_by_side",
+    "breakdown",
     "overhead",
     "capacity",
     "recovery",

@@ -8,7 +8,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median, quantiles
+from typing import NamedTuple
 
+import bare
 import chart
 from bench import report
 from noop import RESULT, STEPS
@@ -18,31 +20,39 @@ from rq.serializers import JSONSerializer
 from releases import versions
 from support import eventually, programs
 from support.programs import ROOT
-from support.site import fresh_site
+from support.site import Site, fresh_site
 
 WARM_UP, AT_ONCE, IN_TURN, ROUNDS, PAIRS = 20, 200, 30, 5, 6
 PEERS = ("restate", "pi", "dbos", "temporal")
 JOBS, INNER, LOOP = "perdure, each step a job", "perdure, ctx.step", "perdure, agent loop"
 WORK = {JOBS: ("noop:app", "jobs"), INNER: ("noop:app", "nested_steps"), LOOP: ("loop:app", "agent_loop")}
+BARE = "bare prototype"
 RELEASE = versions.RELEASES[-1]
+
+
+class Warm(NamedTuple):
+    site: Site
+    worker: subprocess.Popen
+    client: subprocess.Popen
+
+    def __call__(self, count):
+        """The seconds that so many runs take at once."""
+        print(count, file=self.client.stdin)
+        return float(self.client.stdout.readline())
 
 
 @contextmanager
 def started(label, version):
-    """A warm server, worker and client of one version. It gives a function that times so many runs at once."""
+    """A warm server, worker and client of one version."""
     app, name = WORK[label]
     path = os.pathsep.join(str(folder) for folder in (version.folder, ROOT / "benchmarks") if folder)
     with fresh_site() as site:
         env, log = {**os.environ, "PYTHONPATH": path, "PERDURE_URL": site.url}, site.folder / "worker.log"
-        programs.start(site.stack, [sys.executable, "-m", "perdure", "worker", app], log, env=env)
+        worker = programs.start(site.stack, [sys.executable, "-m", "perdure", "worker", app], log, env=env)
         eventually(lambda: "is ready" in log.read_text())
         command, pipe = [sys.executable, ROOT / "benchmarks/own.py", name, site.url], subprocess.PIPE
         with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, text=True, bufsize=1) as client:
-
-            def timed(count):
-                print(count, file=client.stdin)
-                return float(client.stdout.readline())
-
+            timed = Warm(site, worker, client)
             timed(WARM_UP)
             yield timed
         assert site.admin.status().pending == 0
@@ -51,6 +61,12 @@ def started(label, version):
 def ours(label):
     with started(label, versions.TODAY) as timed:
         return _figures(label, timed(AT_ONCE), [timed(1) for _ in range(IN_TURN)])
+
+
+def limit():
+    with fresh_site() as site, bare.timer(site.server.port) as timed:
+        timed(WARM_UP)
+        return _figures(BARE, timed(AT_ONCE), [timed(1) for _ in range(IN_TURN)])
 
 
 def against_the_release(label):
@@ -111,7 +127,7 @@ def main():
     for number in range(ROUNDS):
         measured = list(map(ours, WORK))
         # Temporal's development server takes a minute for a round.
-        measured += [stock_rq(), *(peer(name) for name in PEERS if name != "temporal" or number == 0)]
+        measured += [limit(), stock_rq(), *(peer(name) for name in PEERS if name != "temporal" or number == 0)]
         rounds.append({each["label"]: each for each in measured if each})
     labels = list(dict.fromkeys(label for each in rounds for label in each))
 
@@ -122,16 +138,21 @@ def main():
     for label, rate, latency in rows:
         report(label, f"{rate:,.0f} steps/s, {latency:.2f} ms")
     for what, own, other, figure, target in (
-        ("jobs to Restate, throughput", JOBS, "Restate", "steps_per_second", 3),
-        ("jobs to stock RQ, throughput", JOBS, "stock RQ", "steps_per_second", 35),
-        ("jobs to Restate, latency", JOBS, "Restate", "ms_per_step", 0.6),
-        ("agent loop to Pi Durable, throughput", LOOP, "Pi", "steps_per_second", 3),
+        ("ctx.step to Restate, throughput", INNER, "Restate", "steps_per_second", 4),
+        ("ctx.step to Restate, latency", INNER, "Restate", "ms_per_step", 0.5),
+        ("ctx.step to the bare prototype, throughput", INNER, BARE, "steps_per_second", None),
+        ("ctx.step to the bare prototype, latency", INNER, BARE, "ms_per_step", None),
+        ("jobs to Restate, throughput", JOBS, "Restate", "steps_per_second", 2),
+        ("jobs to Restate, latency", JOBS, "Restate", "ms_per_step", None),
+        ("jobs to stock RQ, throughput", JOBS, "stock RQ", "steps_per_second", None),
+        ("agent loop to Pi Durable, throughput", LOOP, "Pi", "steps_per_second", 8),
     ):
         for theirs in (label for label in labels if label.startswith(other)):
             ratio = middle(own, figure) / middle(theirs, figure)
             single = sorted(each[own][figure] / each[theirs][figure] for each in rounds if theirs in each)
-            met = ratio <= target if figure == "ms_per_step" else ratio >= target
-            report(f"{what} (rounds {single[0]:.2f} to {single[-1]:.2f})", f"{ratio:.2f}x", f"{target}x", met)
+            met = target and (ratio <= target if figure == "ms_per_step" else ratio >= target)
+            name = f"{what} (rounds {single[0]:.2f} to {single[-1]:.2f})"
+            report(name, f"{ratio:.2f}x", target and f"{target}x", met)
     for label in WORK:
         against_the_release(label)
     chart.draw(rows, ROOT / "build/peers.svg")

@@ -35,10 +35,10 @@ async def talk(messages, info):
 def _timed(request):
     """All that happens outside the model library's call is the engine's own time."""
 
-    async def timed(*args):
+    async def timed(*args, **options):
         _marks.append(time.perf_counter())
         try:
-            return await request(*args)
+            return await request(*args, **options)
         finally:
             _marks.append(time.perf_counter())
 
