@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 from perdure.state import commands
 from perdure.state.common.errors import StoreError
@@ -45,7 +46,7 @@ class OutputWriter:
         self.active: set[Output] = set()
         """Those with something to show or to store."""
         self._is_ticking = False
-        self._showing: asyncio.Future[object] | None = None
+        self._showing: asyncio.Future[Any] | None = None
 
     def activate(self, output: "Output") -> None:
         """From any thread."""
@@ -78,16 +79,18 @@ class OutputWriter:
         finally:
             self._lock.release()
 
+    def show(self, shown: list[tuple[str, Shown]]) -> None:
+        pages = (shown[first : first + _SHOWN_AT_ONCE] for first in range(0, len(shown), _SHOWN_AT_ONCE))
+        if calls := [self.pipeline.run(commands.worker.show(page)) for page in pages]:
+            self._showing = asyncio.gather(*calls, return_exceptions=True)
+
     def close(self) -> None:
         self._link.close()
 
     def _tick(self) -> None:
         if self._showing is None or self._showing.done():  # or an outage would pile calls up
             now = self.loop.time()
-            shown = [message for output in list(self.active) for message in output.tick(now)]
-            pages = (shown[first : first + _SHOWN_AT_ONCE] for first in range(0, len(shown), _SHOWN_AT_ONCE))
-            calls = [self.pipeline.run(commands.worker.show(page)) for page in pages]
-            self._showing = asyncio.gather(*calls, return_exceptions=True) if calls else None  # type: ignore[assignment]
+            self.show([message for output in list(self.active) for message in output.tick(now)])
         self._is_ticking = False
         if self.active:
             self._is_ticking = True
@@ -123,8 +126,10 @@ class Output:
 
     def close(self) -> None:
         self._closed = True
-        if self._stream is not None:
+        if (stream := self._stream) is not None:
             self._writer.active.discard(self)
+            if stream.new and stream.new[-1][0] == "output":  # a model's last words come with its marker
+                self._writer.show(stream.take_new())
 
     def tick(self, now: float) -> list[tuple[str, Shown]]:
         """Store what is due, and give what is to be shown."""
@@ -151,11 +156,10 @@ class _Stream:
     def take_new(self) -> list[tuple[str, Shown]]:
         shown = []
         for kind, text in _joined([self.new.popleft() for _ in range(len(self.new))]):
+            self._is_urgent |= kind == "output"  # no marker makes up for what a reader misses of it
             # The first is stored at once, which tells readers of the stream. A long one would swell their buffers.
             if not self._batches or len(text) > _MOST_SHOWN_CHARS:
                 self._due = 0.0
-            elif kind == "output":  # no marker makes up for what a reader misses of it
-                self._is_urgent = True
             elif self._has_readers:
                 shown.append((self._lease.session, Shown(self._name, self._chars, kind, text)))
             self.unstored.append((kind, text))

@@ -85,6 +85,25 @@ def test_a_tools_output_is_stored_as_it_comes_since_no_marker_has_it(site, monke
     run.result(30)
 
 
+def test_a_reader_that_follows_gets_a_tools_last_words(site):
+    async def chatty(ctx: Context):
+        await ledger.await_gate("subscribed")
+        ctx.output("first ")
+        await ledger.await_gate()
+        ctx.output("last")
+
+    site.serve(tasks=[chatty])
+    said = []
+    for event in site.client.enqueue("chatty").events(timeout=30):
+        if event.type == "accepted":
+            eventually(lambda: site.raw.pubsub_channels(site.key("live", "*")))
+            ledger.open_gate("subscribed")
+        elif event.type == "output":
+            said.append(event.text)
+            ledger.open_gate()
+    assert said == ["first ", "last"]
+
+
 @pytest.mark.parametrize("seed", range(200))
 def test_a_reader_sees_each_character_once_whatever_it_misses_and_wherever_it_reconnects(seed):
     chance, position = random.Random(seed), Position(SESSION)
