@@ -42,13 +42,12 @@ _DAMAGED = "[Part of the record of the exchange above was lost. Tools may have r
 
 
 def to_data(response: ModelResponse) -> dict[str, Any]:
-    """Signatures and other opaque fields are kept as they came. Empty fields and counts of zero are left out."""
+    """Signatures and other opaque fields are kept as they came. Empty fields are left out."""
     try:
         data = _RESPONSE.dump_python(response, mode="json")
     except ValueError:
         data = codec.plain_result(_RESPONSE.dump_python(response))[0]
     data["parts"] = [_without_nulls(part, keep="args") for part in data["parts"]]
-    data["usage"] = {name: count for name, count in data["usage"].items() if count}
     return _without_nulls(_well_formed(data))
 
 
