@@ -155,5 +155,6 @@ def main():
             report(name, f"{ratio:.2f}x", target and f"{target}x", met)
     for label in WORK:
         against_the_release(label)
-    chart.draw(rows, ROOT / "build/peers.svg")
+    # The prototype's bar would dwarf all others.
+    chart.draw([row for row in rows if row[0] != BARE], ROOT / "build/peers.svg")
     print("  The chart is in build/peers.svg. Copy it to docs/ when you update the table.")
