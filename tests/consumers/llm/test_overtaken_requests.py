@@ -2,12 +2,12 @@
 
 import asyncio
 import threading
-from contextlib import suppress
 
 import pytest
 
 from perdure import Agent, Budget, Context, RunFailed, tool
 from perdure.consumers.execution.runtime import Histories
+from perdure.consumers.worker.revocations import Revocations
 from support import eventually
 
 
@@ -16,8 +16,7 @@ def test_a_retry_whose_budget_a_sibling_spends_is_not_called_corrupt(site, caplo
 
     async def load_once_ended(histories, lease):
         while not ended.is_set():
-            with suppress(asyncio.CancelledError):  # as if the news of the end were still on its way
-                await asyncio.sleep(0.005)
+            await asyncio.sleep(0.005)
         return await load(histories, lease)
 
     @tool(replay="safe")
@@ -39,6 +38,8 @@ def test_a_retry_whose_budget_a_sibling_spends_is_not_called_corrupt(site, caplo
     with pytest.raises(RunFailed, match="1 of 1 steps"):
         run.result(30)
     monkeypatch.setattr(Histories, "load", load_once_ended)
+    # As if the news of the end were still on its way. An attempt that hears it reports nothing.
+    monkeypatch.setattr(Revocations, "_interrupt", lambda *_: None)
     run.retry(budget=Budget(steps=2))  # one child's request starts, and the next finds no budget
     try:
         with pytest.raises(RunFailed, match="2 of 2 steps"):
