@@ -35,6 +35,8 @@ services:
       - ${REDIS_MAXMEMORY:-1gb}
       - --maxmemory-policy
       - noeviction
+      - --stream-node-max-bytes
+      - "16384"
       - --requirepass
       - ${REDIS_PASSWORD}
     environment:

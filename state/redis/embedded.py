@@ -240,6 +240,7 @@ class EmbeddedServer:
             "appendfsync": "always",
             "save": "",
             "maxmemory-policy": "noeviction",
+            "stream-node-max-bytes": "16384",
             "daemonize": "yes",
             "pidfile": _PID_FILE,
             "logfile": _LOG,

@@ -124,6 +124,7 @@ return function(args)
     residence.need_known_format(run.session)
     -- Its steps are where the backlog will find them.
     if backlog.has(run) then return end
+    local fresh -- repairing one step may change the others, so only the first is used as the page gave it
     if not item.ids then
       -- A task of the backlog may have failed.
       if run.parent and not run.stop then guards.follow_ancestors(run) end
@@ -133,14 +134,16 @@ return function(args)
       end
       local cursor, page = steps.pages(run)(item.cursor or '0')
       if cursor ~= '0' then push({ run = run.id, cursor = cursor }) end
-      item.ids = {}
+      item.ids, fresh = {}, page[#page]
       for i, step in ipairs(page) do
         item.ids[i] = step.id
       end
     end
     while item.ids[1] do
       if budget.is_spent() then return push(item) end
-      local step = steps.load(run.id, table.remove(item.ids))
+      local id = table.remove(item.ids)
+      local step = fresh or steps.load(run.id, id)
+      fresh = nil
       if step and sweep_step(step, run, args.patience) then repaired = repaired + 1 end
       budget.spend(3)
     end
