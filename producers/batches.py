@@ -71,7 +71,7 @@ async def submit(service: Service, prepared: list[Submission]) -> None:
 
 
 async def counts(service: Service, batch: str) -> BatchCounts:
-    return (await service.run(listing.batch(batch, 2**31))).counts
+    return (await listing.batch(service.pipelines, batch, [2**31] * len(service.pipelines)))[0]
 
 
 async def cancel(service: Service, batch: str, compensate: bool, note: Note) -> int:
@@ -94,7 +94,7 @@ async def retry(service: Service, batch: str) -> int:
 async def _each(service: Service, batch: str, status: str, act: Callable[[str], Awaitable[bool]]) -> int:
     changed, cursor = 0, None
     while True:
-        runs, cursor = await listing.page(service.pipeline, limit=_AT_ONCE, cursor=cursor, status=status, batch=batch)
+        runs, cursor = await listing.page(service.pipelines, limit=_AT_ONCE, cursor=cursor, status=status, batch=batch)
         changed += sum(await asyncio.gather(*(act(run.id) for run in runs)))
         if cursor is None:
             return changed
@@ -108,7 +108,7 @@ async def page(service: Service, filters: RunFilter, scope: Scope | None = None,
     check_cursor(cursor, r"[0-9]{14}:run_[0-9a-f]{20}")
     since, until = filters.get("since"), filters.get("until")
     runs, following = await listing.page(
-        service.pipeline,
+        service.pipelines,
         limit=checks.count(filters.get("limit", 100), "limit=", most=1000),
         cursor=cursor,
         name=None if agent is None else checks.name(agent, "agent="),

@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 from perdure.producers import background, batches, feeds, submissions
 from perdure.producers.background import wait
@@ -21,9 +21,6 @@ from perdure.state.model.prompts import Prompt
 from perdure.state.model.usage import Budget, Usage
 from perdure.state.model.views import Approval, ItemResult, RunInfo, Status
 from perdure.state.queries.listing import BatchCounts
-from perdure.state.redis.scripts import Call
-
-T = TypeVar("T")
 
 
 class Connected:
@@ -45,9 +42,6 @@ class Blocking(Connected):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _run(self, call: Call[T]) -> T:
-        return wait(self._service.run(call))
 
 
 def _close_soon(service: Service) -> None:

@@ -1,6 +1,7 @@
 """Things that are read as they happen. Each is a page at a time on the background loop, iterated from any thread."""
 
 import asyncio
+import heapq
 import sys
 import time
 from collections import deque
@@ -21,6 +22,7 @@ from perdure.state.model.views import ItemResult, Status
 from perdure.state.queries import listing, sessions
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries.live import Position
+from perdure.state.redis.pipeline import Pipeline
 
 T = TypeVar("T")
 
@@ -55,8 +57,8 @@ class Feed(Generic[T]):
         finally:
             self.close()
 
-    async def _start(self) -> str:
-        """The channel on which news is announced."""
+    async def _start(self) -> dict[int, str]:
+        """The channels on which news is announced, by partition."""
         raise NotImplementedError
 
     async def _read(self) -> list[T]:
@@ -94,8 +96,10 @@ class Feed(Generic[T]):
 
     async def _watch_channel(self) -> None:
         if self._watch is None:
-            channel, self._watch, self._loop = await self._start(), ExitStack(), asyncio.get_running_loop()
-            self._watch.enter_context(self._service.listener.watching([channel], self._changed, self._inbox))
+            channels, self._watch, self._loop = await self._start(), ExitStack(), asyncio.get_running_loop()
+            for partition, channel in channels.items():
+                watching = self._service.listener.watching([channel], self._changed, self._inbox, partition=partition)
+                self._watch.enter_context(watching)
             self._changed.set()  # the first read does not wait for the subscription
 
     async def next_page(self) -> list[T]:
@@ -108,10 +112,10 @@ class Feed(Generic[T]):
                 if (page := await self._news()) or self.ended:
                     return page
             except StoreUnavailable:
-                if self._service.closed or not self._service.pipeline.ever_answered:
+                if self._service.closed or not self._service.pipelines.ever_answered:
                     raise
             if time.monotonic() >= deadline and not self._changed.is_set():
-                why = f". {outage}" if (outage := self._service.pipeline.outage) else ""
+                why = f". {outage}" if (outage := self._service.pipelines.outage) else ""
                 raise WaitTimeout(self._name, f"nothing new came for {self._timeout:g} s{why}")
 
     def close(self) -> None:
@@ -119,16 +123,21 @@ class Feed(Generic[T]):
             self._loop.call_soon_threadsafe(self._watch.close)
 
 
+def _live_channel(pipeline: Pipeline, position: Position) -> dict[int, str]:
+    return {pipeline.partition: pipeline.keys("live", position.session)}
+
+
 class SessionEvents(Feed[Event]):
     def __init__(self, service: Service, name: str, after: str | None, follow: bool, timeout: Duration | None) -> None:
         super().__init__(service, name, timeout)
         self._after, self._follow = after, follow
 
-    async def _start(self) -> str:
+    async def _start(self) -> dict[int, str]:
+        self._pipeline = await self._service.pipelines.of_session(self._name)
         self._position = await self._beginning()
         if self._after is not None:
             self._position.move_to(self._after)
-        return self._service.store.keys("live", self._position.session)
+        return _live_channel(self._pipeline, self._position)
 
     async def _beginning(self) -> Position:
         return Position(identifiers.opaque(self._name))
@@ -137,7 +146,7 @@ class SessionEvents(Feed[Event]):
         return self._position.hear(messages) if self._follow else ([], True)
 
     async def _read(self) -> list[Event]:
-        reply = await self._service.run(self._position.read())
+        reply = await self._pipeline.run(self._position.read())
         if reply.more:
             self._read_again()
         self.ended = not reply.more and not self._follow
@@ -148,7 +157,7 @@ class RunEvents(SessionEvents):
     """It ends with the run. An input that has joined another run goes on with that run's events."""
 
     async def _beginning(self) -> Position:
-        session, first, _ = await self._service.run(run_queries.journal_of(self._name))
+        session, first, _ = await self._pipeline.run(run_queries.journal_of(self._name))
         position = Position(session, run=self._name)
         position.first, self._may_have_ended = first, True
         if self._after is not None:
@@ -158,7 +167,7 @@ class RunEvents(SessionEvents):
     async def _read(self) -> list[Event]:
         # Asked first, so that the read after it holds all that a run which has ended wrote.
         ended = self._may_have_ended and (await self._service.info(self._name)).ended is not None
-        reply, page = await self._service.run(self._position.read()), []
+        reply, page = await self._pipeline.run(self._position.read()), []
         for event in self._position.advance(reply):
             page.append(event)
             if isinstance(event, Noted) and event.kind == "joined":
@@ -179,8 +188,9 @@ class DocumentChanges(Feed[DocumentChanged]):
         self._position = Position(identifiers.opaque(session))
         self._begun = False
 
-    async def _start(self) -> str:
-        return self._service.store.keys("live", self._position.session)
+    async def _start(self) -> dict[int, str]:
+        self._pipeline = await self._service.pipelines.of_session(self._name)
+        return _live_channel(self._pipeline, self._position)
 
     def _hear(self, messages: list[bytes]) -> tuple[list[DocumentChanged], bool]:
         return [], not all(messages)
@@ -188,13 +198,13 @@ class DocumentChanges(Feed[DocumentChanged]):
     async def _read(self) -> list[DocumentChanged]:
         position = self._position
         if not self._begun:
-            state = await self._service.run(sessions.read(position.session, document=self._document))
+            state = await self._pipeline.run(sessions.read(position.session, document=self._document))
             position.entry, self._begun, stored = state.head or None, True, state.document
             whole = [{"op": "replace", "path": "", "value": stored.value}]
             return [
                 DocumentChanged(position.cursor, None, None, self._document, stored.revision, stored.version, whole)
             ]
-        reply = await self._service.run(position.read())
+        reply = await self._pipeline.run(position.read())
         if reply.more:
             self._read_again()
         return [e for e in position.advance(reply) if isinstance(e, DocumentChanged) and e.name == self._document]
@@ -203,18 +213,23 @@ class DocumentChanges(Feed[DocumentChanged]):
 class BatchResults(Feed[ItemResult]):
     def __init__(self, service: Service, name: str, timeout: Duration | None) -> None:
         super().__init__(service, name, timeout)
-        self._offset = 0
+        self._offsets = [0] * len(service.pipelines)
         self._given: set[tuple[str, Any]] = set()
 
-    async def _start(self) -> str:
-        return self._service.store.keys("changed", identifiers.opaque(self._name))
+    async def _start(self) -> dict[int, str]:
+        return {
+            each.partition: each.keys("changed", identifiers.opaque(self._name)) for each in self._service.pipelines
+        }
 
     async def _read(self) -> list[ItemResult]:
-        counts, ids = await self._service.run(listing.batch(self._name, self._offset))
-        ended = await self._service.run(run_queries.stored(ids, result=True)) if ids else []
-        self._offset += len(ids)
-        self.ended = not ids and not counts.unfinished
-        if ids:
+        pipelines = self._service.pipelines
+        counts, ids = await listing.batch(pipelines, self._name, self._offsets)
+        reads = [pipelines[n].run(run_queries.stored(own, result=True)) for n, own in enumerate(ids) if own]
+        pages = await asyncio.gather(*reads)
+        ended = heapq.merge(*pages, key=lambda run: run.record.get("ended", 0))
+        self._offsets = [offset + len(own) for offset, own in zip(self._offsets, ids, strict=True)]
+        self.ended = not reads and not counts.unfinished
+        if reads:
             self._read_again()
         page = []
         for info, answer in map(run_queries.outcome, ended):

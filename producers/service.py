@@ -6,21 +6,19 @@ import time
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from perdure.producers import background, submissions
+from perdure.producers import background
+from perdure.producers.submitter import Submitter
 from perdure.state import commands
-from perdure.state.commands.client import Accepted, Submission
+from perdure.state.commands.client import Submission
 from perdure.state.common import checks, codec, identifiers
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import (
     ArchiveUnavailable,
     Conflict,
-    ForeignSession,
     NeedsAttention,
     NotFound,
     RunCancelled,
     RunFailed,
-    SessionBusy,
-    StoreFull,
     StoreUnavailable,
     WaitTimeout,
 )
@@ -33,7 +31,7 @@ from perdure.state.model.views import Approval, RunInfo, Status
 from perdure.state.queries import attention
 from perdure.state.queries import runs as run_queries
 from perdure.state.redis.listener import Listener
-from perdure.state.redis.pipeline import Pipeline, ReplicatedPipeline
+from perdure.state.redis.pipeline import Pipelines
 from perdure.state.redis.scripts import Call
 from perdure.state.redis.store import Store
 
@@ -53,66 +51,56 @@ class Service:
         self._open()
 
     @property
-    def pipeline(self) -> Pipeline:
+    def pipelines(self) -> Pipelines:
         if self._pid != os.getpid():
             self.forget_parent()
-        return self._pipeline
+        return self._pipelines
 
     def forget_parent(self) -> None:
         """After a fork. Closing or collecting the inherited connections would disturb the parent."""
         if self._pid != os.getpid():
-            background.in_use.add((self._pipeline, self._listener))
+            background.in_use.add((self._pipelines, self._listener))
             self._open()
 
     @property
     def listener(self) -> Listener:
-        _ = self.pipeline  # which notices a fork
+        _ = self.pipelines  # which notices a fork
         return self._listener
 
-    async def run(self, call: Call[T]) -> T:
-        return await self.pipeline.run(call)
+    async def about(self, run_id: str, call: Call[T]) -> T:
+        """Make a call in the partition of a run."""
+        return await (await self.pipelines.of_run(run_id)).run(call)
+
+    async def about_session(self, session_id: str, call: Call[T]) -> T:
+        return await (await self.pipelines.of_session(session_id)).run(call)
 
     async def submit(self, submission: Submission) -> str:
-        accepted: Accepted | None
-        try:
-            accepted = await self.pipeline.run(commands.client.submit(submission))
-        except StoreFull:
-            accepted = await self.pipeline.run(commands.client.find_submission(submission))
-            if not accepted:
-                raise
-        if accepted.refusal == "foreign":
-            raise ForeignSession(
-                f"The session {checks.brief(submission.session)} is another's, so the input was not stored. "
-                "A session belongs to its first principal: use one of this principal's own."
-            )
-        if accepted.refusal == "busy":
-            raise SessionBusy("The session has an active run, so the input was rejected and not stored.")
-        run_id = accepted.run
-        if run_id != submission.run and not await submissions.is_same_work(self.pipeline, submission, accepted):
-            raise Conflict(
-                f"The key {checks.brief(submission.key)} belongs to {run_id}, which has another target, "
-                "session, principal or input. Use a new key for new work."
-            )
+        """The submission may get another id, which leads to its partition."""
+        _ = self.pipelines
+        run_id = await self._submitter.submit(submission)
         self._latest_run = submission.run
         return run_id
 
     async def info(self, run_id: str) -> RunInfo:
-        return (await self.pipeline.run(run_queries.run(run_id)))[0]
+        return (await self.about(run_id, run_queries.run(run_id)))[0]
 
     async def result(self, run_id: str, timeout: Duration | None) -> Any:
         deadline = None if timeout is None else time.monotonic() + checks.seconds(timeout, "timeout=")
+        run_queries.check_run_id(run_id)
         changed, watched = asyncio.Event(), set[str]()
         with ExitStack() as stack:
             # A run that was just submitted has hardly ended, so its first look waits for the subscription.
-            is_new, self._latest_run = run_id == self._latest_run and self.listener.hears, None
+            is_new, self._latest_run = run_id == self._latest_run, None
+            is_new = is_new and self.listener.hears((await self.pipelines.of_run(run_id)).partition)
             finished, outcome, answering = (False, None, run_id) if is_new else await self._look(run_id, deadline)
             while not finished:
                 left = _POLL_SECONDS if deadline is None else deadline - time.monotonic()
                 if left <= 0 and outcome is not None:
                     raise WaitTimeout(run_id, f"it waits for {outcome}")
-                if answering not in watched:
+                if answering not in watched and (home := self.pipelines.last_seen(run_id)):
                     watched.add(answering)
-                    stack.enter_context(self.listener.watching([self.store.keys("changed", answering)], changed))
+                    channels = [home.keys("changed", answering)]
+                    stack.enter_context(self.listener.watching(channels, changed, partition=home.partition))
                 await pause(changed, max(min(left, _POLL_SECONDS), 0))
                 finished, outcome, answering = await self._look(run_id, deadline)
             return outcome
@@ -120,7 +108,7 @@ class Service:
     async def retry(self, run_id: str, budget: Budget | None = None, note: Note | None = None) -> None:
         run_queries.check_run_id(run_id)
         call = commands.operator.retry(run=run_id, budget=budget_fields(budget), note=note or Note())
-        if (verdict := await self.pipeline.run(call)) != "ok":
+        if (verdict := await self.about(run_id, call)) != "ok":
             info = await self.info(run_id)
             if verdict == "undone":
                 raise Conflict(f"Run {run_id} was compensated, so it cannot be resumed. Submit it anew.")
@@ -131,8 +119,8 @@ class Service:
 
     async def cancel(self, run_id: str, compensate: bool, note: Note, *, unstarted: bool = False) -> bool:
         run_queries.check_run_id(run_id)
-        verdict = await self.pipeline.run(
-            commands.operator.cancel(run=run_id, compensate=bool(compensate), note=note, unstarted=unstarted)
+        verdict = await self.about(
+            run_id, commands.operator.cancel(run=run_id, compensate=bool(compensate), note=note, unstarted=unstarted)
         )
         if verdict == "missing":
             raise run_queries.no_such_run(run_id)
@@ -141,7 +129,8 @@ class Service:
     async def signal(self, name: str, payload: Any, key: str | None, *, run: str | None, session: str | None) -> bool:
         if session is None:
             run_queries.check_run_id(run)
-        verdict = await self.pipeline.run(
+        pipeline = await self.pipelines.of_session(run or session or "")
+        verdict = await pipeline.run(
             commands.client.signal(
                 run=run,
                 session=session,
@@ -162,7 +151,7 @@ class Service:
         return verdict == "ok"
 
     async def approvals(self) -> list[Approval]:
-        return (await attention.approvals(self.pipeline, Paging())).items
+        return (await attention.approvals(self.pipelines, Paging())).items
 
     async def decide(self, id: str, decision: str, note: Note) -> None:
         missing = NotFound(
@@ -171,8 +160,8 @@ class Service:
         if not (parts := identifiers.split_step_id(checks.text(id, "The id"))):
             raise missing
         run, step, request = parts
-        verdict = await self.pipeline.run(
-            commands.operator.decide(run=run, step=step, request=request, decision=decision, note=note)
+        verdict = await self.about(
+            run, commands.operator.decide(run=run, step=step, request=request, decision=decision, note=note)
         )
         if verdict.state == "missing":
             raise missing
@@ -184,25 +173,25 @@ class Service:
             raise Conflict(f"The request {id} was already {verdict.first}{verdict.by}. That decision stands.")
 
     async def retry_session(self, session_id: str) -> list[str]:
-        active = await run_queries.index(self.pipeline, "session", of=identifiers.opaque(session_id))
-        return [
-            run for run in active if await self.pipeline.run(commands.operator.retry(run=run, parked_only=True)) == "ok"
-        ]
+        pipeline = await self.pipelines.of_session(session_id)
+        active = await run_queries.index(pipeline, "session", of=identifiers.opaque(session_id))
+        return [run for run in active if await pipeline.run(commands.operator.retry(run=run, parked_only=True)) == "ok"]
 
     async def pending(self) -> list[RunInfo]:
-        return await run_queries.unfinished_runs(self.pipeline)
+        return await run_queries.unfinished_runs(self.pipelines)
 
     async def close(self) -> None:
         self.closed = True
-        await self.pipeline.close()
+        await self.pipelines.close()
         await self._listener.close()
         if self.store.archive is not None:
             self.store.archive.close()
 
     def _open(self) -> None:
         self._pid = os.getpid()
-        writer = ReplicatedPipeline(self.store, restore_all, OUTAGE_PATIENCE) if self.store.replicas else None
-        self._pipeline = Pipeline(self.store, restore_all, OUTAGE_PATIENCE, writer)
+        writers = Pipelines(self.store, restore_all, OUTAGE_PATIENCE, replicated=True) if self.store.replicas else None
+        self._pipelines = Pipelines(self.store, restore_all, OUTAGE_PATIENCE, writers=writers)
+        self._submitter = Submitter(self._pipelines)
         self._listener = Listener(self.store)
 
     async def _look(self, run_id: str, deadline: float | None) -> tuple[bool, Any, str]:
@@ -210,18 +199,19 @@ class Service:
         limit = None if deadline is None else max(deadline - time.monotonic(), _LAST_LOOK_SECONDS)
         try:
             async with asyncio.timeout(limit):
+                pipeline = await self.pipelines.of_run(run_id)
                 # Why a run still goes on matters only once the time is up.
                 if deadline is None or time.monotonic() < deadline:
-                    state, answer = await self.pipeline.run(run_queries.result(run_id))
+                    state, answer = await pipeline.run(run_queries.result(run_id))
                     if state != "unclear":
                         return state == "done", answer, run_id
-                info, answer = await self.pipeline.run(run_queries.run(run_id, result=True))
+                info, answer = await pipeline.run(run_queries.run(run_id, result=True))
         except (TimeoutError, StoreUnavailable) as error:
-            if isinstance(error, StoreUnavailable) and not self.pipeline.ever_answered:
+            if isinstance(error, StoreUnavailable) and not self.pipelines.ever_answered:
                 raise
             if isinstance(error, ArchiveUnavailable):
                 return False, f"its session to come back from the archive. {error}", run_id
-            why = f". {self.pipeline.outage}" if self.pipeline.outage else ""
+            why = f". {outage}" if (outage := self.pipelines.outage) else ""
             return False, f"Redis at {self.store.location}, which does not answer{why}", run_id
         if info.status is Status.FAILED:
             raise RunFailed(run_id, info.error or "no reason was stored")

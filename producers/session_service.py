@@ -5,23 +5,31 @@ import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from perdure.producers.service import Service
 from perdure.state import commands
 from perdure.state.common import checks, codec, identifiers
 from perdure.state.common.errors import Conflict, InvalidInput, NotFound, SessionBusy
+from perdure.state.lifecycle import erasure
 from perdure.state.model import documents, events, prompts, trees
 from perdure.state.model.documents import Document, Stored
 from perdure.state.model.exchanges import CallResult, Exchange, Message, Turn
 from perdure.state.model.history import History
 from perdure.state.model.trees import HARNESS, WORKSPACE, FilesEdit
 from perdure.state.model.usage import Usage
+from perdure.state.partitions import forks
 from perdure.state.queries import folding, sessions, volumes
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries.live import Position
+from perdure.state.queries.snapshots import Located
 from perdure.state.queries.volumes import Volume
+from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.scripts import Call
 
+T = TypeVar("T")
+
+_ERASED_MEANWHILE = "The session was erased while it was being forked."
 _HELD_SECONDS, _HELD_POLL_SECONDS = 10.0, 0.05
 
 
@@ -38,10 +46,10 @@ class SessionService:
         self._service, self._id, self._session = service, id, identifiers.opaque(id)
 
     async def messages(self) -> list[Message]:
-        return list((await folding.fold(self._service.pipeline, self._session, None)).messages())
+        return list((await folding.fold(await self._pipeline(), self._session, None)).messages())
 
     async def usage(self) -> Usage:
-        return (await self._service.run(sessions.read(self._session))).usage
+        return (await self._run(sessions.read(self._session))).usage
 
     async def snapshot(self, document: Document | str) -> DocumentSnapshot:
         stored = await self._stored(document)
@@ -94,8 +102,9 @@ class SessionService:
         await self._amend(model=model or "", entries=[commands.client.entry("model", model or None)])
 
     async def fork(self, new_id: str | None, at: str | None) -> str:
-        new_id = f"fork_{secrets.token_hex(10)}" if new_id is None else checks.text(new_id, "The fork's id")
-        pipeline, until = self._service.pipeline, await self._entry_at(at)
+        checks.optional_text(new_id, "The fork's id")
+        pipeline, until = await self._pipeline(), await self._entry_at(at)
+        new_id = _fork_id(pipeline) if new_id is None else new_id
         said, docs, checkpoint, model = History(), dict[str, Stored](), None, None
         heads: dict[str, str] = {}
         async for entry in run_queries.journal(pipeline, self._session, files=True):
@@ -126,23 +135,38 @@ class SessionService:
         edits = [documents.edit(name, Stored({}, doc.version, 0), doc.value) for name, doc in docs.items()]
         files = [edit for name, head in heads.items() if (edit := await self._copy_of_volume(name, head))]
         entries += [] if model is None else [commands.client.entry("model", model)]
+        fork, target = identifiers.opaque(new_id), await pipeline.all.of_session(new_id)
+        listing = forks.list_fork(source=self._session, fork=fork)
+        inherited = None if target is pipeline else await pipeline.run(listing)
+        if target is not pipeline and inherited is None:
+            raise NotFound(_ERASED_MEANWHILE)
         call = commands.client.amend(
-            identifiers.opaque(new_id),
+            fork,
             new=True,
             source=self._session,
+            inherited=inherited,
             entries=entries,
             model=model,
             edits=edits,
             files=files,
         )
-        if (verdict := await self._service.run(call)) == "erased":
-            raise NotFound("The session was erased while it was being forked.")
+        if (verdict := await target.run(call)) == "erased":
+            raise NotFound(_ERASED_MEANWHILE)
         if verdict == "exists":
             raise Conflict(f"The session {checks.brief(new_id)} exists. Give the fork a new id.")
+        if target is not pipeline and await pipeline.run(listing) is None:
+            await erasure.erase(pipeline.all, [Located(target, fork)], forks=True, dry_run=False)
+            raise NotFound(_ERASED_MEANWHILE)
         return new_id
 
+    async def _pipeline(self) -> Pipeline:
+        return await self._service.pipelines.of_session(self._id)
+
+    async def _run(self, call: Call[T]) -> T:
+        return await self._service.about_session(self._id, call)
+
     async def _volume(self, name: str, at: str | None = None) -> Volume:
-        return await volumes.load(self._service.pipeline, self._session, Volume(name), at=at)
+        return await volumes.load(await self._pipeline(), self._session, Volume(name), at=at)
 
     async def _copy_of_volume(self, name: str, at: str) -> FilesEdit | None:
         source = await self._volume(name, at)
@@ -151,11 +175,11 @@ class SessionService:
     async def _entry_at(self, at: str | None) -> str:
         found = None
         if at is None:
-            found = (await self._service.run(sessions.read(self._session))).head
+            found = (await self._run(sessions.read(self._session))).head
         elif checks.text(at, "at=").startswith("run_"):
             run, _, step = at.partition(":")
-            if (await self._service.run(run_queries.journal_of(run))).session == self._session:
-                async for entry in run_queries.run_journal(self._service.pipeline, run):
+            if (await self._service.about(run, run_queries.journal_of(run))).session == self._session:
+                async for entry in run_queries.run_journal(await self._pipeline(), run):
                     event = entry.event
                     if (isinstance(event, events.Marker) and event.step == step) or (
                         event.type == "ended" and not step
@@ -170,10 +194,17 @@ class SessionService:
         return found
 
     async def _stored(self, document: Document | str) -> Stored:
-        return (await self._service.run(sessions.read(self._session, document=documents.name_of(document)))).document
+        return (await self._run(sessions.read(self._session, document=documents.name_of(document)))).document
 
     async def _amend(self, **change: Any) -> str:
-        return await self._service.run(commands.client.amend(self._session, **change))
+        return await self._run(commands.client.amend(self._session, **change))
+
+
+def _fork_id(pipeline: Pipeline) -> str:
+    """One that keeps the fork in its source's partition."""
+    while pipeline.all.home_of(identifiers.opaque(id := f"fork_{secrets.token_hex(10)}")) is not pipeline:
+        pass
+    return id
 
 
 def _exchanges(messages: list[Any]) -> list[Exchange]:

@@ -5,12 +5,63 @@ import pytest
 
 from perdure.state.common import encryption
 from support import ledger
+from support.cluster import Cluster, NeedsOneServer
 from support.server import RedisServer
 from support.site import TESTS, Site
 from support.stores import SqliteArchive
 
 _OUTER_ENV = dict(os.environ)
 _KEPT = ("PATH", "LANG", "LD_LIBRARY_PATH", "PYTEST_CURRENT_TEST")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="Run the tests that have a store on a Redis Cluster.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("cluster"):
+        items[:] = [item for item in items if {"site", "memory", "both"} & set(item.fixturenames)]
+        items[:] = [
+            item
+            for item in items
+            if getattr(item, "callspec", None) is None or item.callspec.params.get("both") != "memory"
+        ]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield from _unless_for_one_server())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield from _unless_for_one_server())
+    except pytest.skip.Exception:
+        for site in item.funcargs.values():
+            if isinstance(site, Site):
+                site.damaged.append("")  # it stopped halfway
+        raise
+
+
+def _unless_for_one_server():
+    try:
+        return (yield)
+    except NeedsOneServer as what:
+        pytest.skip(f"It needs a single server, for {what}.")
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    """Three primaries with a replica each. It takes seconds to start, so the tests of one process take turns on it."""
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster_site(tmp_path, shared_cluster):
+    shared_cluster.flush()
+    yield from _site_on(tmp_path, shared_cluster)
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +86,11 @@ def outer_env():
 
 
 @pytest.fixture
-def site(tmp_path):
+def site(tmp_path, request):
     """A real Redis. Name the fixtures that set variables before this one."""
+    if request.config.getoption("cluster"):
+        yield request.getfixturevalue("cluster_site")
+        return
     yield from _real_site(tmp_path, "redis")
 
 
@@ -48,11 +102,15 @@ def elsewhere(tmp_path):
 
 def _real_site(folder, name):
     with RedisServer(folder / name) as server:
-        site = Site(folder, server.url, server)
-        yield site
-        for command in site.commands:
-            print(f"--- perdure {command.arguments[:3]}\n{command.err[-5000:]}")
-        site.close()
+        yield from _site_on(folder, server)
+
+
+def _site_on(folder, server):
+    site = Site(folder, server.url, server)
+    yield site
+    for command in site.commands:
+        print(f"--- perdure {command.arguments[:3]}\n{command.err[-5000:]}")
+    site.close()
 
 
 @pytest.fixture
@@ -64,8 +122,11 @@ def archive(tmp_path):
 
 
 @pytest.fixture
-def memory(tmp_path):
+def memory(tmp_path, request):
     """fakeredis, for logic that does not depend on the server."""
+    if request.config.getoption("cluster"):
+        yield request.getfixturevalue("cluster_site")
+        return
     site = Site(tmp_path, f"memory://{secrets.token_hex(4)}")
     yield site
     site.close()

@@ -228,7 +228,7 @@ class NestedOperations(Workflow):
                     return self._stored_result(operation, progress)
                 self.branches.stop_asking(operation.id)
                 self._extend_deadline(timeout)
-                lease.parent, lease.known_input = self.lease, input
+                lease.parent, lease.known_input, lease.partition = self.lease, input, self.lease.partition
                 outcome, settled = await runtime.perform(lease, asked, partial(attempt, lease), on_sent)
                 is_answered = self._unconfirmed is not None and self._unconfirmed.operation == operation.id
                 if isinstance(outcome, Commit) and not settled.late:

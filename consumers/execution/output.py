@@ -21,7 +21,7 @@ from perdure.state.model.deltas import Shown, stream_name
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import OUTPUT_CHARS
 from perdure.state.redis.link import Link
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 
 _TICK_SECONDS = 0.02
 # A reader often subscribes just after the first delta, so the second write follows soon. Those that fall due within
@@ -37,16 +37,16 @@ _first_write = threading.Lock()
 class OutputWriter:
     """Serves all attempts of a process."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
+    def __init__(self, pipelines: Pipelines) -> None:
+        self.pipelines = pipelines
         self.loop = asyncio.get_running_loop()
-        self._link = Link(pipeline.store, timeout=0.5)
+        self._link = Link(pipelines.store, timeout=0.5)
         self._lock = threading.Lock()
         self._allowance, self._measured = _BLOCKING_BURST_SECONDS, time.monotonic()
         self.active: set[Output] = set()
         """Those with something to show or to store."""
         self._is_ticking = False
-        self._showing: asyncio.Future[Any] | None = None
+        self._showing: dict[int, asyncio.Future[Any]] = {}
 
     def activate(self, output: "Output") -> None:
         """From any thread."""
@@ -70,7 +70,7 @@ class OutputWriter:
             if self._allowance <= 0:
                 return False
             try:
-                self._link.run(commands.worker.still_held(lease, output=text))
+                self._link.run(commands.worker.still_held(lease, output=text), lease.partition)
             except StoreError:
                 return False
             finally:
@@ -79,18 +79,22 @@ class OutputWriter:
         finally:
             self._lock.release()
 
-    def show(self, shown: list[tuple[str, Shown]]) -> None:
+    def show(self, partition: int, shown: list[tuple[str, Shown]]) -> None:
         pages = (shown[first : first + _SHOWN_AT_ONCE] for first in range(0, len(shown), _SHOWN_AT_ONCE))
-        if calls := [self.pipeline.run(commands.worker.show(page)) for page in pages]:
-            self._showing = asyncio.gather(*calls, return_exceptions=True)
+        if calls := [self.pipelines[partition].run(commands.worker.show(page)) for page in pages]:
+            self._showing[partition] = asyncio.gather(*calls, return_exceptions=True)
 
     def close(self) -> None:
         self._link.close()
 
     def _tick(self) -> None:
-        if self._showing is None or self._showing.done():  # or an outage would pile calls up
-            now = self.loop.time()
-            self.show([message for output in list(self.active) for message in output.tick(now)])
+        self._showing = {partition: call for partition, call in self._showing.items() if not call.done()}
+        now, shown = self.loop.time(), dict[int, list[tuple[str, Shown]]]()
+        for output in list(self.active):
+            if output.lease.partition not in self._showing:  # or an outage would pile calls up
+                shown.setdefault(output.lease.partition, []).extend(output.tick(now))
+        for partition, messages in shown.items():
+            self.show(partition, messages)
         self._is_ticking = False
         if self.active:
             self._is_ticking = True
@@ -115,7 +119,7 @@ class Output:
             return
         if self._stream is None:
             with _first_write:
-                self._stream = self._stream or _Stream(self.lease, self._writer.pipeline)
+                self._stream = self._stream or _Stream(self.lease, self._writer.pipelines[self.lease.partition])
         stream = self._stream
         if kind == "output" and self._writer.store_now(self.lease, evidence := self.text):
             stream.evidence = evidence
@@ -129,7 +133,7 @@ class Output:
         if (stream := self._stream) is not None:
             self._writer.active.discard(self)
             if stream.new and stream.new[-1][0] == "output":  # a model's last words come with its marker
-                self._writer.show(stream.take_new())
+                self._writer.show(self.lease.partition, stream.take_new())
 
     def tick(self, now: float) -> list[tuple[str, Shown]]:
         """Store what is due, and give what is to be shown."""

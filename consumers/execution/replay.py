@@ -12,7 +12,7 @@ from perdure.state.model.leases import Lease
 from perdure.state.model.views import StoredRun
 from perdure.state.queries import memos
 from perdure.state.queries import runs as run_queries
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipelines
 
 _FEW_MEMOS = 4
 _CACHED_BYTES, _BYTES_EACH = 32 * 1024 * 1024, 400
@@ -39,8 +39,8 @@ class _Finished:
 class Replays:
     """The finished operations of the workflows that this process entered last."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
+    def __init__(self, pipelines: Pipelines) -> None:
+        self.pipelines = pipelines
         self._cached: OrderedDict[tuple[str, str, int], _Finished] = OrderedDict()
         self._size = 0
 
@@ -64,6 +64,7 @@ class Replay:
 
     def __init__(self, cache: Replays, lease: Lease, finished: _Finished) -> None:
         self._cache, self._lease, self._finished = cache, lease, finished
+        self._pipeline = cache.pipelines[lease.partition]
         self._waiting: dict[str, memos.KnownMemo] = {}
         self._preparing: asyncio.Lock | None = asyncio.Lock()
 
@@ -113,13 +114,13 @@ class Replay:
 
     async def _prepare(self) -> None:
         intent, total = self._finished.intent, _memo_fields(self._lease)
-        if intent and not await run_queries.entry(self._cache.pipeline, self._lease.session, intent):
+        if intent and not await run_queries.entry(self._pipeline, self._lease.session, intent):
             self._finished = _Finished()
         if total - self._finished.fields >= max(_FEW_MEMOS, total / 50):
             await self._read()
 
     async def _read(self) -> None:
-        pipeline, by_entry = self._cache.pipeline, {}
+        pipeline, by_entry = self._pipeline, {}
         async for memo in memos.read(pipeline, self._lease):
             if memo.state in ("wait", "sleeping"):
                 if not self._lease.record.get("harness"):  # which stays for as long as its calls run

@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from perdure.consumers.definitions.limits import Limit
@@ -20,7 +20,7 @@ from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import BackOff, Outcome
 from perdure.state.queries import folding
 from perdure.state.queries.volumes import Volumes
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 
 Review = Callable[[Outcome], Awaitable[Outcome]]
 OnSent = Callable[[Outcome, asyncio.Future[Settled]], None]
@@ -33,8 +33,8 @@ _CACHED_BYTES = 32 * 1024 * 1024
 class Histories:
     """Recently folded sessions, so that a step reads only the journal's tail."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, pipelines: Pipelines) -> None:
+        self._pipelines = pipelines
         self._cached: OrderedDict[str, History] = OrderedDict()
         self._bytes = 0
 
@@ -42,16 +42,12 @@ class Histories:
         return history.head if (history := self._cached.get(session)) else None
 
     async def load(self, lease: Lease) -> History:
-        session, checkpoint = lease.session, lease.checkpoint()
+        session, checkpoint, pipeline = lease.session, lease.checkpoint(), self._pipelines[lease.partition]
         # Taken out while it is extended, so that two attempts never fold into one object.
         history = self._take(session)
         usable = history is not None and history.checkpoint == checkpoint
-        if (
-            history is None
-            or not usable
-            or not await folding.catch_up(self._pipeline, session, history, tail=lease.tail())
-        ):
-            history = await folding.fold(self._pipeline, session, checkpoint)
+        if history is None or not usable or not await folding.catch_up(pipeline, session, history, tail=lease.tail()):
+            history = await folding.fold(pipeline, session, checkpoint)
         self._take(session)
         if not history.damage:
             self._cached[session] = history
@@ -63,7 +59,7 @@ class Histories:
     async def overtaken(self, lease: Lease) -> BackOff | None:
         """A run can end between a step's claim and its read, as when a sibling spends the budget. The journal has then
         moved on from that step, and is not damaged."""
-        if await self._pipeline.run(commands.worker.still_held(lease)):
+        if await self._pipelines[lease.partition].run(commands.worker.still_held(lease)):
             return None
         return BackOff("unstarted", "its step was taken back before it started", counted=0)
 
@@ -76,6 +72,7 @@ class Histories:
 @dataclass
 class Runtime:
     pipeline: Pipeline
+    """Of one partition. The runtimes of a process share all else."""
     outputs: OutputWriter
     histories: Histories
     threads: Threads
@@ -100,6 +97,9 @@ class Runtime:
     """The cache of `llm.models.AgentModel`. Built in each process, because an HTTP client belongs to one event loop."""
     draining: bool = False
     stopping: bool = False
+
+    def in_partition(self, pipeline: Pipeline) -> "Runtime":
+        return replace(self, pipeline=pipeline, volumes=Volumes(pipeline, self.volumes))
 
     async def open(self, workspace: Workspace, session: str) -> Files:
         return await workspace.__perdure__.open(self.volumes, self.scratch, session)

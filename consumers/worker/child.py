@@ -50,6 +50,8 @@ class Assignment:
     limit: int = 0
     lists_first: bool = False
     """Its worker is starting, so it asks the MCP servers before it takes a step, and may refuse the app."""
+    partitions: tuple[int, ...] = ()
+    """Those whose lane has steps."""
 
 
 class Child:
@@ -120,7 +122,7 @@ class Child:
 
     async def _work(self, executor: Executor) -> None:
         if self._task.lane is not None:
-            await executor.claim(limit=self._task.limit, lane=self._task.lane)
+            await executor.claim(limit=self._task.limit, lane=self._task.lane, partitions=self._task.partitions)
         self._ready = True
         self._send(ready=True)
         await (executor.serve() if self._task.lane is None else executor.finish())

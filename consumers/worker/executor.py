@@ -13,7 +13,7 @@ from typing import Any, cast
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.target import Target
-from perdure.consumers.execution import current, fault_points, liveness, shortage, tasks, tracebacks, tracing
+from perdure.consumers.execution import current, fault_points, shortage, tasks, tracebacks, tracing
 from perdure.consumers.execution.containment import scope as scopes
 from perdure.consumers.execution.containment import spawning
 from perdure.consumers.execution.containment.remains import STUCK_SECONDS, RemainsReporter
@@ -25,7 +25,9 @@ from perdure.consumers.execution.runtime import Histories, OnSent, Review, Runti
 from perdure.consumers.execution.tool_step import run_tool_step
 from perdure.consumers.harnesses.turn import Harness
 from perdure.consumers.worker.audit import Audit
-from perdure.consumers.worker.capacity import PAUSE_SECONDS, Capacity
+from perdure.consumers.worker.capacity import Capacity
+from perdure.consumers.worker.claimer import Claimer
+from perdure.consumers.worker.crossing import relaying, with_business_key
 from perdure.consumers.worker.janitor import Janitor
 from perdure.consumers.worker.meter import AttemptReport
 from perdure.consumers.worker.replication import Replication
@@ -33,25 +35,23 @@ from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
 from perdure.state import commands
 from perdure.state.commands.worker import Settled
-from perdure.state.common import handlers, identifiers
-from perdure.state.common.errors import CorruptData, IncompatibleStore, StoreError
+from perdure.state.common import handlers
+from perdure.state.common.errors import CorruptData, StoreError
 from perdure.state.common.redaction import error_text
-from perdure.state.common.waiting import pause
 from perdure.state.lifecycle.restore import restore_all
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, BackOff, Commit, MarkUncertain, Outcome, Park, Prechecked
 from perdure.state.model.views import step_kind
 from perdure.state.queries.volumes import Volumes
 from perdure.state.redis.listener import Listener
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.partitions import FIRST
+from perdure.state.redis.pipeline import Pipelines
 from perdure.state.redis.store import Store
 
 log = logging.getLogger("perdure.step")
 attempt_log = logging.getLogger("perdure.attempt")
 
 _POLL_SECONDS = 1.0
-_UNREGISTERED_SECONDS = 0.1
-_CLAIM_BATCH = 100
 _CHAIN_STEPS = 16  # then the run goes to the back of its queue
 _SPARE_THREADS = 16
 _NESTED_THREADS = 32
@@ -83,11 +83,11 @@ class Executor:
         self._tracer = tracing.tracer()
         self._holder = holder
         self._queues = queues
-        self._pipeline = Pipeline(store, restore_all)
+        self._pipelines = pipelines = Pipelines(store, restore_all)
         self._runtime = Runtime(
-            self._pipeline,
-            OutputWriter(self._pipeline),
-            Histories(self._pipeline),
+            pipelines.first,
+            OutputWriter(pipelines),
+            Histories(pipelines),
             Threads(settings.concurrency + _SPARE_THREADS + _NESTED_THREADS, "perdure-tool"),
             deps,
             self._abandon,
@@ -95,77 +95,60 @@ class Executor:
             self._runnables,
             asyncio.Semaphore(_NESTED_THREADS),
             app.model_limits,
-            Volumes(self._pipeline),
-            Replays(self._pipeline),
+            Volumes(pipelines.first),
+            Replays(pipelines),
             self._ran_short,
         )
+        self._runtimes = [self._runtime, *map(self._runtime.in_partition, list(pipelines)[1:])]
         spawning.tag_attempts()
         self._remains = RemainsReporter(
-            self._pipeline, holder, lambda work: self._spawn(work, self._followups), lambda: self.on_stuck()
+            pipelines, holder, lambda work: self._spawn(work, self._followups), lambda: self.on_stuck()
         )
         self._capacity = Capacity(settings.concurrency)
+        self._claimer = Claimer(pipelines, self, holder, queues)
         self._listener = Listener(store)
-        self._revocations = Revocations()
-        self._audit = Audit(self._pipeline, holder)
-        watchers = self._revocations.run(self._pipeline, self._listener, holder), self._audit.run()
+        self._revocations = Revocations(pipelines, holder)
+        self._audit = Audit(pipelines, holder)
+        watchers = self._revocations.run(self._listener), self._audit.run()
         self._watchers = [asyncio.create_task(watcher) for watcher in watchers]
         self._replication = Replication(store) if store.replicas else None
-        self._process = liveness.own_identity()
-        self._token_prefix, self._serials = identifiers.new_token()[:8], itertools.count(1)
+        # What one partition tells another must outlive a failover, as a `never` tool's intent does.
+        self._across = self._replication.pipelines if self._replication else pipelines
         self._steps: set[asyncio.Task[None]] = set()
         self._followups: set[asyncio.Task[None]] = set()
+        self._catching_up: set[int] = set()
         self._stuck_threads = 0
-        self._wake = asyncio.Event()
-        self._claiming = self._is_full = self._catching_up = False
 
     async def serve(self) -> None:
         """Run steps until told to stop claiming, and then until the last has ended."""
-        store = self._pipeline.store
-        channels = [store.keys("wake", f"{store.keys.namespace}.{queue}") for queue in self._queues]
-        channels.append(store.keys("wake", self._holder))
-        self._claiming = not self._runtime.draining
-        janitor = Janitor(store, self._listener, self._settings.archive_after)
-        async with aclosing(janitor):
-            with self._listener.watching(channels, self._wake):
-                delay = 0.0
-                while self._claiming:
-                    if delay:
-                        await pause(self._wake, delay)
-                    delay = await self._fill() if self._claiming else 0
-        await self.finish()
+        janitor = Janitor(self._pipelines.store, self._listener, self._settings.archive_after)
+        async with relaying(self._across, self._listener, self._holder):
+            async with aclosing(janitor):
+                await self._claimer.serve(self._listener)
+            await self.finish()
 
-    async def claim(self, *, limit: int, lane: str | None = None, job: str | None = None) -> commands.worker.Claimed:
-        serial, asked = next(self._serials), time.monotonic()
-        token = f"{self._token_prefix}{serial}"
-        claimed = await self._pipeline.run(
-            commands.worker.claim(
-                holder=self._holder,
-                process=self._process,
-                token=token,
-                serial=serial,
-                limit=limit,
-                queues=self._queues,
-                lane=lane,
-                job=job,
-            )
-        )
-        for lease in claimed.leases:
-            self._spawn(self._run_chain(lease, asked), self._steps)
-        if claimed.backlog:
-            self._spawn(self._catch_up(), self._followups)
-        return claimed
+    async def claim(
+        self, *, limit: int, lane: str | None = None, job: str | None = None, partitions: Sequence[int] = (FIRST,)
+    ) -> None:
+        """Once, from one of these partitions after another."""
+        for partition in partitions:
+            limit -= len((await self._claimer.claim(self._pipelines[partition], limit, lane=lane, job=job)).leases)
+            if limit <= 0:
+                return
 
     async def finish(self) -> None:
         while self._steps or self._followups:
             await asyncio.wait(self._steps | self._followups)
 
     def stop_claiming(self) -> None:
-        self._claiming, self._runtime.draining = False, True
-        self._wake.set()
+        self._claimer.stop()
+        for runtime in self._runtimes:
+            runtime.draining = True
 
     async def close(self) -> bool:
         """Cancel the running steps, which releasing the process's lease gives back. Returns whether there were none."""
-        self._runtime.stopping = True
+        for runtime in self._runtimes:
+            runtime.stopping = True
         if unfinished := self._steps | self._followups:
             for task in unfinished:
                 task.cancel()
@@ -176,55 +159,54 @@ class Executor:
         if self._replication is not None:
             await self._replication.close()
         await self._listener.close()
-        await self._pipeline.close()
+        await self._pipelines.close()
         self._runtime.outputs.close()
         self._runtime.scratch.close()
         self._remains.close()
         self._runtime.threads.shutdown()
         return not unfinished and not self._stuck_threads
 
-    async def _fill(self) -> float:
-        """Claim only as many steps as can start at once. Returns the seconds until the next claim."""
-        free = self._capacity.free(len(self._steps) + max(self._stuck_threads - _SPARE_THREADS, 0))
-        self._is_full = free <= 0
-        if self._is_full:
-            return PAUSE_SECONDS
-        self._wake.clear()
-        try:
-            claimed = await self.claim(limit=min(free, _CLAIM_BATCH))
-        except IncompatibleStore:
-            raise
-        except StoreError as error:
-            log.error("Could not claim steps. %s", error)
-            return _POLL_SECONDS
-        if not claimed.registered:
-            return _UNREGISTERED_SECONDS
-        return _POLL_SECONDS if claimed.ask_again_in is None else min(claimed.ask_again_in, _POLL_SECONDS)
+    def room(self) -> int:
+        return self._capacity.free(len(self._steps) + max(self._stuck_threads - _SPARE_THREADS, 0))
+
+    def start(self, lease: Lease, asked: float) -> None:
+        self._spawn(self._run_chain(lease, asked), self._steps)
+
+    def give_back(self, lease: Lease) -> None:
+        async def report() -> None:
+            await self._settle(lease, BackOff("unstarted", "its claim was answered late", counted=0))
+
+        self._spawn(report(), self._followups)
+
+    def catch_up(self, partition: int) -> None:
+        """Go on with what a script of this process had no time for. Heartbeats would too, but later."""
+
+        async def go_on() -> None:
+            with suppress(StoreError):
+                pipeline = self._pipelines[partition]
+                while not self._runtime.draining and await pipeline.run(commands.maintenance.catch_up()):
+                    pass
+            self._catching_up.discard(partition)
+
+        if partition not in self._catching_up:
+            self._catching_up.add(partition)
+            self._spawn(go_on(), self._followups)
 
     def _spawn(self, work: Coroutine[Any, Any, None], group: set[asyncio.Task[None]]) -> None:
         def forget(task: asyncio.Task[None]) -> None:
             group.discard(task)
-            if self._is_full:
-                self._wake.set()
+            self._claimer.has_room()
 
         task = asyncio.create_task(work)
         group.add(task)
         task.add_done_callback(forget)
-
-    async def _catch_up(self) -> None:
-        """Go on with what a script of this process had no time for. Heartbeats would too, but later."""
-        if not self._catching_up:
-            self._catching_up = True
-            with suppress(StoreError):
-                while not self._runtime.draining and await self._pipeline.run(commands.maintenance.catch_up()):
-                    pass
-            self._catching_up = False
 
     async def _run_chain(self, lease: Lease, asked: float) -> None:
         for length in itertools.count(1):
             _, settled = await self._perform(lease, asked, partial(self._attempt, lease), length=length)
             if settled.successor is None:
                 return
+            settled.successor.partition = lease.partition
             lease, asked = settled.successor, settled.asked
 
     async def _perform(
@@ -261,8 +243,10 @@ class Executor:
             outcome = await self._in_scope(scope, attempt)
         else:
             outcome = BackOff("unstarted", "its lease ran out before it started", counted=0)
+        if isinstance(outcome, Prechecked) and outcome.effect is not None and len(self._pipelines) > 1:
+            outcome = await with_business_key(self._across[lease.partition], outcome)
         ended, prechecked = time.monotonic(), isinstance(outcome, Prechecked)
-        chain = not self._runtime.draining if prechecked else self._claiming and 0 < length < _CHAIN_STEPS
+        chain = not self._runtime.draining if prechecked else self._claimer.is_claiming and 0 < length < _CHAIN_STEPS
         fault_points.at("acted", lease, outcome.label)
         on_sent = None if self._replication or scope.tag else on_sent  # both have more to do once it is stored
         settled = await self._settle(lease, outcome, chain=chain, on_sent=on_sent)
@@ -323,22 +307,22 @@ class Executor:
         """After a freeze or an outage, a lease may have been taken back between its grant and its use."""
         while True:
             asked = time.monotonic()
-            held = await self._pipeline.run(commands.worker.still_held(lease))
+            held = await self._pipelines[lease.partition].run(commands.worker.still_held(lease))
             if not held or time.monotonic() - asked < self._settings.lease / 2:
                 return held
 
     async def _attempt(self, lease: Lease) -> Outcome:
         try:
-            runnable = self._runnables[lease.handler]
+            runnable, runtime = self._runnables[lease.handler], self._runtimes[lease.partition]
             if isinstance(runnable, Target):
-                return await run_tool_step(self._runtime, lease, runnable)
+                return await run_tool_step(runtime, lease, runnable)
             if isinstance(runnable, Agent):
                 from perdure.consumers.llm.model_step import ModelAttempt
 
-                return await ModelAttempt(self._runtime, lease, runnable).run()
+                return await ModelAttempt(runtime, lease, runnable).run()
             from perdure.consumers.harnesses.harness_step import HarnessAttempt
 
-            return await HarnessAttempt(self._runtime, lease, cast(Harness, runnable)).run()
+            return await HarnessAttempt(runtime, lease, cast(Harness, runnable)).run()
         except CorruptData as error:
             return Park("corrupt", str(error))
         except Exception as error:
@@ -354,11 +338,11 @@ class Executor:
         self, lease: Lease, outcome: Outcome, *, chain: bool = False, on_sent: OnSent | None = None
     ) -> Settled:
         """Waits out any outage. If Redis refuses for good, the step's deadline takes it back."""
-        token = f"{self._token_prefix}{next(self._serials)}"
+        token = self._claimer.new_token()
         folded = self._runtime.histories.head(lease.session) if chain else None
         call = commands.worker.settle(lease, outcome, token=token, chain=self._queues if chain else None, folded=folded)
         for _ in range(_SETTLE_TRIES):
-            reply = self._pipeline.run(call)
+            reply = self._pipelines[lease.partition].run(call)
             if on_sent is not None:
                 on_sent(outcome, reply)
             try:
@@ -372,7 +356,7 @@ class Executor:
                 if self._replication and lease.record["replay"] == "never" and not settled.late:
                     self._spawn(self._replicate(self._replication, lease, outcome, token), self._followups)
                 if settled.backlog:
-                    self._spawn(self._catch_up(), self._followups)
+                    self.catch_up(lease.partition)
                 return settled
         if isinstance(outcome, Abort):
             log.warning("%s step %s: attempt %d ended with %r", lease.run, lease.step, lease.attempt, outcome.error)
@@ -381,7 +365,7 @@ class Executor:
     async def _replicate(self, replication: Replication, lease: Lease, outcome: Outcome, token: str) -> None:
         self._audit.running.add(lease)
         try:
-            await replication.resend(commands.worker.settle(lease, outcome, token=token))
+            await replication.resend(lease, commands.worker.settle(lease, outcome, token=token))
         finally:
             self._audit.running.discard(lease)
 

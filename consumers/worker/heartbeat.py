@@ -7,28 +7,52 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import NamedTuple
 
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions import limits
 from perdure.consumers.worker.catalog import Offer, offer
+from perdure.consumers.worker.errands import Errands
 from perdure.consumers.worker.lookout import Lookout
+from perdure.consumers.worker.presence import Presence, Round
 from perdure.consumers.worker.scheduler import Scheduler
 from perdure.consumers.worker.settings import Settings
 from perdure.state import commands
-from perdure.state.commands.maintenance import Beat, Interrupted, Released
+from perdure.state.commands.maintenance import Beat, Interrupted
 from perdure.state.common.errors import IncompatibleStore, StoreError
-from perdure.state.redis.link import Link
+from perdure.state.redis import partitions
+from perdure.state.redis.link import Link, Routine
+from perdure.state.redis.scripts import Call
 from perdure.state.redis.store import Store
+from perdure.state.redis.urls import Address
 
 log = logging.getLogger("perdure.worker")
 
 _RETRY_SECONDS = 0.1
-_SWEEP_SECONDS = 1.0
 _CLOSING_SECONDS = 1.0
+_PATIENCE_SECONDS, _SLOW_NODE_SECONDS = 0.1, 0.02
+
+
+@dataclass
+class News:
+    """What a round of heartbeats has found."""
+
+    hung: set[str] = field(default_factory=set)
+    """The processes that did not report a step past its deadline."""
+    lanes: dict[str, dict[int, int]] = field(default_factory=dict)
+    """How many interrupted steps each lane has, by partition."""
+
+
+class _Visit(NamedTuple):
+    presence: Presence
+    outcome: Beat | StoreError | None
+    rest: float = 0.0
 
 
 class Heartbeat:
-    """Uses its own connection, so that no amount of work can delay a renewal."""
+    """Uses its own connections, so that no amount of work can delay a renewal."""
 
     def __init__(self, store: Store, settings: Settings, *, listed: bool) -> None:
         self.id = settings.new_worker_id()
@@ -36,78 +60,81 @@ class Heartbeat:
         self.queues: Sequence[str] = ()
         self.offer = Offer([], [])
         """That of the processes that are added from now on."""
-        self.scheduler: Scheduler | None = None
-        self.next_beat = 0.0
         self.next_look = math.inf
         self.on_interrupted: Callable[[list[Interrupted]], None] = lambda steps: None
-        self._settings = settings
+        self._store, self._settings = store, settings
         self._listed = listed
         self._numbers = itertools.count(1)
         self._holders: dict[str, Offer] = {}
-        self._outdated: set[str] = set()
-        self._ended: dict[str, tuple[str, str | None]] = {}
-        self._next_sweep = 0.0
-        self._failing = False
+        count = len(store.partitions)
+        self._presences = [Presence(partition, partitions.stride(count)) for partition in range(count)]
+        self._errands = Errands[list[_Visit]](threaded=store.cluster is not None)
+        self._visiting: set[int] = set()
+        self._failing: set[Address | None] = set()
+        self._news = News()
         self._lookout = Lookout(self.link, settings.lease)
+
+    @property
+    def next_beat(self) -> float:
+        due = min((each.due for each in self._presences if each.partition not in self._visiting), default=math.inf)
+        return min(due, time.monotonic() + _SLOW_NODE_SECONDS) if self._errands else due
+
+    def hurry(self, at: float = 0.0) -> None:
+        """Have the next beat come by then."""
+        for presence in self._presences:
+            presence.due = min(presence.due, at)
 
     def register_app(self, app: apps.App, *, schedules: bool) -> None:
         self.queues = self._settings.queues or app.__perdure__.queues()
         self.offer = offer(app)
         self._tenant_limits = limits.tenant_gates(app.tenant_limits)
-        self.scheduler = Scheduler(self.link, app.__perdure__.schedules) if schedules else None
-        self.next_beat = 0.0
+        for presence in self._presences if schedules else ():
+            presence.scheduler = Scheduler(self.link, app.__perdure__.schedules, presence.partition)
+        self.hurry()
 
     def add_process(self, *, later: bool = False) -> str:
         """With `later`, it gets its lease, and so can claim steps, only once it has made an offer."""
         holder = f"{self.id}/{next(self._numbers)}"
         if not later:
             self._holders[holder] = self.offer
-            with suppress(StoreError):  # the next beat finds it unregistered
-                self._register(holder)
+            self._collect()
+            self._visit(self._presences, Round(dict(self._holders), self._register, None))
+            self.hurry()  # which takes the outcome
         return holder
 
     def update_process(self, holder: str, offer: Offer) -> None:
         """The next beat, which is now due, registers it."""
         self._holders[holder] = offer
-        self._outdated.add(holder)
-        self.next_beat = 0.0
+        self.hurry()
 
     def end_process(self, holder: str, cause: str, detail: str | None = None) -> None:
         """Have the next beat, which is now due, hand back the steps of a process that is gone."""
         self._holders.pop(holder, None)
-        self._outdated.discard(holder)
-        self._ended[holder] = (cause, detail)
-        self.next_beat = 0.0
+        for presence in self._presences:
+            presence.ended[holder] = (cause, detail)
+        self.hurry()
 
-    def beat(self) -> Beat | None:
-        """None while Redis cannot be used. The next beat is then due soon."""
-        try:
-            beat = self._beat()
-            next_tick = self.scheduler.fire(beat.time) if self.scheduler else math.inf
-        except IncompatibleStore:
-            raise
-        except StoreError as error:
-            if not self._failing:
-                log.warning("%s Running steps go on, and their results are kept.", error)
-            self._failing, self.next_beat = True, time.monotonic() + _RETRY_SECONDS
-            return None
-        if self._failing:
-            log.info("Redis at %s answers again", self.link.store.location)
-        rest = 0 if beat.more else min(self._settings.beat_interval, next_tick)
-        self._failing, self.next_beat = False, time.monotonic() + rest
-        return beat
+    def beat(self) -> News:
+        """In the partitions that are due. Where Redis cannot be used, the next beat is due soon."""
+        self._collect()
+        # Partitions that are nearly due come along, so that they keep sharing a round trip.
+        now, settings, holders = time.monotonic(), self._settings, dict(self._holders)
+        is_due = any(each.due <= now for each in self._presences if not each.is_failing)
+        soon = math.inf if len(self._presences) == 1 else now + is_due * settings.beat_interval / 4
+        sweep = partial(commands.maintenance.sweep, patience=settings.lease) if self._listed else None
+        round = Round(holders, self._register, cache(partial(self._beat_call, list(holders))), sweep, self._watched())
+        self._visit([each for each in self._presences if each.due <= soon], round)
+        self._collect()
+        news, self._news = self._news, News()
+        return news
 
     def look(self) -> None:
         """Take steps back from other workers' processes that seem to be gone, and vouch for this one's."""
         sighting = self._lookout.look()
-        for holder in sighting.gone:
-            taken = Released([], more=True)
-            with suppress(StoreError):
-                while taken.more:
-                    taken = self.link.run(commands.maintenance.take_back(holder=holder, passed=taken.passed))
-                    self._note(taken.interrupted, f"{holder}, whose connection has closed")
+        for presence in self._presences:
+            presence.gone.update(dict.fromkeys(sighting.gone))
         if sighting.gone or sighting.has_own_dropped:
-            self.next_beat = 0.0
+            self.hurry()
         self.next_look = time.monotonic() + self._lookout.rest
 
     @contextmanager
@@ -129,72 +156,129 @@ class Heartbeat:
             thread.join()
 
     def close(self) -> None:
-        """If Redis is away, the leases run out instead."""
+        """Where Redis is away, the leases run out instead."""
+        self._errands.wait(_CLOSING_SECONDS)
         with suppress(StoreError):
-            self._release_ended()
-            # This may be the last worker, and releasing its steps may have left a backlog.
-            deadline = time.monotonic() + _CLOSING_SECONDS
-            while self.link.run(commands.maintenance.catch_up()) and time.monotonic() < deadline:
-                pass
-            if self._listed:
-                self.link.run(commands.maintenance.unlist(name=self.id, queues=self.queues))
+            self._collect()
+            self._visit(self._presences, None)
+            self._errands.wait(3 * _CLOSING_SECONDS)
+            self._collect()
         self.link.close()
 
-    def _beat(self) -> Beat:
-        self._release_ended()
-        for holder in list(self._outdated):
-            registered = self._holders[holder]
-            self._register(holder)
-            self._outdated.discard(holder)
-            if self._holders[holder] is not registered:  # another thread has changed it meanwhile
-                self._outdated.add(holder)
-        beat = self.link.run(
-            commands.maintenance.beat(
-                holders=list(self._holders),
-                lease=self._settings.lease,
-                interval=self._settings.beat_interval,
-                queues=self.queues,
-                listed_as=self.id if self._listed and self.queues else None,
-            )
-        )
-        self._lookout.watch(beat.others, list(self._holders))
-        self.next_look = min(self.next_look, time.monotonic() + self._lookout.rest)
-        self._note(beat.interrupted, "a silent or hung process")
-        for holder in beat.unregistered:
+    def _leave(self, presence: Presence) -> Routine[Beat | None]:
+        yield from presence.routine(Round({}, self._register, None))
+        # This may be the last worker, and releasing its steps may have left a backlog.
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while (yield commands.maintenance.catch_up()) and time.monotonic() < deadline:
+            pass
+        if self._listed:
+            yield commands.maintenance.unlist(name=self.id, queues=self.queues)
+        return None
+
+    def _visit(self, presences: list[Presence], round: Round | None) -> None:
+        """Start an errand to each of their nodes that has none, and wait a little for the nodes that answer."""
+        by_node: dict[Address | None, list[Presence]] = {}
+        for presence in presences:
+            if presence.partition not in self._visiting:
+                by_node.setdefault(self._store.node_of(presence.partition), []).append(presence)
+        started = []
+        for node, own in by_node.items():
+            if node in self._errands:
+                for presence in own:
+                    presence.due = max(presence.due, time.monotonic() + _SLOW_NODE_SECONDS)
+                continue
+            for presence in own:
+                presence.due = math.inf
+                self._visiting.add(presence.partition)
+            self._errands.start(node, partial(self._errand, own, round))
+            started += [] if node in self._failing else [node]
+        self._errands.wait(min(_PATIENCE_SECONDS, self._settings.beat_interval / 2), started)
+
+    def _errand(self, presences: list[Presence], round: Round | None) -> list[_Visit]:
+        routines = {each.partition: each.routine(round) if round else self._leave(each) for each in presences}
+        outcomes, visits = self.link.run_together(routines), []
+        for presence in presences:
+            try:
+                outcome = outcomes[presence.partition]
+                visits.append(
+                    _Visit(presence, outcome, presence.rest_after(outcome) if isinstance(outcome, Beat) else 0)
+                )
+            except StoreError as error:
+                visits.append(_Visit(presence, error))
+        return visits
+
+    def _collect(self) -> None:
+        visits, now = [visit for errand in self._errands.finished() for visit in errand], time.monotonic()
+        for presence, outcome, rest in visits:
+            self._visiting.discard(presence.partition)
+            presence.is_failing = isinstance(outcome, StoreError)
+            rest = _RETRY_SECONDS if presence.is_failing else min(rest, self._settings.beat_interval)
+            presence.due = min(presence.due, now + rest) if rest else 0.0
+            if isinstance(outcome, Beat):
+                self._take(presence.partition, outcome)
+        if visits:
+            self._tell(visits)
+
+    def _take(self, partition: int, beat: Beat) -> None:
+        self._news.hung.update(beat.hung)
+        for lane, depth in beat.lane_depths.items():
+            self._news.lanes.setdefault(lane, {}).update({partition: depth} if depth else {})
+        if partition == self._watched():
+            self._lookout.watch(beat.others, list(self._holders), partition)
+            self.next_look = min(self.next_look, time.monotonic() + self._lookout.rest)
+
+    def _watched(self) -> int:
+        return next((each.partition for each in self._presences if not each.is_failing), partitions.FIRST)
+
+    def _tell(self, visits: list[_Visit]) -> None:
+        """Once, however many partitions have the same to say."""
+        taken: dict[str, list[Interrupted]] = {}
+        for presence, _, _ in visits:
+            for source, steps in presence.interrupted:
+                taken.setdefault(source, []).extend(steps)
+            presence.interrupted.clear()
+        for source, steps in taken.items():
+            if steps:
+                log.warning("Took %d interrupted steps back from %s", len(steps), source)
+                self.on_interrupted(steps)
+        for holder in {holder for _, beat, _ in visits if isinstance(beat, Beat) for holder in beat.unregistered}:
             log.warning("The lease of %s had run out. It takes a new one.", holder)
-            self._register(holder)
-        if self._listed and time.monotonic() >= self._next_sweep:
-            self._sweep()
-        return beat
+        for presence, outcome, _ in visits:
+            if isinstance(outcome, IncompatibleStore):
+                raise outcome
+            if (
+                isinstance(outcome, StoreError)
+                and (node := self._store.node_of(presence.partition)) not in self._failing
+            ):
+                log.warning("%s Running steps go on, and their results are kept.", outcome)
+                self._failing.add(node)
+        still = {self._store.node_of(each.partition) for each in self._presences if each.is_failing}
+        for node in self._failing - still:
+            is_replaced = self._store.cluster is not None and node not in self._store.cluster.owners
+            log.info("%s %s", self._store.name_of(node), "has been replaced" if is_replaced else "answers again")
+        self._failing &= still
 
-    def _register(self, holder: str) -> None:
-        settings, offer = self._settings, self._holders[holder]
-        self.link.run(
-            commands.maintenance.register(
-                holder=holder,
-                worker=self.id,
-                lease=settings.lease,
-                unknown_grace=settings.unknown_grace,
-                queues=self.queues,
-                catalog=offer.catalog,
-                awaited=offer.awaited or None,
-                tenant_limits=self._tenant_limits,
-            )
+    def _beat_call(self, holders: list[str], is_thorough: bool, is_watching: bool) -> Call[Beat]:
+        # `rq info` cannot show a cluster's namespace whole.
+        is_listed = self._listed and self.queues and self._store.cluster is None
+        return commands.maintenance.beat(
+            holders=holders,
+            lease=self._settings.lease,
+            interval=self._settings.beat_interval,
+            queues=self.queues,
+            listed_as=self.id if is_listed else None,
+            is_thorough=is_thorough,
+            is_watching=is_watching,
         )
 
-    def _release_ended(self) -> None:
-        for holder, (cause, detail) in list(self._ended.items()):
-            self._note(self.link.run(commands.maintenance.release(holder=holder, cause=cause, detail=detail)), holder)
-            del self._ended[holder]
-
-    def _sweep(self) -> None:
-        repaired = self.link.run(commands.maintenance.sweep(patience=self._settings.lease)).repaired
-        # While steps are being found, the next page is worth a look at the next beat.
-        self._next_sweep = 0.0 if repaired else time.monotonic() + _SWEEP_SECONDS
-        if repaired:
-            log.warning("Put back %d steps whose jobs had been removed or lost", repaired)
-
-    def _note(self, interrupted: list[Interrupted], source: str) -> None:
-        if interrupted:
-            log.warning("Took %d interrupted steps back from %s", len(interrupted), source)
-            self.on_interrupted(interrupted)
+    def _register(self, holder: str, offer: Offer) -> Call[None]:
+        return commands.maintenance.register(
+            holder=holder,
+            worker=self.id,
+            lease=self._settings.lease,
+            unknown_grace=self._settings.unknown_grace,
+            queues=self.queues,
+            catalog=offer.catalog,
+            awaited=offer.awaited or None,
+            tenant_limits=self._tenant_limits,
+        )

@@ -9,8 +9,9 @@ from perdure.state.common.waiting import pause
 from perdure.state.lifecycle import archiver, erasure, restore
 from perdure.state.lifecycle.restore import restore_all
 from perdure.state.queries import snapshots
+from perdure.state.redis import partitions
 from perdure.state.redis.listener import Listener
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.store import Store
 
 log = logging.getLogger("perdure.worker")
@@ -20,34 +21,44 @@ _STRETCH_SECONDS = 0.1
 
 
 class Janitor:
-    """Uses its own connection, so that a large session does not delay commits."""
+    """Uses its own connections, so that a large session does not delay commits."""
 
     def __init__(self, store: Store, listener: Listener, archive_after: float) -> None:
-        self._pipeline, self._listener = Pipeline(store, restore_all), listener
-        self._idle = None if store.archive is None else archive_after
-        self._last_errors: dict[object, str] = {}
-        self._tasks = [asyncio.create_task(self._survey_loop())]
+        self._pipelines = Pipelines(store, restore_all)
+        idle, last_errors = None if store.archive is None else archive_after, dict[str, str]()
+        duties = [_Duties(pipeline, idle, last_errors) for pipeline in self._pipelines]
+        self._tasks = [asyncio.create_task(each.keep_surveying()) for each in duties]
         if store.archive is not None:
-            self._tasks.append(asyncio.create_task(self._restore_loop()))
+            self._tasks += [asyncio.create_task(each.keep_restoring(listener)) for each in duties]
 
     async def aclose(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)
-        await self._pipeline.close()
+        await self._pipelines.close()
 
-    async def _restore_loop(self) -> None:
+
+class _Duties:
+    """In one partition."""
+
+    def __init__(self, pipeline: Pipeline, idle: float | None, last_errors: dict[str, str]) -> None:
+        self._pipeline, self._idle, self._last_errors = pipeline, idle, last_errors
+        self._stride = partitions.stride(len(pipeline.all))
+
+    async def keep_restoring(self, listener: Listener) -> None:
         wanted = asyncio.Event()
-        with self._listener.watching([self._pipeline.store.keys("wake")], wanted):
+        with listener.watching([self._pipeline.keys("wake")], wanted, partition=self._pipeline.partition):
             while True:
                 if not await self._try(self._restore):
-                    await pause(wanted, _POLL_SECONDS)
+                    await pause(wanted, _POLL_SECONDS * self._stride)
 
-    async def _survey_loop(self) -> None:
-        delay = _STRETCH_SECONDS
+    async def keep_surveying(self) -> None:
+        # The partitions take turns, so that not all hold a group of sessions in memory at once.
+        rest = _POLL_SECONDS * self._stride
+        delay = _STRETCH_SECONDS + rest * self._pipeline.partition / len(self._pipeline.all)
         while True:
             await asyncio.sleep(delay)
-            delay = _POLL_SECONDS if (more := await self._try(self._survey)) is None else more
+            delay = rest if (more := await self._try(self._survey)) is None else more * self._stride
 
     async def _restore(self) -> float | None:
         """Returns how many sessions were restored."""
@@ -76,12 +87,13 @@ class Janitor:
         return 0 if found.idle or found.expired else _STRETCH_SECONDS
 
     async def _try(self, duty: Callable[[], Awaitable[float | None]]) -> float | None:
+        name = f"{duty.__name__} {self._pipeline.partition}"
         try:
             answer = await duty()
         except Exception as error:
-            if self._last_errors.get(duty) != (message := str(error)):
+            if (message := str(error)) not in self._last_errors.values():
                 log.warning("%s", message, exc_info=not isinstance(error, PerdureError))
-            self._last_errors[duty] = message
+            self._last_errors[name] = message
             return None
-        self._last_errors.pop(duty, None)
+        self._last_errors.pop(name, None)
         return answer

@@ -18,12 +18,13 @@ from perdure.consumers.worker import isolation
 from perdure.consumers.worker.burst import Burst
 from perdure.consumers.worker.catalog import Offer, offer
 from perdure.consumers.worker.child import Assignment, Child
-from perdure.consumers.worker.heartbeat import Heartbeat
+from perdure.consumers.worker.errands import Errands
+from perdure.consumers.worker.heartbeat import Heartbeat, News
 from perdure.consumers.worker.meter import AttemptReport, Meter
 from perdure.consumers.worker.process import WATCHED_SIGNALS, Process
 from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.startup import preload
-from perdure.state.commands.maintenance import Beat, Interrupted
+from perdure.state.commands.maintenance import Interrupted
 from perdure.state.common.errors import InvalidInput, StoreError, StoreUnavailable
 from perdure.state.queries import overview
 from perdure.state.redis import health
@@ -83,8 +84,8 @@ class Supervisor:
                     self._kill_overdue()
                     if time.monotonic() >= self.heartbeat.next_look:
                         self.heartbeat.look()
-                    if time.monotonic() >= self.heartbeat.next_beat and (beat := self.heartbeat.beat()):
-                        self._act_on(beat)
+                    if time.monotonic() >= self.heartbeat.next_beat:
+                        self._act_on(self.heartbeat.beat())
                     self._replace_children()
                     if self._children or not self._stopping:
                         self._sleep(alarm, _UNTIL_SECONDS if until else self._settings.beat_interval)
@@ -100,7 +101,7 @@ class Supervisor:
     def stop_condition(self) -> Callable[[], bool] | None:
         """For `run`, from the settings `burst` and `max_time`."""
         settings, burst = self._settings, Burst(self.heartbeat.id, self.heartbeat.queues)
-        next_look = 0.0
+        next_look, reading = 0.0, Errands[overview.Fleet](threaded=self._store.cluster is not None)
 
         def met() -> bool:
             nonlocal next_look
@@ -112,7 +113,8 @@ class Supervisor:
                 return False
             next_look = now + _BURST_SECONDS
             with suppress(StoreUnavailable):
-                if burst.is_done(self.heartbeat.link.run(overview.read())):
+                fleet = reading.result_of(lambda: overview.read_blocking(self.heartbeat.link), _BURST_SECONDS / 2)
+                if fleet and burst.is_done(fleet):
                     log.info("Worker %s has nothing left to do", self.heartbeat.id)
                     return True
             return False
@@ -179,7 +181,7 @@ class Supervisor:
             if child.ready and not was_ready:
                 # More steps may wait in the lanes. Other workers watch a child once a beat has found it subscribed.
                 soon = 0.0 if child.task.lane else time.monotonic() + _SUBSCRIBING_SECONDS
-                self.heartbeat.next_beat = min(self.heartbeat.next_beat, soon)
+                self.heartbeat.hurry(soon)
             if ending is not None:
                 self._reap(child, ending)
         if os.getpid() == 1:
@@ -246,9 +248,9 @@ class Supervisor:
                 child.kill_at = None
                 child.send(signal.SIGKILL)
 
-    def _act_on(self, beat: Beat) -> None:
+    def _act_on(self, news: News) -> None:
         for child in self._children:
-            if child.task.holder in beat.hung and not child.hung:
+            if child.task.holder in news.hung and not child.hung:
                 log.warning("Process %d has a step that is past its deadline. It is drained, then ended.", child.pid)
                 child.hung = True
                 # Its other steps may be healthy, if its event loop still turns.
@@ -259,8 +261,9 @@ class Supervisor:
         knows_tools = self._was_ready or not self._app.__perdure__.unlisted
         if self._may_start() and knows_tools and all(child.ready for child in isolated):
             running = [(child.task.lane or "", child.task.limit) for child in isolated if not child.hung]
-            for lane, limit in isolation.plan(beat.lane_depths, running, self._settings):
-                self._start(lane, limit)
+            depths = {lane: sum(by_partition.values()) for lane, by_partition in news.lanes.items()}
+            for lane, limit in isolation.plan(depths, running, self._settings):
+                self._start(lane, limit, tuple(news.lanes[lane]))
 
     def _replace_children(self) -> None:
         serving = sum(not child.task.lane and not child.retiring for child in self._children)
@@ -270,10 +273,12 @@ class Supervisor:
     def _may_start(self) -> bool:
         return not self._stopping and time.monotonic() >= self._start_after
 
-    def _start(self, lane: str | None, limit: int) -> None:
+    def _start(self, lane: str | None, limit: int, partitions: tuple[int, ...] = ()) -> None:
         lists_first = bool(self._app.__perdure__.unlisted) and not (lane or self._was_ready)
         holder, queues = self.heartbeat.add_process(later=lists_first), tuple(self.heartbeat.queues)
-        task = Assignment(holder, queues, self._meter is not None, self._exports_spans, lane, limit, lists_first)
+        task = Assignment(
+            holder, queues, self._meter is not None, self._exports_spans, lane, limit, lists_first, partitions
+        )
         settings = replace(self._settings, concurrency=limit) if lane else self._settings
 
         def main(line: socket.socket, supervisor: int) -> None:

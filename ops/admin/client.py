@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from perdure.ops.admin import service as operate
@@ -20,8 +20,9 @@ from perdure.state.queries import actions as action_queries
 from perdure.state.queries import attention, invariants, overview
 from perdure.state.queries.attention import ParkedGroup
 from perdure.state.queries.overview import Overview
-from perdure.state.redis import health
+from perdure.state.redis import health, nodes
 from perdure.state.redis.link import Link
+from perdure.state.redis.nodes import NodeInfo
 
 if TYPE_CHECKING:
     from perdure.consumers.definitions.app import App
@@ -44,6 +45,8 @@ class Diagnosis:
     warnings: list[str]
     hazards: list["Hazard"]
     """The stored runs and documents that deploying the given app would affect."""
+    nodes: list[NodeInfo] = field(default_factory=list)
+    """The primaries of a cluster."""
 
 
 def _deploy_problems(hazards: list["Hazard"]) -> list[str]:
@@ -66,7 +69,7 @@ class Admin(DataAdmin):
     """Inspect a namespace, and act on held steps. `by` and `reason` go into the journal and the log."""
 
     def status(self) -> Overview:
-        return self._run(overview.read()).overview
+        return wait(overview.read(self._service.pipelines)).overview
 
     def journal(self, run_id: str) -> list[JournalEntry]:
         return wait(operate.journal(self._service, run_id))
@@ -77,7 +80,7 @@ class Admin(DataAdmin):
 
     def parked_groups(self) -> list[ParkedGroup]:
         """The parked steps by cause and tool, largest group first."""
-        return wait(attention.groups(self._service.pipeline, Paging())).items
+        return wait(attention.groups(self._service.pipelines, Paging())).items
 
     def retry_parked(
         self,
@@ -120,7 +123,7 @@ class Admin(DataAdmin):
 
     def uncertain(self) -> list[StepInfo]:
         """The calls that may or may not have taken effect, longest held first."""
-        return wait(attention.steps(self._service.pipeline, "uncertain", Paging())).items
+        return wait(attention.steps(self._service.pipelines, "uncertain", Paging())).items
 
     def resolve(
         self,
@@ -144,7 +147,7 @@ class Admin(DataAdmin):
 
     def actions(self, limit: int = 100) -> list[Action]:
         """Operators' actions on runs and queues, newest first. The latest 10,000 are kept."""
-        return self._run(action_queries.page(checks.count(limit, "limit=", most=10_000))).items
+        return wait(action_queries.page(self._service.pipelines, checks.count(limit, "limit=", most=10_000))).items
 
     def verify(self, run_id: str, *, timeout: Duration = 30.0, queue: str | None = None) -> list[EffectCheck]:
         """Have workers ask the reconcilers whether the finished effects of a run and its descendants still hold."""
@@ -155,8 +158,12 @@ class Admin(DataAdmin):
         """Check the server's settings, and all that is stored against the guarantees and an app. It writes nothing."""
         with closing(Link(self._service.store)) as link:
             server = health.diagnose(link)
+        primaries = nodes.read(self._service.store)
+        if not server.is_whole:
+            unread = "What is stored was not checked, because a part of the cluster cannot be read."
+            return Diagnosis(server.version, 0, 0, server.problems, [*server.warnings, unread], [], primaries)
         findings = wait(self._check_store())
-        fleet = self._run(overview.read())
+        fleet = wait(overview.read(self._service.pipelines))
         queues = fleet.overview.queues
         unserved = [
             f"Queue {queue.name!r} has work, and no worker serves it."
@@ -185,18 +192,19 @@ class Admin(DataAdmin):
             server.problems + findings.violations + _deploy_problems(hazards),
             server.warnings + server.unchecked + unserved + paused + _awaited_servers(fleet) + unchecked + doubts,
             hazards,
+            primaries,
         )
 
     async def _rehearse(self, app: "App") -> list["Hazard"]:
         from perdure.ops.admin.rehearsal import rehearse
 
-        return await rehearse(self._service.pipeline, app)
+        return await rehearse(self._service.pipelines, app)
 
     async def _check_store(self) -> invariants.Findings:
-        findings = await invariants.check_store(self._service.pipeline)
+        findings = await invariants.check_store(self._service.pipelines)
         if findings.violations:
             # A job is in no queue for the moment between a stock worker's pop and its claim.
             await asyncio.sleep(_SECOND_LOOK_SECONDS)
-            still = set((await invariants.check_store(self._service.pipeline)).violations)
+            still = set((await invariants.check_store(self._service.pipelines)).violations)
             findings.violations = [violation for violation in findings.violations if violation in still]
         return findings

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
@@ -13,16 +13,22 @@ from perdure.ops.admin import transfer
 from perdure.ops.admin.transfer import Transferred
 from perdure.producers.background import wait
 from perdure.producers.client import Blocking
+from perdure.producers.service import Service
 from perdure.state.common import checks, identifiers
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput, NotFound
-from perdure.state.lifecycle import archiver, erasure, key_rotation, migrations
+from perdure.state.lifecycle import archiver, erasure, key_rotation, migrations, moving
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.lifecycle.erasure import Erased
 from perdure.state.lifecycle.key_rotation import KeyUse
 from perdure.state.lifecycle.migrations import Migrated
+from perdure.state.lifecycle.moving import Moved
+from perdure.state.partitions import settings
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
+from perdure.state.queries.snapshots import Located
+from perdure.state.redis import cluster
+from perdure.state.redis.pipeline import Pipelines
 from perdure.state.sql.archive import ARCHIVE_VARIABLE
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -39,7 +45,7 @@ class DataAdmin(Blocking):
         """Move the sessions that have been idle for that long to the archive now. Returns how many."""
         if self._service.store.archive is None:
             raise InvalidInput(f"There is no archive. Set {ARCHIVE_VARIABLE}, such as to sqlite:///archive.db.")
-        return wait(archiver.move_all(self._service.pipeline, checks.seconds(idle, "idle="), progress))
+        return wait(archiver.move_all(self._service.pipelines, checks.seconds(idle, "idle="), progress))
 
     def export(
         self,
@@ -53,12 +59,12 @@ class DataAdmin(Blocking):
         """Write a session, a principal's sessions, or all, as JSON Lines. They are not encrypted."""
         sessions = wait(self._choose(session, principal, all))
         with _replacing(file) as opened:
-            return wait(transfer.export(self._service.pipeline, sessions, opened, progress))
+            return wait(transfer.export(self._service.pipelines, sessions, opened, progress))
 
     def import_(self, file: File, *, progress: Progress = _silent) -> Transferred:
         """Store an export, if all of it is sound and none of it is here. Its unfinished runs go on."""
         with seekable(file) as opened:
-            return wait(transfer.Import(self._service.pipeline, opened, progress).run())
+            return wait(transfer.Import(self._service.pipelines, opened, progress).run())
 
     def erase(
         self,
@@ -73,48 +79,76 @@ class DataAdmin(Blocking):
             sessions = wait(self._choose(session, principal, None))
         except NotFound:
             sessions = []  # an earlier try may have left rows in the archive
-        return wait(erasure.erase(self._service.pipeline, sessions, forks=not keep_forks, dry_run=dry_run))
+        return wait(erasure.erase(self._service.pipelines, sessions, forks=not keep_forks, dry_run=dry_run))
 
     def retention(self) -> dict[str, float]:
         """Seconds by agent or task, with '*' for the namespace. Where nothing is set, sessions are kept for ever."""
-        return self._run(erasure.retention())
+        return wait(settings.ask(self._service.pipelines, erasure.retention(), changes=False))
 
     def set_retention(self, keep: Duration | None, *, agent: str | None = None) -> None:
         """Have workers delete finished sessions that long after their last entry. None unsets it, and `math.inf` keeps
         an agent's for ever, whatever the namespace's is."""
         forever = math.inf if keep == math.inf else None
         seconds = None if keep is None else forever or checks.seconds(keep, "The retention", positive=True)
-        self._run(erasure.retention("*" if agent is None else checks.name(agent, "agent="), seconds))
+        call = erasure.retention("*" if agent is None else checks.name(agent, "agent="), seconds)
+        wait(settings.ask(self._service.pipelines, call))
 
     def encryption(self) -> KeyUse:
-        return wait(key_rotation.stage(self._service.pipeline, "ask"))[0]
+        return wait(key_rotation.stage(self._service.pipelines, "ask"))[0]
 
     def rotate_key(self, *, progress: Progress = _silent) -> int:
         """Encrypt all that is stored with this process's first key. Returns how many sessions were rewritten."""
-        return wait(key_rotation.rotate(self._service.pipeline, progress))
+        return wait(key_rotation.rotate(self._service.pipelines, progress))
 
     def migrate(self, *, progress: Progress = _silent) -> Migrated:
         """Take the namespace to this version's format. Older versions can then no longer use it."""
-        return wait(migrations.migrate(self._service.pipeline, progress))
+        return wait(migrations.migrate(self._service.pipelines, progress))
 
-    async def _choose(self, session: str | None, principal: str | None, everything: bool | None) -> list[str]:
-        pipeline = self._service.pipeline
+    def move(self, to: str, *, progress: Progress = _silent) -> Moved:
+        """Move the namespace from its server to the cluster at that URL. Stop its workers first.
+
+        It takes no writes from now on. If this is stopped, call it again, or `abort_move`.
+        """
+        with self._cluster_at(to) as target:
+            return wait(moving.move(self._service.pipelines.first, target, progress))
+
+    def abort_move(self, to: str | None = None) -> bool:
+        """Keep the namespace on its server, and delete what was copied `to` a cluster. False if it was not moving."""
+        with nullcontext() if to is None else self._cluster_at(to) as target:
+            return wait(moving.abort(self._service.pipelines.first, target))
+
+    @contextmanager
+    def _cluster_at(self, url: str) -> Iterator[Pipelines]:
+        store = self._service.store
+        if store.cluster is not None:
+            raise InvalidInput(
+                "The namespace is on a cluster already. Add nodes and move slots with `redis-cli --cluster`, or use "
+                "`perdure export` and `perdure import` for another number of partitions."
+            )
+        if not checks.text(url, "The cluster's URL").strip(" \"'").startswith(cluster.SCHEMES):
+            raise InvalidInput("A namespace moves to a cluster: pass redis+cluster://HOST:PORT,HOST:PORT.")
+        target = Service(url, store.keys.namespace, archive="")
+        try:
+            yield target.pipelines
+        finally:
+            wait(target.close())
+
+    async def _choose(self, session: str | None, principal: str | None, everything: bool | None) -> list[Located]:
+        pipelines = self._service.pipelines
         if (session is not None) + (principal is not None) + bool(everything) != 1:
             raise InvalidInput(
                 f"Name either a session or a principal{'' if everything is None else ', or all (--all)'}."
             )
         if everything:
-            return await run_queries.index(pipeline, "sessions")
+            return await _everywhere(pipelines, "sessions")
         if principal is not None:
             owner = identifiers.opaque(checks.text(principal, "principal="))
-            owned, forks = (
-                await run_queries.index(pipeline, "owned", of=owner),
-                await run_queries.index(pipeline, "forks", of=owner),
-            )
+            owned, forks = await _everywhere(pipelines, "owned", owner), await _everywhere(pipelines, "forks", owner)
             if found := list(dict.fromkeys(forks + owned)):
                 return found
             raise NotFound(f"The principal {checks.brief(principal)} has no session here. Check the namespace.")
-        snapshot = await snapshots.read(pipeline, identifiers.opaque(checks.text(session, "session=")))
+        pipeline = await pipelines.of_session(name := checks.text(session, "session="))
+        snapshot = await snapshots.read(pipeline, identifiers.opaque(name))
         if not snapshot.exists:
             raise NotFound(
                 f"There is no session {checks.brief(session)} here. `perdure show RUN` names a run's session."
@@ -123,7 +157,11 @@ class DataAdmin(Blocking):
             raise InvalidInput(
                 f"{checks.brief(session)} is a child run. Name the session of its top run, which covers it."
             )
-        return [snapshot.session]
+        return [Located(pipeline, snapshot.session)]
+
+
+async def _everywhere(pipelines: Pipelines, index: run_queries.Index, of: str = "") -> list[Located]:
+    return [Located(each, session) for each in pipelines for session in await run_queries.index(each, index, of=of)]
 
 
 @contextmanager

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import IO, Any, cast
 
-from perdure.producers import submissions
+from perdure.producers import submissions, submitter
 from perdure.producers.service import Service
 from perdure.producers.submissions import SubmitOptions
-from perdure.state import commands
-from perdure.state.commands.client import Submission
+from perdure.state.commands.client import Accepted, Submission
 from perdure.state.common import checks, codec, json_lines
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.json_lines import BadLine
@@ -50,7 +49,7 @@ class InputFile:
     async def _check(self, service: Service) -> int:
         total, lines, fingerprints, owners = 0, self._read(), dict[str | None, str](), dict[str, str]()
         while group := list(islice(lines, _AT_ONCE)):
-            stored = await asyncio.gather(*(service.run(commands.client.find_submission(each)) for _, each in group))
+            stored = await asyncio.gather(*(_earlier(service, each) for _, each in group))
             for (number, each), earlier in zip(group, stored, strict=True):
                 own = each.fingerprint()
                 if fingerprints.setdefault(each.key, own) != own or (
@@ -95,3 +94,7 @@ class InputFile:
         )
         prepare = submissions.for_agent if self._field == "prompt" else submissions.for_task
         return prepare(self._target, line[self._field], options)
+
+
+async def _earlier(service: Service, submission: Submission) -> Accepted | None:
+    return (await submitter.find(await submitter.place(service.pipelines, submission), submission))[1]

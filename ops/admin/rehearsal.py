@@ -23,7 +23,7 @@ from perdure.state.model.recorded import Journal
 from perdure.state.model.snapshot import Snapshot, record
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.refusals import NewerSession
 
 
@@ -42,11 +42,15 @@ class Hazard:
     reason: str
 
 
-async def rehearse(pipeline: Pipeline, app: apps.App) -> list[Hazard]:
+async def rehearse(pipelines: Pipelines, app: apps.App) -> list[Hazard]:
     """The app's code gets an event loop of its own, so that it cannot hold up the process's clients."""
-    loop, sessions = asyncio.get_running_loop(), await run_queries.index(pipeline, "sessions")
+    loop = asyncio.get_running_loop()
+    sessions: dict[str, Pipeline] = {
+        session: pipeline for pipeline in pipelines for session in await run_queries.index(pipeline, "sessions")
+    }
 
     async def read(session: str) -> Snapshot:
+        pipeline = sessions.get(session, pipelines.first)  # a child that has not started is nowhere
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(snapshots.read(pipeline, session), loop))
 
     async def of_session(rehearsal: _Rehearsal, session: str) -> list[Hazard]:
@@ -58,7 +62,7 @@ async def rehearse(pipeline: Pipeline, app: apps.App) -> list[Hazard]:
         await _list_tools(app)
         async with aclosing(Replayer(app, read)) as replayer:
             rehearsal, hazards = _Rehearsal(app, replayer), list[Hazard]()
-            for group in snapshots.in_groups(sessions):
+            for group in snapshots.in_groups(list(sessions)):
                 hazards += chain(*await asyncio.gather(*(of_session(rehearsal, session) for session in group)))
             return _in_order(hazards)
 

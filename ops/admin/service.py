@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Any, TypedDict
 
 from perdure.producers.service import Service
@@ -17,6 +18,7 @@ from perdure.state.model.actions import Note
 from perdure.state.model.events import Entry
 from perdure.state.model.outcomes import Commit
 from perdure.state.model.views import RunInfo, Status, StepInfo
+from perdure.state.partitions import settings
 from perdure.state.queries import attention, overview
 from perdure.state.queries import runs as run_queries
 from perdure.state.redis.scripts import Call
@@ -61,14 +63,16 @@ def journal_entry(stored: Entry) -> JournalEntry:
 
 
 async def journal(service: Service, run_id: str) -> list[JournalEntry]:
-    return [journal_entry(entry) async for entry in run_queries.run_journal(service.pipeline, run_id)]
+    return [
+        journal_entry(entry) async for entry in run_queries.run_journal(await service.pipelines.of_run(run_id), run_id)
+    ]
 
 
 async def parked_page(service: Service, filters: ParkedFilter, paging: Paging) -> Page[StepInfo]:
     checks.known_names(filters, ParkedFilter, "There is no filter")
     group, cause = (checks.optional_text(filters.get(name), f"{name}=") for name in ("group", "cause"))
     return await attention.steps(
-        service.pipeline,
+        service.pipelines,
         "parked",
         paging,
         group=group and codec.well_formed(group),
@@ -83,7 +87,7 @@ async def parked(
     checks.known_names(filters, ParkedFilter, "There is no filter")
     if not (ids := _ids(runs)):
         return (await parked_page(service, filters, Paging(scope=scope))).items
-    found = await asyncio.gather(*(service.run(run_queries.run(run_id, inputs=True)) for run_id in ids))
+    found = await asyncio.gather(*(service.about(run_id, run_queries.run(run_id, inputs=True)) for run_id in ids))
     steps = {step.id: step for run, _ in found for step in run.steps if _matches(run, step, filters)}
     return [step for step in steps.values() if step.status is Status.PARKED]
 
@@ -119,7 +123,7 @@ async def discard(service: Service, steps: list[StepInfo], note: Note) -> list[s
 async def accept(service: Service, steps: list[StepInfo], note: Note) -> list[str]:
     note = replace(note, bulk=identifiers.new_token())
     calls = [commands.operator.accept(run=s.run_id, step=s.step, attempt=s.attempts, note=note) for s in steps]
-    verdicts = await asyncio.gather(*map(service.pipeline.run, calls))
+    verdicts = await asyncio.gather(*map(service.about, (step.run_id for step in steps), calls))
     if steps and "ok" not in verdicts:
         raise Conflict(
             f"Nothing was accepted: run {steps[0].run_id} is not parked at a mismatch with a stored result that its "
@@ -141,8 +145,11 @@ async def resolve(service: Service, id: str, decision: str, result: Any, note: N
         outcome = Commit.of(codec.plain_input(result, "The result"))
     elif decision == "fail":
         outcome = Commit.of(f"The call was interrupted, and then declared failed{note}.", ok=False)
-    verdict = await service.run(
-        commands.operator.resolve(run=run_id, step=step, attempt=attempt, decision=decision, outcome=outcome, note=note)
+    verdict = await service.about(
+        run_id,
+        commands.operator.resolve(
+            run=run_id, step=step, attempt=attempt, decision=decision, outcome=outcome, note=note
+        ),
     )
     if verdict.state == "missing":
         raise missing
@@ -153,10 +160,12 @@ async def resolve(service: Service, id: str, decision: str, result: Any, note: N
 
 
 async def set_paused(service: Service, queue: str, paused: bool, note: Note) -> bool:
-    verdict = await service.run(commands.operator.pause(queue=checks.queue(queue), paused=paused, note=note))
-    if verdict == "missing":
-        known = ", ".join(each.name for each in (await service.run(overview.read())).overview.queues) or "none yet"
-        raise NotFound(f"There is no queue {queue!r}. The queues are: {known}.")
+    pause = partial(commands.operator.pause, queue=checks.queue(queue), paused=paused, note=note)
+    if (verdict := await settings.ask(service.pipelines, pause())) == "missing":
+        known = [each.name for each in (await overview.read(service.pipelines)).overview.queues]
+        if queue not in known:
+            raise NotFound(f"There is no queue {queue!r}. The queues are: {', '.join(known) or 'none yet'}.")
+        verdict = await settings.ask(service.pipelines, pause(is_known=True))
     return verdict == "ok"
 
 
@@ -164,7 +173,7 @@ async def _apply(
     service: Service, steps: list[StepInfo], note: Note, request: Callable[[StepInfo, Note], Call[Any]]
 ) -> list[str]:
     by_run, note = {step.run_id: step for step in steps}, replace(note, bulk=identifiers.new_token())
-    verdicts = await asyncio.gather(*(service.pipeline.run(request(step, note)) for step in by_run.values()))
+    verdicts = await asyncio.gather(*(service.about(id, request(step, note)) for id, step in by_run.items()))
     return [run_id for run_id, verdict in zip(by_run, verdicts, strict=True) if verdict == "ok"]
 
 

@@ -15,8 +15,9 @@ from perdure.state.lifecycle.archiver import Progress
 from perdure.state.lifecycle.import_lines import Parsed
 from perdure.state.model.snapshot import Snapshot
 from perdure.state.queries import snapshots
+from perdure.state.queries.snapshots import Located
 from perdure.state.redis import keys
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 
 _TREES_AT_ONCE = 20
 _PASSES = 3
@@ -38,17 +39,17 @@ class Transferred:
         self.unfinished_runs += sum("status" not in run for run in runs)
 
 
-async def export(pipeline: Pipeline, sessions: Sequence[str], file: IO[bytes], progress: Progress) -> Transferred:
+async def export(pipelines: Pipelines, sessions: Sequence[Located], file: IO[bytes], progress: Progress) -> Transferred:
     """Those of the sessions that belong to another are left to it."""
 
     def write(lines: Any) -> None:
         file.writelines(map(export_lines.dump, lines))
 
     header = {"type": "perdure-export", "format": keys.FORMAT, "id": identifiers.new_token()}
-    write([header | {"namespace": pipeline.store.keys.namespace, "time": datetime.now(UTC).isoformat()}])
+    write([header | {"namespace": pipelines.store.keys.namespace, "time": datetime.now(UTC).isoformat()}])
     outcome, written, done = Transferred(), 0, 0
     for group in snapshots.in_groups(sessions, _TREES_AT_ONCE):
-        for tree in await asyncio.gather(*(snapshots.read_steady_tree(pipeline, session) for session in group)):
+        for tree in await asyncio.gather(*(snapshots.read_steady_tree(*each) for each in group)):
             if tree[0].exists and not tree[0].is_part:
                 await asyncio.to_thread(write, export_lines.of_tree(tree))
                 outcome.add(tree)
@@ -61,8 +62,8 @@ async def export(pipeline: Pipeline, sessions: Sequence[str], file: IO[bytes], p
 class Import:
     """It reads the file three times: to check it, to stage it where nothing sees it, and to put it in place."""
 
-    def __init__(self, pipeline: Pipeline, file: IO[bytes], progress: Progress) -> None:
-        self._pipeline, self._file, self._progress = pipeline, file, progress
+    def __init__(self, pipelines: Pipelines, file: IO[bytes], progress: Progress) -> None:
+        self._pipelines, self._file, self._progress = pipelines, file, progress
         self._start, self._token = file.tell(), identifiers.new_token()
         self._size = file.seek(0, 2) - self._start
         self._outcome, self._skipped = Transferred(), set[str]()
@@ -73,12 +74,12 @@ class Import:
             await _in_order([self._check(export, tree) for tree in trees])
         try:
             async for _, trees in self._read(1):
-                await _in_order([importing.stage(self._pipeline, self._token, each) for each in self._new(trees)])
+                await _in_order([importing.stage(pipeline, self._token, each) for pipeline, each in self._new(trees)])
             async for export, trees in self._read(2):
                 await _in_order([self._place(export, tree) for tree in trees])
         except BaseException:
             with suppress(StoreError):  # what is staged also expires
-                await self._pipeline.run(importing.unstage(self._token))
+                await self._pipelines.run_everywhere(importing.unstage(self._token))
             raise
         return self._outcome
 
@@ -100,7 +101,7 @@ class Import:
                         each.number, f"this session, or a run or key of it, is on line {self._seen[name]} too"
                     )
         for each in tree:
-            verdict = await importing.check(self._pipeline, export, each.snapshot)
+            verdict = await importing.check(self._home(tree), export, each.snapshot)
             if verdict == "imported":
                 self._skipped.add(each.snapshot.session)
             elif verdict != "ok":
@@ -108,12 +109,16 @@ class Import:
                     f"{_obstacle(each, verdict)} Nothing was stored. Erase it first, or import into another namespace."
                 )
 
-    def _new(self, trees: list[list[Parsed]]) -> list[Snapshot]:
-        return [each.snapshot for tree in trees for each in tree if each.snapshot.session not in self._skipped]
+    def _home(self, tree: list[Parsed]) -> Pipeline:
+        return self._pipelines.home_of(tree[0].snapshot.session)
+
+    def _new(self, trees: list[list[Parsed]]) -> list[tuple[Pipeline, Snapshot]]:
+        parts = ((self._home(tree), each.snapshot) for tree in trees for each in tree)
+        return [(pipeline, snapshot) for pipeline, snapshot in parts if snapshot.session not in self._skipped]
 
     async def _place(self, export: str, tree: list[Parsed]) -> None:
         for each in tree:
-            if (verdict := await importing.place(self._pipeline, self._token, export, each.snapshot)) not in (
+            if (verdict := await importing.place(self._home(tree), self._token, export, each.snapshot)) not in (
                 "ok",
                 "imported",
             ):
@@ -123,7 +128,7 @@ class Import:
         # Parents first, so that each is there to hear of its children's ends.
         for id, record in (pair for each in tree for pair in each.snapshot.runs().items()):
             if "status" not in record:
-                await self._pipeline.run(importing.start(id, export))
+                await self._home(tree).run(importing.start(id, export))
         if tree[0].snapshot.session in self._skipped:
             self._outcome.skipped += 1
         else:

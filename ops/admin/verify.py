@@ -15,6 +15,8 @@ from perdure.state.model.events import Input, Intent, Marker, Spawned
 from perdure.state.model.exchanges import Turn
 from perdure.state.model.views import RunInfo
 from perdure.state.queries import runs as run_queries
+from perdure.state.redis import partitions
+from perdure.state.redis.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class _Effect:
 
 async def verify(service: Service, run_id: str, timeout: float, queue: str | None) -> list[EffectCheck]:
     info, undone = await service.info(run_id), set[str]()
-    effects = [effect async for effect in _effects(service, run_id, undone)]
+    effects = [effect async for effect in _effects(await service.pipelines.of_run(run_id), run_id, undone)]
 
     async def check(effect: _Effect) -> EffectCheck | None:
         if f"{effect.run}:{effect.step}" in undone:
@@ -66,15 +68,16 @@ async def _ask(service: Service, run: RunInfo, effect: _Effect, timeout: float, 
         "run_id": effect.run,
         "session_id": run.session_id,
     }
+    pipeline = await service.pipelines.of_run(run.id)
     checking = await service.submit(
         Submission(
-            identifiers.new_run_id(),
+            partitions.new_run_id(pipeline.partition, len(service.pipelines)),
             handlers.companion("check", effect.handler),
             subject,
             queue=queue,
             principal=run.principal,
             metadata=run.metadata,
-            part_of=(await service.run(run_queries.journal_of(run.id))).session,
+            part_of=(await pipeline.run(run_queries.journal_of(run.id))).session,
             deadline_in=timeout + 1,  # so that a check which nobody waits for does not linger
         )
     )
@@ -85,12 +88,12 @@ async def _ask(service: Service, run: RunInfo, effect: _Effect, timeout: float, 
         return {"verdict": "unknown", "detail": error.reason}
 
 
-async def _effects(service: Service, run_id: str, undone: set[str]) -> AsyncIterator[_Effect]:
+async def _effects(pipeline: Pipeline, run_id: str, undone: set[str]) -> AsyncIterator[_Effect]:
     """The successful calls of the run and its descendants. Adds the compensated calls to `undone`."""
     arguments: dict[str, Any] = {}
     intents: dict[str, Intent] = {}
     children: list[str] = []
-    async for entry in run_queries.run_journal(service.pipeline, run_id):
+    async for entry in run_queries.run_journal(pipeline, run_id):
         event = entry.event
         if isinstance(event, Input) and event.handler.startswith("task:"):
             arguments["1"] = entry.data
@@ -116,7 +119,7 @@ async def _effects(service: Service, run_id: str, undone: set[str]) -> AsyncIter
                 yield _Effect(run_id, step, intent.handler, arguments[step], key, intent.replay == "never", why)
     for child in children:
         try:
-            async for effect in _effects(service, child, undone):
+            async for effect in _effects(pipeline, child, undone):
                 yield effect
         except NotFound:
             continue  # its turn in a map has not come

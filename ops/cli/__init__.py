@@ -37,7 +37,7 @@ for command in (
     work.demo, work.run, work.worker, submit.submit, submit.enqueue, submit.retry,
     steer.cancel, steer.signal, look.status, look.pending, look.show, look.tail,
     look.actions, serve.serve, prove.verify, prove.drill, look.doctor,
-    data.archive, data.export, data.erase, data.migrate,
+    data.archive, data.export, data.erase, data.migrate, data.move,
 ):  # fmt: skip
     cli.command()(command)
 cli.add_typer(attention.parked, name="parked")

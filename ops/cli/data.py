@@ -121,6 +121,33 @@ def migrate(url: Url = None, namespace: Namespace = None, json: Json = False) ->
         )
 
 
+def move(
+    to: Annotated[
+        str | None, typer.Option(envvar="PERDURE_MOVE_TO", help="The cluster's URL: redis+cluster://HOST:PORT.")
+    ] = None,
+    abort: Annotated[bool, typer.Option("--abort", help="Give up a move, and delete what was copied.")] = False,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Move the namespace from its server to a cluster. Stop its workers first. If it is stopped, run it again."""
+    admin, to = options.admin(url, namespace), options.cleaned(to) or None
+    if abort:
+        was_moving = admin.abort_move(to)
+        said = "The move is aborted, and the server takes writes again." if was_moving else "No move was under way."
+        return printing.emit({"aborted": was_moving}) if json else printing.say(said)
+    if to is None:
+        raise InvalidInput("Name the cluster, with --to or PERDURE_MOVE_TO.")
+    with printing.progress("Moving") as progress:
+        done = admin.move(to, progress=progress)
+    if json:
+        return printing.emit(done)
+    printing.say(
+        f"Moved sessions: {done.sessions:,}, runs: {done.runs:,}, unfinished: {done.unfinished_runs:,}. "
+        "Give the cluster's URL to all producers, servers and workers."
+    )
+
+
 @retention.command("set")
 def set_retention(
     keep: Annotated[str, typer.Argument(help="Such as 30d, 12h, 5m or 90s. Or 'forever', or 'unset'.")],

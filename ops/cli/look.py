@@ -18,6 +18,7 @@ from perdure.state.model.actions import Action
 from perdure.state.model.live_events import OutputDelta, TextDelta, ThinkingDelta
 from perdure.state.model.status_text import INCOMPLETE
 from perdure.state.model.usage import Usage
+from perdure.state.redis.nodes import NodeInfo
 
 
 def status(
@@ -147,6 +148,12 @@ def doctor(
             printing.say(f"Warning: {warning}", "yellow")
         for problem in found.problems:
             printing.say(f"Problem: {problem}", "red")
+        if found.nodes:
+            printing.table(
+                ("NODE", "STATE", "PARTITIONS", "REPLICAS", "COMMANDS/S", "CPU SECONDS", "MEMORY MB"),
+                map(_node_row, found.nodes),
+                empty="",
+            )
         limit = " that could be checked" if any("not checked" in warning for warning in found.warnings) else ""
         printing.table(
             ("RUN", "SESSION", "STEP", "WOULD", "WHY"),
@@ -160,6 +167,19 @@ def doctor(
         )
     if found.problems:
         raise typer.Exit(1)
+
+
+def _node_row(node: NodeInfo) -> tuple[object, ...]:
+    cpu, memory = node.cpu_seconds and round(node.cpu_seconds), node.used_memory and round(node.used_memory / 1e6)
+    return (
+        node.address,
+        "up" if node.up else "down",
+        node.partitions,
+        node.replicas,
+        node.commands_per_second,
+        cpu,
+        memory,
+    )
 
 
 def _usage(usage: Usage) -> str | None:

@@ -12,6 +12,7 @@ from perdure.ops.cli import options
 from perdure.ops.cli.options import Json, Key, LogFormat, LogLevel, Namespace, Session, Url
 from perdure.ops.cli.submit import print_result
 from perdure.ops.telemetry import logs
+from perdure.producers.background import wait
 from perdure.producers.client import Client
 from perdure.state.common.errors import Conflict, InvalidInput, StoreUnavailable
 from perdure.state.queries import runs as run_queries
@@ -85,16 +86,17 @@ def run(
     supervisor = Supervisor(Store(url, namespace), _DEFAULTS)
     if agent not in (agents := supervisor.prepare(app, schedules=False).agents):
         raise InvalidInput(f"{app} has no agent {agent!r}. Its agents are: {', '.join(agents) or 'none'}.")
-    handle = Client(url, namespace=namespace).submit(agent, prompt, session=session, key=key)
+    handle = (client := Client(url, namespace=namespace)).submit(agent, prompt, session=session, key=key)
     printing.note(handle.info().id)  # which also wakes an earlier run of this key
 
     told: set[str | None] = set()
+    partition = wait(client.__perdure__.pipelines.of_run(handle.id)).partition
 
     def settled() -> bool:
         with suppress(StoreUnavailable):
-            info, _ = supervisor.heartbeat.link.run(run_queries.run(handle.id))
+            info, _ = supervisor.heartbeat.link.run(run_queries.run(handle.id), partition)
             if info.behind is not None:
-                info, _ = supervisor.heartbeat.link.run(run_queries.run(info.behind))
+                info, _ = supervisor.heartbeat.link.run(run_queries.run(info.behind), partition)
                 return info.status in ("parked", "uncertain")
             if info.status == "waiting" and info.waits_for not in told:
                 told.add(info.waits_for)

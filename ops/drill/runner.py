@@ -132,7 +132,7 @@ class Drill:
         while time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
             with suppress(StoreUnavailable, TimeoutError, Conflict):
-                now = link.run(overview.read()).overview
+                now = overview.read_blocking(link).overview
                 if self._replace_killed_worker(client, link):
                     continue
                 if now.approvals:
@@ -163,7 +163,7 @@ class Drill:
         self._killed = True
         self._server.start()
         # Release the leases now, as the next worker would once they had expired.
-        for holder in wait(run_queries.index(client.__perdure__.pipeline, "holders")):
+        for holder in wait(run_queries.index(client.__perdure__.pipelines.first, "holders")):
             link.run(commands.maintenance.release(holder=holder, cause="lost"))
         self._start_worker(None)
         return True

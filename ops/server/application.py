@@ -116,7 +116,7 @@ def run(service: Service, tokens: Tokens, listener: socket.socket, hosts: Sequen
 
 async def _sample(app: FastAPI, service: Service) -> None:
     try:
-        await service.run(overview.read())
+        await overview.read(service.pipelines)
     except StoreError as error:
         # It stays up, so that perdure_redis_up can say so.
         log.error("%s", error)

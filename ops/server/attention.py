@@ -22,7 +22,7 @@ router = APIRouter(prefix="/v1", tags=["attention"])
 @router.get("/approvals", response_model=Page[Approval])
 async def list_approvals(caller: Reader, limit: Limit = 50, cursor: Cursor = None) -> Response:
     """The open requests, oldest first."""
-    return Json(await attention.approvals(caller.service.pipeline, caller.paging(limit, cursor)))
+    return Json(await attention.approvals(caller.service.pipelines, caller.paging(limit, cursor)))
 
 
 @router.post("/approvals/{id}/approve", response_model=bodies.Changed)
@@ -58,7 +58,7 @@ async def list_parked(
 @router.get("/parked/groups", response_model=Page[ParkedGroup])
 async def list_parked_groups(caller: FleetReader, limit: Limit = 50, cursor: Cursor = None) -> Response:
     """Parked steps by cause and tool, largest group first."""
-    return Json(await attention.groups(caller.service.pipeline, caller.paging(limit, cursor)))
+    return Json(await attention.groups(caller.service.pipelines, caller.paging(limit, cursor)))
 
 
 @router.post("/parked/requeue", response_model=bodies.ChangedRuns)
@@ -82,7 +82,7 @@ async def discard(caller: Operator, body: bodies.ParkedChoice) -> Response:
 @router.get("/uncertain", response_model=Page[StepInfo])
 async def list_uncertain(caller: Reader, limit: Limit = 50, cursor: Cursor = None) -> Response:
     """The calls that may or may not have taken effect, longest held first."""
-    page = await attention.steps(caller.service.pipeline, "uncertain", caller.paging(limit, cursor))
+    page = await attention.steps(caller.service.pipelines, "uncertain", caller.paging(limit, cursor))
     return Json(Page(caller.shown(page.items), page.cursor))
 
 

@@ -58,11 +58,13 @@ class Caller:
     async def check_run(self, run_id: str) -> None:
         """A run outside the token's scope looks the same as a missing run."""
         run_queries.check_run_id(run_id)
-        if self.token.scope and not await self.service.run(access.reaches(self.token.scope, run=run_id)):
+        if self.token.scope and not await self.service.about(run_id, access.reaches(self.token.scope, run=run_id)):
             raise run_queries.no_such_run(run_id)
 
     async def check_session(self, session_id: str) -> None:
-        if self.token.scope and not await self.service.run(access.reaches(self.token.scope, session=session_id)):
+        if self.token.scope and not await self.service.about_session(
+            session_id, access.reaches(self.token.scope, session=session_id)
+        ):
             raise NotFound(f"There is no session {checks.brief(session_id)} that this token can reach.")
 
     async def without_others(self, text: str) -> str:
@@ -81,7 +83,9 @@ class Caller:
 
     async def _reaches(self, run_id: str) -> bool:
         try:
-            return not self.token.scope or await self.service.run(access.reaches(self.token.scope, run=run_id))
+            return not self.token.scope or await self.service.about(
+                run_id, access.reaches(self.token.scope, run=run_id)
+            )
         except StoreError:
             return False
 

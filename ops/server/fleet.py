@@ -18,6 +18,7 @@ from perdure.state.model.actions import Action
 from perdure.state.queries import actions as action_queries
 from perdure.state.queries import overview
 from perdure.state.queries.overview import Fleet, Overview, QueueInfo, WorkerInfo
+from perdure.state.redis import nodes
 
 log = logging.getLogger("perdure.server")
 router = APIRouter(tags=["fleet"])
@@ -29,16 +30,26 @@ async def look(service: Service) -> Fleet | None:
     """None if Redis cannot be read."""
     try:
         async with asyncio.timeout(_LOOK_SECONDS):
-            return await service.run(overview.read(memory=True))
+            return await overview.read(service.pipelines, memory=True)
     except (StoreError, TimeoutError) as error:
         log.debug("Redis cannot be read: %s", error)
         return None
 
 
+async def _primaries(service: Service) -> list[nodes.NodeInfo]:
+    return await asyncio.to_thread(nodes.read, service.store) if service.store.cluster else []
+
+
+async def _is_partly_up(service: Service) -> bool:
+    """A load balancer must not take the server away from the other nodes' runs."""
+    return {node.up for node in await _primaries(service)} == {True, False}
+
+
 @router.get("/healthz", response_model=dict[str, str])
 async def health(request: Request) -> Response:
-    """200 if Redis answers. It needs no token."""
-    if await look(request.app.state.service) is None:
+    """200 if Redis answers, or any primary of a cluster. It needs no token."""
+    service: Service = request.app.state.service
+    if await look(service) is None and not await _is_partly_up(service):
         return refusal(503, "store_unavailable", "Redis cannot be read.")
     return Json({"status": "ok"})
 
@@ -46,7 +57,8 @@ async def health(request: Request) -> Response:
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(caller: FleetReader) -> Response:
     """The fleet's gauges, for Prometheus."""
-    return Response(gauges.exposition(await look(caller.service)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    fleet, primaries = await asyncio.gather(look(caller.service), _primaries(caller.service))
+    return Response(gauges.exposition(fleet, primaries), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/v1/status", response_model=Overview)
@@ -86,11 +98,11 @@ async def list_workers(caller: FleetReader, limit: Limit = 200, cursor: Cursor =
 @router.get("/v1/actions", response_model=Page[Action])
 async def list_actions(caller: FleetReader, limit: Limit = 50, cursor: Cursor = None) -> Response:
     """What people have done to runs and queues, newest first."""
-    return Json(await caller.service.run(action_queries.page(limit, cursor)))
+    return Json(await action_queries.page(caller.service.pipelines, limit, cursor))
 
 
 async def _overview(caller: Caller) -> Overview:
-    return (await caller.service.run(overview.read())).overview
+    return (await overview.read(caller.service.pipelines)).overview
 
 
 async def _set_paused(caller: Caller, queue: str, paused: bool, body: bodies.Noted) -> Response:

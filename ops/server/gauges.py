@@ -1,6 +1,6 @@
 """The fleet's Prometheus metrics, from one reading of the store."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from perdure.state.common.checks import DEFAULT_QUEUE
 from perdure.state.queries.overview import Fleet
+from perdure.state.redis.nodes import NodeInfo
 
 _OF_QUEUES = (
     ("queue_depth", "queued", "Steps that wait for a worker."),
@@ -24,22 +25,35 @@ _OF_MEMORY = (
     ("redis_memory_used_bytes", "used_memory", "The memory that Redis uses, for all its namespaces."),
     ("redis_memory_limit_bytes", "maxmemory", "Redis's maxmemory, or 0 if it has none."),
 )
+_OF_NODES: tuple[tuple[type[GaugeMetricFamily | CounterMetricFamily], str, str, str], ...] = (
+    (GaugeMetricFamily, "up", "up", "1 if this primary of the cluster answers."),
+    (GaugeMetricFamily, "partitions", "partitions", "The namespace's partitions on the node."),
+    (GaugeMetricFamily, "replicas", "replicas", "Its connected replicas."),
+    (CounterMetricFamily, "cpu_seconds", "cpu_seconds", "Its CPU time. Scripts can use one core."),
+    (GaugeMetricFamily, "memory_used_bytes", "used_memory", "The memory that it uses."),
+    (GaugeMetricFamily, "memory_limit_bytes", "max_memory", "Its maxmemory, or 0 if it has none."),
+)
 
 
-def exposition(fleet: Fleet | None) -> bytes:
-    return generate_latest(_Reading(fleet))
+def exposition(fleet: Fleet | None, nodes: Sequence[NodeInfo] = ()) -> bytes:
+    return generate_latest(_Reading(fleet, nodes))
 
 
 class _Reading(Collector):
-    def __init__(self, fleet: Fleet | None) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet | None, nodes: Sequence[NodeInfo]) -> None:
+        self._fleet, self._nodes = fleet, nodes
 
     def collect(self) -> Iterator[Metric]:
         fleet = self._fleet
-        yield _gauge("redis_up", "1 if Redis could be read. If not, the other gauges are absent.", fleet is not None)
+        yield _gauge("redis_up", "1 if Redis could be read. If not, the fleet's gauges are absent.", fleet is not None)
+        for kind, name, field, meaning in _OF_NODES if self._nodes else ():
+            known = {node.address: value for node in self._nodes if (value := getattr(node, field)) is not None}
+            yield _filled(kind(f"perdure_node_{name}", meaning, labels=["node"]), known)
         if fleet is None:
             return
         now = fleet.overview
+        if self._nodes:
+            yield _gauge("partition_messages", "Messages between partitions that wait for a worker.", fleet.messages)
         yield _gauge("unfinished_runs", "Runs that have not ended.", now.pending)
         yield _gauge("parked_steps", "Steps in the dead-letter queue.", now.parked)
         yield _gauge("uncertain_steps", "Calls that are held until a person finds out what happened.", now.uncertain)

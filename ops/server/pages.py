@@ -69,6 +69,7 @@ async def fleet_now(caller: FleetReader, request: Request, since: float | None =
 @router.get("/dashboard/runs/{run_id}/timeline")
 async def run_timeline(caller: Reader, run_id: str, after: str | None = None) -> Response:
     await caller.check_run(run_id)
-    entries, last, more = await run_queries.run_journal_page(caller.service.pipeline, run_id, after, _ENTRIES_PER_PAGE)
+    pipeline = await caller.service.pipelines.of_run(run_id)
+    entries, last, more = await run_queries.run_journal_page(pipeline, run_id, after, _ENTRIES_PER_PAGE)
     moments = [timeline.moment(entry, with_traceback=not caller.token.scope) for entry in entries]
     return Json({"moments": moments, "last": last, "more": more})

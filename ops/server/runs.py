@@ -76,7 +76,8 @@ async def read_run(caller: Reader, request: Request, run_id: str, wait: Wait = 0
 async def read_journal(caller: Reader, run_id: str, limit: Limit = 200, cursor: Cursor = None) -> Response:
     """Oldest first."""
     await caller.check_run(run_id)
-    entries, last, more = await run_queries.run_journal_page(caller.service.pipeline, run_id, cursor, limit)
+    pipeline = await caller.service.pipelines.of_run(run_id)
+    entries, last, more = await run_queries.run_journal_page(pipeline, run_id, cursor, limit)
     return Json(Page(caller.shown(map(journal_entry, entries)), last if more else None))
 
 
@@ -120,7 +121,7 @@ async def _run(caller: Caller, request: Request, run_id: str, wait: float) -> bo
     if wait:
         with suppress(RunError):
             await streams.unless_stopping(request, asyncio.create_task(caller.service.result(run_id, wait)))
-    info, result = await caller.service.run(run_queries.run(run_id, result=True, inputs=True))
+    info, result = await caller.service.about(run_id, run_queries.run(run_id, result=True, inputs=True))
     return bodies.Run(**vars(await caller.view(info)), result=result)
 
 

@@ -48,7 +48,7 @@ async def read_documents(
     cursor: Cursor = None,
 ) -> Response:
     try:
-        stored = await caller.service.run(sessions.documents(identifiers.opaque(session_id)))
+        stored = await caller.service.about_session(session_id, sessions.documents(identifiers.opaque(session_id)))
     finally:
         await caller.check_session(session_id)
     found = [bodies.Document(n, doc.revision, doc.version, doc.value) for n, doc in stored.items() if name in (None, n)]

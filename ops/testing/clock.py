@@ -39,7 +39,9 @@ class Clock:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             before, rest = self._client.pending(), until_next_timer(self._client)
-            busy = any(q.running or (q.queued and q.workers and not q.paused) for q in _queues(self._client))
+            now = (fleet := _fleet(self._client)).overview
+            busy = any(q.running or (q.queued and q.workers and not q.paused) for q in now.queues)
+            busy |= bool(fleet.messages and now.workers)
             at_rest = not busy and (rest is None or rest > 0) and before == self._client.pending()
             if at_rest or time.monotonic() > deadline:
                 return rest
@@ -48,7 +50,7 @@ class Clock:
 
 def jump(client: Client, seconds: float) -> float:
     """Move the clock at once. Returns its new time."""
-    return wait(client.__perdure__.run(commands.operator.skip_time(seconds)))
+    return max(wait(client.__perdure__.pipelines.run_everywhere(commands.operator.skip_time(seconds))))
 
 
 def until_next_timer(client: Client) -> float | None:
@@ -59,4 +61,8 @@ def until_next_timer(client: Client) -> float | None:
 
 
 def _queues(client: Client) -> Sequence[QueueInfo]:
-    return wait(client.__perdure__.run(overview.read())).overview.queues
+    return _fleet(client).overview.queues
+
+
+def _fleet(client: Client) -> overview.Fleet:
+    return wait(overview.read(client.__perdure__.pipelines))

@@ -10,7 +10,7 @@ from perdure.state.common.identifiers import opaque
 from perdure.state.common.scope import Scope, ScopeFields
 from perdure.state.model import prompts
 from perdure.state.model.documents import DocumentEdit
-from perdure.state.model.records import Budget
+from perdure.state.model.records import Budget, Permit
 from perdure.state.model.trees import FilesEdit
 from perdure.state.redis.scripts import Call, script
 from perdure.state.redis.wire import Content, Hashed, Inline, Token
@@ -71,6 +71,10 @@ class Submission:
     part_of: str | None = None
     """The opaque session whose data it holds, and with which it is erased."""
 
+    @property
+    def session_hash(self) -> str:
+        return opaque(self.run if self.session is None else self.session)
+
     def fingerprint(self) -> str:
         """What a second use of the key must agree on."""
         return codec.fingerprint([self.handler, self.session, self.principal, self.input])[:32]
@@ -83,7 +87,7 @@ class Submission:
         key, owner, tenant, batch = map(_hashed, (self.key, self.principal, self.tenant, self.batch))
         delay, at, deadline_in, deadline_at = map(_millis, (self.delay, self.at, self.deadline_in, self.deadline_at))
         return {
-            "run": self.run, "session": opaque(self.run if self.session is None else self.session), "key": key,
+            "run": self.run, "session": self.session_hash, "key": key,
             "handler": self.handler, "owner": owner, "tenant": tenant, "batch": batch, "budget": self.budget,
             "delay": delay, "at": at, "deadline_in": deadline_in, "deadline_at": deadline_at, "queue": self.queue,
             "busy": self.busy, "part_of": self.part_of, "scope": self.scope.fields() if self.scope else None,
@@ -118,12 +122,15 @@ class Accepted(NamedTuple):
     run: str = ""
     """The run that stands for the input. It is an earlier one if the key, or this very call, was seen before."""
     fingerprint: str = ""
-    refusal: Literal["busy", "foreign"] | None = None
-    """Why there is no such run: the session has an active one, or is another principal's."""
+    refusal: Literal["busy", "foreign", "unreserved"] | None = None
+    """Why there is no such run: the session has an active one or is another principal's, or the key must first be
+    reserved for this partition."""
+    permit: str = ""
+    """The id to reserve it with."""
 
 
 @script("client.submit")
-def submit(submission: Submission) -> Call[Accepted]: ...
+def submit(submission: Submission, permit: Permit | None = None) -> Call[Accepted]: ...
 @script("client.find_submission")
 def find_submission(submission: Submission) -> Call[Accepted | None]: ...
 
@@ -167,6 +174,7 @@ def amend(
     new: bool = False,
     idle: bool = False,
     source: str | None = None,
+    inherited: list[str] | None = None,
     entries: list[NewEntry] | None = None,
     model: Inline | None = None,
     edits: list[DocumentEdit] | None = None,
@@ -174,5 +182,5 @@ def amend(
     token: Token = "",
 ) -> Call[Literal["ok", "exists", "busy", "stale", "held", "full", "erased"]]:
     """A `new` session must not exist yet, and an `idle` one must have no active run. It shares the principal of its
-    `source`, which may be 'erased'. A `model` of '' stands for the agent's own. A document or a volume is 'stale' if it
-    has changed, and 'held' while a tool is writing it."""
+    `source`, which may be 'erased', or what it has `inherited` from one in another partition. A `model` of '' stands
+    for the agent's own. A document or a volume is 'stale' if it has changed, and 'held' while a tool is writing it."""

@@ -94,6 +94,8 @@ class Beat(NamedTuple):
     """Work is left, so the next beat is due now."""
     others: list[str]
     """Some holders of other workers, which were subscribed at their last beat."""
+    has_runs: bool = False
+    """Whether the partition may have anything to sweep."""
 
 
 class Listing(TypedDict):
@@ -116,8 +118,11 @@ def beat(
     interval: Seconds,
     queues: Sequence[str],
     listed_as: Annotated[str, _listing] | None = None,
+    is_thorough: bool = True,
+    is_watching: bool = True,
 ) -> Call[Beat]:
-    """`interval` is the time until the worker's next beat."""
+    """`interval` is the time until the worker's next beat. A thorough beat also looks at routes and old ticks, and a
+    watching one names `others`."""
 
 
 class Released(NamedTuple):
@@ -172,6 +177,8 @@ class Ticked(NamedTuple):
     latest: InSeconds
     """The time of the schedule's latest tick."""
     verdict: Literal["fired", "overlap", "none"]
+    run: str | None = None
+    """Of the latest tick that fired."""
 
 
 @script("maintenance.tick")

@@ -40,7 +40,8 @@ def cancel(*, run: str, compensate: bool, note: Note = _NOBODY, unstarted: bool 
 
 
 @script("operator.pause")
-def pause(*, queue: str, paused: bool, note: Note = _NOBODY, token: Token = "") -> Call[Answer]: ...
+def pause(*, queue: str, paused: bool, note: Note = _NOBODY, is_known: bool = False, token: Token = "") -> Call[Answer]:
+    """With `is_known`, the queue need not have been used in this partition."""
 
 
 class Verdict(NamedTuple):

@@ -10,7 +10,7 @@ from perdure.state.common.errors import CorruptData
 from perdure.state.lifecycle import restore
 from perdure.state.model.snapshot import Snapshot
 from perdure.state.queries import snapshots
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 from perdure.state.redis.wire import Seconds
 
@@ -72,39 +72,45 @@ def _settle(moves: Sequence[str], *, done: list[int] | None = None) -> Call[Kept
     """A move is 'SESSION FIRST LAST'. `done` passes the versions back once the other rows are deleted."""
 
 
-async def move_all(pipeline: Pipeline, idle: float, progress: Progress) -> int:
+async def move_all(pipelines: Pipelines, idle: float, progress: Progress) -> int:
     """One pass through the namespace. Returns how many sessions went."""
-    await snapshots.archive_of(pipeline).new_binding()
-    moved, cursor = 0, "0"
-    while True:
-        found = await pipeline.run(survey(idle=idle, cursor=cursor))
-        for group in snapshots.in_groups(found.idle):
-            moved += await move(pipeline, group, idle)
-            progress(moved, None)
-        await settle(pipeline, found.moves)
-        if (cursor := found.cursor or "0") == "0":
-            return moved
+    await snapshots.archive_of(pipelines.first).new_binding()
+    moved = 0
+    for pipeline in pipelines:
+        cursor = None
+        while cursor != "0":
+            found = await pipeline.run(survey(idle=idle, cursor=cursor or "0"))
+            for group in snapshots.in_groups(found.idle):
+                moved += await move(pipeline, group, idle)
+                progress(moved, None)
+            await settle(pipeline, found.moves)
+            cursor = found.cursor or "0"
+    return moved
 
 
 async def move(pipeline: Pipeline, sessions: Sequence[str], idle: float) -> int:
     archive = snapshots.archive_of(pipeline)
     # One that was appended to while archived goes again as a whole.
-    _, heads = await snapshots.heads(pipeline, sessions)
+    bound, heads = await snapshots.heads(pipeline, sessions)
     tailed = [session for session, head in zip(sessions, heads, strict=True) if head.version]
     for session in tailed:
         with suppress(CorruptData):  # it stays where it is, and does not keep the others from going
             await restore.restore(pipeline, session)
-    begin = _begin(sessions, binding=await archive.new_binding(), idle=idle, rested=dict.fromkeys(tailed, True))
+    binding = await archive.new_binding()
+    if not bound and pipeline is not pipeline.all.first:  # all partitions take the binding of the first
+        binding = (await pipeline.all.first.run(_begin((), binding=binding, idle=idle, rested={}))).binding
+        await archive.check(binding)
+    begin = _begin(sessions, binding=binding, idle=idle, rested=dict.fromkeys(tailed, True))
     binding, versions = await pipeline.run(begin)
     await archive.check(binding)
     found = await snapshots.read_many(pipeline, list(versions))
     await archive.write(binding, [(each.session, versions[each.session], each.for_archive()) for each in found])
-    moved = sum(await asyncio.gather(*(_take_out(pipeline, each, versions[each.session], idle) for each in found)))
+    moved = sum(await asyncio.gather(*(take_out(pipeline, each, versions[each.session], idle) for each in found)))
     await settle(pipeline, [f"{session} {version} {version}" for session, version in versions.items()])
     return moved
 
 
-async def _take_out(pipeline: Pipeline, snapshot: Snapshot, version: int, idle: float) -> bool:
+async def take_out(pipeline: Pipeline, snapshot: Snapshot, version: int, idle: float) -> bool:
     """A run that has ended changes only with the journal. The others, and those in a tree, are looked at again."""
     runs = snapshot.runs()
     parents = {id for id in runs if snapshot.lists.get(f"children:{id}") or snapshot.lists.get(f"lingering:{id}")}

@@ -12,9 +12,12 @@ from perdure.state.common.checks import millis
 from perdure.state.common.errors import Conflict
 from perdure.state.lifecycle import archiver, writes
 from perdure.state.model.snapshot import Snapshot
+from perdure.state.partitions import forks as fork_lists
+from perdure.state.partitions import relay
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.queries.snapshots import Located
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 
 _TRIES = 20
@@ -60,32 +63,34 @@ class Erased:
     archive_rows: int = 0
 
 
-async def erase(pipeline: Pipeline, sessions: Sequence[str], *, forks: bool, dry_run: bool) -> Erased:
+async def erase(pipelines: Pipelines, sessions: Sequence[Located], *, forks: bool, dry_run: bool) -> Erased:
     """What belongs to a session goes before it, so that a second try after a crash still finds the rest."""
-    binding, _ = await snapshots.heads(pipeline, ())
+    binding, _ = await snapshots.heads(pipelines.first, ())
     if binding:
-        await snapshots.archive_of(pipeline).check(binding)
-    erasure = _Erasure(pipeline)
-    while not dry_run and await pipeline.run(commands.maintenance.catch_up()):
+        await snapshots.archive_of(pipelines.first).check(binding)
+    erasure = _Erasure()
+    while not dry_run and any(await pipelines.run_everywhere(commands.maintenance.catch_up())):
         pass  # an earlier try may have died with runs left to delete
     for session in sessions:
         await erasure.request(session, forks, dry_run)
-    if binding and not dry_run:
+    for pipeline in pipelines if binding and not dry_run else ():
         # An earlier try may have died between Redis and the archive.
         moves = await run_queries.index(pipeline, "moves")
         _, heads = await snapshots.heads(pipeline, (move.split()[0] for move in moves))
         left = (move for move, head in zip(moves, heads, strict=True) if not head.entry)
-        erasure.moves = list(dict.fromkeys([*erasure.moves, *left]))
+        erasure.moves.setdefault(pipeline, {}).update(dict.fromkeys(left))
+    if not dry_run:
+        await relay.drain(pipelines, range(len(pipelines)))  # for the reservations of the runs' keys
     return await erasure.finish()
 
 
 async def expire(pipeline: Pipeline, sessions: Sequence[tuple[str, str]]) -> Erased:
     """Each is a session, and the last entry that it had when it was found to be too old."""
-    erasure = _Erasure(pipeline)
+    erasure = _Erasure()
 
     async def expire_one(session: str, head: str) -> None:
         tree = await snapshots.read_tree(pipeline, session)
-        if tree[0].head == head and not _unfinished(tree) and await erasure.remove(tree):
+        if tree[0].head == head and not _unfinished(tree) and await erasure.remove(pipeline, tree):
             erasure.count(tree)
 
     outcomes = await asyncio.gather(*(expire_one(*each) for each in sessions), return_exceptions=True)
@@ -105,23 +110,30 @@ def retention(name: str | None = None, keep: float | None = None) -> Call[dict[s
 
 
 class _Erasure:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._erased = pipeline, Erased()
+    def __init__(self) -> None:
+        self._erased = Erased()
         self._seen: set[str] = set()
-        self.moves: list[str] = []
+        self.moves: dict[Pipeline, dict[str, None]] = {}
 
-    async def request(self, session: str, forks: bool, dry_run: bool) -> None:
-        waiting, found = [session], []
+    async def request(self, first: Located, forks: bool, dry_run: bool) -> None:
+        waiting, found = [(first, b"")], []
         while waiting:
-            if (next_one := waiting.pop()) not in self._seen:
-                self._seen.add(next_one)
-                tree = await snapshots.read_tree(self._pipeline, next_one)
-                if tree[0].exists and not tree[0].is_part:
-                    self.count(tree)
-                    found.append(tree)
-                    waiting += [fork for each in tree for fork in each.members("forks")] if forks else []
-        for tree in [] if dry_run else reversed(found):
-            await self._halt_and_remove(tree)
+            (pipeline, session), source = waiting.pop()
+            if session in self._seen:
+                continue
+            tree = await snapshots.read_tree(pipeline, session)
+            # A fork in another partition is listed before it is made, and its id may then have gone to another session.
+            if tree[0].exists and not tree[0].is_part and source in (b"", tree[0].own("about").get(b"source")):
+                self._seen.add(session)
+                self.count(tree)
+                found.append((pipeline, tree))
+                waiting += [
+                    (Located(pipeline.all.home_of(fork), fork), each.session.encode())
+                    for each in (tree if forks else ())
+                    for fork in each.members("forks")
+                ]
+        for pipeline, tree in [] if dry_run else reversed(found):
+            await self._halt_and_remove(pipeline, tree)
 
     def count(self, tree: list[Snapshot]) -> None:
         erased, runs = self._erased, [run for snapshot in tree for run in snapshot.runs().values()]
@@ -135,17 +147,20 @@ class _Erasure:
             erased.documents += sum(b":" not in field for field in snapshot.own("docs"))
             erased.values += len(snapshot.own("values"))
 
-    async def remove(self, tree: list[Snapshot]) -> bool:
+    async def remove(self, pipeline: Pipeline, tree: list[Snapshot]) -> bool:
         """False if some of it has changed since it was read."""
         acted_on = {run for each in tree for run, event in each.events(b"") if event.get("type") in _OPERATED}
         for runs in snapshots.in_groups(list(acted_on), 1000):
-            await self._pipeline.run(_forget_actions(dict.fromkeys(runs, True)))
+            await pipeline.run(_forget_actions(dict.fromkeys(runs, True)))
         for snapshot in reversed(tree):
-            if not await self._remove_one(snapshot):
+            if not await self._remove_one(pipeline, snapshot):
                 return False
+        source = tree[0].own("about").get(b"source", b"").decode()
+        if source and (home := pipeline.all.home_of(source)) is not pipeline:
+            await home.run(fork_lists.list_fork(source=source, fork=tree[0].session, is_listed=False))
         return True
 
-    async def _remove_one(self, snapshot: Snapshot) -> bool:
+    async def _remove_one(self, pipeline: Pipeline, snapshot: Snapshot) -> bool:
         runs = (
             {"id": id, "handler": ""} | {n: run[n] for n in _LISTED_BY if n in run}
             for id, run in snapshot.runs().items()
@@ -154,25 +169,27 @@ class _Erasure:
         token, staged, inline = identifiers.new_token(), items[snapshots.AT_ONCE :], items[: snapshots.AT_ONCE]
         pushes = ((b"RPUSH", f"staged:{token}".encode(), b"%d" % place, item) for place, item in enumerate(staged))
         for page in writes.pages(pushes) if staged else ():
-            await self._pipeline.run(writes.write(page.writes))
-        reply = await self._pipeline.run(
+            await pipeline.run(writes.write(page.writes))
+        reply = await pipeline.run(
             _erase(snapshot.session, head=snapshot.head, token=token, staged=len(staged), items=inline)
         )
-        self.moves += filter(None, [reply.move])
+        if reply.move:
+            self.moves.setdefault(pipeline, {})[reply.move] = None
         return not reply.changed
 
     async def finish(self) -> Erased:
-        self._erased.archive_rows = await archiver.settle(self._pipeline, self.moves)
+        for pipeline, moves in self.moves.items():
+            self._erased.archive_rows += await archiver.settle(pipeline, list(moves))
         return self._erased
 
-    async def _halt_and_remove(self, tree: list[Snapshot]) -> None:
+    async def _halt_and_remove(self, pipeline: Pipeline, tree: list[Snapshot]) -> None:
         for _ in range(_TRIES):
             if unfinished := _unfinished(tree):
                 for runs in snapshots.in_groups(unfinished[::-1]):
-                    await self._pipeline.run(_halt(runs))
-            elif await self.remove(tree):
+                    await pipeline.run(_halt(runs))
+            elif await self.remove(pipeline, tree):
                 return
-            tree = await snapshots.read_tree(self._pipeline, tree[0].session)
+            tree = await snapshots.read_tree(pipeline, tree[0].session)
         raise Conflict(
             "New runs keep coming to the session while it is being erased. Stop their producer, and try again."
         )

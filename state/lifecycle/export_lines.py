@@ -9,7 +9,10 @@ from perdure.state.common.errors import CorruptData
 from perdure.state.model.snapshot import Snapshot, kind_of, payload_start, record
 
 # These say where the session is on this server.
-_LOCAL_FIELDS = (b"archived", b"stored", b"moving", b"woken", b"imported", b"importing")
+_LOCAL_FIELDS = {
+    "about": (b"archived", b"stored", b"moving", b"woken", b"imported", b"importing"),
+    "effect": (b"since",),
+}
 
 Line = dict[str, Any]
 
@@ -74,12 +77,8 @@ def _of_session(snapshot: Snapshot) -> Iterator[Line]:
         if b":" not in field:
             yield {"type": "document", "revision": int(docs[field + b":revision"]), "document": content(payload)}
     for name, fields in snapshot.hashes.items():
-        if kind_of(name) not in ("run", "steps", "docs", "values") and _is_own(snapshot, name, fields):
-            kept = {
-                field: value
-                for field, value in fields.items()
-                if kind_of(name) != "about" or field not in _LOCAL_FIELDS
-            }
+        if kind_of(name) not in ("run", "steps", "docs", "values") and is_own(snapshot, name, fields):
+            kept = portable(name, fields)
             yield {
                 "type": "state",
                 "key": name,
@@ -90,7 +89,11 @@ def _of_session(snapshot: Snapshot) -> Iterator[Line]:
             yield {"type": "state", "key": name, "items": [item(each, payload_start(name)) for each in items]}
 
 
-def _is_own(snapshot: Snapshot, name: str, fields: dict[bytes, bytes]) -> bool:
+def portable(name: str, fields: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    return {field: value for field, value in fields.items() if field not in _LOCAL_FIELDS.get(kind_of(name), ())}
+
+
+def is_own(snapshot: Snapshot, name: str, fields: dict[bytes, bytes]) -> bool:
     """A business key may have passed to another session since."""
     if kind_of(name) != "effect":
         return True

@@ -10,10 +10,11 @@ from perdure.state.common.errors import Conflict
 from perdure.state.lifecycle import archiver, restore, writes
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.model.snapshot import Snapshot, Write, payload_start
+from perdure.state.partitions import settings
 from perdure.state.queries import actions as action_queries
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 
 
@@ -52,41 +53,43 @@ def _rewrite_page(
     session was archived or erased, or that the pages before are gone."""
 
 
-async def stage(pipeline: Pipeline, name: Stage) -> tuple[KeyUse, list[str]]:
+async def stage(pipelines: Pipelines, name: Stage) -> tuple[KeyUse, list[str]]:
     """Returns the keys in use, and the workers that kept the stage from being taken."""
-    needed, accepted, workers = await pipeline.run(_set_keys(name))
+    needed, accepted, workers = await settings.ask(pipelines, _set_keys(name), changes=name != "ask")
     return KeyUse(*(tuple(filter(None, ids.split(","))) for ids in (needed, accepted))), sorted(set(workers))
 
 
-async def rotate(pipeline: Pipeline, progress: Progress) -> int:
+async def rotate(pipelines: Pipelines, progress: Progress) -> int:
     """Each stage can be taken again, so it goes on from wherever it was stopped. Returns the sessions rewritten."""
-    binding, _ = await snapshots.heads(pipeline, ())
+    binding, _ = await snapshots.heads(pipelines.first, ())
     if binding:
-        await snapshots.archive_of(pipeline).check(binding)
+        await snapshots.archive_of(pipelines.first).check(binding)
     key = encryption.ring.write_id
-    if workers := (await stage(pipeline, "accept"))[1]:
+    if workers := (await stage(pipelines, "accept"))[1]:
         raise Conflict(
             f"These workers do not have the key {key}: {', '.join(workers)}. Nothing was changed. "
             f"Add it to the end of {encryption.VARIABLE} everywhere, and run this again."
         )
-    if workers := (await stage(pipeline, "insist"))[1]:
+    if workers := (await stage(pipelines, "insist"))[1]:
         raise Conflict(
             f"The key {key} is now accepted, and these workers still write with another: {', '.join(workers)}. "
             f"Put it first in {encryption.VARIABLE} everywhere, and run this again."
         )
     total = 0
     # Running steps copy payloads from one place to another, so it goes on until a whole pass finds nothing.
-    while rewritten := await _pass(pipeline, progress):
+    while rewritten := await _pass(pipelines, progress):
         total += rewritten
-    await _rewrite_actions(pipeline)
-    await archiver.settle(pipeline, await run_queries.index(pipeline, "moves"))
-    await stage(pipeline, "retire")
+    for pipeline in pipelines:
+        await _rewrite_actions(pipeline)
+        await archiver.settle(pipeline, await run_queries.index(pipeline, "moves"))
+    await stage(pipelines, "retire")
     return total
 
 
-async def _pass(pipeline: Pipeline, progress: Progress) -> int:
-    sessions, rewritten, done = await run_queries.index(pipeline, "sessions"), 0, 0
-    for group in snapshots.in_groups(sessions):
+async def _pass(pipelines: Pipelines, progress: Progress) -> int:
+    sessions = {pipeline: await run_queries.index(pipeline, "sessions") for pipeline in pipelines}
+    total, rewritten, done = sum(map(len, sessions.values())), 0, 0
+    for pipeline, group in ((each, group) for each, own in sessions.items() for group in snapshots.in_groups(own)):
         found = await snapshots.read_many(pipeline, group)
         stale = [snapshot for snapshot in found if _journal_is_stale(snapshot) or any(_swaps(snapshot))]
         archived = [snapshot.session for snapshot in stale if b"stored" in snapshot.own("about")]
@@ -96,7 +99,7 @@ async def _pass(pipeline: Pipeline, progress: Progress) -> int:
         if archived:
             await archiver.move(pipeline, archived, 0)
         rewritten += len(stale)
-        progress(done := done + len(group), len(sessions))
+        progress(done := done + len(group), total)
     return rewritten
 
 

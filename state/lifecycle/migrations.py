@@ -9,7 +9,7 @@ from perdure.state.lifecycle.archiver import Progress
 from perdure.state.model.snapshot import Snapshot, Write
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 
 Step = Callable[[Snapshot], Iterable[Write]]
@@ -44,8 +44,13 @@ def _migrate(
     """After 'begin' sessions may need the format, and after 'finish' all do. `page` was made from the entry `head`."""
 
 
-async def migrate(pipeline: Pipeline, progress: Progress) -> Migrated:
+async def migrate(pipelines: Pipelines, progress: Progress) -> Migrated:
     """A session changes in one script, and is marked by it. So a second run goes on with those that are left."""
+    done = [await _migrate_partition(pipeline, progress) for pipeline in pipelines]
+    return Migrated(min(each.before for each in done), done[0].after, sum(each.sessions for each in done))
+
+
+async def _migrate_partition(pipeline: Pipeline, progress: Progress) -> Migrated:
     before = format = (await pipeline.run(_migrate("ask"))).format
     changed = 0
     while step := STEPS.get(format + 1):

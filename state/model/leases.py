@@ -49,8 +49,8 @@ class Lease:
     """One attempt at one step. Its payloads are decoded on use, so that a corrupt one harms only itself."""
 
     __slots__ = (
-        "attempt", "failures", "granted", "handler", "known_input", "mode", "parent", "queue", "record", "revoked",
-        "run", "session", "step",
+        "attempt", "failures", "granted", "handler", "known_input", "mode", "parent", "partition", "queue", "record",
+        "revoked", "run", "session", "step",
     )  # fmt: skip
 
     def __init__(self, reply: Granted) -> None:
@@ -62,6 +62,8 @@ class Lease:
         self.failures = record.get("checks", 0) if self.mode == "reconcile" else record.get("failures", 0)
         self.revoked = False
         """Set by the worker once the step has been taken from this attempt."""
+        self.partition = 0
+        """Set by the worker, which knows where it asked."""
         self.parent: Lease | None = None
         self.known_input: Any = None
         """Both are set by the worker for a nested step."""

@@ -7,7 +7,7 @@ from perdure.state.common import codec, identifiers
 from perdure.state.common.checks import millis
 from perdure.state.model import attachments
 from perdure.state.model.documents import DocumentEdit
-from perdure.state.model.records import Acceptable, ModelGates, StepSpec
+from perdure.state.model.records import Acceptable, ModelGates, Permit, StepSpec
 from perdure.state.model.trees import FilesEdit
 from perdure.state.model.usage import Usage
 
@@ -212,6 +212,19 @@ class Suspend:
         return {"operations": " ".join(self.operations).encode(), "waits": codec.encode(self.waits)}
 
 
+class Elsewhere(TypedDict):
+    """How another partition uses a business key."""
+
+    partition: int
+    state: str
+    """'owned', 'done', 'erased', or 'missing' if its result is."""
+    by: str
+    """The step that owns it, or the run that did it."""
+    marker: str
+    result: bytes
+    excerpt: bytes
+
+
 class PrecheckFields(TypedDict):
     effect: str | None
     erased: bytes | None
@@ -221,6 +234,8 @@ class PrecheckFields(TypedDict):
     arguments: bytes | None
     digest: str | None
     expires_in: int | None
+    permit: Permit | None
+    elsewhere: Elsewhere | None
 
 
 @dataclass(slots=True)
@@ -236,6 +251,9 @@ class Prechecked:
     """The arguments, if a hook has had its say on them."""
     approved_as: str | None = None
     """The digest under which these same arguments were approved, if that is not theirs today."""
+    permit: Permit | None = None
+    elsewhere: Elsewhere | None = None
+    """On a cluster, one of these says what became of the business key's reservation."""
 
     def fields(self) -> PrecheckFields:
         asks = self.arguments is not None
@@ -247,6 +265,8 @@ class Prechecked:
             "arguments": codec.encode(self.arguments) if asks else None,
             "digest": (self.approved_as or codec.fingerprint(self.arguments)) if asks else None,
             "expires_in": None if self.expires_in is None else millis(self.expires_in),
+            "permit": self.permit,
+            "elsewhere": self.elsewhere,
         }
 
 

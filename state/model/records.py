@@ -218,6 +218,22 @@ class Acceptable(TypedDict):
     """Of the operation in the new code. It is missing for a patch that the code lacks."""
 
 
+class LoanRequest(TypedDict):
+    id: str
+    asked: int
+    granted: NotRequired[bool]
+
+
+class Permit(TypedDict):
+    """Lets a partition of a cluster use a key or a business key whose home is another."""
+
+    id: str
+    since: str
+    """Since when the name has been reserved for this partition."""
+    cut_as: str | None
+    """The idempotency key of a call that was interrupted under this business key before then."""
+
+
 class Step(TypedDict, total=False):
     """A field of the hash steps:RUN. It is deleted when the step's marker is written."""
 
@@ -361,7 +377,13 @@ class Step(TypedDict, total=False):
     limit: str
     """That gate's limit in words."""
     slots: list[str]
-    """Set once it has passed its gates: those whose slots it holds."""
+    """Set once it has passed its gates: those whose slots it holds. On a cluster, the ids of its loans."""
+    asked: str
+    """The loan that it waits for."""
+    unconfirmed: str
+    """A loan whose lender must be told when the step starts."""
+    tries: dict[str, LoanRequest]
+    """The loans that its running attempt has asked for, by the hash of their gates."""
     model: ModelGates
     """The gates that held it back, which its next claim must pass."""
     model_key: str

@@ -1,5 +1,6 @@
 """Lists of what waits for a person: parked steps, uncertain calls and requests for approval. Longest wait first."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,8 +14,8 @@ from perdure.state.model import views
 from perdure.state.model.events import from_millis
 from perdure.state.model.views import Approval, RunInfo, StepInfo, StoredRun
 from perdure.state.queries import runs as run_queries
-from perdure.state.queries.listing import Stretch
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.queries.listing import Stretch, merged
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class StoredGroup(NamedTuple):
     since: int
     latest: str
     """Its latest step, as RUN:STEP."""
+    latest_at: int
 
 
 @script("queries.groups")
@@ -62,7 +64,7 @@ def _attention(
 
 
 async def steps(
-    pipeline: Pipeline,
+    pipelines: Pipelines,
     status: Literal["parked", "uncertain"],
     paging: Paging,
     *,
@@ -74,21 +76,31 @@ async def steps(
         run = views.run_info(reply)
         return {f"{s.run_id}:{s.step}": s for s in run.steps if s.status == status and matches(run, s)}
 
-    return await _page(pipeline, paging, pick, index=status, group=group, cause=cause)
+    return await _page(pipelines, paging, pick, index=status, group=group, cause=cause)
 
 
-async def approvals(pipeline: Pipeline, paging: Paging) -> Page[Approval]:
+async def approvals(pipelines: Pipelines, paging: Paging) -> Page[Approval]:
     def pick(reply: StoredRun) -> dict[str, Approval]:
         return {approval.id.rpartition(":")[0]: approval for approval in views.approvals(reply)}
 
-    return await _page(pipeline, paging, pick, index="approvals")
+    return await _page(pipelines, paging, pick, index="approvals")
 
 
-async def groups(pipeline: Pipeline, paging: Paging) -> Page[ParkedGroup]:
+async def groups(pipelines: Pipelines, paging: Paging) -> Page[ParkedGroup]:
     """Largest first."""
-    every = sorted(await pipeline.run(_groups()), key=lambda group: (-group.size, group.id))
-    page = page_of(every, paging.limit, paging.cursor)
-    runs = map(views.run_info, await pipeline.run(_runs_of([group.latest for group in page.items])))
+    every, homes = dict[str, StoredGroup](), dict[str, Pipeline]()
+    for pipeline, own in zip(pipelines, await pipelines.run_everywhere(_groups()), strict=True):
+        for group in own:
+            homes[group.latest] = pipeline
+            if other := every.get(group.id):
+                later = max(group, other, key=lambda each: each.latest_at)
+                group = later._replace(size=group.size + other.size, since=min(group.since, other.since))
+            every[group.id] = group
+    page = page_of(sorted(every.values(), key=lambda group: (-group.size, group.id)), paging.limit, paging.cursor)
+    refs: dict[Pipeline, list[str]] = {}
+    for group in page.items:
+        refs.setdefault(homes[group.latest], []).append(group.latest)
+    runs = map(views.run_info, await _runs_of(refs))
     latest = {f"{step.run_id}:{step.step}": step for run in runs for step in run.steps}
     found = []
     for group in page.items:
@@ -100,26 +112,28 @@ async def groups(pipeline: Pipeline, paging: Paging) -> Page[ParkedGroup]:
     return Page(found, page.cursor)
 
 
-def _runs_of(refs: list[str]) -> Call[list[StoredRun]]:
+async def _runs_of(refs: dict[Pipeline, list[str]]) -> list[StoredRun]:
     """The runs of these steps, each with only those."""
-    only: dict[str, list[str]] = {}
-    for run, _, step in (ref.partition(":") for ref in refs):
-        only.setdefault(run, []).append(step)
-    return run_queries.stored(list(only), inputs=True, only=only)
+    reads = []
+    for pipeline, own in refs.items():
+        only: dict[str, list[str]] = {}
+        for run, _, step in (ref.partition(":") for ref in own):
+            only.setdefault(run, []).append(step)
+        reads.append(pipeline.run(run_queries.stored(list(only), inputs=True, only=only)))
+    return [run for runs in await asyncio.gather(*reads) for run in runs]
 
 
 async def _page(
-    pipeline: Pipeline, paging: Paging, pick: Callable[[StoredRun], dict[str, T]], **filters: Any
+    pipelines: Pipelines, paging: Paging, pick: Callable[[StoredRun], dict[str, T]], **filters: Any
 ) -> Page[T]:
     check_cursor(paging.cursor, r"[0-9]{14}:run_[0-9a-f]{20}:[0-9a-z.]{1,100}")
     found: dict[str, T] = {}
     after, deadline = paging.cursor, time.monotonic() + paging.patience
     while True:
         limit = _STEPS_PER_CALL if paging.limit is None else min(paging.limit - len(found), _STEPS_PER_CALL)
-        stretch = await pipeline.run(_attention(after=after, limit=limit, scope=paging.scope, **filters))
-        refs, after = stretch.ids(), stretch.last
-        runs = await pipeline.run(_runs_of(refs)) if refs else []
-        picked = {ref: item for run in runs for ref, item in pick(run).items()}
+        search = _attention(after=after, limit=limit, scope=paging.scope, **filters)
+        refs, by_partition, after = await merged(list(pipelines), search, limit, newest_first=False)
+        picked = {ref: item for run in await _runs_of(by_partition) for ref, item in pick(run).items()}
         found |= {ref: picked[ref] for ref in refs if ref in picked}
         if after is None or len(found) == paging.limit or time.monotonic() > deadline:
             return Page(list(found.values()), after)

@@ -30,9 +30,11 @@ from perdure.state.model.events import (
 from perdure.state.model.outcomes import DEFINITE_CAUSES
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.refusals import NewerSession
 from perdure.state.redis.scripts import Call, script
+
+_PARTITIONS_AT_ONCE = 4
 
 
 @dataclass
@@ -71,8 +73,14 @@ def _check_runs(*, runs: Sequence[str], rest: str | None) -> Call[Checked]: ...
 def _check_indexes(*, rest: str | None) -> Call[Checked]: ...
 
 
-async def check_store(pipeline: Pipeline) -> Findings:
+async def check_store(pipelines: Pipelines) -> Findings:
     findings = Findings()
+    for group in snapshots.in_groups(list(pipelines), _PARTITIONS_AT_ONCE):
+        await asyncio.gather(*(_check_partition(pipeline, findings) for pipeline in group))
+    return findings
+
+
+async def _check_partition(pipeline: Pipeline, findings: Findings) -> None:
     # Read before the records, so a step that has a marker here can have no record there.
     trails: dict[str, dict[str, _StepTrail]] = {run: {} for run in await run_queries.index(pipeline, "active")}
     sessions = await run_queries.index(pipeline, "sessions")
@@ -95,8 +103,8 @@ async def check_store(pipeline: Pipeline) -> Findings:
             if checked.rest is None:
                 break
             call = go_on(rest=checked.rest)
-    findings.sessions, findings.runs = len(sessions), len(trails)
-    return findings
+    findings.sessions += len(sessions)
+    findings.runs += len(trails)
 
 
 def check_entries(entries: Iterable[Entry]) -> tuple[int, str] | None:

@@ -1,8 +1,10 @@
 """Lists of runs, and batches."""
 
+import asyncio
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from perdure.state.common.checks import millis
 from perdure.state.common.scope import Scope, handlers_named
 from perdure.state.model.views import RunInfo, Status, places_with
 from perdure.state.queries import runs as run_queries
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 from perdure.state.redis.wire import Hashed, Seconds
 
@@ -37,7 +39,14 @@ class BatchPage(NamedTuple):
 
 
 @script("queries.batch")
-def batch(batch: Hashed, offset: int) -> Call[BatchPage]: ...
+def _batch(batch: Hashed, offset: int) -> Call[BatchPage]: ...
+
+
+async def batch(pipelines: Pipelines, name: str, offsets: Sequence[int]) -> tuple[BatchCounts, list[list[str]]]:
+    """Its counts, and for each partition the runs that ended after so many others."""
+    pages = await asyncio.gather(*(each.run(_batch(name, offsets[each.partition])) for each in pipelines))
+    counts = map(sum, zip(*(astuple(page.counts) for page in pages), strict=True))
+    return BatchCounts(*counts), [page.ended for page in pages]
 
 
 class Stretch(NamedTuple):
@@ -48,8 +57,27 @@ class Stretch(NamedTuple):
     last: str | None = None
     """The last one looked at, unless the list has ended."""
 
-    def ids(self) -> list[str]:
-        return [position.partition(":")[2] for position in self.positions]
+
+class Merged(NamedTuple):
+    ids: list[str]
+    by_partition: dict[Pipeline, list[str]]
+    last: str | None
+
+
+async def merged(pipelines: Sequence[Pipeline], search: Call[Stretch], limit: int, *, newest_first: bool) -> Merged:
+    """The partitions' stretches as one. It ends where the shortest does, since that one may have more."""
+    stretches = await asyncio.gather(*(pipeline.run(search) for pipeline in pipelines))
+    ends = [stretch.last for stretch in stretches if stretch.last is not None]
+    last = (max if newest_first else min)(ends, default=None)
+    found = {at: each for each, stretch in zip(pipelines, stretches, strict=True) for at in stretch.positions}
+    known = [at for at in found if last is None or (at >= last if newest_first else at <= last)]
+    known.sort(reverse=newest_first)
+    if len(known) > limit:
+        known, last = known[:limit], known[limit - 1]
+    by_partition: dict[Pipeline, list[str]] = {}
+    for at in known:
+        by_partition.setdefault(found[at], []).append(at.partition(":")[2])
+    return Merged([at.partition(":")[2] for at in known], by_partition, last)
 
 
 @script("queries.list")
@@ -72,7 +100,7 @@ def _list(
 
 
 async def page(
-    pipeline: Pipeline,
+    pipelines: Pipelines,
     *,
     limit: int,
     cursor: str | None = None,
@@ -95,10 +123,13 @@ async def page(
         places=dict.fromkeys(places_with(status), True) if status not in (None, "unfinished", *_ENDED) else None,
     )  # fmt: skip
     before = cursor or (None if until is None else f"{max(millis(until), 0):014}")
+    searched = list(pipelines) if session is None else [await pipelines.of_session(session)]
     while True:
-        stretch = await pipeline.run(search(before=before, limit=min(limit - len(found), _RUNS_PER_CALL)))
-        infos = await pipeline.run(run_queries.runs(stretch.ids())) if stretch.positions else []
-        found += [info for info in infos if status in (None, "unfinished", info.status)]
+        wanted = min(limit - len(found), _RUNS_PER_CALL)
+        stretch = await merged(searched, search(before=before, limit=wanted), wanted, newest_first=True)
+        pages = await asyncio.gather(*(each.run(run_queries.runs(ids)) for each, ids in stretch.by_partition.items()))
+        infos = {info.id: info for page in pages for info in page if status in (None, "unfinished", info.status)}
+        found += [infos[id] for id in stretch.ids if id in infos]
         before = stretch.last
         if before is None or len(found) == limit or time.monotonic() > deadline:
             return found, before

@@ -2,12 +2,18 @@
 
 import json
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, NamedTuple
 
+from perdure.state.common.checks import DEFAULT_QUEUE
+from perdure.state.common.errors import StoreError
 from perdure.state.model.events import from_millis
 from perdure.state.model.records import Awaited
+from perdure.state.redis.link import Link, Routine
+from perdure.state.redis.pipeline import Pipelines
 from perdure.state.redis.scripts import Call, script
 
 
@@ -103,6 +109,8 @@ class StoredFleet(NamedTuple):
     processes: list[Process]
     memory: str
     """The text of INFO memory."""
+    messages: int
+    """To other partitions, that are due or under way."""
 
 
 @dataclass(frozen=True)
@@ -116,30 +124,61 @@ class Fleet:
     ended: dict[str, int]
     processes: list[Process]
     memory: dict[str, int]
-    """'used_memory' and 'maxmemory', if they were asked for and the server tells them."""
+    """'used_memory' and 'maxmemory', if they were asked for and a single server tells them."""
+    messages: int
 
 
 @script("queries.overview")
 def _overview(*, memory: bool) -> Call[StoredFleet]: ...
 
 
-def read(*, memory: bool = False) -> Call[Fleet]:
-    return _overview(memory=memory).then(_fleet)
+async def read(pipelines: Pipelines, *, memory: bool = False) -> Fleet:
+    return _fleet(await pipelines.run_everywhere(_overview(memory=memory and pipelines.store.cluster is None)))
 
 
-def _fleet(stored: StoredFleet) -> Fleet:
-    now, processes, waiting = stored.time, stored.processes, stored.waiting
+def read_blocking(link: Link) -> Fleet:
+    def ask() -> Routine[StoredFleet]:
+        stored: StoredFleet = yield _overview(memory=False)
+        return stored
+
+    parts = []
+    for part in link.run_together({partition: ask() for partition in range(len(link.store.partitions))}).values():
+        if isinstance(part, StoreError):
+            raise part
+        parts.append(part)
+    return _fleet(parts)
+
+
+def _fleet(parts: Sequence[StoredFleet]) -> Fleet:
+    now, processes, messages = max(part.time for part in parts), _processes(parts), sum(p.messages for p in parts)
     workers = _workers([process for process in processes if process.lease_ends >= now])
     lanes: dict[str, list[Lane]] = {}
-    for lane in sorted(stored.lanes, key=lambda lane: lane.name):
+    for lane in sorted((lane for part in parts for lane in part.lanes), key=lambda lane: lane.name):
         lanes.setdefault(lane.name.partition(".")[0], []).append(lane)
+    if messages and (own := lanes.get(DEFAULT_QUEUE) or next(iter(lanes.values()), None)):
+        own[0] = own[0]._replace(due=own[0].due + 1)  # any worker will do, and one is enough
     queues = tuple(_queue(name, own, workers, now) for name, own in lanes.items())
-    parked, uncertain, approvals = (waiting[kind].steps for kind in ("parked", "uncertain", "approval"))
-    orphaned = sum(process.running for process in processes if process.lease_ends < now)
-    overview = Overview(stored.pending, parked, uncertain, approvals, queues, workers, orphaned)
-    memory = {name: int(size) for name, size in re.findall(r"^(used_memory|maxmemory):(\d+)", stored.memory, re.M)}
-    waits = {kind: _age(each.since, now) for kind, each in waiting.items()}
-    return Fleet(overview, now, waits, stored.ended, processes, memory)
+    kinds = ("parked", "uncertain", "approval")
+    parked, uncertain, approvals = (sum(part.waiting[kind].steps for part in parts) for kind in kinds)
+    orphaned = sum(each.running for part in parts for each in part.processes if each.lease_ends < part.time)
+    overview = Overview(sum(part.pending for part in parts), parked, uncertain, approvals, queues, workers, orphaned)
+    memory = {name: int(size) for name, size in re.findall(r"^(used_memory|maxmemory):(\d+)", parts[0].memory, re.M)}
+    waits = {kind: max(_age(part.waiting[kind].since, part.time) for part in parts) for kind in kinds}
+    ended = Counter[str]()
+    for part in parts:
+        ended.update(part.ended)
+    return Fleet(overview, now, waits, dict(ended), processes, memory, messages)
+
+
+def _processes(parts: Sequence[StoredFleet]) -> list[Process]:
+    """Each has a lease in every partition."""
+    found: dict[str, Process] = {}
+    for process in (process for part in parts for process in part.processes):
+        if other := found.get(process.holder):
+            latest = max(process, other, key=lambda each: each.lease_ends)
+            process = latest._replace(running=process.running + other.running, started=other.started)
+        found[process.holder] = process
+    return list(found.values())
 
 
 def _workers(alive: list[Process]) -> tuple[WorkerInfo, ...]:

@@ -1,5 +1,6 @@
 """Read runs and journals."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
 from typing import Any, Literal, NamedTuple
@@ -11,7 +12,7 @@ from perdure.state.common.paging import check_cursor
 from perdure.state.model import attachments, views
 from perdure.state.model.events import Entry, StoredEntry, Unreadable, parse_entry
 from perdure.state.model.views import RunInfo, StoredRun
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 
 _RUNS_PER_CALL = 200
@@ -114,6 +115,10 @@ def result(run_id: str) -> Call[tuple[str, Any]]:
     )
 
 
+@script("queries.is_unfinished")
+def is_unfinished(run: str) -> Call[bool]: ...
+
+
 def check_run_id(run_id: object) -> None:
     if not identifiers.is_run_id(run_id):
         raise no_such_run(run_id)
@@ -123,9 +128,9 @@ def no_such_run(run_id: object) -> NotFound:
     return NotFound(f"There is no run {brief(run_id)} here. Check the id, the URL and the namespace.")
 
 
-Index = Literal["active", "holders", "sessions", "moves", "session", "owned", "forks"]
+Index = Literal["active", "holders", "sessions", "moves", "session", "owned", "forks", "keys"]
 """Unfinished runs, worker processes, all sessions, or the archive's unsettled moves. Or, `of` a hash: that session's
-active run, the sessions of that principal's runs, or that principal's forks."""
+active run, the sessions of that principal's runs, or that principal's forks. Or the names of the keys `of` a kind."""
 
 
 class IndexPage(NamedTuple):
@@ -146,9 +151,13 @@ async def index(pipeline: Pipeline, name: Index, *, of: str = "") -> list[str]:
     return list(found)
 
 
-async def unfinished_runs(pipeline: Pipeline) -> list[RunInfo]:
+async def unfinished_runs(pipelines: Pipelines) -> list[RunInfo]:
     """Oldest first."""
-    found = await pipeline.run(runs(await index(pipeline, "active")))
+
+    async def of(pipeline: Pipeline) -> list[RunInfo]:
+        return await pipeline.run(runs(await index(pipeline, "active")))
+
+    found = [info for own in await asyncio.gather(*map(of, pipelines)) for info in own]
     return sorted((info for info in found if info.ended is None), key=lambda info: info.accepted)
 
 

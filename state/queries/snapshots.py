@@ -28,6 +28,11 @@ def archive_of(pipeline: Pipeline) -> Archive:
     return archive
 
 
+class Located(NamedTuple):
+    pipeline: Pipeline
+    session: str
+
+
 class Head(NamedTuple):
     entry: str
     """The session's last, or ''."""
@@ -98,6 +103,12 @@ async def read(pipeline: Pipeline, session: str) -> Snapshot:
         if now.version == (version and int(version)) and not _before(snapshot.head, first.head):
             return snapshot
     raise Conflict(f"The session {session} keeps moving to and from the archive. Try again.")
+
+
+async def read_keys(pipeline: Pipeline, names: Sequence[str]) -> Snapshot:
+    """Hashes, lists and sets that belong to no session."""
+    await _read_more(pipeline, found := Snapshot(""), names)
+    return found
 
 
 async def read_many(pipeline: Pipeline, sessions: Sequence[str]) -> list[Snapshot]:

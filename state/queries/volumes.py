@@ -104,9 +104,9 @@ def replayed(known: dict[str, Volume], entry: str, event: dict[str, Any], change
 class Volumes:
     """Recently used volumes, so that a step reads only what changed elsewhere."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, sharing: "Volumes | None" = None) -> None:
         self._pipeline = pipeline
-        self._cached: OrderedDict[tuple[str, str], tuple[Volume, int]] = OrderedDict()
+        self._cached: OrderedDict[tuple[str, str], tuple[Volume, int]] = sharing._cached if sharing else OrderedDict()  # noqa: SLF001
 
     async def load(self, session: str, name: str) -> Volume:
         known, size = self._cached.pop((session, name), (Volume(name), 0))

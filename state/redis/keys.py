@@ -5,6 +5,7 @@ import re
 
 from perdure.state.common import checks, settings
 from perdure.state.common.errors import InvalidInput
+from perdure.state.redis.partitions import tag_of
 
 FORMAT = 1
 DEFAULT_NAMESPACE = "perdure"
@@ -19,9 +20,10 @@ _OURS = (
     "actions", "ticks", "window:", "line:", "held_back", "gates:", "gate_line:", "gate_rounds:", "gate_queues:",
     "slots:", "starts:", "cooling:", "archived_runs", "wanted", "wanted_by:", "moves", "staged:", "forks:", "derived:",
     "retention", "backlog", "tasks:", "blockers:", "idle:", "signal_index:", "listener_index:",
-    "doc_line:", "receipts:", "lingering:",
+    "doc_line:", "receipts:", "lingering:", "outbox", "reservation:", "permit:", "effect_away:", "effect_watchers:",
+    "loans", "loans_due",
 )  # fmt: skip
-_CHANNELS = ("wake:", "changed:", "halt:", "live:")
+_CHANNELS = ("wake:", "changed:", "halt:", "live:", "relay:")
 OURS = {name.rstrip(":"): name for name in _OURS + _CHANNELS}
 RQS = {
     "job": "job:", "queue": "queue:", "queues": "queues", "scheduled": "scheduled:", "started": "wip:",
@@ -31,7 +33,9 @@ RQS = {
 
 
 class Keys:
-    def __init__(self, namespace: str | None = None) -> None:
+    """With a `partition`, those of that partition of a cluster. They all have its hash tag."""
+
+    def __init__(self, namespace: str | None = None, partition: int | None = None) -> None:
         if namespace is None:
             namespace = settings.read("PERDURE_NAMESPACE") or DEFAULT_NAMESPACE
             if not checks.is_name(namespace):  # it is not shown, since another variable's value may have landed here
@@ -40,6 +44,10 @@ class Keys:
         rq = os.environ.get("RQ_KEY_PREFIX", "rq")  # not cleaned, because RQ takes it as it is
         if not re.fullmatch(r"[\w.:/{}-]+", rq, re.ASCII):
             raise InvalidInput(f"RQ_KEY_PREFIX is {checks.brief(rq)}: use letters, digits and _ . : / - {{ }}.")
+        if partition is not None:
+            if "{" in rq:
+                raise InvalidInput("RQ_KEY_PREFIX has a hash tag, and on a cluster perdure sets its own. Remove it.")
+            rq = f"{rq}:{{{tag_of(partition)}}}"
         self.prefix, self.rq_prefix = f"{rq}:perdure:{namespace}:", f"{rq}:"
 
     def __call__(self, name: str, identifier: str = "") -> str:

@@ -1,24 +1,26 @@
-"""Send an event loop's calls to Redis in batches, and send them again after an outage."""
+"""An event loop's way to a namespace: a pipeline for each partition, over one connection to each server."""
 
 import asyncio
 import contextvars
 import logging
+import math
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable
+from collections import OrderedDict, deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, TypeVar
 
-import hiredis
-from redis.exceptions import InvalidResponse, NoScriptError, RedisError, ResponseError
+from redis.exceptions import RedisError, ResponseError
 
+from perdure.state.common import identifiers
 from perdure.state.common.errors import StoreError, StoreUnavailable
-from perdure.state.redis.direct import Direct
-from perdure.state.redis.refusals import Archived, bookmark_of, is_outage, refusal
-from perdure.state.redis.scripts import Call, touch, writes
-from perdure.state.redis.sentinel import Sentinels
+from perdure.state.redis import opening, partitions
+from perdure.state.redis.refusals import Archived, bookmark_of, is_outage, is_redirect
+from perdure.state.redis.scripts import Call, script, writes
+from perdure.state.redis.sender import LONGEST_PAUSE, ReplicatedSender, Request, Sender, fail
 from perdure.state.redis.store import Store
+from perdure.state.redis.urls import Address
 
 T = TypeVar("T")
 Restore = Callable[["Pipeline", list[str]], Awaitable[None]]
@@ -26,215 +28,62 @@ Restore = Callable[["Pipeline", list[str]], Awaitable[None]]
 
 log = logging.getLogger("perdure.redis")
 
-_BATCH_CALLS = 96
-_GROUP_CALLS = 32
-_GROUPS_UNDER_WAY = 4
-_HOLDING_TURNS, _HANDED_BYTES = 4, 12_000
-_GROUPED = (
-    "client.submit",
-    "worker.commit",
-    "worker.output",
-    "worker.stream",
-    "nested.step",
-    "queries.journal",
-    "queries.result",
-    "queries.snapshot",
-)
-_REPLY_SECONDS = 5.0
-_LONGEST_REPLY_SECONDS = 120.0
-_SHARED_TIMER_SECONDS = 0.1
-_LONGEST_PAUSE = 0.25
-_LOGGED_CAUSES = 5
-_WAIT_MILLISECONDS = 1000
 # A server that never answered is more likely a wrong URL than a restart.
 _FIRST_CONTACT_SECONDS = 1.0
+_SHORTEST_PAUSE, _LONG_MOVE_SECONDS = 0.002, 5.0
+_KNOWN_RUNS, _SLOW_HOME_SECONDS = 50_000, 0.2
 
 
-@dataclass(slots=True)
-class _Request:
-    call: Call[Any]
-    future: asyncio.Future[Any]
-    asked: float
+@script("queries.has_run")
+def _has_run(run: str) -> Call[bool]: ...
 
 
 class Pipeline:
-    """The calls of one turn of the event loop share a round trip and an fsync, and those of one script share its run.
+    """One partition's calls. They keep their order while the partition moves from one node to another."""
 
-    A few such groups are under way at once, so that Redis works on one while this process takes in another. During an
-    outage a call waits for `patience` seconds, or for as long as it takes if that is None. Calls that write go to
-    `writer`, if there is one.
-    """
-
-    def __init__(
-        self, store: Store, restore: Restore, patience: float | None = None, writer: "Pipeline | None" = None
-    ) -> None:
-        self.store = store
-        self._restore = restore
-        self.ever_answered = False
-        self.connections = 0
-        self.outage: str | None = None
-        """Why Redis cannot be used, while it cannot."""
-        self._logged_outages: set[str] = set()
-        self._patience = patience
+    def __init__(self, all: "Pipelines", partition: int, writer: "Pipeline | None") -> None:
+        self.all, self.store, self.partition = all, all.store, partition
+        self.keys = self.store.partitions[partition]
         self._writer = writer
-        self._connection: Any = None
-        self._direct: Direct | None = None
-        self._waiting: deque[_Request] = deque()
-        self._sent: deque[list[_Request]] = deque()
-        self._sender: asyncio.Task[None] | None = None
-        self._idle: asyncio.Future[None] | None = None
-        self._restores: set[asyncio.Task[None]] = set()
-        self._known_scripts: set[str] = set()
-        self._failures, self._reply_seconds = 0, _REPLY_SECONDS
-        # fakeredis cannot give an error inside a list.
-        self._grouped = () if store.is_fake else _GROUPED
+        self.sender = all.sender_to(None)
+        self._held: deque[Request] | None = deque() if self.store.cluster else None
+        """The calls that wait until the partition's node is known."""
+        self._is_moving = False
+        self._earlier_connections = 0
+        self._redirected: tuple[float, Exception] | None = None
+        """Since when nodes have turned its calls away, and how."""
+        self._trouble: str | None = None
+
+    @property
+    def outage(self) -> str | None:
+        """Why the partition cannot be used, while it cannot."""
+        return self._trouble or self.sender.outage
+
+    @property
+    def connections(self) -> int:
+        """It rises whenever calls may have reached another server than before."""
+        return self._earlier_connections + max(self.sender.connections, 1)
 
     def run(self, call: Call[T]) -> asyncio.Future[T]:
         if self._writer is not None and writes(call):
             return self._writer.run(call)
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Request(call, future, time.monotonic()))
-        if self._idle is not None:
-            self._wake_sender()
-        elif self._sender is None:
-            # It serves every caller, so its log lines must not name this one's step.
-            self._sender = asyncio.create_task(self._send_all(), context=contextvars.Context())
-        # Redis would be idle for the rest of a long turn of the loop.
-        is_full = len(self._waiting) >= _GROUP_CALLS and len(self._sent) < _GROUPS_UNDER_WAY
-        if is_full and self._direct is not None and self._direct.is_open():
-            self._direct.send(self._next_commands())
+        request = Request(call, future, time.monotonic(), self)
+        if self._held is None:
+            self.sender.add(request)
+        else:
+            self.hold([request])
         return future
 
     def hand_over(self, reply: asyncio.Future[Any]) -> bool:
-        """Write the call that was just made to the socket. Returns whether it reaches Redis even if this process dies.
+        """As `Sender.hand_over`."""
+        return self._held is None and self.sender.hand_over(reply)
 
-        It waits there for a few turns of the loop, so that a call which follows from it shares its sync. The kernel
-        resets a connection that has unread replies, and Redis may then drop what it was sent, so none may be due.
-        """
-        is_alone = not self._sent and len(self._waiting) == 1 and self._waiting[0].future is reply
-        if not is_alone or self._direct is None or not self._direct.is_open():
-            return False
-        # Under TLS nothing tells whether the kernel took all of a large one.
-        call = self._waiting[0].call
-        if call.script not in self._known_scripts or sum(map(len, call.arguments)) > _HANDED_BYTES:
-            return False
-        return self._direct.hand_over(self._next_commands())
-
-    async def close(self) -> None:
-        for task in self._restores:
-            task.cancel()
-        if self._writer is not None:
-            await self._writer.close()
-        if self._sender is not None:
-            self._sender.cancel()
-            await asyncio.wait([self._sender])
-            self._sender = None
-        await self._disconnect()
-        self._fail_waiting(_closed())
-
-    async def _send_all(self) -> None:
-        try:
-            while self._waiting or self._sent:
-                try:
-                    async with asyncio.timeout(self._reply_seconds + _SHARED_TIMER_SECONDS):
-                        await self._exchange_for_a_while()
-                except (RedisError, OSError) as error:
-                    if isinstance(error, TimeoutError):
-                        # A large value on a slow link must get through in the end.
-                        self._reply_seconds = min(2 * self._reply_seconds, _LONGEST_REPLY_SECONDS)
-                    self._failures += 1
-                    await self._recover(error, self._failures)
-        finally:
-            self._sender = self._idle = None
-
-    async def _exchange_for_a_while(self) -> None:
-        """Exchanges that follow each other closely share a task and a timer, which would show in a step's cost."""
-        loop = asyncio.get_running_loop()
-
-        def end() -> None:
-            timer.cancel()
-            self._wake_sender()
-
-        timer = loop.call_later(_SHARED_TIMER_SECONDS, end)
-        while not timer.cancelled():
-            if not (self._waiting or self._sent):
-                self._idle = loop.create_future()
-                await self._idle
-                continue
-            if self.store.sentinels is not None:
-                await self._follow_primary(self.store.sentinels)
-            await self._exchange()
-            if self._failures > 1:
-                log.info("Redis at %s answers again", self.store.location)
-                self.outage, self._logged_outages = None, set()
-            self._failures, self._reply_seconds = 0, _REPLY_SECONDS
-
-    def _wake_sender(self) -> None:
-        idle, self._idle = self._idle, None
-        if idle is not None and not idle.done():
-            idle.set_result(None)
-
-    async def _exchange(self) -> None:
-        if self.store.is_fake:
-            await self._send()
-            while self._sent:
-                self._take(await self._read_reply())
-            return await asyncio.sleep(0)  # those who were just answered make their next calls
-        if self._direct is None:
-            await self._connect()
-            self._direct = Direct(self._connection, self._take)
-        for _ in range(_HOLDING_TURNS if self._direct.is_holding else 0):
-            if not self._waiting:
-                await asyncio.sleep(0)
-        if self._direct.is_holding or (self._waiting and len(self._sent) < _GROUPS_UNDER_WAY):
-            self._direct.send(self._next_commands())
-        if self._sent:
-            await self._direct.replies()
-
-    async def _connect(self) -> None:
-        if self._connection is None:
-            self._connection, self.connections = self.store.async_connection(), self.connections + 1
-            await self._connection.connect()
-
-    async def _follow_primary(self, sentinels: Sentinels) -> None:
-        if sentinels.is_due():
-            asyncio.get_running_loop().run_in_executor(None, sentinels.recheck)
-        if self._connection is not None and sentinels.has_moved_from(self._connection):
-            await self._disconnect()
-
-    async def _send(self, *last: tuple[bytes, ...]) -> None:
-        await self._connect()
-        if commands := self._next_commands(*last):
-            await self._connection.send_packed_command([commands], check_health=False)
-
-    def _next_commands(self, *last: tuple[bytes, ...]) -> bytes:
-        commands = [self._command([request.call for request in group]) for group in self._take_groups()]
-        return b"".join(map(hiredis.pack_command, (*commands, *last)))  # type: ignore[arg-type]  # its stub allows one part
-
-    def _take_groups(self) -> list[list[_Request]]:
-        """Calls of one script keep their order."""
-        groups: list[list[_Request]] = []
-        open_groups: dict[str, list[_Request]] = {}
-        for _ in range(min(len(self._waiting), _BATCH_CALLS)):
-            request = self._waiting.popleft()
-            if request.future.done():
-                continue
-            group = open_groups.get(request.call.script)
-            if group is None or len(group) == _GROUP_CALLS:
-                groups.append(group := [])
-                if request.call.script in self._grouped:
-                    open_groups[request.call.script] = group
-            group.append(request)
-        self._sent.extend(groups)
-        return groups
-
-    def _command(self, calls: list[Call[Any]]) -> tuple[bytes, ...]:
-        # The first use of a script on a connection carries its text, so calls keep their order.
-        command = self.store.scripts.command(calls, cached=calls[0].script in self._known_scripts)
-        self._known_scripts.add(calls[0].script)
-        return command
-
-    def _answer(self, group: list[_Request], reply: Any) -> None:
+    def answer(self, group: list[Request], reply: Any) -> None:
+        if is_redirect(reply):
+            self._redirected = self._redirected[0] if self._redirected else time.monotonic(), reply
+            return self.hold(group)
+        self._redirected = self._trouble = None
         replies = reply if len(group) > 1 and isinstance(reply, list) else [reply] * len(group)
         for request, each in zip(group, replies, strict=True):
             if request.future.done():
@@ -245,107 +94,247 @@ class Pipeline:
                 elif bookmark := bookmark_of(each):
                     answer = request.call.resumed(bookmark)
                 else:
-                    raise refusal(each)
+                    self._refused(request, each)
+                    continue
                 if isinstance(answer, Call):
-                    self._waiting.append(_Request(answer, request.future, time.monotonic()))
+                    self.sender.add_next(Request(answer, request.future, time.monotonic(), self))
                 else:
                     request.future.set_result(answer)
-            except Archived as archived:
-                self._restores.add(task := asyncio.create_task(self._restore_and_resend(request, archived.sessions)))
-                task.add_done_callback(self._restores.discard)
             except Exception as error:
                 request.future.set_exception(error)
 
-    async def _restore_and_resend(self, request: _Request, sessions: list[str]) -> None:
+    def hold(self, requests: list[Request]) -> None:
+        """Keep these calls, and all later ones, until the partition's node has been looked up."""
+        self._held = deque() if self._held is None else self._held
+        self._held += requests
+        if not self._is_moving:
+            self._is_moving = True
+            self.all.spawn(self._move())
+
+    def fail_held(self, error: StoreError, asked_before: float = math.inf) -> None:
+        fail(self._held or deque(), error, asked_before)
+
+    async def _move(self) -> None:
         try:
-            await self._restore(self, sessions)
-            answer = await self.run(request.call)
+            if self._redirected:
+                await self._wait_for_slot(*self._redirected)
+            if not await self._find_node():
+                return
+            while self.sender.awaits_replies_for(self):
+                await asyncio.sleep(_SHORTEST_PAUSE if self.sender.outage is None else LONGEST_PAUSE / 5)
+            requests = sorted([*(self._held or ()), *self.sender.give_up(self)], key=attrgetter("asked"))
+            old, connections = self.sender, self.connections
+            self.sender, self._held = self.all.sender_to(self.store.node_of(self.partition)), None
+            self._earlier_connections += connections - self.connections + (old.node not in (None, self.sender.node))
+            for request in requests:
+                self.sender.add(request)
+        finally:
+            self._is_moving = False
+
+    async def _wait_for_slot(self, since: float, redirect: Exception) -> None:
+        """A call is never sent to the slot's next node with ASKING, where it would find only some of its keys."""
+        waited, outage = time.monotonic() - since, self.store.unavailable(redirect, self.sender.node)
+        if waited > _LONG_MOVE_SECONDS:
+            self._note(outage)
+        self.fail_held(outage, self.all.too_old())
+        await asyncio.sleep(min(waited / 2, LONGEST_PAUSE))
+        with suppress(RedisError, OSError):  # the node that it knows says again what is wrong
+            await self.all.refresh(prefer=self.sender.node)
+
+    async def _find_node(self) -> bool:
+        """False if nobody waits for it any more."""
+        while self.store.node_of(self.partition) is None:
+            try:
+                await self.all.refresh()
+            except (RedisError, OSError) as error:
+                self.store.on_error()
+                if is_outage(error) or self.all.patience is None:
+                    self._note(outage := self.store.unavailable(error))
+                    self.fail_held(outage, self.all.too_old())
+                else:
+                    self.fail_held(self.store.refusal(error))
+                if not self._held:
+                    return False
+                await asyncio.sleep(LONGEST_PAUSE)
+        return True
+
+    def _note(self, outage: StoreError) -> None:
+        if self._trouble is None and self.all.patience is None:
+            log.warning("%s Trying again.", outage)
+        self._trouble = str(outage)
+
+    def _refused(self, request: Request, error: ResponseError) -> None:
+        if str(error).startswith("PERDURE_UNOPENED"):
+            self.all.spawn(self._resend(request, self._open))
+        elif str(error).startswith("PERDURE_LATER"):
+            self.all.spawn(self._resend(request, self._rest))
+        elif isinstance(refusal := self.store.refusal(error), Archived):
+
+            async def restore(request: Request) -> Call[Any]:
+                await self.all.restore(self, refusal.sessions)
+                return request.call
+
+            self.all.spawn(self._resend(request, restore))
+        else:
+            request.future.set_exception(refusal)
+
+    async def _resend(self, request: Request, prepare: Callable[[Request], Awaitable[Call[Any]]]) -> None:
+        try:
+            request.call = await prepare(request)
         except BaseException as error:
             if not request.future.done():
                 request.future.set_exception(error if isinstance(error, Exception) else _closed())
         else:
-            if not request.future.done():
-                request.future.set_result(answer)
+            self.sender.add(request) if self._held is None else self.hold([request])
 
-    async def _read_reply(self) -> Any:
+    async def _rest(self, request: Request) -> Call[Any]:
+        await asyncio.sleep(min(_SHORTEST_PAUSE + (time.monotonic() - request.asked) / 4, LONGEST_PAUSE))
+        return request.call
+
+    async def _open(self, request: Request) -> Call[Any]:
+        call = opening.open_namespace() if writes(request.call) else opening.settings()
+        if not (settings := await self.all.first.run(call)):
+            return request.call.resumed('{"may_be_empty":true}')
+        await self.run(opening.adopt(settings))
+        return request.call
+
+
+class Pipelines:
+    """All partitions of a namespace. A node that is away stalls only its own.
+
+    During an outage a call waits for `patience` seconds, or for as long as it takes if that is None. If they are
+    `replicated`, a call is answered once `min_replicas` have it. Calls that write go to any `writers`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        restore: Restore,
+        patience: float | None = None,
+        *,
+        replicated: bool = False,
+        writers: "Pipelines | None" = None,
+    ) -> None:
+        self.store, self.restore, self.patience = store, restore, patience
+        self.ever_answered = False
+        self._kind, self._writers = ReplicatedSender if replicated else Sender, writers
+        self._senders: dict[Address | None, Sender] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._refreshing: asyncio.Task[None] | None = None
+        self._runs: OrderedDict[str, Pipeline] = OrderedDict()
+        self._each = [Pipeline(self, n, writers[n] if writers else None) for n in range(len(store.partitions))]
+        self.first = self._each[partitions.FIRST]
+
+    def __getitem__(self, partition: int) -> Pipeline:
+        return self._each[partition]
+
+    def __iter__(self) -> Iterator[Pipeline]:
+        return iter(self._each)
+
+    def __len__(self) -> int:
+        return len(self._each)
+
+    @property
+    def outage(self) -> str | None:
+        return next(filter(None, (pipeline.outage for pipeline in self)), None)
+
+    async def run_everywhere(self, call: Call[T]) -> list[T]:
+        """The answers, by partition."""
+        if len(self) == 1:
+            return [await self.first.run(call)]
+        return await asyncio.gather(*(pipeline.run(call) for pipeline in self))
+
+    def home_of(self, hashed: str) -> Pipeline:
+        return self._each[partitions.home_of(hashed, len(self._each))]
+
+    async def of_session(self, name: str) -> Pipeline:
+        """A session that is named after a run is where that run is."""
+        if len(self._each) == 1:
+            return self.first
+        return await self.of_run(name) if identifiers.is_run_id(name) else self.home_of(identifiers.opaque(name))
+
+    async def of_run(self, run: str) -> Pipeline:
+        """A submitted run's id leads to it. Others are searched for: children, notices, and runs that were imported."""
+        if len(self._each) == 1 or not identifiers.is_run_id(run):
+            return self.first
+        if known := self._runs.get(run):
+            self._runs.move_to_end(run)
+            return known
+        home = self.home_of(identifiers.opaque(run))
+        asked = {home.run(_has_run(run)): home}
         try:
-            return await self._connection.read_response()
-        except ResponseError as error:
-            return error
+            for answer in (await asyncio.wait(asked, timeout=_SLOW_HOME_SECONDS))[0]:
+                if answer.result():
+                    return self.remember(run, home)
+            asked |= {pipeline.run(_has_run(run)): pipeline for pipeline in self if pipeline is not home}
+            waiting = set(asked)
+            while waiting:
+                done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+                if found := next((each for each in done if not each.exception() and each.result()), None):
+                    return self.remember(run, asked[found])
+            for answer in asked:
+                answer.result()  # it may be in a partition that did not answer
+            return home
+        finally:
+            for answer in asked:
+                if not answer.cancel() and not answer.cancelled():
+                    answer.exception()  # or asyncio would log it
 
-    def _take(self, reply: Any) -> None:
-        reply = self._checked(reply)
-        if not self._sent:
-            raise InvalidResponse("Redis sent a reply to no request.")
-        self._answer(self._sent.popleft(), reply)
+    def last_seen(self, run: str) -> Pipeline | None:
+        return self.first if len(self._each) == 1 else self._runs.get(run)
 
-    def _checked(self, reply: Any) -> Any:
-        """Raises an error that is the server's or the connection's. One that is the call's own is its reply."""
-        if isinstance(reply, RedisError):
-            if isinstance(reply, NoScriptError) or not isinstance(reply, ResponseError) or is_outage(reply):
-                raise reply
-            if not str(reply).startswith(("PERDURE_ARCHIVED", "PERDURE_AGAIN")):
-                self.store.on_error()
-        self.ever_answered = True
-        return reply
+    def remember(self, run: str, pipeline: Pipeline) -> Pipeline:
+        """A run never changes its partition."""
+        if len(self._each) > 1:
+            self._runs[run] = pipeline
+            if len(self._runs) > _KNOWN_RUNS:
+                self._runs.popitem(last=False)
+        return pipeline
 
-    async def _recover(self, error: Exception, failures: int) -> None:
-        await self._disconnect()
-        if isinstance(error, NoScriptError):
-            return
-        self.store.on_error()
-        if not is_outage(error) and self._patience is not None:
-            return self._fail_waiting(refusal(error))
-        if failures > 1:
-            self._note_outage(outage := self.store.unavailable(error))
-            if self._patience is not None:
-                patience = self._patience if self.ever_answered else _FIRST_CONTACT_SECONDS
-                self._fail_waiting(outage, asked_before=time.monotonic() - patience)
-        if self.store.embedded is not None:
-            await asyncio.to_thread(self.store.revive)
-        await asyncio.sleep(min(0.02 * (failures - 1), _LONGEST_PAUSE))
+    async def close(self) -> None:
+        if tasks := list(self._tasks):
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        if self._writers is not None:
+            await self._writers.close()
+        for sender in list(self._senders.values()):
+            await sender.close(_closed())
+        for pipeline in self:
+            pipeline.fail_held(_closed())
 
-    def _note_outage(self, outage: StoreUnavailable) -> None:
-        """Each cause is logged once, since the first may not be the one that lasts."""
-        self.outage = str(outage)
-        if self.outage not in self._logged_outages and len(self._logged_outages) < _LOGGED_CAUSES:
-            self._logged_outages.add(self.outage)
-            log.log(logging.WARNING if self._patience is None else logging.INFO, "%s Trying again.", outage)
+    def sender_to(self, node: Address | None) -> Sender:
+        return self._senders.get(node) or self._senders.setdefault(node, self._kind(self, node))
 
-    def _fail_waiting(self, error: StoreError, asked_before: float = float("inf")) -> None:
-        while self._waiting and (self._waiting[0].asked < asked_before or self._waiting[0].future.done()):
-            future = self._waiting.popleft().future
-            if not future.done():
-                future.set_exception(error)
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        self._tasks.add(task := asyncio.create_task(work, context=contextvars.Context()))
+        task.add_done_callback(self._forget)
+        return task
 
-    async def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if self._direct is not None:
-            self._direct.connection_lost(None)
-            self._direct = None
-        self._known_scripts.clear()
-        while self._sent:
-            self._waiting.extendleft(reversed(self._sent.pop()))
-        if connection is not None:
-            with suppress(RedisError, OSError):
-                await connection.disconnect(nowait=True)
+    def too_old(self) -> float:
+        if self.patience is None:
+            return -math.inf
+        return time.monotonic() - (self.patience if self.ever_answered else _FIRST_CONTACT_SECONDS)
+
+    async def refresh(self, **order: Address | None) -> None:
+        if self.store.cluster is not None:
+            if self._refreshing is None or self._refreshing.done():
+                self._refreshing = self.spawn(asyncio.to_thread(self.store.cluster.refresh, **order))
+            await asyncio.shield(self._refreshing)
+
+    async def reroute(self, sender: Sender) -> bool:
+        with suppress(RedisError, OSError):
+            await self.refresh(avoid=sender.node)
+        left = [each for each in self if each.sender is sender and self.store.node_of(each.partition) != sender.node]
+        for pipeline in left:
+            pipeline.hold(sender.give_up(pipeline))
+        return bool(left)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if task is self._refreshing and not task.cancelled():
+            task.exception()  # those who waited for it may have gone
 
 
 def _closed() -> StoreUnavailable:
     return StoreUnavailable("The client was closed while a request was under way.")
-
-
-class ReplicatedPipeline(Pipeline):
-    """It answers a call only once replicas have all that the primary had when it ran. Too few is an outage."""
-
-    async def _exchange(self) -> None:
-        write = self.store.scripts.command([touch()], cached=False)
-        await self._send(write, (b"WAIT", b"%d" % self.store.replicas, b"%d" % _WAIT_MILLISECONDS))
-        *replies, touched, confirmed = [self._checked(await self._read_reply()) for _ in range(len(self._sent) + 2)]
-        if refused := next((reply for reply in (touched, confirmed) if isinstance(reply, ResponseError)), None):
-            replies = [refused] * len(replies)
-        elif confirmed < self.store.replicas:
-            raise ConnectionError(f"{confirmed} replicas confirmed a write, and min_replicas is {self.store.replicas}")
-        for reply in replies:
-            self._answer(self._sent.popleft(), reply)
-        await asyncio.sleep(0)  # those who were just answered make their next calls

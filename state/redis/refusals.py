@@ -5,11 +5,19 @@ import re
 from redis import exceptions
 
 from perdure.state.common import encryption
-from perdure.state.common.errors import ArchiveUnavailable, IncompatibleStore, StoreError, StoreFull, WrongKey
+from perdure.state.common.errors import (
+    ArchiveUnavailable,
+    IncompatibleStore,
+    StoreError,
+    StoreFull,
+    StoreUnavailable,
+    WrongKey,
+)
 from perdure.state.common.redaction import error_text
 from perdure.state.redis.keys import FORMAT
 
-NO_CLUSTER = "Redis Cluster is not supported yet. Use a single primary, with Sentinel if you need failover."
+_REDIRECTS = (exceptions.AskError, exceptions.MovedError, exceptions.TryAgainError)
+_IN_PASSING = ("PERDURE_ARCHIVED", "PERDURE_AGAIN", "PERDURE_LATER", "PERDURE_UNOPENED")
 
 
 class Archived(ArchiveUnavailable):
@@ -30,11 +38,23 @@ class NewerSession(IncompatibleStore):
     """One session is out of this version's reach. The others are not."""
 
 
+def is_redirect(error: object) -> bool:
+    """Whether a cluster's node ran nothing, because the slot has left it or is leaving it."""
+    return isinstance(error, _REDIRECTS)
+
+
+def is_failure(error: BaseException) -> bool:
+    """Not if it only asks that the call be sent again."""
+    return not (is_redirect(error) or str(error).startswith(_IN_PASSING))
+
+
 def is_outage(error: BaseException) -> bool:
     """Whether the same request may succeed if it is sent again later."""
     if isinstance(error, exceptions.AuthenticationError):
         return False
     if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError | OSError):
+        return True
+    if is_redirect(error) or isinstance(error, exceptions.ClusterDownError):
         return True
     if _is_disk_failure(error) or _is_replica(error):
         return True
@@ -43,6 +63,8 @@ def is_outage(error: BaseException) -> bool:
 
 def outage_cause(error: BaseException) -> str:
     said = error_text(error, named=False).rstrip(".")
+    if is_redirect(error):
+        return "a slot is moving between nodes"
     if not _is_disk_failure(error):
         return "it did not answer in time" if said == "TimeoutError" else said
     detail = re.search(r"(?:AOF file|AOF error): ([^.]+)", said)
@@ -53,6 +75,10 @@ def advice(error: BaseException) -> str:
     """What to do about an outage."""
     if _is_disk_failure(error):
         return "Its disk is probably full. Free some space, and work goes on."
+    if is_redirect(error):
+        return "Work goes on when it has moved. If the move was cut short, run `redis-cli --cluster fix`."
+    if isinstance(error, exceptions.ClusterDownError):
+        return "Unless a failover is under way, find the slots that no node serves with `redis-cli --cluster check`."
     if _is_replica(error):
         return "It is not the primary now. Unless a failover is under way, use the primary's URL, or Sentinel's."
     return "Check that it is running, and that the URL is right. If it has stopped, check whether its disk is full."
@@ -69,7 +95,14 @@ def _is_replica(error: BaseException) -> bool:
     )
 
 
-def refusal(error: BaseException) -> StoreError:
+def is_a_cluster(location: str) -> str:
+    scheme, _, rest = location.partition("://")
+    address = rest.partition("/")[0] if scheme in ("redis", "rediss") else "HOST:PORT"
+    wanted = f"{'rediss' if scheme.startswith('rediss') else 'redis'}+cluster://{address}"
+    return f"This server is a node of a Redis Cluster. Use {wanted}, with the same credentials and options."
+
+
+def refusal(error: BaseException, location: str) -> StoreError:
     """Say what a server's error means, and what to do."""
     if isinstance(error, exceptions.OutOfMemoryError):
         return StoreFull(
@@ -78,6 +111,20 @@ def refusal(error: BaseException) -> StoreError:
         )
     if found := re.search(r"PERDURE_ARCHIVED ([0-9a-f,]+)", str(error)):
         return Archived(list(dict.fromkeys(found[1].split(","))))
+    if re.search("PERDURE_KEY_REFUSED \\w+ moving$", str(error)):
+        return IncompatibleStore(
+            "This namespace is being moved to a cluster, and takes no writes here. Nothing was changed. "
+            "Let `perdure move` finish and use the cluster's URL, or stop it with `perdure move --abort`."
+        )
+    if "PERDURE_FORMAT moved" in str(error):
+        return IncompatibleStore("This namespace has been moved to a cluster. Use the cluster's URL.")
+    if re.search(r"PERDURE_LAYOUT \d+ moving", str(error)):
+        return StoreUnavailable("A namespace is being moved to this cluster. Let `perdure move` finish.")
+    if found := re.search(r"PERDURE_LAYOUT (\d+)", str(error)):
+        return IncompatibleStore(
+            f"This namespace has {found[1]} partitions, and the URL says otherwise. Nothing was changed. "
+            f"Put partitions={found[1]} in the URL."
+        )
     if found := re.search(r"PERDURE_KEY_MISSING (\w+)", str(error)):
         held = f"has only {encryption.ring.held.removesuffix(',none')}" if encryption.ring.listed else "is not set"
         return WrongKey(
@@ -99,10 +146,11 @@ def refusal(error: BaseException) -> StoreError:
             f"This namespace is stored in format {found[1]}, and this perdure reads format {FORMAT}. "
             "Nothing was changed. Upgrade perdure, or use another namespace."
         )
-    if re.search("no-cluster|in cluster mode|CLUSTERDOWN", str(error)) or isinstance(
-        error, exceptions.ClusterDownError
-    ):
-        return StoreError(NO_CLUSTER)
+    if re.search("no-cluster|in cluster mode", str(error)):
+        return StoreError(is_a_cluster(location))
+    if "cluster support disabled" in str(error):
+        single = location.replace("+cluster", "").partition(",")[0]
+        return StoreError(f"This server is not part of a cluster. Use {single}, with no partitions=.")
     if isinstance(error, exceptions.AuthenticationError):
         return StoreError("Redis refused the user name or password. Check them in the URL.")
     if isinstance(error, exceptions.NoPermissionError) or re.search("ACL|can't (run|access)|NOPERM", str(error)):

@@ -82,29 +82,34 @@ def script(name: str) -> Callable[[Callable[P, Call[T]]], Callable[P, Call[T]]]:
 
 
 @script("maintenance.touch")
-def touch() -> Call[None]: ...
+def touch(*, any_layout: bool = True) -> Call[None]: ...
 
 
 class Scripts:
-    """Calls scripts in one namespace. Their text is the same for all: each command says whose keys to use."""
+    """Calls scripts in one partition. Their text is the same for all: each command says whose keys to use.
 
-    def __init__(self, keys: Keys, *, flags: bool) -> None:
-        self._partition = [part.encode() for part in (keys.prefix, keys.rq_prefix, keys.namespace)]
-        self._flags = flags
+    On a cluster, `layout` is 'PARTITION/COUNT'.
+    """
+
+    def __init__(self, keys: Keys, *, flags: bool, layout: str = "") -> None:
+        # The second key never exists. So while the slot moves, its node refuses a script before the first write.
+        declared = ("2", keys("meta"), f"{keys.prefix}absent") if layout else ("0",)
+        self._partition = [part.encode() for part in (*declared, keys.prefix, keys.rq_prefix, keys.namespace, layout)]
+        self._flags, self._is_cluster = flags, bool(layout)
 
     def command(self, calls: list[Call[Any]], *, cached: bool = True) -> tuple[bytes, ...]:
         """Calls of one script share its run. The reply to several is a list of their replies or errors."""
-        text, sha = loaded(calls[0].script, self._flags)
+        text, sha = loaded(calls[0].script, self._flags, self._is_cluster)
         ring = encryption.ring.write_id.encode(), encryption.ring.held.encode()
         arguments = [part for call in calls for part in call.arguments]
-        return (*((b"EVALSHA", sha) if cached else (b"EVAL", text)), b"0", *self._partition, *ring, *arguments)
+        return (*((b"EVALSHA", sha) if cached else (b"EVAL", text)), *self._partition, *ring, *arguments)
 
 
 @cache
-def loaded(script: str, with_flags: bool) -> tuple[bytes, bytes]:
+def loaded(script: str, with_flags: bool, is_cluster: bool = False) -> tuple[bytes, bytes]:
     flags = bundler.flags(script)
-    # A script reaches keys of many slots, so a cluster must refuse it before its first write.
-    flags += ",no-cluster" if "=" in flags else " flags=no-cluster"
+    if not is_cluster:  # its keys have no hash tag, so a cluster must refuse it before its first write
+        flags += ",no-cluster" if "=" in flags else " flags=no-cluster"
     text = f"{flags if with_flags else ''}\n{bundler.bundle(script)}".encode()
     return text, hashlib.sha1(text, usedforsecurity=False).hexdigest().encode()
 

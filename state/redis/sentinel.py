@@ -13,15 +13,14 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from perdure.state.common.errors import InvalidInput
+from perdure.state.redis import urls
+from perdure.state.redis.urls import Address
 
 SCHEMES = ("redis+sentinel://", "rediss+sentinel://")
 RECHECK_SECONDS = 1.0
 
 _URL = re.compile(r"(rediss?)\+sentinel://([^/?#]*@)?([^/?#@]+)/([^/?#]+)(/[0-9]*)?(?:\?([^#]*))?")
-_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
 _ASK_SECONDS = 0.5
-
-Address = tuple[str, int]
 
 
 class Sentinels:
@@ -29,13 +28,12 @@ class Sentinels:
 
     def __init__(self, url: str) -> None:
         parts = _URL.fullmatch(url)
-        addresses = [_ADDRESS.fullmatch(each) for each in parts[3].split(",")] if parts else []
-        if not parts or not all(addresses):
+        if not parts or not (addresses := urls.addresses(parts[3], 26379)):
             raise InvalidInput(
                 "The Sentinel URL is not valid. Use redis+sentinel://HOST:PORT,HOST:PORT/GROUP/DB, "
                 "and percent-encode any password."
             )
-        self._addresses = [(each[1] or each[2], int(each[3] or 26379)) for each in addresses if each]
+        self._addresses = addresses
         self._group, options = unquote(parts[4]), dict(parse_qsl(parts[6] or ""))
         own = {
             name: options.pop(f"sentinel_{name}") for name in ("username", "password") if f"sentinel_{name}" in options

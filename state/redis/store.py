@@ -11,10 +11,11 @@ import redis.asyncio
 
 from perdure.state.common import encryption, settings
 from perdure.state.common.errors import InvalidInput, StoreError, StoreUnavailable
-from perdure.state.redis import refusals, sentinel, urls
+from perdure.state.redis import cluster, refusals, sentinel, urls
 from perdure.state.redis.embedded import DEFAULT_FOLDER, EmbeddedServer
 from perdure.state.redis.keys import Keys
 from perdure.state.redis.scripts import Scripts
+from perdure.state.redis.urls import Address
 from perdure.state.sql.archive import ARCHIVE_VARIABLE, Archive
 
 URL_VARIABLE = "PERDURE_URL"
@@ -24,7 +25,7 @@ _TROUBLE_SECONDS = 5.0
 
 
 class Store:
-    """One namespace on one server. It opens no connection until asked."""
+    """One namespace, on one server or in a cluster's partitions. It opens no connection until asked."""
 
     def __init__(self, url: str | None = None, namespace: str | None = None, archive: str | None = None) -> None:
         encryption.load()
@@ -66,9 +67,26 @@ class Store:
         self.sentinels = sentinel.Sentinels(self._plain_url) if url.startswith(sentinel.SCHEMES) else None
         if self.sentinels is not None:
             self._plain_url = self.sentinels.primary_url
-        self.scripts = Scripts(self.keys, flags=not self.is_fake)
+        self.cluster = cluster.Cluster(self._plain_url, self.connection) if url.startswith(cluster.SCHEMES) else None
+        self.partitions = [self.keys]
+        """The keys of each. A single server has one, with no hash tag."""
+        if self.cluster is not None:
+            self._plain_url = self.cluster.node_url
+            self.partitions = [Keys(self.keys.namespace, number) for number in range(self.cluster.count)]
+        self.expect_layout(str(len(self.partitions)))
         if not self.in_memory:
             self._check_url()
+
+    def expect_layout(self, layout: str) -> None:
+        """A cluster's scripts run only in partitions that are marked so. It starts with their number."""
+        self.scripts = [
+            Scripts(keys, flags=not self.is_fake, layout=f"{number}/{layout}" if self.cluster else "")
+            for number, keys in enumerate(self.partitions)
+        ]
+
+    def node_of(self, partition: int) -> Address | None:
+        """None for a single server, and for a cluster that has yet to be asked."""
+        return self.cluster.owners[partition] if self.cluster and self.cluster.owners else None
 
     @classmethod
     def like(cls, client: Any, namespace: str) -> "Store":
@@ -80,7 +98,7 @@ class Store:
         """The URL without its credentials or options."""
         return urls.location(self.url)
 
-    def connection(self, timeout: float) -> Any:
+    def connection(self, timeout: float, node: Address | None = None) -> Any:
         if self.in_memory:
             import fakeredis
 
@@ -88,9 +106,9 @@ class Store:
         else:
             pool = redis.ConnectionPool.from_url(self._current_url())
             pool.connection_kwargs.update(_OPTIONS, socket_timeout=timeout)
-        return self._plain_connection(pool.connection_class, pool.connection_kwargs)
+        return self._plain_connection(pool.connection_class, pool.connection_kwargs, node)
 
-    def async_connection(self) -> Any:
+    def async_connection(self, node: Address | None = None) -> Any:
         if self.in_memory:
             import fakeredis
 
@@ -98,7 +116,7 @@ class Store:
         else:
             pool = redis.asyncio.ConnectionPool.from_url(self._current_url())
         return self._plain_connection(
-            pool.connection_class, pool.connection_kwargs | _OPTIONS | {"socket_timeout": None}
+            pool.connection_class, pool.connection_kwargs | _OPTIONS | {"socket_timeout": None}, node
         )
 
     def revive(self) -> None:
@@ -112,22 +130,30 @@ class Store:
         except StoreError as error:
             self._last_trouble = time.monotonic(), str(error)
 
-    def unavailable(self, error: BaseException) -> StoreUnavailable:
+    def refusal(self, error: BaseException) -> StoreError:
+        return refusals.refusal(error, self.location)
+
+    def name_of(self, node: Address | None) -> str:
+        return f"Redis at {self.location}" if node is None else f"The cluster's node {urls.text_of(node)}"
+
+    def unavailable(self, error: BaseException, node: Address | None = None) -> StoreUnavailable:
         advice = refusals.advice(error)
         if self._local and (trouble := self._local.disk_trouble()):
             advice = f"{trouble}. Free some space, and work goes on."
         elif self._last_trouble and time.monotonic() - self._last_trouble[0] < _TROUBLE_SECONDS:
             advice = self._last_trouble[1]
-        return StoreUnavailable(f"Redis at {self.location} cannot be used ({refusals.outage_cause(error)}). {advice}")
+        return StoreUnavailable(f"{self.name_of(node)} cannot be used ({refusals.outage_cause(error)}). {advice}")
 
     def _current_url(self) -> str:
         if self._local is not None:
             self.url = self._plain_url = self._local.locate()
         return self._plain_url
 
-    def _plain_connection(self, kind: Any, options: dict[str, Any]) -> Any:
+    def _plain_connection(self, kind: Any, options: dict[str, Any], node: Address | None) -> Any:
         """A connection outside any pool, which never resends by itself."""
         options = {name: value for name, value in options.items() if "maint" not in name and name != "retry"}
+        if node is not None:
+            options["host"], options["port"] = node
         return (self.sentinels.following(kind) if self.sentinels else kind)(**options)
 
     def _check_url(self) -> None:
@@ -151,10 +177,10 @@ class _BorrowedStore(Store):
         if not hasattr(redis.asyncio.connection, self._kind):
             raise InvalidInput(f"A stock RQ worker cannot run steps over a {self._kind}: use `perdure worker`.")
 
-    def connection(self, timeout: float) -> Any:
+    def connection(self, timeout: float, node: Address | None = None) -> Any:
         return getattr(redis.connection, self._kind)(**self._settings, socket_timeout=timeout)
 
-    def async_connection(self) -> Any:
+    def async_connection(self, node: Address | None = None) -> Any:
         return getattr(redis.asyncio.connection, self._kind)(**self._settings, socket_timeout=None)
 
 

@@ -10,9 +10,17 @@ import redis.asyncio
 
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.urls import ENCODE, is_ambiguous
-from perdure.state.redis.refusals import NO_CLUSTER
 
-SCHEMES = "redis://HOST:PORT/DB, rediss://..., redis+sentinel://..., unix:///PATH, embedded:// or memory://"
+SCHEMES = (
+    "redis://HOST:PORT/DB, rediss://..., redis+sentinel://..., redis+cluster://..., unix:///PATH, embedded:// or "
+    "memory://"
+)
+
+Address = tuple[str, int]
+
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
+_OWN_OPTIONS = {"": set(), "sentinel": {"sentinel_username", "sentinel_password"}, "cluster": {"partitions"}}
+_FOR_A_CLUSTER = "For a Redis Cluster, start the URL with redis+cluster://, or with rediss+cluster:// for TLS."
 
 _CONNECTIONS = {
     "redis": redis.asyncio.Connection,
@@ -27,10 +35,10 @@ def invalid() -> InvalidInput:
 
 def check(url: str) -> None:
     scheme, _, rest = url.partition("://")
-    if re.fullmatch(r"[a-z+-]*cluster[a-z+-]*", scheme):
-        raise InvalidInput(NO_CLUSTER)
+    if re.fullmatch(r"[a-z+-]*cluster[a-z+-]*", scheme.lower()) and not re.fullmatch(r"rediss?\+cluster", scheme):
+        raise InvalidInput(_FOR_A_CLUSTER)
     before, has_fragment, fragment = rest.partition("#")
-    if scheme.lower().removesuffix("+sentinel") not in _CONNECTIONS or is_ambiguous(url):
+    if re.sub(r"\+(sentinel|cluster)$", "", scheme.lower()) not in _CONNECTIONS or is_ambiguous(url):
         raise invalid()
     if has_fragment and ("@" in fragment or "?" in before or not re.search(r"@|/", before)):
         raise invalid()
@@ -54,6 +62,18 @@ def location(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", url)[0])
 
 
+def addresses(listed: str, usual_port: int) -> list[Address]:
+    """Of HOST:PORT,HOST:PORT. Empty if one of them is not valid."""
+    found = [_ADDRESS.fullmatch(each) for each in listed.split(",")]
+    parsed = [(each[1] or each[2], int(each[3] or usual_port)) for each in found if each]
+    return parsed if all(found) and all(port < 65536 for _, port in parsed) else []
+
+
+def text_of(address: Address) -> str:
+    host, port = address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def has_database_number(url: str) -> bool:
     parts = urlsplit(url)
     return parts.scheme == "unix" or bool(re.fullmatch(r"/?\d*", parts.path))
@@ -61,8 +81,8 @@ def has_database_number(url: str) -> bool:
 
 def _check_option(scheme: str, number: int, option: str) -> None:
     name, known = unquote_plus(option.partition("=")[0]), _options(scheme)
-    if name == "cluster":
-        raise InvalidInput(NO_CLUSTER)
+    if name in ("cluster", "partitions") and not scheme.endswith("+cluster"):
+        raise InvalidInput(f"The Redis URL has {name}=, and is not a cluster's. {_FOR_A_CLUSTER}")
     if name in known and "=" in option:
         return
     if name.startswith("ssl") and not scheme.startswith("rediss"):
@@ -76,7 +96,7 @@ def _check_option(scheme: str, number: int, option: str) -> None:
 
 @cache
 def _options(scheme: str) -> set[str]:
-    kinds = _CONNECTIONS[scheme.removesuffix("+sentinel")].__mro__
+    plain, _, group = scheme.partition("+")
+    kinds = _CONNECTIONS[plain].__mro__
     known = {name for kind in kinds for name in inspect.signature(vars(kind).get("__init__", lambda: None)).parameters}
-    own = {"sentinel_username", "sentinel_password"} if scheme.endswith("+sentinel") else set()
-    return (known | own | {"min_replicas", "max_connections"}) - {"self", "args", "kwargs"}
+    return (known | _OWN_OPTIONS[group] | {"min_replicas", "max_connections"}) - {"self", "args", "kwargs"}

@@ -22,6 +22,7 @@ from perdure import Client, StoreFull, StoreUnavailable
 from perdure.producers import background
 from perdure.state.common import identifiers
 from perdure.state.lifecycle import erasure
+from perdure.state.queries.snapshots import Located, in_groups
 
 # The cheap kinds are the most common, so that a long trial spends its time on faults.
 _SHARES = {
@@ -229,11 +230,12 @@ class Trial:
     def _erase(self, count):
         """Side by side, which costs a fraction of as many calls of `Admin.erase`."""
         sessions, self._erasable = self._erasable[:count], self._erasable[count:]
-        erase = partial(erasure.erase, self.admin._service.pipeline, forks=False, dry_run=False)
+        pipelines = self.admin._service.pipelines
+        erase = partial(erasure.erase, pipelines, forks=False, dry_run=False)
 
         async def erase_all():
-            groups = (map(identifiers.opaque, sessions[start : start + 3]) for start in range(0, len(sessions), 3))
-            await asyncio.gather(*(erase(list(group)) for group in groups))
+            found = [Located(pipelines.home_of(each), each) for each in map(identifiers.opaque, sessions)]
+            await asyncio.gather(*map(erase, in_groups(found, 3 * len(pipelines))))
 
         self.insist(lambda: background.wait(erase_all()))
 

@@ -295,7 +295,7 @@ class Fleet(RuleBasedStateMachine):
     @invariant()
     def guarantees_hold(self):
         async def check():
-            return await invariants.check_store(self.site.client._service.pipeline)
+            return await invariants.check_store(self.site.client._service.pipelines)
 
         assert wait(check()).violations == []
         assert not [step for step in self.site.admin.parked() if step.cause == "corrupt"]
@@ -370,7 +370,7 @@ class HeldBackFleet(Fleet):
 
     def wake(self, archived):
         self.seen["woken"] += 1
-        wait(restore.restore_all(self.site.client._service.pipeline, archived.sessions))
+        wait(restore.restore_all(self.site.client._service.pipelines.first, archived.sessions))
 
     @rule()
     def archive(self):
@@ -378,7 +378,7 @@ class HeldBackFleet(Fleet):
 
     @rule()
     def wake_the_wanted(self):
-        pipeline = self.site.client._service.pipeline
+        pipeline = self.site.client._service.pipelines.first
         wait(restore.restore_all(pipeline, self.driver.run(restore.wanted())))
 
     @rule(handler=tasks)

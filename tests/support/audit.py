@@ -24,7 +24,7 @@ class Audit:
         return self._check_effects(infos, journals) + self._check_signals(infos, journals)
 
     async def _journal(self, run):
-        return [entry async for entry in run_queries.run_journal(self.site.client._service.pipeline, run)]
+        return [entry async for entry in run_queries.run_journal(self.site.client._service.pipelines.first, run)]
 
     def _check_effects(self, infos, journals):
         finished, undone, discards, compensating = {}, {}, 0, set()

@@ -41,6 +41,7 @@ class Scripts:
 @contextmanager
 def watched(site):
     """MONITOR shows each script, and then the commands that it ran."""
+    site.needs_one_server()
     seen, end, ended = Scripts(), "ECHO the-end", threading.Event()
 
     def watch(monitor):

@@ -21,6 +21,7 @@ return found
 
 class Driver:
     def __init__(self, site, catalog, tenant_limits=None, name="test"):
+        site.needs_one_server()
         self.link = Link(Store(site.url))
         site.stack.callback(self.link.close)
         self.run = self.link.run

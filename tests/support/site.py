@@ -8,10 +8,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from perdure import Admin, App, Client, testing
-from perdure.state import commands
+from perdure.ops.testing import clock
+from perdure.producers.background import wait
 from perdure.state.redis.keys import Keys
 from support import eventually, ledger
 from support.api import Api
+from support.cluster import Cluster, NeedsOneServer
 from support.processes import Command
 from support.server import RedisServer
 
@@ -21,7 +23,8 @@ _APP_OPTIONS = ("lifespan", "on", "schedules", "model_limits", "tenant_limits")
 
 class Site:
     def __init__(self, folder, url, server=None):
-        self.folder, self.url, self.server = folder, url, server
+        self.folder, self.url, self._server = folder, url, server
+        self.cluster = server if isinstance(server, Cluster) else None
         self.raw = server and server.raw
         self.key = Keys()
         self.stack = ExitStack()
@@ -29,6 +32,15 @@ class Site:
         self.commands = []
         self.damaged = []
         """Ids of the runs that the test breaks on purpose. Nothing else may have a problem."""
+
+    @property
+    def server(self):
+        self.needs_one_server()
+        return self._server
+
+    def needs_one_server(self):
+        if self.cluster:
+            raise NeedsOneServer("the server itself")
 
     def start(self, *arguments, **env):
         command = Command(arguments, {**os.environ, "PERDURE_URL": self.url, **env}, self.folder)
@@ -75,8 +87,17 @@ class Site:
         os.environ.update(model.env)
         return model
 
+    def call(self, call):
+        """Call a script."""
+        self.needs_one_server()
+
+        async def run():
+            return await self.client.__perdure__.pipelines.first.run(call)
+
+        return wait(run())
+
     def skip_time(self, seconds):
-        self.client._run(commands.operator.skip_time(seconds))
+        clock.jump(self.client, seconds)
 
     def skip(self, seconds):
         """Move the clock once the workers are at rest, and wait until they are again."""

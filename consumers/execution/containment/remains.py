@@ -13,7 +13,7 @@ from perdure.state import commands
 from perdure.state.common.errors import StoreError, StoreUnavailable
 from perdure.state.model.outcomes import Remains
 from perdure.state.redis.link import Link
-from perdure.state.redis.pipeline import Pipeline
+from perdure.state.redis.pipeline import Pipelines
 
 STUCK_SECONDS = 10.0
 _OUTAGE_SECONDS = 30.0
@@ -23,13 +23,13 @@ _RETRY_SECONDS = 0.1
 class RemainsReporter:
     def __init__(
         self,
-        pipeline: Pipeline,
+        pipelines: Pipelines,
         holder: str,
         spawn: Callable[[Coroutine[Any, Any, None]], None],
         on_stuck: Callable[[], None],
     ) -> None:
-        self._pipeline, self._holder, self._spawn, self._on_stuck = pipeline, holder, spawn, on_stuck
-        self._link = Link(pipeline.store, timeout=2.0)
+        self._pipelines, self._holder, self._spawn, self._on_stuck = pipelines, holder, spawn, on_stuck
+        self._link = Link(pipelines.store, timeout=2.0)
         self._closed = threading.Event()
 
     def announce(self, scope: Scope) -> None:
@@ -41,7 +41,7 @@ class RemainsReporter:
         give_up = time.monotonic() + _OUTAGE_SECONDS
         while True:
             try:
-                if self._link.run(call):
+                if self._link.run(call, scope.lease.partition):
                     return
                 raise RuntimeError("This attempt has lost its step, so it cannot start a process.")
             except StoreUnavailable:
@@ -54,7 +54,8 @@ class RemainsReporter:
         if not scope.is_reconciled:
             return
         with suppress(StoreError):  # the store then goes on assuming the worst
-            await self._pipeline.run(commands.worker.note_remains(scope.lease, holder=self._holder, remains=remains))
+            call = commands.worker.note_remains(scope.lease, holder=self._holder, remains=remains)
+            await self._pipelines[scope.lease.partition].run(call)
         if remains in ("thread", "process"):
             self._watch(scope, asyncio.get_running_loop().call_later(STUCK_SECONDS, self._on_stuck))
 

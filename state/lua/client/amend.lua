@@ -11,12 +11,9 @@ local values = require('lib.sessions.values')
 
 local MOST_DOCUMENTS = 64
 
-local function inherit(session, source)
-  local fields = redis.call('HGETALL', keys.about(source))
+local function inherit(session, source, fields)
   for i = 1, #fields, 2 do
-    if fields[i] == 'owner' or string.match(fields[i], '^used:') then
-      redis.call('HSET', keys.about(session), fields[i], fields[i + 1])
-    end
+    redis.call('HSET', keys.about(session), fields[i], fields[i + 1])
   end
   redis.call('HSET', keys.about(session), 'source', source)
   sessions.index_fork('SADD', session)
@@ -28,7 +25,7 @@ return function(args)
   local session, about = args.session, keys.about(args.session)
   if redis.call('EXISTS', keys.sent(args.token)) == 1 then return 'ok' end
   residence.need(session)
-  if args.source and journal.head(args.source) == '' then return 'erased' end
+  if args.source and not args.inherited and journal.head(args.source) == '' then return 'erased' end
   if args.new and redis.call('EXISTS', keys.journal(session)) == 1 then return 'exists' end
   if args.idle and redis.call('EXISTS', keys.session(session)) == 1 then return 'busy' end
   local conflict = documents.conflict(session, args)
@@ -45,7 +42,7 @@ return function(args)
     if entry.type == 'context' then redis.call('HSET', about, 'checkpoint', id) end
     if entry.reason == 'reset' then redis.call('HDEL', about, 'files:harness') end
   end
-  if args.source then inherit(session, args.source) end
+  if args.source then inherit(session, args.source, args.inherited or sessions.heritage(args.source)) end
   -- Retention finds sessions by this key.
   redis.call('HSETNX', about, 'latest', '')
   if args.model then redis.call('HSET', about, 'model', call.payload(args.model)) end

@@ -78,10 +78,18 @@ function keys.listener_index(id) return call.prefix .. 'listener_index:' .. id e
 function keys.doc_line(id) return call.prefix .. 'doc_line:' .. id end
 function keys.receipts(id) return call.prefix .. 'receipts:' .. id end
 function keys.lingering(id) return call.prefix .. 'lingering:' .. id end
+function keys.outbox() return call.prefix .. 'outbox' end
+function keys.reservation(id) return call.prefix .. 'reservation:' .. id end
+function keys.permit(id) return call.prefix .. 'permit:' .. id end
+function keys.effect_away(id) return call.prefix .. 'effect_away:' .. id end
+function keys.effect_watchers(id) return call.prefix .. 'effect_watchers:' .. id end
+function keys.loans() return call.prefix .. 'loans' end
+function keys.loans_due() return call.prefix .. 'loans_due' end
 function keys.wake(id) return call.prefix .. 'wake:' .. id end
 function keys.changed(id) return call.prefix .. 'changed:' .. id end
 function keys.halt(id) return call.prefix .. 'halt:' .. id end
 function keys.live(id) return call.prefix .. 'live:' .. id end
+function keys.relay(id) return call.prefix .. 'relay:' .. id end
 function keys.job(id) return call.rq_prefix .. 'job:' .. id end
 function keys.queue(id) return call.rq_prefix .. 'queue:' .. id end
 function keys.queues() return call.rq_prefix .. 'queues' end

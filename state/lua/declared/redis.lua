@@ -5,7 +5,7 @@
 ---@type string[]
 ARGV = {}
 
----@type { call: (fun(command: string, ...): any), pcall: (fun(command: string, ...): any) }
+---@type { call: (fun(command: string, ...): any), pcall: (fun(command: string, ...): any), sha1hex: (fun(text: string): string) }
 redis = {}
 
 ---@type { encode: (fun(value: any): string), decode: (fun(json: string): any) }

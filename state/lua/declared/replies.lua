@@ -4,9 +4,16 @@ local replies = {}
 ---@param r AcceptedFields
 ---@return Accepted
 function replies.Accepted(r)
-  if not (r.fingerprint or r.refusal) then return { r.run or false } end
-  if not (r.refusal) then return { r.run or false, r.fingerprint or false } end
-  return { r.run or false, r.fingerprint or false, r.refusal or false }
+  if not (r.fingerprint or r.refusal or r.permit) then return { r.run or false } end
+  if not (r.refusal or r.permit) then return { r.run or false, r.fingerprint or false } end
+  if not (r.permit) then return { r.run or false, r.fingerprint or false, r.refusal or false } end
+  return { r.run or false, r.fingerprint or false, r.refusal or false, r.permit or false }
+end
+
+---@param r ArrivalFields
+---@return Arrival
+function replies.Arrival(r)
+  return { r.layout or false, r.move or false }
 end
 
 ---@param r BatchCountsFields
@@ -24,7 +31,8 @@ end
 ---@param r BeatFields
 ---@return Beat
 function replies.Beat(r)
-  return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false, r.others or false }
+  if not (r.has_runs) then return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false, r.others or false } end
+  return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false, r.others or false, r.has_runs or false }
 end
 
 ---@param r BegunFields
@@ -46,6 +54,26 @@ function replies.Claimed(r)
   if not (r.ask_again_in or r.backlog) then return { r.registered or false, r.leases or false } end
   if not (r.backlog) then return { r.registered or false, r.leases or false, r.ask_again_in or false } end
   return { r.registered or false, r.leases or false, r.ask_again_in or false, r.backlog or false }
+end
+
+---@param r CollectedFields
+---@return Collected
+function replies.Collected(r)
+  if not (r.again_in) then return { r.messages or false, r.lent_until or false } end
+  return { r.messages or false, r.lent_until or false, r.again_in or false }
+end
+
+---@param r DeliveredFields
+---@return Delivered
+function replies.Delivered(r)
+  if not (r.again_in) then return { r.problems or false } end
+  return { r.problems or false, r.again_in or false }
+end
+
+---@param r DepartureFields
+---@return Departure
+function replies.Departure(r)
+  return { r.state or false, r.move or false, r.workers or false }
 end
 
 ---@param r EntriesFields
@@ -189,6 +217,15 @@ function replies.Released(r)
   return { r.interrupted or false, r.more or false, r.passed or false }
 end
 
+---@param r ReservationFields
+---@return Reservation
+function replies.Reservation(r)
+  if not (r.version or r.since or r.cut_as) then return { r.partition or false } end
+  if not (r.since or r.cut_as) then return { r.partition or false, r.version or false } end
+  if not (r.cut_as) then return { r.partition or false, r.version or false, r.since or false } end
+  return { r.partition or false, r.version or false, r.since or false, r.cut_as or false }
+end
+
 ---@param r ResultFields
 ---@return Result
 function replies.Result(r)
@@ -228,13 +265,13 @@ end
 ---@param r StoredFleetFields
 ---@return StoredFleet
 function replies.StoredFleet(r)
-  return { r.time or false, r.pending or false, r.waiting or false, r.ended or false, r.lanes or false, r.processes or false, r.memory or false }
+  return { r.time or false, r.pending or false, r.waiting or false, r.ended or false, r.lanes or false, r.processes or false, r.memory or false, r.messages or false }
 end
 
 ---@param r StoredGroupFields
 ---@return StoredGroup
 function replies.StoredGroup(r)
-  return { r.id or false, r.size or false, r.since or false, r.latest or false }
+  return { r.id or false, r.size or false, r.since or false, r.latest or false, r.latest_at or false }
 end
 
 ---@param r StoredRunFields
@@ -283,7 +320,19 @@ end
 ---@param r TickedFields
 ---@return Ticked
 function replies.Ticked(r)
-  return { r.latest or false, r.verdict or false }
+  if not (r.run) then return { r.latest or false, r.verdict or false } end
+  return { r.latest or false, r.verdict or false, r.run or false }
+end
+
+---@param r UseFields
+---@return Use
+function replies.Use(r)
+  if not (r.by or r.fingerprint or r.marker or r.result or r.excerpt) then return { r.state or false } end
+  if not (r.fingerprint or r.marker or r.result or r.excerpt) then return { r.state or false, r.by or false } end
+  if not (r.marker or r.result or r.excerpt) then return { r.state or false, r.by or false, r.fingerprint or false } end
+  if not (r.result or r.excerpt) then return { r.state or false, r.by or false, r.fingerprint or false, r.marker or false } end
+  if not (r.excerpt) then return { r.state or false, r.by or false, r.fingerprint or false, r.marker or false, r.result or false } end
+  return { r.state or false, r.by or false, r.fingerprint or false, r.marker or false, r.result or false, r.excerpt or false }
 end
 
 ---@param r VerdictFields

@@ -22,7 +22,8 @@
 ---@class AcceptedFields
 ---@field run? string|false The run that stands for the input. It is an earlier one if the key, or this very call, was seen before.
 ---@field fingerprint? string|false
----@field refusal? 'busy'|'foreign'|false Why there is no such run: the session has an active one, or is another principal's.
+---@field refusal? 'busy'|'foreign'|'unreserved'|false Why there is no such run: the session has an active one or is another principal's, or the key must first be reserved for this partition.
+---@field permit? string|false The id to reserve it with.
 
 -- A step's latest request for approval.
 ---@class ApprovalRequest
@@ -30,6 +31,12 @@
 ---@field asked number
 ---@field due? number
 ---@field decision? 'approved'|'denied'|'expired'
+
+---@class Arrival
+
+---@class ArrivalFields
+---@field layout string|false
+---@field move string|false
 
 -- An agent that a process cannot run yet, because it has not listed the tools of an MCP server.
 ---@class Awaited
@@ -73,6 +80,7 @@
 ---@field time any|false The timers' clock.
 ---@field more boolean|false Work is left, so the next beat is due now.
 ---@field others? string[]|false Some holders of other workers, which were subscribed at their last beat.
+---@field has_runs? boolean|false Whether the partition may have anything to sweep.
 
 ---@class Begun
 
@@ -107,6 +115,13 @@
 ---@field ask_again_in? any|false
 ---@field backlog? boolean|false The script left work for `maintenance.catch_up`.
 
+---@class Collected
+
+---@class CollectedFields
+---@field messages? string[]|false
+---@field lent_until number|false
+---@field again_in? any|false
+
 ---@class CommitFields
 ---@field result Payload
 ---@field hash? string Of the result, unless that is encrypted.
@@ -134,11 +149,33 @@
 ---@field cache_write_tokens? number
 ---@field reasoning_tokens? number
 
+---@class Delivered
+
+---@class DeliveredFields
+---@field problems? string[]|false
+---@field again_in? any|false When the partition that took them next needs a relay.
+
+---@class Departure
+
+---@class DepartureFields
+---@field state 'empty'|'here'|'moving'|'moved'|false
+---@field move string|false The id of its latest move: the server's own part, a dash, and that try's.
+---@field workers? string[]|false Those that kept the move from beginning.
+
 ---@class DocumentEdit
 ---@field document string The hash of its name.
 ---@field revision number The one that the edit was made from.
 ---@field value Payload
 ---@field change Payload
+
+-- How another partition uses a business key.
+---@class Elsewhere
+---@field partition number
+---@field state string 'owned', 'done', 'erased', or 'missing' if its result is.
+---@field by string The step that owns it, or the run that did it.
+---@field marker string
+---@field result Payload
+---@field excerpt Payload
 
 ---@class Entries
 
@@ -306,6 +343,11 @@
 ---@field streams? Stream[]|false
 ---@field more boolean|false
 
+---@class LoanRequest
+---@field id string
+---@field asked number
+---@field granted? boolean
+
 -- A field of the hash inner:RUN:STEP: how one operation of a tool stands.
 ---@class Memo
 ---@field digest string Of its kind and input, which must be the same at every entry.
@@ -399,6 +441,12 @@
 ---@field cool_for number
 ---@field acceptable? Acceptable
 
+-- Lets a partition of a cluster use a key or a business key whose home is another.
+---@class Permit
+---@field id string
+---@field since string Since when the name has been reserved for this partition.
+---@field cut_as? string The idempotency key of a call that was interrupted under this business key before then.
+
 ---@class Piece
 
 -- Some or all of one key.
@@ -433,6 +481,8 @@
 ---@field arguments? Payload
 ---@field digest? string
 ---@field expires_in? number
+---@field permit? Permit
+---@field elsewhere? Elsewhere
 
 ---@class Process
 
@@ -476,6 +526,14 @@
 ---@field usage? Counters
 ---@field chain? string[] The holder's queues, if it may start a successor or a prechecked call.
 ---@field folded? string The last entry of the session that the holder has read.
+
+---@class Reservation
+
+---@class ReservationFields
+---@field partition number|false
+---@field version? string|false None at the name's home, which needs no reservation.
+---@field since? string|false
+---@field cut_as? string|false
 
 ---@class Result
 
@@ -625,7 +683,10 @@
 ---@field attachments? string Which parts of that step's result are files.
 ---@field gate? string The gate in whose line it waits.
 ---@field limit? string That gate's limit in words.
----@field slots? string[] Set once it has passed its gates: those whose slots it holds.
+---@field slots? string[] Set once it has passed its gates: those whose slots it holds. On a cluster, the ids of its loans.
+---@field asked? string The loan that it waits for.
+---@field unconfirmed? string A loan whose lender must be told when the step starts.
+---@field tries? table<string, LoanRequest> The loans that its running attempt has asked for, by the hash of their gates.
 ---@field model? ModelGates The gates that held it back, which its next claim must pass.
 ---@field model_key? string The model whose gates it has passed.
 ---@field cooling? boolean Some model was in its pause after a 429 when it started.
@@ -676,6 +737,7 @@
 ---@field lanes? Lane[]|false
 ---@field processes? Process[]|false
 ---@field memory string|false The text of INFO memory.
+---@field messages number|false To other partitions, that are due or under way.
 
 ---@class StoredGroup
 
@@ -684,6 +746,7 @@
 ---@field size number|false
 ---@field since number|false
 ---@field latest string|false Its latest step, as RUN:STEP.
+---@field latest_at number|false
 
 ---@class StoredRun
 
@@ -795,6 +858,7 @@
 ---@class TickedFields
 ---@field latest any|false The time of the schedule's latest tick.
 ---@field verdict 'fired'|'overlap'|'none'|false
+---@field run? string|false Of the latest tick that fired.
 
 -- An item of the list undo:RUN: a finished step whose effect can be undone.
 ---@class Undoable
@@ -806,6 +870,16 @@
 ---@field queue string
 ---@field effect? string
 ---@field stamp? string When it finished, in microseconds.
+
+---@class Use
+
+---@class UseFields
+---@field state 'free'|'run'|'owned'|'done'|'erased'|'missing'|false A key has a 'run'. The others are a business key's, which is 'missing' if its result is.
+---@field by? string|false The run, or the step that owns it. If it is free, the idempotency key of a call that was interrupted.
+---@field fingerprint? string|false
+---@field marker? string|false
+---@field result? string|false
+---@field excerpt? string|false
 
 ---@class Verdict
 
@@ -847,6 +921,7 @@
 ---@field new boolean
 ---@field idle boolean
 ---@field source? string
+---@field inherited? string[]
 ---@field entries? NewEntry[]
 ---@field model? Payload
 ---@field edits? DocumentEdit[]
@@ -867,6 +942,18 @@
 
 ---@class client.submit
 ---@field submission SubmissionFields
+---@field permit? Permit
+
+---@class lifecycle.arrive
+---@field stage 'ask'|'begin'|'finish'
+---@field move? string
+---@field page? Payload[][]
+---@field any_layout boolean
+---@field any_key boolean
+
+---@class lifecycle.clear
+---@field any_layout boolean
+---@field any_key boolean
 
 ---@class lifecycle.erase
 ---@field session string
@@ -890,10 +977,19 @@
 ---@field names string[]
 ---@field active? string
 ---@field is_last boolean
+---@field reserved string[]
+---@field permits table<string, Permit>
 
 ---@class lifecycle.import_start
 ---@field run string
 ---@field export string
+
+---@class lifecycle.leave
+---@field stage 'ask'|'begin'|'finish'|'abort'
+---@field move? string
+---@field token string
+---@field any_key boolean
+---@field any_format boolean
 
 ---@class lifecycle.migrate
 ---@field stage 'ask'|'begin'|'session'|'finish'
@@ -969,6 +1065,8 @@
 ---@field interval number
 ---@field queues string[]
 ---@field listed_as? Listing
+---@field is_thorough boolean
+---@field is_watching boolean
 
 ---@class maintenance.catch_up
 
@@ -1006,6 +1104,7 @@
 ---@field alone boolean
 
 ---@class maintenance.touch
+---@field any_layout boolean
 
 ---@class maintenance.unlist
 ---@field name string
@@ -1084,6 +1183,7 @@
 ---@field queue string
 ---@field paused boolean
 ---@field note NoteFields
+---@field is_known boolean
 ---@field token string
 
 ---@class operator.resolve
@@ -1105,6 +1205,47 @@
 ---@class operator.skip_time
 ---@field seconds number
 ---@field token string
+
+---@class partitions.adopt
+---@field settings string
+---@field any_layout boolean
+---@field any_key boolean
+
+---@class partitions.collect
+---@field delivered table<string, number>
+---@field any_key boolean
+
+---@class partitions.deliver
+---@field messages string[]
+---@field any_key boolean
+
+---@class partitions.list_fork
+---@field source string
+---@field fork string
+---@field is_listed boolean
+
+---@class partitions.open
+---@field any_layout boolean
+
+---@class partitions.request_name
+---@field name string
+
+---@class partitions.reserve
+---@field name string
+---@field partition number
+---@field vacated? string
+---@field cut_as? string
+
+---@class partitions.reserved_for
+---@field name string
+
+---@class partitions.settings
+---@field any_layout boolean
+
+---@class partitions.vacate
+---@field name string
+---@field since? string
+---@field cut_as? string
 
 ---@class queries.actions
 ---@field count number
@@ -1138,13 +1279,19 @@
 
 ---@class queries.groups
 
+---@class queries.has_run
+---@field run string
+
 ---@class queries.heads
 ---@field sessions string[]
 
 ---@class queries.index
----@field index 'active'|'holders'|'sessions'|'moves'|'session'|'owned'|'forks'
+---@field index 'active'|'holders'|'sessions'|'moves'|'session'|'owned'|'forks'|'keys'
 ---@field of string
 ---@field cursor string
+
+---@class queries.is_unfinished
+---@field run string
 
 ---@class queries.journal
 ---@field session string

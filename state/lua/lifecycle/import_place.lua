@@ -4,6 +4,7 @@
 local call = require('lib.core.call')
 local importing = require('lib.sessions.importing')
 local keys = require('declared.keys')
+local names = require('lib.partitions.names')
 local runs = require('lib.runs.runs')
 local sessions = require('lib.sessions.sessions')
 
@@ -32,6 +33,13 @@ return function(args)
     if redis.call('EXISTS', staged .. name, has_begun and call.prefix .. name or staged .. name) == 0 then
       return 'expired'
     end
+  end
+
+  for _, name in ipairs(args.reserved) do
+    if not (names.is_in_use(name) or names.may_use(name, args.permits[name])) then return 'unreserved' end
+  end
+  for _, name in ipairs(args.reserved) do
+    names.use(name, args.permits[name])
   end
 
   for _, name in ipairs(args.names) do

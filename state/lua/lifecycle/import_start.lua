@@ -21,6 +21,7 @@ local function put_back(step, run)
     nil, nil, nil, nil, nil, nil, nil
   step.wait, step.slots, step.gate, step.group, step.process, step.deadline = nil, nil, nil, nil, nil, nil
   step.next_writer, step.next_owner, step.awaited_effect, step.awaited_document = nil, nil, nil, nil
+  step.asked, step.tries, step.unconfirmed = nil, nil, nil
   budget.spend(8)
   if place == 'running' then
     recovery.interrupt(step, run, 'imported', nil, { deadline = deadline or clock.now })

@@ -2,6 +2,7 @@
 -- Set for how long finished sessions are kept, or only ask.
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
+local shared = require('lib.partitions.shared')
 
 ---@param args lifecycle.retain
 ---@return any[]
@@ -14,6 +15,7 @@ return function(args)
       redis.call('HDEL', keys.retention(), args.name)
     end
     redis.call('HDEL', keys.meta(), 'survey_due')
+    shared.changed()
   end
   return redis.call('HGETALL', keys.retention())
 end

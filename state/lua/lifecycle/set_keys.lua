@@ -5,6 +5,7 @@ local holders = require('lib.steps.holders')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
 local replies = require('declared.replies')
+local shared = require('lib.partitions.shared')
 
 local function with_own(list)
   return string.find(list, call.write_key, 1, true) and list or (list == '' and '' or list .. ',') .. call.write_key
@@ -19,6 +20,7 @@ return function(args)
     local lacks_key = stage == 'accept' and not string.find(held or 'none', call.write_key, 1, true)
     if lacks_key or stage == 'insist' and written ~= call.write_key then in_the_way[#in_the_way + 1] = worker end
   end
+  if writing == 'moving' then error('PERDURE_KEY_REFUSED none moving', 0) end
   if #in_the_way == 0 and stage ~= 'ask' then
     if stage == 'accept' then
       reading, writing = with_own(reading), with_own(writing)
@@ -27,6 +29,7 @@ return function(args)
     if stage == 'retire' and writing == call.write_key then reading = call.write_key end
     meta.stamp()
     redis.call('HSET', keys.meta(), 'read_keys', reading, 'write_keys', writing)
+    shared.changed()
   end
   return replies.KeyStage({ needed = reading, accepted = writing, in_the_way = in_the_way })
 end

@@ -2,14 +2,19 @@
 -- A worker's heartbeat: renew its leases, take steps back from dead and hung processes, fire deadlines and timers, and
 -- go on with the backlog.
 -- How long a process has to report a step that passed its deadline, before it counts as hung.
+local call = require('lib.core.call')
 local catch_up = require('lib.runs.catch_up')
+local channels = require('lib.core.channels')
 local clock = require('lib.core.clock')
 local declarations = require('lib.runs.declarations')
 local guards = require('lib.runs.guards')
 local holders = require('lib.steps.holders')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
+local messages = require('lib.partitions.messages')
 local meta = require('lib.core.meta')
+local outbox = require('lib.partitions.outbox')
+local positions = require('lib.core.positions')
 local recovery = require('lib.steps.recovery')
 local replies = require('declared.replies')
 local timers = require('lib.steps.timers')
@@ -67,6 +72,19 @@ local function some_others(own)
   return found
 end
 
+-- A process polls each of many partitions only now and then, so a lost wake-up is made good here.
+---@param args maintenance.beat
+local function nudge(args, has_runs)
+  if messages.next_due() <= 0 then outbox.wake_relay(args.holders) end
+  for _, queue in ipairs(has_runs and args.queues or {}) do
+    local has_work = redis.call('EXISTS', keys.queue(jobs.origin(queue))) == 1
+      or (positions.score(keys.gates(queue), 0) or math.huge) <= clock.timers
+    for _, holder in ipairs(has_work and not meta.is_paused(queue) and args.holders or {}) do
+      channels.announce(keys.wake(holder))
+    end
+  end
+end
+
 ---@param args maintenance.beat
 ---@return Beat
 return function(args)
@@ -91,18 +109,21 @@ return function(args)
     more = not recovery.release(holder, 'lost', nil, interrupted) or more
   end
 
-  if args.holders[1] then declarations.follow(args.holders[1]) end
+  if args.is_thorough and args.holders[1] then declarations.follow(args.holders[1]) end
 
   -- A tick that no running worker fires is of a schedule that has left the app.
-  redis.call('ZREMRANGEBYSCORE', keys.ticks(), '-inf', clock.timers - ABANDONED_TICK)
-  more = guards.fire_deadlines() or more
-  for _, queue in ipairs(args.queues) do
+  if args.is_thorough then redis.call('ZREMRANGEBYSCORE', keys.ticks(), '-inf', clock.timers - ABANDONED_TICK) end
+  -- A worker beats in every partition of a cluster, so one with no runs must cost little.
+  local has_runs = not call.layout or redis.call('EXISTS', keys.active()) == 1
+  more = has_runs and guards.fire_deadlines() or more
+  for _, queue in ipairs(has_runs and args.queues or {}) do
     timers.fire(queue)
   end
+  if call.partitions > 1 then nudge(args, has_runs) end
   more = meta.backlog and catch_up.any() or more
 
   local depths = {}
-  for _, lane in ipairs(LANES) do
+  for _, lane in ipairs(has_runs and LANES or {}) do
     local depth = 0
     for _, queue in ipairs(args.queues) do
       depth = depth + (meta.is_paused(queue) and 0 or redis.call('LLEN', keys.queue(jobs.origin(queue, lane))))
@@ -117,7 +138,8 @@ return function(args)
     lane_depths = depths,
     time = clock.timers,
     more = more,
-    others = some_others(args.holders),
+    others = args.is_watching and some_others(args.holders),
+    has_runs = has_runs,
   }
   return replies.Beat(beat)
 end

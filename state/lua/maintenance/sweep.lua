@@ -23,6 +23,7 @@ local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
 local steps = require('lib.steps.steps')
 local stopping = require('lib.runs.stopping')
+local watchers = require('lib.partitions.watchers')
 local windows = require('lib.steps.windows')
 
 local STOCK_PATIENCE, RUNS_PER_CALL = 60000, 100
@@ -70,6 +71,7 @@ local function clear_the_way(step)
     end
   elseif step.wait == 'effect' and step.awaited_effect then
     places.offer_effect(step.awaited_effect)
+    watchers.remind(step.awaited_effect)
   elseif step.wait == 'document' and step.awaited_document then
     local ahead = steps.at(redis.call('HGET', keys.writers(step.session), step.awaited_document) or '-:-') or {}
     if not (ahead.writes or ahead.next_writer and (ahead.place == 'queued' or ahead.gate)) then places.enqueue(step) end

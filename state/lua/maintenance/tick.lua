@@ -26,5 +26,5 @@ return function(args)
     end
   end
   redis.call('HSET', keys.schedules(), args.schedule, cjson.encode(state))
-  return replies.Ticked({ latest = state.tick, verdict = verdict })
+  return replies.Ticked({ latest = state.tick, verdict = verdict, run = state.run })
 end

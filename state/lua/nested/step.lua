@@ -21,8 +21,7 @@ local function pass_model(step, model)
   for _, gate in ipairs(holds and found or {}) do
     gate.limit.concurrency = nil
   end
-  if gates.first_closed(found, holds) then return false end
-  if #found > 0 then gates.pass(step, found) end
+  if not gates.try(step, found, holds) then return false end
   step.model_key, step.requested = model.key, step.fence
   return steps.save(step)
 end

@@ -5,6 +5,7 @@ local channels = require('lib.core.channels')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
+local shared = require('lib.partitions.shared')
 
 ---@param args operator.pause
 ---@return 'ok'|'missing'|'nothing'
@@ -12,7 +13,9 @@ return function(args)
   if redis.call('EXISTS', keys.sent(args.token)) == 1 then return 'ok' end
   local origin, is_paused = jobs.origin(args.queue), meta.is_listed_as_paused(args.queue) or false
   -- A misspelt name would pause nothing, and look as if it had.
-  if not is_paused and redis.call('SISMEMBER', keys.queues(), keys.queue(origin)) == 0 then return 'missing' end
+  if not (is_paused or args.is_known) and redis.call('SISMEMBER', keys.queues(), keys.queue(origin)) == 0 then
+    return 'missing'
+  end
   if is_paused == args.paused then return 'nothing' end
 
   local paused = meta.paused or ','
@@ -21,6 +24,7 @@ return function(args)
   redis.call('HSET', keys.meta(), 'paused', paused)
   redis.call('SET', keys.sent(args.token), 1, 'EX', 600)
   channels.announce(keys.wake(origin))
+  shared.changed()
   actions.log(args.note, args.paused and 'pause' or 'resume', nil, args.queue)
   return 'ok'
 end

@@ -6,6 +6,7 @@ local channels = require('lib.core.channels')
 local clock = require('lib.core.clock')
 local guards = require('lib.runs.guards')
 local keys = require('declared.keys')
+local outbox = require('lib.partitions.outbox')
 
 ---@param args operator.skip_time
 ---@return any
@@ -15,8 +16,9 @@ return function(args)
     redis.call('HSET', keys.meta(), 'clock_skip', clock.timers - clock.now, 'clock_token', args.token)
   end
   if guards.fire_deadlines() or catch_up.any() then call.again() end
-  for _, queue in ipairs(redis.call('SMEMBERS', keys.queues())) do
-    channels.announce(keys.wake(string.sub(queue, #keys.queue('') + 1)))
+  channels.wake_all()
+  if call.partitions > 1 and call.partition == outbox.FIRST then
+    outbox.wake_relay(redis.call('ZRANGE', keys.holders(), 0, -1))
   end
   return clock.timers
 end

@@ -20,7 +20,7 @@ local function all_indexes()
     add({ key = keys.held(holder), place = 'running', holder = holder })
   end
   for _, counter in ipairs(redis.call('HKEYS', keys.held_back())) do
-    local queue = string.match(counter, '^limited:(.*)$')
+    local queue = string.match(counter, '^limited:([^~].*)$')
     if queue then add({ key = keys.gates(queue), queue = queue }) end
   end
   return stack

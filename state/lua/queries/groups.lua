@@ -11,7 +11,8 @@ return function()
   for i, group in ipairs(redis.call('SMEMBERS', keys.parked_groups())) do
     local index = keys.parked_group(group)
     local since, latest = positions.score(index, 0) or clock.now, redis.call('ZRANGE', index, -1, -1)[1]
-    groups[i] = replies.StoredGroup({ id = group, size = redis.call('ZCARD', index), since = since, latest = latest })
+    local size, latest_at = redis.call('ZCARD', index), positions.score(index, -1) or since
+    groups[i] = replies.StoredGroup({ id = group, size = size, since = since, latest = latest, latest_at = latest_at })
   end
   return groups
 end

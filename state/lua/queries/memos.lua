@@ -2,6 +2,7 @@
 -- One page of how a tool's operations stand, so that entering it again does not take a call for each.
 local budget = require('lib.core.budget')
 local clock = require('lib.core.clock')
+local cursors = require('lib.core.cursors')
 local keys = require('declared.keys')
 local memos = require('lib.steps.memos')
 local replies = require('declared.replies')
@@ -32,7 +33,7 @@ return function(args)
   local hash, session = keys.inner(args.lease.run .. ':' .. args.lease.step), args.session
   -- The pattern keeps the inputs of a map's children, which may be large, out of the script.
   local pattern = args.is_harness and '*' or args.lease.step .. '.' .. string.rep('?', 16)
-  local cursor, fields = unpack(redis.call('HSCAN', hash, args.cursor, 'MATCH', pattern, 'COUNT', PAGE))
+  local cursor, fields = cursors.scan('HSCAN', hash, args.cursor, 'MATCH', pattern, 'COUNT', PAGE)
   local ids, found, error_fields = {}, {}, {}
   for i = 1, #fields, 2 do
     if not string.find(fields[i], '[#:]') then

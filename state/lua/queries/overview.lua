@@ -1,5 +1,6 @@
 #!lua flags=no-writes
 -- Counts for the whole namespace. It scans no keys.
+local call = require('lib.core.call')
 local clock = require('lib.core.clock')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
@@ -8,6 +9,9 @@ local positions = require('lib.core.positions')
 local replies = require('declared.replies')
 local runs = require('lib.runs.runs')
 local steps = require('lib.steps.steps')
+
+-- A message that a relay has taken is due again this soon.
+local UNDER_WAY = 2000
 
 local function waiting(index)
   return replies.Waiting({ steps = redis.call('ZCARD', index), since = positions.score(index, 0) })
@@ -93,5 +97,6 @@ return function(args)
     lanes = lanes,
     processes = processes,
     memory = type(memory) == 'string' and memory or '',
+    messages = call.partitions > 1 and redis.call('ZCOUNT', keys.outbox(), '-inf', clock.now + UNDER_WAY) or 0,
   })
 end

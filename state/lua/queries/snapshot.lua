@@ -5,6 +5,7 @@ local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
 local children = require('lib.runs.children')
+local cursors = require('lib.core.cursors')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local mailboxes = require('lib.runs.mailboxes')
@@ -23,7 +24,7 @@ local function read(name, cursor)
   local key, count = call.prefix .. name, COUNTS[string.match(name, '^%l+')] or USUAL_COUNT
   local kind = redis.call('TYPE', key).ok
   if kind == 'hash' or kind == 'set' then
-    return kind, unpack(redis.call(kind == 'hash' and 'HSCAN' or 'SSCAN', key, cursor, 'COUNT', count))
+    return kind, cursors.scan(kind == 'hash' and 'HSCAN' or 'SSCAN', key, cursor, 'COUNT', count)
   end
   if kind ~= 'list' then return nil, '0', {} end
   local items = redis.call('LRANGE', key, cursor, cursor + count - 1)

@@ -13,6 +13,7 @@ local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
 local leases = require('lib.steps.leases')
 local lines = require('lib.steps.lines')
+local loans = require('lib.partitions.loans')
 local meta = require('lib.core.meta')
 local places = require('lib.steps.places')
 local positions = require('lib.core.positions')
@@ -122,11 +123,14 @@ local function take_from_line(claim, queue)
     return true
   end
   local policy = holders.policy(step, claim.holder)
-  for _, own in ipairs(policy and gates.of(step, policy, claim.holder) or {}) do
-    local look_at = own.id == gate and gates.closed_until(own)
-    if look_at then return redis.call('ZADD', due, look_at, gate) end
+  local found = policy and gates.of(step, policy, claim.holder) or {}
+  local look_at = step.asked and loans.recheck(step, found)
+  for _, own in ipairs(found) do
+    look_at = look_at or own.id == gate and gates.closed_until(own)
   end
+  if look_at then return redis.call('ZADD', due, look_at, gate) end
   redis.call('ZADD', due, clock.timers, gate)
+  if step.asked then places.leave(step) end
   places.move_in_turn(step, nil)
   if guards.must_stop(run, step) then
     places.enqueue(step)

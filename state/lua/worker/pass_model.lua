@@ -8,9 +8,7 @@ local steps = require('lib.steps.steps')
 return function(args)
   local step = steps.held_by(args.lease)
   if not step or step.model_key == args.model.key then return step ~= nil end
-  local found = gates.of_model(args.model, step)
-  if gates.first_closed(found) then return false end
-  gates.pass(step, found)
+  if not gates.try(step, gates.of_model(args.model, step)) then return false end
   step.model_key = args.model.key
   steps.save(step)
   return true

@@ -13,6 +13,7 @@ local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local leases = require('lib.steps.leases')
 local meta = require('lib.core.meta')
+local names = require('lib.partitions.names')
 local notices = require('lib.runs.notices')
 local places = require('lib.steps.places')
 local residence = require('lib.sessions.residence')
@@ -20,6 +21,7 @@ local restoring = require('lib.sessions.restoring')
 local steps = require('lib.steps.steps')
 local values = require('lib.sessions.values')
 local waiters = require('lib.steps.waiters')
+local watchers = require('lib.partitions.watchers')
 
 ---@param step Step
 ---@param run Run
@@ -30,6 +32,43 @@ local function reuse(step, run, report, hash, source, result, excerpt, attachmen
   completion.complete(step, run, marker, result, excerpt, {})
 end
 
+local function wait_behind(owner, step, effect)
+  step.behind = owner
+  waiters.join_effect(step, effect)
+  places.delay(step, nil, 'effect')
+end
+
+local function park_as_missing(step, run)
+  step.detail = 'the result that its business key names is missing'
+  attention.park(step, run, 'corrupt')
+end
+
+-- The business key is not this partition's to use. The worker has looked at the one that has it.
+---@param step Step
+---@param run Run
+---@param report Report
+---@param checked PrecheckFields
+local function follow_elsewhere(step, run, report, checked)
+  local use = checked.elsewhere or { state = 'moved' }
+  if use.state == 'erased' then
+    return reuse(step, run, report, checked.erased_hash, 'erased', call.payload(checked.erased))
+  elseif use.state == 'done' then
+    local marker = cjson.decode(use.marker)
+    local result, excerpt = values.keep(run.session, use.result), values.keep(run.session, use.excerpt)
+    return reuse(step, run, report, marker.hash, use.by .. ':' .. marker.step, result, excerpt, marker.attachments)
+  end
+  attempts.note_wait(step, run, report)
+  if use.state == 'owned' then
+    watchers.watch(checked.effect, use.partition)
+    wait_behind(use.by, step, checked.effect)
+  elseif use.state == 'missing' then
+    park_as_missing(step, run)
+  else
+    -- Two partitions that want it at once must not take it from each other for ever.
+    places.delay(step, clock.timers + 10 + clock.microseconds % 50)
+  end
+end
+
 -- Returns whether the step now has its business key.
 ---@param step Step
 ---@param run Run
@@ -37,7 +76,11 @@ end
 ---@param checked PrecheckFields
 local function take_effect(step, run, report, checked)
   effects.release(step)
-  local effect = keys.effect(checked.effect)
+  local effect, name = keys.effect(checked.effect), 'effect:' .. checked.effect
+  if call.partitions > 1 and not names.is_in_use(name) then
+    if not names.may_use(name, checked.permit) then return follow_elsewhere(step, run, report, checked) end
+    names.use(name, checked.permit)
+  end
   local owner, session, id, cut_as, erased =
     unpack(redis.call('HMGET', effect, 'owner', 'session', 'entry', 'cut_as', 'erased'))
   if not (owner or erased or id) then
@@ -57,14 +100,11 @@ local function take_effect(step, run, report, checked)
   end
   attempts.note_wait(step, run, report)
   if owner then
-    step.behind = owner
-    waiters.join_effect(step, checked.effect)
-    places.delay(step, nil, 'effect')
+    wait_behind(owner, step, checked.effect)
   elseif residence.of(session) then
     restoring.wait_for(step, session)
   else
-    step.detail = 'the result that its business key names is missing'
-    attention.park(step, run, 'corrupt')
+    park_as_missing(step, run)
   end
 end
 

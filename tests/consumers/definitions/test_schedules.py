@@ -94,7 +94,7 @@ def test_clock_changes(cron, start, expected):
 def test_an_agent_is_scheduled_in_a_session(memory):
     agent = Agent("a", fake_model(["Good morning."]))
     memory.serve(agents=[agent], schedules=[Schedule("morning", "0 9 * * *", agent, "Wake up", session="diary")])
-    eventually(lambda: memory.client._run(commands.maintenance.tick("morning")))
+    eventually(lambda: memory.call(commands.maintenance.tick("morning")))
     memory.skip(timedelta(days=1))
     eventually(lambda: [m.content for m in memory.client.session("diary").messages()] == ["Wake up", "Good morning."])
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from perdure import Admin, Client, StoreError
-from perdure.state import commands
+from perdure.ops.testing import clock
 from perdure.state.redis.embedded import EmbeddedServer, find_program
 from support import eventually, ledger
 from support.processes import Command
@@ -86,7 +86,7 @@ def test_a_delayed_task_runs_once(start, tmp_path, name, change):
     second = worker(start, folder)
     assert len(servers_under(tmp_path)) == 1
     with Client(url(folder)) as client, Admin(url(folder)) as admin:
-        client._run(commands.operator.skip_time(3600))
+        clock.jump(client, 3600)
         assert client.run(id).result(40) == "receipt"
         # The first worker is still of use, also after the server has died under the folder's new name.
         second.signal(signal.SIGTERM)

@@ -72,7 +72,7 @@ def test_the_log_is_bounded_in_length_and_in_width(site):
     site.raw.zadd(
         site.key("actions"), {f'{{"serial":{n},"time":0,"action":"x","count":1}}\n{{}}': n for n in range(1, 10_001)}
     )
-    site.client._run(commands.operator.pause(queue="default", paused=True, note=Note("a\nb", "r" * 100_000)))
+    site.call(commands.operator.pause(queue="default", paused=True, note=Note("a\nb", "r" * 100_000)))
     latest, *older = site.admin.actions(10_000)
     assert (latest.by, len(latest.reason), len(older), site.raw.zcard(site.key("actions"))) == (
         "a\nb",

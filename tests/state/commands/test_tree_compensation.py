@@ -229,7 +229,7 @@ def test_a_child_that_slept_in_the_archive_is_undone_in_order(archive, stage):
     assert stage.site.admin.archive(idle=0) == 1
     stage.handle(sleeper).signal("go")
     stage.claim_all()
-    wait(restore.restore_all(stage.site.client._service.pipeline, stage.drive.run(restore.wanted())))
+    wait(restore.restore_all(stage.site.client._service.pipelines.first, stage.drive.run(restore.wanted())))
     stage.charge(sleeper, 1)
     stage.rest(sleeper)
     assert stage.site.admin.archive(idle=0) == 0

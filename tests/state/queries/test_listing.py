@@ -74,7 +74,7 @@ def test_a_search_that_runs_out_of_patience_can_be_resumed(site):
         pages, cursor = [], None
         while not pages or cursor:
             runs, cursor = await listing.page(
-                site.client._service.pipeline, limit=5, status="waiting", cursor=cursor, patience=0
+                site.client._service.pipelines, limit=5, status="waiting", cursor=cursor, patience=0
             )
             pages.append([run.id for run in runs])
         return pages

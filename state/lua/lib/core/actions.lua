@@ -15,6 +15,8 @@ function actions.log(note, action, run_id, queue)
   local entry =
     { serial = before.serial + 1, time = clock.now, action = action, run = run_id, queue = queue, count = 1 }
   entry.bulk = note.bulk
+  -- A reader merges the partitions' logs by their serials.
+  if call.layout then entry.serial = math.max(entry.serial, clock.now) end
   if note.bulk and before.bulk == note.bulk then
     redis.call('ZREM', keys.actions(), latest)
     entry, before.count = before, before.count + 1

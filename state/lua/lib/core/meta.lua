@@ -1,13 +1,13 @@
--- The namespace's settings, which every script reads with one command.
+-- The partition's settings, which every script reads with one command.
 local call = require('lib.core.call')
 local keys = require('declared.keys')
 
 local meta = {}
 
 local FIELDS = { 'format', 'clock_skip', 'paused', 'cooling_until', 'read_keys', 'write_keys', 'archive', 'newest' }
-local found = redis.call('HMGET', keys.meta(), 'backlog', 'last_stamp', unpack(FIELDS))
-meta.backlog, meta.last_stamp, meta.format, meta.clock_skip, meta.paused, meta.cooling_until = unpack(found)
-meta.read_keys, meta.write_keys, meta.archive, meta.newest = unpack(found, 7)
+local found = redis.call('HMGET', keys.meta(), 'layout', 'backlog', 'last_stamp', unpack(FIELDS))
+meta.layout, meta.backlog, meta.last_stamp, meta.format, meta.clock_skip, meta.paused = unpack(found)
+meta.cooling_until, meta.read_keys, meta.write_keys, meta.archive, meta.newest = unpack(found, 7)
 
 -- The first write fixes a namespace's format and its encryption key.
 function meta.stamp()

@@ -2,6 +2,7 @@
 -- An item is an id or a step. As with SCAN, it may be visited twice.
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
+local cursors = require('lib.core.cursors')
 local steps = require('lib.steps.steps')
 
 local scans = {}
@@ -10,7 +11,7 @@ local scans = {}
 function scans.members(set)
   return function(cursor)
     budget.spend(2)
-    return unpack(redis.call('SSCAN', set, cursor, 'COUNT', 20))
+    return cursors.scan('SSCAN', set, cursor, 'COUNT', 20)
   end
 end
 

@@ -1,5 +1,6 @@
 -- Start the task that the app has named for an event, in the same transition as the event itself.
 local budget = require('lib.core.budget')
+local call = require('lib.core.call')
 local clock = require('lib.core.clock')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
@@ -20,7 +21,8 @@ function notices.send(run, about)
   if not handler then return end
   budget.spend(12)
   -- Scripts have no randomness. The clock keeps ids apart even if a restore sets the counter back.
-  local serial = string.format('%012x%08x', clock.now, redis.call('HINCRBY', keys.meta(), 'notices', 1) % 2 ^ 31)
+  local number = redis.call('HINCRBY', keys.meta(), 'notices', 1) * call.partitions + call.partition
+  local serial = string.format('%012x%08x', clock.now, number % 2 ^ 31)
   -- As long as any other session's id.
   local session = serial .. string.sub(run.session, 1, 12)
   sessions.derive(session, handler, run.session)

@@ -4,6 +4,7 @@ local backlog = require('lib.core.backlog')
 local budget = require('lib.core.budget')
 local call = require('lib.core.call')
 local clock = require('lib.core.clock')
+local cursors = require('lib.core.cursors')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local listeners = require('lib.runs.listeners')
@@ -150,7 +151,7 @@ function signals.give_back_unseen(run, task)
   local function pages(cursor)
     -- The pattern keeps the inputs of a map's children, which may be large, out of the script.
     local pattern, ids = task.step .. '.' .. string.rep('?', 16), {}
-    local following, fields = unpack(redis.call('HSCAN', hash, cursor, 'MATCH', pattern, 'COUNT', PAGE))
+    local following, fields = cursors.scan('HSCAN', hash, cursor, 'MATCH', pattern, 'COUNT', PAGE)
     for i = 1, #fields, 2 do
       if string.find(fields[i + 1], task.unseen, 1, true) then ids[#ids + 1] = fields[i] end
     end

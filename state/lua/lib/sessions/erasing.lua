@@ -5,6 +5,7 @@ local channels = require('lib.core.channels')
 local keys = require('declared.keys')
 local listeners = require('lib.runs.listeners')
 local mailboxes = require('lib.runs.mailboxes')
+local names = require('lib.partitions.names')
 local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
 local steps = require('lib.steps.steps')
@@ -50,7 +51,10 @@ local function erase_run(run, task)
     redis.call('ZREM', keys.runs_by('status:' .. status), id)
   end
   redis.call('HDEL', keys.archived_runs(), id)
-  if run.key and redis.call('GET', keys.key(run.key)) == id then redis.call('DEL', keys.key(run.key)) end
+  if run.key and redis.call('GET', keys.key(run.key)) == id then
+    redis.call('DEL', keys.key(run.key))
+    names.forget('key:' .. run.key)
+  end
   return true
 end
 

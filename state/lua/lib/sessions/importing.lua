@@ -21,9 +21,8 @@ function importing.obstacle(part)
   end
   for _, effect in ipairs(begun and {} or part.effects) do
     -- Putting back what was erased is no conflict.
-    if redis.call('HLEN', keys.effect(effect)) > redis.call('HEXISTS', keys.effect(effect), 'erased') then
-      return 'effect'
-    end
+    local owner, entry, cut_as = unpack(redis.call('HMGET', keys.effect(effect), 'owner', 'entry', 'cut_as'))
+    if owner or entry or cut_as then return 'effect' end
   end
   return 'ok', begun
 end

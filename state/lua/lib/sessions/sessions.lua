@@ -13,6 +13,17 @@ function sessions.derive(session, handler, source)
   redis.call('SADD', keys.derived(source), session)
 end
 
+-- The fields and values that a fork takes from its source.
+function sessions.heritage(source)
+  local fields, found = redis.call('HGETALL', keys.about(source)), {}
+  for i = 1, #fields, 2 do
+    if fields[i] == 'owner' or string.match(fields[i], '^used:') then
+      found[#found + 1], found[#found + 2] = fields[i], fields[i + 1]
+    end
+  end
+  return found
+end
+
 -- Erasure finds a fork from its source, and from its principal. `command` is SADD or SREM.
 function sessions.index_fork(command, session)
   local source, owner = unpack(redis.call('HMGET', keys.about(session), 'source', 'owner'))

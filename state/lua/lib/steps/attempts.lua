@@ -98,7 +98,7 @@ end
 ---@param report Report
 ---@param abort AbortFields|BackOffFields|FailFields|ParkFields
 function attempts.abort(step, run, report, abort)
-  if abort.cool then cooling.begin(abort.cool, abort.cool_for, step.since) end
+  if abort.cool then cooling.report(abort.cool, abort.cool_for, step.since) end
   interruptions.inside(step, run, 'parent')
   local problem, output = values.keep(run.session, abort.error), values.keep(run.session, abort.output)
   local event = { type = 'aborted', step = step.id, attempt = step.attempt, mode = step.mode, cause = abort.cause }

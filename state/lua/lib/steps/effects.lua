@@ -1,9 +1,11 @@
 -- A business key names an effect across runs. Its hash has `owner` while a step is at it, and then the `session` and
 -- `entry` of that step's marker.
 local budget = require('lib.core.budget')
+local call = require('lib.core.call')
 local keys = require('declared.keys')
 local places = require('lib.steps.places')
 local steps = require('lib.steps.steps')
+local watchers = require('lib.partitions.watchers')
 
 local effects = {}
 
@@ -17,7 +19,7 @@ function effects.release(step, entry)
   if not effect then return end
   redis.call('HDEL', keys.effect(effect), 'owner')
   if step.undoes then
-    if entry then redis.call('DEL', keys.effect(effect)) end
+    if entry then redis.call('HDEL', keys.effect(effect), 'session', 'entry', 'cut_as', 'erased') end
   elseif entry then
     redis.call('HSET', keys.effect(effect), 'session', step.session, 'entry', entry)
     redis.call('HDEL', keys.effect(effect), 'cut_as')
@@ -26,6 +28,7 @@ function effects.release(step, entry)
     redis.call('HSET', keys.effect(effect), 'cut_as', step.acts_as or steps.ref(step))
   end
   step.effect = nil
+  if call.partitions > 1 then watchers.tell(effect) end
   for _ = 1, entry and not step.undoes and AT_ONCE or 1 do
     if not places.offer_effect(effect) then return end
     budget.spend(8)

@@ -1,8 +1,10 @@
 -- Limits, across all workers. A step passes all of its gates at once or none, and `step.slots` shows that it has.
+local call = require('lib.core.call')
 local clock = require('lib.core.clock')
 local cooling = require('lib.steps.cooling')
 local keys = require('declared.keys')
 local lines = require('lib.steps.lines')
+local loans = require('lib.partitions.loans')
 local places = require('lib.steps.places')
 local steps = require('lib.steps.steps')
 
@@ -63,7 +65,11 @@ end
 function gates.closed_until(gate)
   local limit = gate.limit
   if limit.cooling then return cooling.ends(gate.id) end
-  local oldest = limit.rate and tonumber(redis.call('LINDEX', keys.starts(gate.id), -limit.rate))
+  local room = limit.rate
+  -- The starts that are lent may come at any moment.
+  if room and call.partitions > 1 then room = room - redis.call('SCARD', keys.slots(gate.id)) end
+  if room and room <= 0 then return clock.timers + RECHECK end
+  local oldest = room and tonumber(redis.call('LINDEX', keys.starts(gate.id), -room))
   if oldest and oldest + limit.per >= clock.timers then return oldest + limit.per + 1 end
   if limit.concurrency and redis.call('SCARD', keys.slots(gate.id)) >= limit.concurrency then
     return clock.timers + RECHECK
@@ -80,18 +86,22 @@ function gates.first_closed(found, has_waited)
   end
 end
 
+---@param gate Gate
+function gates.count_start(gate)
+  local starts = keys.starts(gate.id)
+  redis.call('RPUSH', starts, clock.timers)
+  redis.call('LTRIM', starts, -gate.limit.rate, -1)
+  redis.call('PEXPIRE', starts, gate.limit.per + 1000)
+end
+
 ---@param step Step
 ---@param found Gate[]
-function gates.pass(step, found)
+local function pass(step, found)
   step.slots = step.slots or {}
   for _, gate in ipairs(found) do
-    local limit, starts = gate.limit, keys.starts(gate.id)
+    local limit = gate.limit
     if limit.cooling then cooling.pace(gate.id) end
-    if limit.rate then
-      redis.call('RPUSH', starts, clock.timers)
-      redis.call('LTRIM', starts, -limit.rate, -1)
-      redis.call('PEXPIRE', starts, limit.per + 1000)
-    end
+    if limit.rate then gates.count_start(gate) end
     if limit.concurrency then
       redis.call('SADD', keys.slots(gate.id), steps.ref(step))
       table.insert(step.slots, gate.id)
@@ -99,11 +109,27 @@ function gates.pass(step, found)
   end
 end
 
+-- Take a running step through more gates, if they are open. The caller saves it.
+---@param step Step
+---@param found Gate[]
+function gates.try(step, found, has_waited)
+  if call.partitions > 1 then return loans.try(step, found, has_waited) end
+  if gates.first_closed(found, has_waited) then return false end
+  if #found > 0 then pass(step, found) end
+  return true
+end
+
 -- Returns whether the step may start. If not, it now waits in a gate's line.
 ---@param step Step
 ---@param policy Policy
 function gates.admit(step, policy, holder, has_waited)
   local found, model_key = gates.of(step, policy, holder)
+  if call.partitions > 1 and #found > 0 then
+    loans.wait_for(step, found)
+    step.model_key, step.cooling = model_key, policy.converses and cooling.any() or nil
+    steps.save(step)
+    return false
+  end
   local gate, look_at = gates.first_closed(found, has_waited)
   if gate then
     places.move_in_turn(step, 'waiting')
@@ -112,7 +138,7 @@ function gates.admit(step, policy, holder, has_waited)
     steps.save(step)
     return false
   end
-  if #found > 0 then gates.pass(step, found) end
+  if #found > 0 then pass(step, found) end
   step.model, step.model_key, step.cooling = nil, model_key, policy.converses and cooling.any() or nil
   return true
 end

@@ -1,4 +1,5 @@
 -- A holder is one worker process. Its lease covers all the steps that it runs.
+local call = require('lib.core.call')
 local clock = require('lib.core.clock')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
@@ -33,7 +34,7 @@ end
 -- Of the channel that a process keeps open for as long as it lives. Nothing if the server will not say.
 ---@return integer?
 function holders.subscribers(holder)
-  local _, count = unpack(redis.pcall('PUBSUB', 'NUMSUB', keys.halt(holder)))
+  local _, count = unpack(redis.pcall('PUBSUB', call.layout and 'SHARDNUMSUB' or 'NUMSUB', keys.halt(holder)))
   return count
 end
 

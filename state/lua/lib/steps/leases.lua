@@ -10,6 +10,7 @@ local indexes = require('lib.core.indexes')
 local jobs = require('lib.steps.jobs')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
+local loans = require('lib.partitions.loans')
 local meta = require('lib.core.meta')
 local places = require('lib.steps.places')
 local replies = require('declared.replies')
@@ -220,6 +221,7 @@ function leases.start(step, run, policy, taker, journal_token)
     step.rewritten and not step.mode and steps.payload(step, 'input')
   )
   if run.steered and step.handler == run.handler and not step.harness then steering.absorb(run) end
+  if step.unconfirmed then loans.confirm(step) end
   if policy.writes or step.next_writer then take_documents(step, policy) end
   if step.job then
     redis.call('HSET', keys.job(step.job), 'status', 'started', 'started_at', clock.iso())

@@ -1,6 +1,7 @@
 -- The records of a run's unfinished steps. Their payloads are fields of the run's hash. A ref is 'RUN:STEP'.
 local budget = require('lib.core.budget')
 local clock = require('lib.core.clock')
+local cursors = require('lib.core.cursors')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 
@@ -54,7 +55,7 @@ function steps.pages(run, outer)
   local pattern = outer and outer.id .. '.*' or '*'
   return function(cursor)
     local found = {}
-    local following, fields = unpack(redis.call('HSCAN', keys.steps(run.id), cursor, 'MATCH', pattern, 'COUNT', PAGE))
+    local following, fields = cursors.scan('HSCAN', keys.steps(run.id), cursor, 'MATCH', pattern, 'COUNT', PAGE)
     -- Among many steps, a tool's few are found sooner through its memos.
     local hash = outer and cursor == '0' and following ~= '0' and keys.inner(steps.ref(outer))
     if hash and redis.call('HLEN', hash) <= FEW_MEMOS then

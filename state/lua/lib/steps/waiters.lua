@@ -5,6 +5,7 @@
 -- handler is woken, since one may be held up by its queue or its limits. A waiter is also in a list, which is all
 -- that the first release reads and writes.
 local budget = require('lib.core.budget')
+local call = require('lib.core.call')
 local documents = require('lib.sessions.documents')
 local keys = require('declared.keys')
 local steps = require('lib.steps.steps')
@@ -81,6 +82,7 @@ end
 -- The step whose turn it is to look at a business key again, if the key has no owner.
 function waiters.next_owner(effect)
   if redis.call('HEXISTS', keys.effect(effect), 'owner') == 1 then return end
+  if call.partitions > 1 and redis.call('EXISTS', keys.effect_away(effect)) == 1 then return end
   -- Only the first release leaves stale members behind. The sweep goes on past these.
   for _ = 1, 100 do
     local ref = redis.call('SPOP', keys.effect_waiters(effect))

@@ -1,0 +1,242 @@
+"""Move a namespace from one server to a cluster. Neither takes other writes meanwhile, so any stage can repeat."""
+
+import asyncio
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from perdure.state import commands
+from perdure.state.common import identifiers
+from perdure.state.common.errors import Conflict, InvalidInput, NotFound
+from perdure.state.lifecycle import archiver, export_lines, importing, writes
+from perdure.state.lifecycle.archiver import Progress
+from perdure.state.model.snapshot import Snapshot, Write, kind_of, record
+from perdure.state.partitions import settings
+from perdure.state.queries import actions as action_queries
+from perdure.state.queries import runs as run_queries
+from perdure.state.queries import snapshots
+from perdure.state.redis.pipeline import Pipeline, Pipelines
+from perdure.state.redis.scripts import Call, script
+
+_TREES_AT_ONCE = 200
+_IN_EVERY_PARTITION = (b"archive", b"version", b"newest", b"clock_skip", b"last_stamp")
+
+
+@dataclass(frozen=True)
+class Moved:
+    """`sessions` leaves out those of child runs and notices. All are 0 if an earlier call had copied everything."""
+
+    sessions: int
+    runs: int
+    unfinished_runs: int
+
+
+class Departure(NamedTuple):
+    state: Literal["empty", "here", "moving", "moved"]
+    move: str
+    """The id of its latest move: the server's own part, a dash, and that try's."""
+    workers: list[str]
+    """Those that kept the move from beginning."""
+
+
+class Arrival(NamedTuple):
+    layout: str
+    move: str
+
+
+@script("lifecycle.leave")
+def _leave(
+    stage: Literal["ask", "begin", "finish", "abort"],
+    *,
+    move: str | None = None,
+    token: str = "",
+    any_key: bool = True,
+    any_format: bool = True,
+) -> Call[Departure]: ...
+
+
+@script("lifecycle.arrive")
+def _arrive(
+    stage: Literal["ask", "begin", "finish"],
+    *,
+    move: str | None = None,
+    page: list[Write] | None = None,
+    any_layout: bool = True,
+    any_key: bool = True,
+) -> Call[Arrival]: ...
+
+
+@script("lifecycle.clear")
+def _clear(*, any_layout: bool = True, any_key: bool = True) -> Call[None]: ...
+
+
+async def move(source: Pipeline, target: Pipelines, progress: Progress) -> Moved:
+    target.store.expect_layout(f"{len(target)} moving")
+    left, arrived, moved = await source.run(_leave("ask")), await target.first.run(_arrive("ask")), Moved(0, 0, 0)
+    if left.state == "empty":
+        raise NotFound("Nothing is stored in this namespace, so there is nothing to move. Check the URL and its name.")
+    if arrived.move == left.move:
+        _check_count(target, arrived)
+    if left.state != "moved":
+        if arrived.layout and not (left.state == "moving" and arrived.move == left.move):
+            await _clear_earlier_try(target, left, arrived)
+        left = await _begin(source, left)
+        moved = await _copy(source, target, left.move, progress)
+        if (await source.run(_leave("finish", move=left.move))).state != "moved":
+            raise Conflict("The move was aborted meanwhile. Run it again.")
+    elif arrived.move != left.move:
+        raise Conflict("This namespace has been moved already, to another cluster than this one.")
+    await target.first.run(_arrive("finish", move=left.move))
+    target.store.expect_layout(str(len(target)))
+    await settings.spread(target)
+    return moved
+
+
+async def abort(source: Pipeline, target: Pipelines | None) -> bool:
+    """Returns whether a move was under way."""
+    before, left = await source.run(_leave("ask")), await source.run(_leave("abort"))
+    if left.state == "moved":
+        raise Conflict("The move has gone too far to be aborted. Run it again if it was stopped, and use the cluster.")
+    if target is not None and _is_earlier_try(left, arrived := await target.first.run(_arrive("ask"))):
+        await _clear_earlier_try(target, left, arrived)
+    return before.state == "moving"
+
+
+def _is_earlier_try(left: Departure, arrived: Arrival) -> bool:
+    return arrived.layout.endswith("moving") and arrived.move.partition("-")[0] == left.move.partition("-")[0]
+
+
+def _check_count(target: Pipelines, arrived: Arrival) -> None:
+    if arrived.layout and (count := int(arrived.layout.split()[0])) != len(target):
+        raise InvalidInput(f"This move was begun with {count} partitions. Put partitions={count} in the cluster's URL.")
+
+
+async def _clear_earlier_try(target: Pipelines, left: Departure, arrived: Arrival) -> None:
+    if not _is_earlier_try(left, arrived):
+        raise Conflict(
+            "The cluster has this namespace already. Nothing was changed. Move to a cluster on which no worker or "
+            "producer has used it, or merge the two with `perdure export` and `perdure import`."
+        )
+    _check_count(target, arrived)
+    await asyncio.gather(*(each.run(_clear()) for each in target if each is not target.first))
+    await target.first.run(_clear())
+
+
+async def _begin(source: Pipeline, left: Departure) -> Departure:
+    if binding := (await snapshots.heads(source, ()))[0]:
+        await snapshots.archive_of(source).check(binding)
+    while left.state == "here":
+        while await source.run(commands.maintenance.catch_up()):
+            pass
+        left = await source.run(_leave("begin", token=identifiers.new_token()))
+        if left.workers:
+            raise Conflict(
+                f"These workers are running: {', '.join(sorted(set(left.workers)))}. Nothing was changed. "
+                "Stop them, and run this again."
+            )
+    return left
+
+
+async def _copy(source: Pipeline, target: Pipelines, move: str, progress: Progress) -> Moved:
+    await _copy_settings(source, target, move)
+    sessions, moved, done = await run_queries.index(source, "sessions"), Moved(0, 0, 0), 0
+    for group in snapshots.in_groups(sessions, _TREES_AT_ONCE):
+        for tree in filter(None, await asyncio.gather(*(_copy_tree(source, target, move, each) for each in group))):
+            runs = [run for snapshot in tree for run in snapshot.runs().values()]
+            unfinished = sum("status" not in run for run in runs)
+            moved = Moved(moved.sessions + 1, moved.runs + len(runs), moved.unfinished_runs + unfinished)
+        progress(done := done + len(group), len(sessions))
+    for names in snapshots.in_groups(await run_queries.index(source, "keys", of="effect")):
+        loose = (await snapshots.read_keys(source, names)).hashes
+        await asyncio.gather(*(_copy_loose_effect(target, name, fields) for name, fields in loose.items()))
+    for names in snapshots.in_groups(await run_queries.index(source, "keys", of="starts")):
+        await _write(target.first, (await snapshots.read_keys(source, names)).writes(journal=""))
+    for unsettled in snapshots.in_groups(await run_queries.index(source, "moves")):
+        await _copy_moves(target, unsettled)
+    return moved
+
+
+async def _copy_settings(source: Pipeline, target: Pipelines, move: str) -> None:
+    hashes = (await snapshots.read_keys(source, ["meta", "retention", "routes", "subscriptions", "schedules"])).hashes
+    meta = hashes.pop("meta")
+    shared = {field: value for field, value in meta.items() if field in (b"paused", b"read_keys") or b"ended:" in field}
+    shared[b"write_keys"] = meta[b"write_keys_before"]
+    page = list(Snapshot("", hashes={"meta": shared, "retention": hashes.pop("retention", {})}).writes(journal=""))
+    if (await target.first.run(_arrive("begin", move=move, page=page))).move != move:
+        raise Conflict("The cluster has been given this namespace meanwhile. Undo this with `perdure move --abort`.")
+    # Only the app knows a schedule's session, and so its partition.
+    own = Snapshot("", hashes=hashes | {"meta": {field: meta[field] for field in _IN_EVERY_PARTITION if field in meta}})
+    await asyncio.gather(*(_write(pipeline, own.writes(journal="")) for pipeline in target))
+    before = None
+    while members := await source.run(action_queries.stored(count=200, before=before)):
+        await _write(target.first, ((b"ZADD", b"actions", action_queries.serial_of(m).encode(), m) for m in members))
+        before = action_queries.serial_of(members[-1])
+
+
+async def _copy_tree(source: Pipeline, target: Pipelines, move: str, session: str) -> list[Snapshot] | None:
+    tree = await snapshots.read_steady_tree(source, session)
+    if not tree[0].exists or tree[0].is_part:
+        return None
+    home = target.home_of(session)
+    for snapshot in map(_portable, tree):
+        if (verdict := await importing.check(home, move, snapshot)) == "ok":
+            await importing.stage(home, move, snapshot)
+            verdict = await importing.place(home, move, move, snapshot)
+        if verdict not in ("ok", "imported"):
+            raise Conflict(f"The session {snapshot.session} cannot be moved ({verdict}). Run `perdure doctor`.")
+    for snapshot in tree:
+        for id, run in snapshot.runs().items():
+            if run and "status" not in run:
+                await home.run(importing.start(id, move))
+    for snapshot in tree:
+        if version := snapshot.own("about").get(b"stored"):
+            # Its rows stay as they are, and it leaves Redis again unless it has been appended to.
+            await _copy_moves(target, [f"{snapshot.session} {int(version)} {int(version)}"], home)
+            if snapshot.head.encode() == snapshot.own("about")[b"archived"]:
+                await archiver.take_out(home, snapshot, int(version), 0)
+    return tree
+
+
+def _portable(snapshot: Snapshot) -> Snapshot:
+    """As an import would store it, but with its payloads as they are."""
+    own = {name: fields for name, fields in snapshot.hashes.items() if export_lines.is_own(snapshot, name, fields)}
+    hashes = {name: export_lines.portable(name, fields) for name, fields in own.items()}
+    if version := snapshot.own("about").get(b"stored"):
+        hashes[f"about:{snapshot.session}"][b"moving"] = version
+    for run, step, deadline in _deadlines(snapshot):
+        steps = hashes[f"steps:{run}"]
+        steps[step] = json.dumps(record(steps[step]) | {"deadline": deadline}).encode()
+    lists = {name: items for name, items in snapshot.lists.items() if kind_of(name) != "deadline"}
+    return replace(snapshot, hashes=hashes, lists=lists)
+
+
+def _deadlines(snapshot: Snapshot) -> Iterator[tuple[str, bytes, int]]:
+    for name, items in snapshot.lists.items():
+        if kind_of(name) == "deadline":
+            _, run, step = name.split(":", 2)
+            yield run, step.encode(), int(float(items[0]))
+
+
+async def _copy_loose_effect(target: Pipelines, name: str, fields: dict[bytes, bytes]) -> None:
+    """One that was erased or interrupted belongs to no session."""
+    if not fields.keys() & {b"owner", b"session"}:
+        await _write(target.home_of(name.partition(":")[2]), Snapshot("", hashes={name: fields}).writes(journal=""))
+
+
+async def _copy_moves(target: Pipelines, moves: Iterable[str], home: Pipeline | None = None) -> None:
+    """Workers delete the rows of these versions, but for the one that a session needs."""
+    for each in moves:
+        session = each.split()[0]
+        pipeline = home or await _partition_with(target, session)
+        await _write(pipeline, [(b"ZADD", b"moves", b"0", each.encode())])
+
+
+async def _partition_with(target: Pipelines, session: str) -> Pipeline:
+    found = await asyncio.gather(*(snapshots.heads(pipeline, [session]) for pipeline in target))
+    return next((each for each, (_, (head,)) in zip(target, found, strict=True) if head.entry), target.home_of(session))
+
+
+async def _write(pipeline: Pipeline, changes: Iterable[Write]) -> None:
+    for page in writes.pages(changes):
+        await pipeline.run(writes.write(page.writes))

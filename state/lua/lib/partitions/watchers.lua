@@ -1,0 +1,38 @@
+-- Steps that wait for a business key which a step of another partition owns. Their own partition keeps them in line,
+-- and wakes none until it hears that the owner has ended.
+local call = require('lib.core.call')
+local keys = require('declared.keys')
+local outbox = require('lib.partitions.outbox')
+local places = require('lib.steps.places')
+
+local watchers = {}
+
+function watchers.watch(effect, partition)
+  redis.call('SET', keys.effect_away(effect), partition)
+  outbox.send(partition, 'watch', effect, call.partition)
+end
+
+-- For the sweep, since a failover may have lost a message.
+function watchers.remind(effect)
+  local partition = call.partitions > 1 and tonumber(redis.call('GET', keys.effect_away(effect)))
+  if partition then watchers.watch(effect, partition) end
+end
+
+function watchers.tell(effect)
+  for _, partition in ipairs(redis.call('SMEMBERS', keys.effect_watchers(effect))) do
+    outbox.send(tonumber(partition), 'released', effect)
+  end
+  redis.call('DEL', keys.effect_watchers(effect))
+end
+
+function watchers.on_watch(effect, partition)
+  redis.call('SADD', keys.effect_watchers(effect), partition)
+  if redis.call('HEXISTS', keys.effect(effect), 'owner') == 0 then watchers.tell(effect) end
+end
+
+function watchers.on_released(effect)
+  redis.call('DEL', keys.effect_away(effect))
+  places.offer_effect(effect)
+end
+
+return watchers

@@ -1,0 +1,18 @@
+#!lua flags=allow-oom
+-- The first write to a namespace fixes the number of its partitions.
+local call = require('lib.core.call')
+local keys = require('declared.keys')
+local meta = require('lib.core.meta')
+local shared = require('lib.partitions.shared')
+
+---@param args partitions.open
+---@return string
+return function()
+  if not meta.layout then
+    meta.stamp()
+    redis.call('HSET', keys.meta(), 'layout', call.layout, 'settings', 1)
+  elseif meta.layout ~= call.layout then
+    error('PERDURE_LAYOUT ' .. meta.layout, 0)
+  end
+  return shared.encode()
+end

@@ -1,0 +1,22 @@
+"""Change a setting in the first partition, and copy it to the others."""
+
+from typing import TypeVar
+
+from perdure.state.redis import opening
+from perdure.state.redis.pipeline import Pipelines
+from perdure.state.redis.scripts import Call
+
+T = TypeVar("T")
+
+
+async def ask(pipelines: Pipelines, call: Call[T], *, changes: bool = True) -> T:
+    """A change holds everywhere once this returns. If the caller dies first, workers finish the copying."""
+    answer = await pipelines.first.run(call)
+    if changes:
+        await spread(pipelines)
+    return answer
+
+
+async def spread(pipelines: Pipelines) -> None:
+    if len(pipelines) > 1:
+        await pipelines.run_everywhere(opening.adopt(await pipelines.first.run(opening.open_namespace())))
