@@ -25,6 +25,7 @@ HEADER = (
     "-- Written by scripts/declare_lua.py from the declarations in Python. Run `make format` after changing those.\n"
 )
 SCALARS = {str: "string", int: "number", float: "number", bool: "boolean", Any: "any", NoneType: "nil"}
+FOR_DISPATCH = {"any_key", "any_layout", "any_format"}
 
 
 def syntax_of(kind: type) -> ast.ClassDef:
@@ -111,7 +112,7 @@ class Declarations:
         self.add(name, {n: self.argument(hints[n]) for n in parameters}, optional)
         (returned,) = get_args(hints["return"])
         reply = "nil" if returned in (None, NoneType) else self.reply(returned)
-        lines = [f"---@param args {name}\n"] * bool(parameters)
+        lines = [f"---@param args {name}\n"] * bool(parameters.keys() - FOR_DISPATCH)
         return "".join(lines + [f"---@return {reply}{'?' * (NoneType in get_args(returned))}\n"] * (reply != "nil"))
 
 

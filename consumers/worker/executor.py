@@ -28,11 +28,11 @@ from perdure.consumers.worker.audit import Audit
 from perdure.consumers.worker.capacity import Capacity
 from perdure.consumers.worker.claimer import Claimer
 from perdure.consumers.worker.crossing import relaying, with_business_key
-from perdure.consumers.worker.janitor import Janitor
 from perdure.consumers.worker.meter import AttemptReport
 from perdure.consumers.worker.replication import Replication
 from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
+from perdure.consumers.worker.upkeep.janitor import Janitor
 from perdure.state import commands
 from perdure.state.commands.worker import Settled
 from perdure.state.common import handlers

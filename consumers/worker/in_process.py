@@ -7,9 +7,9 @@ from perdure.consumers.definitions import app as apps
 from perdure.consumers.worker.catalog import offer
 from perdure.consumers.worker.discovery import Discovery
 from perdure.consumers.worker.executor import Executor
-from perdure.consumers.worker.heartbeat import Heartbeat
 from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.startup import lifespan, prepare_agents
+from perdure.consumers.worker.upkeep.heartbeat import Heartbeat
 from perdure.state.redis.store import Store
 
 

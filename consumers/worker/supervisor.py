@@ -18,12 +18,12 @@ from perdure.consumers.worker import isolation
 from perdure.consumers.worker.burst import Burst
 from perdure.consumers.worker.catalog import Offer, offer
 from perdure.consumers.worker.child import Assignment, Child
-from perdure.consumers.worker.errands import Errands
-from perdure.consumers.worker.heartbeat import Heartbeat, News
 from perdure.consumers.worker.meter import AttemptReport, Meter
 from perdure.consumers.worker.process import WATCHED_SIGNALS, Process
 from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.startup import preload
+from perdure.consumers.worker.upkeep.errands import Errands
+from perdure.consumers.worker.upkeep.heartbeat import Heartbeat, News
 from perdure.state.commands.maintenance import Interrupted
 from perdure.state.common.errors import InvalidInput, StoreError, StoreUnavailable
 from perdure.state.queries import overview

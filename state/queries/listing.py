@@ -70,8 +70,10 @@ async def merged(pipelines: Sequence[Pipeline], search: Call[Stretch], limit: in
     ends = [stretch.last for stretch in stretches if stretch.last is not None]
     last = (max if newest_first else min)(ends, default=None)
     found = {at: each for each, stretch in zip(pipelines, stretches, strict=True) for at in stretch.positions}
-    known = [at for at in found if last is None or (at >= last if newest_first else at <= last)]
-    known.sort(reverse=newest_first)
+    known = list(found)
+    if len(pipelines) > 1:  # a session's own order also holds within one millisecond
+        known = [at for at in known if last is None or (at >= last if newest_first else at <= last)]
+        known.sort(reverse=newest_first)
     if len(known) > limit:
         known, last = known[:limit], known[limit - 1]
     by_partition: dict[Pipeline, list[str]] = {}

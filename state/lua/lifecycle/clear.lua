@@ -15,7 +15,6 @@ local function is_own(key)
   return starts_with(kind == 'job' and redis.call('HGET', key, 'origin') or kind ~= 'perdure' and name, jobs.origin(''))
 end
 
----@param args lifecycle.clear
 return function()
   if not string.find(meta.layout or '', 'moving') then return end
   local cursor, found =

@@ -2,5 +2,4 @@
 -- Write something, since WAIT covers only what came before its own connection's latest write.
 local keys = require('declared.keys')
 
----@param args maintenance.touch
 return function() redis.call('HINCRBY', keys.meta(), 'touched', 1) end

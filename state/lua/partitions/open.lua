@@ -5,7 +5,6 @@ local keys = require('declared.keys')
 local meta = require('lib.core.meta')
 local shared = require('lib.partitions.shared')
 
----@param args partitions.open
 ---@return string
 return function()
   if not meta.layout then

@@ -5,4 +5,7 @@ local keys = require('declared.keys')
 
 ---@param args partitions.reserved_for
 ---@return number
-return function(args) return tonumber(redis.call('HGET', keys.reservation(args.name), 'partition')) or call.partition end
+return function(args)
+  local partition = redis.call('HGET', keys.reservation(args.name), 'partition')
+  return tonumber(partition) or call.partition
+end

@@ -4,7 +4,6 @@ local call = require('lib.core.call')
 local meta = require('lib.core.meta')
 local shared = require('lib.partitions.shared')
 
----@param args partitions.settings
 ---@return string
 return function()
   if meta.layout and meta.layout ~= call.layout then error('PERDURE_LAYOUT ' .. meta.layout, 0) end

@@ -5,4 +5,7 @@ local residence = require('lib.sessions.residence')
 
 ---@param args queries.has_run
 ---@return boolean
-return function(args) return redis.call('EXISTS', keys.run(args.run)) == 1 or residence.archived_run(args.run) ~= nil end
+return function(args)
+  if redis.call('EXISTS', keys.run(args.run)) == 1 then return true end
+  return residence.archived_run(args.run) ~= nil
+end

@@ -7,7 +7,7 @@ import pytest
 from apps import effects
 from perdure import Agent, App, Context, InvalidInput, Schedule, tool
 from perdure.consumers.definitions.schedule import tick_after, tick_until
-from perdure.consumers.worker.scheduler import Scheduler
+from perdure.consumers.worker.upkeep.scheduler import Scheduler
 from perdure.state import commands
 from perdure.state.redis.link import Link
 from perdure.state.redis.store import Store

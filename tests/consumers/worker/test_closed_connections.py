@@ -4,8 +4,8 @@ import pytest
 
 from apps import sequences
 from perdure.consumers.worker.catalog import offer
-from perdure.consumers.worker.heartbeat import Heartbeat
 from perdure.consumers.worker.settings import Settings
+from perdure.consumers.worker.upkeep.heartbeat import Heartbeat
 from perdure.state.commands.maintenance import take_back
 from perdure.state.redis.store import Store
 from support import eventually, ledger

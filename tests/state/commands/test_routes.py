@@ -13,7 +13,7 @@ TOLD = dict.fromkeys(("finished", "parked"), "notice:any/tell")
 class Process:
     def __init__(self, site, name, queue, subscriptions=None, handler="task:t"):
         self.name, self.queue = name, queue
-        self.run, self._serial = site.client._run, 0
+        self.run, self._serial = site.call, 0
         catalog = [CatalogEntry(handler, "safe", "hold", 60, queue, subscriptions=subscriptions)]
         self.run(
             commands.maintenance.register(

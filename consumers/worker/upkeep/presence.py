@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perdure.consumers.worker.catalog import Offer
-from perdure.consumers.worker.scheduler import Scheduler
+from perdure.consumers.worker.upkeep.scheduler import Scheduler
 from perdure.state import commands
 from perdure.state.commands.maintenance import Beat, Interrupted, Released
 from perdure.state.redis.link import Routine

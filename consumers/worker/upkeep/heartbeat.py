@@ -14,11 +14,11 @@ from typing import NamedTuple
 from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions import limits
 from perdure.consumers.worker.catalog import Offer, offer
-from perdure.consumers.worker.errands import Errands
-from perdure.consumers.worker.lookout import Lookout
-from perdure.consumers.worker.presence import Presence, Round
-from perdure.consumers.worker.scheduler import Scheduler
 from perdure.consumers.worker.settings import Settings
+from perdure.consumers.worker.upkeep.errands import Errands
+from perdure.consumers.worker.upkeep.lookout import Lookout
+from perdure.consumers.worker.upkeep.presence import Presence, Round
+from perdure.consumers.worker.upkeep.scheduler import Scheduler
 from perdure.state import commands
 from perdure.state.commands.maintenance import Beat, Interrupted
 from perdure.state.common.errors import IncompatibleStore, StoreError
@@ -71,13 +71,13 @@ class Heartbeat:
         self._errands = Errands[list[_Visit]](threaded=store.cluster is not None)
         self._visiting: set[int] = set()
         self._failing: set[Address | None] = set()
-        self._news = News()
+        self._news, self._collected_at = News(), 0.0
         self._lookout = Lookout(self.link, settings.lease)
 
     @property
     def next_beat(self) -> float:
         due = min((each.due for each in self._presences if each.partition not in self._visiting), default=math.inf)
-        return min(due, time.monotonic() + _SLOW_NODE_SECONDS) if self._errands else due
+        return min(due, self._collected_at + _SLOW_NODE_SECONDS) if self._errands else due
 
     def hurry(self, at: float = 0.0) -> None:
         """Have the next beat come by then."""
@@ -99,7 +99,7 @@ class Heartbeat:
             self._holders[holder] = self.offer
             self._collect()
             self._visit(self._presences, Round(dict(self._holders), self._register, None))
-            self.hurry()  # which takes the outcome
+            self._collect()
         return holder
 
     def update_process(self, holder: str, offer: Offer) -> None:
@@ -209,6 +209,7 @@ class Heartbeat:
 
     def _collect(self) -> None:
         visits, now = [visit for errand in self._errands.finished() for visit in errand], time.monotonic()
+        self._collected_at = now
         for presence, outcome, rest in visits:
             self._visiting.discard(presence.partition)
             presence.is_failing = isinstance(outcome, StoreError)

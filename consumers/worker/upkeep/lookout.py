@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from perdure.consumers.worker.errands import Errands
+from perdure.consumers.worker.upkeep.errands import Errands
 from perdure.state.common.errors import StoreError
 from perdure.state.redis.link import Link
 from perdure.state.redis.partitions import FIRST

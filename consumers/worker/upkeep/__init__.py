@@ -1,0 +1,1 @@
+"""The background duties of a worker: leases, recovery, schedules and the archive."""
