@@ -3,7 +3,7 @@
 import itertools
 import signal
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import redis
 from redis.crc import key_slot
@@ -13,6 +13,8 @@ from support import eventually
 from support.server import RedisServer
 
 SLOTS = 16384
+# News travels within half of the timeout, so a cluster starts with a short one.
+_GOSSIP_TIMEOUT = 2
 
 
 class Node(RedisServer):
@@ -61,6 +63,7 @@ class Cluster:
     def __init__(self, folder, *settings, primaries=3, replicas=1, partitions=None, timeout=60, make=Node):
         self.folder, self.nodes, self._stack = folder, [], ExitStack()
         self._settings = ("--cluster-node-timeout", int(timeout * 1000), *settings)
+        self._timeout = timeout
         self._shape, self._numbers, self._make = (primaries, replicas), itertools.count(), make
         self._options = f"?partitions={partitions}" if partitions else ""
         self.partitions = partitions or 16
@@ -75,10 +78,12 @@ class Cluster:
                 node.ask("ADDSLOTSRANGE", SLOTS * number // count, SLOTS * (number + 1) // count - 1)
                 node.ask("SET-CONFIG-EPOCH", number + 1)
             followers = [(self._start(), primary) for primary in primaries for _ in range(replicas)]
+            self._set_timeout(min(self._timeout, _GOSSIP_TIMEOUT))
             self._meet(self.nodes)
             for node, primary in followers:
                 node.ask("REPLICATE", primary.id)
             self.settle()
+            self._set_timeout(self._timeout)
             failing.pop_all()
         self.url = f"redis+cluster://{','.join(f'127.0.0.1:{node.port}' for node in primaries)}{self._options}"
         self.raw = Raw(self)
@@ -115,27 +120,14 @@ class Cluster:
             for node in up:
                 if b"cluster_state:ok" not in node.ask("INFO"):
                     return False
-                views.add(
-                    str(
-                        sorted(
-                            (*shard[:2], shard[2][1], sorted(n[1] for n in shard[3:])) for shard in node.ask("SLOTS")
-                        )
-                    )
-                )
+                views.add(str([(first, last, primary[1]) for first, last, primary, *_ in sorted(node.ask("SLOTS"))]))
                 if node.raw.info("replication").get("master_link_status", "up") != "up":
                     return False
                 roles = sorted((line.split()[0], "slave" in line) for line in node.ask("NODES").decode().splitlines())
                 views.add(str(roles))
             return len(views) == 2
 
-        def nudge():
-            # Gossip is slow with a long timeout, and a meeting is news of its sender.
-            with suppress(redis.ConnectionError):
-                if agree():
-                    return True
-                self._greet([node for node in self.nodes if node.is_up])
-
-        eventually(nudge, "the cluster to agree", timeout=90)
+        eventually(agree, "the cluster to agree", timeout=90)
 
     def add_primary(self, replicas=1):
         """It has no slots yet."""
@@ -202,12 +194,13 @@ class Cluster:
         )
         return self.nodes[-1]
 
-    def _greet(self, nodes):
-        for node, other in itertools.permutations(nodes, 2):
-            node.ask("MEET", "127.0.0.1", other.port, other.bus_port)
+    def _set_timeout(self, seconds):
+        for node in self.nodes:
+            node.raw.config_set("cluster-node-timeout", int(seconds * 1000))
 
     def _meet(self, nodes):
-        self._greet(nodes)
+        for node, other in itertools.combinations(nodes, 2):
+            node.ask("MEET", "127.0.0.1", other.port, other.bus_port)
         ids = [node.id for node in nodes]
         eventually(lambda: all(id in node.ask("NODES").decode() for node in nodes for id in ids), "the nodes to meet")
 
@@ -225,9 +218,10 @@ class Raw(redis.Redis):
 
     def execute_command(self, name, *arguments, **options):
         primaries = self._cluster.primaries
-        if name == "KEYS":
+        if name in _LISTINGS:
+            arguments = arguments or ["*"]
             pattern = _text(arguments[0]).replace("rq:", "rq:{*}:", 1) if _lacks_tag(arguments[0]) else arguments[0]
-            return [key for node in primaries for key in node.raw.keys(pattern)]
+            return [key for node in primaries for key in node.raw.execute_command(*_LISTINGS[name], pattern)]
         if name in ("FLUSHALL", "CONFIG SET"):
             return all(node.raw.execute_command(name, *arguments, **options) for node in primaries)
         if not arguments or not _text(arguments[0]).startswith("rq:"):
@@ -248,6 +242,7 @@ class Raw(redis.Redis):
         raise NeedsOneServer("a subscription")
 
 
+_LISTINGS = {"KEYS": [b"KEYS"], "PUBSUB CHANNELS": [b"PUBSUB", b"SHARDCHANNELS"]}
 _READS = {
     "EXISTS",
     "GET",
