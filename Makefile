@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
-.PHONY: setup demo test test-slow test-stack test-harnesses test-providers test-recordings test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean
+.PHONY: setup demo test test-slow test-cluster test-stack test-harnesses test-providers test-recordings test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean
 
 # A strict editable install is a tree of links, so it is made again when a file is added or removed.
 setup: $(VENV)/installed
@@ -28,6 +28,13 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -q -n 4 --dist worksteal -m slow
+
+# What only a cluster has, and then the ordinary tests on three primaries with replicas. A test that works on one
+# server's keys, or on that server itself, is skipped. CLUSTER_TESTS narrows the second part.
+test-cluster: setup
+	@scripts/ensure-programs bwrap:bubblewrap
+	$(BIN)/pytest -q -n 3 --dist worksteal tests/cluster
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not slow' --cluster $(CLUSTER_TESTS)
 
 $(VENV)/stack-installed: $(VENV)/installed
 	$(BIN)/pip install -q -c constraints.txt playwright pyyaml schemathesis
@@ -113,7 +120,7 @@ RUNS ?= 10000
 FAULTS ?= 500
 chaos: setup
 	PYTHONPATH=tests $(BIN)/python -m chaos.run --seed $(SEED) --runs $(RUNS) --faults $(FAULTS) --without '$(WITHOUT)' \
-	  $(if $(KINDS),--kinds $(KINDS))
+	  $(if $(CLUSTER),--cluster) $(if $(KINDS),--kinds $(KINDS))
 
 chaos-sharpness: setup
 	PYTHONPATH=tests $(BIN)/python -m chaos.sharpness

@@ -5,7 +5,7 @@ import pytest
 
 from perdure.state.common import encryption
 from support import ledger
-from support.cluster import Cluster, NeedsOneServer
+from support.cluster import Cluster
 from support.server import RedisServer
 from support.site import TESTS, Site
 from support.stores import SqliteArchive
@@ -19,36 +19,24 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    def runs_on_a_cluster(item):
+        is_twin = hasattr(item, "callspec") and item.callspec.params.get("both") == "memory"
+        has_store = {"site", "memory", "both"} & set(item.fixturenames)
+        return has_store and not is_twin and not item.get_closest_marker("one_server")
+
     if config.getoption("cluster"):
-        items[:] = [item for item in items if {"site", "memory", "both"} & set(item.fixturenames)]
-        items[:] = [
-            item
-            for item in items
-            if getattr(item, "callspec", None) is None or item.callspec.params.get("both") != "memory"
-        ]
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_setup():
-    return (yield from _unless_for_one_server())
+        items[:] = filter(runs_on_a_cluster, items)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     try:
-        return (yield from _unless_for_one_server())
+        return (yield)
     except pytest.skip.Exception:
         for site in item.funcargs.values():
             if isinstance(site, Site):
-                site.damaged.append("")  # it stopped halfway
+                site.is_unchecked = True  # halfway, perhaps with damage that it would have mended
         raise
-
-
-def _unless_for_one_server():
-    try:
-        return (yield)
-    except NeedsOneServer as what:
-        pytest.skip(f"It needs a single server, for {what}.")
 
 
 @pytest.fixture(scope="session")

@@ -72,9 +72,16 @@ class _Reading(Collector):
         for name, field, meaning in _OF_QUEUES:
             values = {DEFAULT_QUEUE: 0} | {queue.name: getattr(queue, field) for queue in now.queues}
             yield _filled(GaugeMetricFamily(f"perdure_{name}", meaning, labels=["queue"]), values)
-        yield from (
-            _gauge(name, meaning, fleet.memory[field]) for name, field, meaning in _OF_MEMORY if field in fleet.memory
-        )
+        memory = fleet.memory or _memory_of_fullest(self._nodes)
+        yield from (_gauge(name, meaning, memory[field]) for name, field, meaning in _OF_MEMORY if field in memory)
+
+
+def _memory_of_fullest(nodes: Sequence[NodeInfo]) -> dict[str, int]:
+    known = [(node.used_memory, node.max_memory or 0) for node in nodes if node.used_memory is not None]
+    if not known:
+        return {}
+    used, most = max(known, key=lambda each: (each[0] / each[1] if each[1] else 0, each[0]))
+    return {"used_memory": used, "maxmemory": most}
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

@@ -280,7 +280,7 @@ class Step(TypedDict, total=False):
     wait: Literal["inner", "approval", "effect", "document", "limit", "archive"]
     """What it waits for, beside any timer."""
     behind: str
-    """The step that owned the business key that it waits for."""
+    """The step that owned the business key that it waits for, or 'the archive' of another partition."""
     awaited_effect: str
     """The hash of that key."""
     awaited_document: str

@@ -62,9 +62,9 @@ def waits_for(record: Step, id: str, error: str | None, more: Any, ahead: str, *
     match record.get("wait"):
         case "approval":
             return f"approval of {what}: perdure approvals approve {id}" + (f", by {due}" if due else "")
-        case "effect":
+        case "effect" if record["behind"] != "the archive":
             return f"step {record['behind']}, which has the same business key, to be settled"
-        case "archive":
+        case "archive" | "effect":
             return "a worker that has PERDURE_ARCHIVE_URL to bring a session back from the archive"
         case "limit":
             return f"its turn under {record['limit']}, before {what}{unserved}"

@@ -31,9 +31,9 @@ class Cluster:
                 "The cluster's URL is not valid. Use redis+cluster://HOST:PORT,HOST:PORT, "
                 "and percent-encode any password."
             )
-        if parts[4] not in (None, "/", "/0"):
-            raise InvalidInput("A cluster has only database 0. Remove the URL's path, and use a namespace instead.")
         options = dict(parse_qsl(parts[5] or "", keep_blank_values=True))
+        if parts[4] not in (None, "/", "/0") or options.get("db", "0") != "0":
+            raise InvalidInput("A cluster has only database 0. Take the other out of the URL, and use a namespace.")
         self.count = _count(options.pop("partitions", str(partitions.DEFAULT_COUNT)))
         self.node_url = f"{parts[1]}://{parts[2] or ''}node?{urlencode(options)}"
         self.owners: list[Address] = []

@@ -49,7 +49,7 @@ def check(url: str) -> None:
 def without_own_options(url: str) -> tuple[str, int]:
     """The URL as redis-py takes it, and its `min_replicas`."""
     base, _, query = url.partition("?")
-    options = dict(parse_qsl(query))
+    options = {name: value for name, value in parse_qsl(query, keep_blank_values=True) if value or name == "partitions"}
     if (replicas := options.pop("min_replicas", None)) is None:
         return url, 0
     if not re.fullmatch(r"[0-9]{1,2}", replicas):

@@ -1,4 +1,4 @@
-"""Sentinel, replicas, a Redis that forgets, and a cluster."""
+"""Sentinel, replicas, and a Redis that forgets."""
 
 import itertools
 import shutil
@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 import pytest
 import redis
 
-from perdure import Admin, Client, InvalidInput, StoreError, StoreUnavailable
+from perdure import Admin, Client, InvalidInput, StoreUnavailable
 from perdure.producers import service
 from perdure.state.redis.embedded import find_program
 from support import eventually, ledger, programs
@@ -202,23 +202,6 @@ def test_attempts_whose_ends_redis_forgot_are_handed_back(site):
     site.server.start()
     assert "Redis lost the record" in site.reaches(never, "uncertain").waits_for
     assert (safe.result(40), ledger.count("pay")) == ("note 2", 1)
-
-
-def test_a_cluster_is_refused_untouched(tmp_path):
-    for url in ("redis+cluster://127.0.0.1:1", "rediscluster://127.0.0.1:1", "redis://127.0.0.1:1?cluster=true"):
-        with pytest.raises(InvalidInput, match="Cluster is not supported"):
-            Client(url)
-    with RedisServer(tmp_path / "node", "--cluster-enabled", "yes", "--cluster-port", free_port()) as node:
-        node.raw.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
-        site = Site(tmp_path, node.url)
-        with site.stack:
-            assert "Cluster is not supported" in site.cli("worker", "apps.tasks:app", code=1).err
-        with pytest.raises(StoreError, match="Cluster is not supported"):
-            site.client.enqueue("note")
-        # Valkey's clusters can have databases, so it says only that this one is not among them.
-        with pytest.raises(StoreError, match=r"Cluster is not|DB index"), Client(f"{node.url[:-1]}3") as client:
-            client.enqueue("note")
-        assert node.raw.dbsize() == 0
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,14 @@ import itertools
 import signal
 import socket
 from contextlib import ExitStack
+from urllib.parse import urlencode
 
+import pytest
 import redis
 from redis.crc import key_slot
 
-from perdure.state.redis.partitions import slot_of
+from perdure.state.common import identifiers
+from perdure.state.redis.partitions import home_of, slot_of
 from support import eventually
 from support.server import RedisServer
 
@@ -60,12 +63,15 @@ class Node(RedisServer):
 class Cluster:
     """A node is given up after `timeout` seconds of silence, which by default only a test that asks for it sees."""
 
-    def __init__(self, folder, *settings, primaries=3, replicas=1, partitions=None, timeout=60, make=Node):
+    def __init__(
+        self, folder, *settings, primaries=3, replicas=1, partitions=None, min_replicas=None, timeout=60, make=Node
+    ):
         self.folder, self.nodes, self._stack = folder, [], ExitStack()
         self._settings = ("--cluster-node-timeout", int(timeout * 1000), *settings)
         self._timeout = timeout
         self._shape, self._numbers, self._make = (primaries, replicas), itertools.count(), make
-        self._options = f"?partitions={partitions}" if partitions else ""
+        options = {"partitions": partitions, "min_replicas": replicas if min_replicas is None else min_replicas}
+        self._options = f"?{urlencode({name: value for name, value in options.items() if value})}".removesuffix("?")
         self.partitions = partitions or 16
 
     def __enter__(self):
@@ -78,22 +84,22 @@ class Cluster:
                 node.ask("ADDSLOTSRANGE", SLOTS * number // count, SLOTS * (number + 1) // count - 1)
                 node.ask("SET-CONFIG-EPOCH", number + 1)
             followers = [(self._start(), primary) for primary in primaries for _ in range(replicas)]
-            self._set_timeout(min(self._timeout, _GOSSIP_TIMEOUT))
+            self.set_timeout(min(self._timeout, _GOSSIP_TIMEOUT))
             self._meet(self.nodes)
             for node, primary in followers:
                 node.ask("REPLICATE", primary.id)
             self.settle()
-            self._set_timeout(self._timeout)
+            self.set_timeout(self._timeout)
             failing.pop_all()
-        self.url = f"redis+cluster://{','.join(f'127.0.0.1:{node.port}' for node in primaries)}{self._options}"
+        self.url = self.url_of(node.port for node in primaries)
         self.raw = Raw(self)
         return self
 
     def __exit__(self, *_):
         self._stack.close()
 
-    def url_with(self, options):
-        return f"{self.url}{'&' if self._options else '?'}{options}"
+    def url_of(self, ports):
+        return f"redis+cluster://{','.join(f'127.0.0.1:{port}' for port in ports)}{self._options}"
 
     @property
     def primaries(self):
@@ -194,8 +200,8 @@ class Cluster:
         )
         return self.nodes[-1]
 
-    def _set_timeout(self, seconds):
-        for node in self.nodes:
+    def set_timeout(self, seconds):
+        for node in [node for node in self.nodes if node.is_up]:
             node.raw.config_set("cluster-node-timeout", int(seconds * 1000))
 
     def _meet(self, nodes):
@@ -205,8 +211,15 @@ class Cluster:
         eventually(lambda: all(id in node.ask("NODES").decode() for node in nodes for id in ids), "the nodes to meet")
 
 
-class NeedsOneServer(BaseException):
+def name_in(partition, stem="s", count=16):
+    """A session's id, a key or a business key whose home is that partition."""
+    names = (f"{stem}{number}" for number in itertools.count())
+    return next(name for name in names if home_of(identifiers.opaque(name), count) == partition)
+
+
+def needs_one_server(what):
     """The test looks at, or works on, what only a single server has in one place."""
+    pytest.skip(f"It needs a single server, for {what}.")
 
 
 class Raw(redis.Redis):
@@ -217,31 +230,32 @@ class Raw(redis.Redis):
         self._cluster = cluster
 
     def execute_command(self, name, *arguments, **options):
-        primaries = self._cluster.primaries
+        primaries = self._cluster.primaries if name in (*_LISTINGS, *_FOR_ALL) else ()
         if name in _LISTINGS:
             arguments = arguments or ["*"]
             pattern = _text(arguments[0]).replace("rq:", "rq:{*}:", 1) if _lacks_tag(arguments[0]) else arguments[0]
             return [key for node in primaries for key in node.raw.execute_command(*_LISTINGS[name], pattern)]
-        if name in ("FLUSHALL", "CONFIG SET"):
+        if name in _FOR_ALL:
             return all(node.raw.execute_command(name, *arguments, **options) for node in primaries)
         if not arguments or not _text(arguments[0]).startswith("rq:"):
-            raise NeedsOneServer(name)
+            needs_one_server(name)
         key, *rest = arguments
         if _lacks_tag(key):
             found = self.keys(_text(key))
             if len(found) > 1 or not (found or name in _READS) or any(map(_lacks_tag, rest)):
-                raise NeedsOneServer(f"{name} {key}")
+                needs_one_server(f"{name} {key}")
             key = found[0] if found else key
         owner = self._cluster.owner(slot=key_slot(_text(key).encode()))
         return owner.raw.execute_command(name, key, *rest, **options)
 
     def pipeline(self, *_, **__):
-        raise NeedsOneServer("a pipeline")
+        needs_one_server("a pipeline")
 
     def pubsub(self, **_):
-        raise NeedsOneServer("a subscription")
+        needs_one_server("a subscription")
 
 
+_FOR_ALL = ("FLUSHALL", "CONFIG SET")
 _LISTINGS = {"KEYS": [b"KEYS"], "PUBSUB CHANNELS": [b"PUBSUB", b"SHARDCHANNELS"]}
 _READS = {
     "EXISTS",

@@ -10,10 +10,11 @@ from pathlib import Path
 from perdure import Admin, App, Client, testing
 from perdure.ops.testing import clock
 from perdure.producers.background import wait
+from perdure.state.queries import overview
 from perdure.state.redis.keys import Keys
 from support import eventually, ledger
 from support.api import Api
-from support.cluster import Cluster, NeedsOneServer
+from support.cluster import Cluster, needs_one_server
 from support.processes import Command
 from support.server import RedisServer
 
@@ -30,6 +31,7 @@ class Site:
         self.stack = ExitStack()
         self.client, self.admin = Client(url), Admin(url)
         self.commands = []
+        self.is_unchecked = False
         self.damaged = []
         """Ids of the runs that the test breaks on purpose. Nothing else may have a problem."""
 
@@ -38,9 +40,9 @@ class Site:
         self.needs_one_server()
         return self._server
 
-    def needs_one_server(self):
+    def needs_one_server(self, what="the server itself"):
         if self.cluster:
-            raise NeedsOneServer("the server itself")
+            needs_one_server(what)
 
     def start(self, *arguments, **env):
         command = Command(arguments, {**os.environ, "PERDURE_URL": self.url, **env}, self.folder)
@@ -106,9 +108,21 @@ class Site:
     def events(self, run, kind=None):
         return [entry for entry in self.admin.journal(run.id) if kind in (None, entry.type)]
 
+    def await_messages(self):
+        """Until the partitions have heard from each other, if a worker can see to that."""
+
+        def is_at_rest():
+            fleet = wait(overview.read(self.client.__perdure__.pipelines))
+            return not (fleet.messages and fleet.overview.workers)
+
+        eventually(is_at_rest)
+
     def reaches(self, run, status):
         """Wait for a status, and return the run's info."""
         try:
+            if self.cluster:
+                eventually(lambda: run.status() == status)
+                self.await_messages()
             return eventually(lambda: (info := run.info()).status == status and info)
         except AssertionError:
             raise AssertionError(f"Never {status}: {run.info()}") from None
@@ -116,7 +130,7 @@ class Site:
     def close(self):
         try:
             self.stack.close()
-            problems = self.admin.doctor().problems
+            problems = [] if self.is_unchecked else self.admin.doctor().problems
             assert [problem for problem in problems if not problem.startswith(tuple(self.damaged))] == []
         finally:
             self.client.close()

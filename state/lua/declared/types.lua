@@ -635,7 +635,7 @@
 ---@field missing? number When the sweep first found its job in no queue.
 ---@field group? string While it is parked: its cause and handler.
 ---@field wait? 'inner'|'approval'|'effect'|'document'|'limit'|'archive' What it waits for, beside any timer.
----@field behind? string The step that owned the business key that it waits for.
+---@field behind? string The step that owned the business key that it waits for, or 'the archive' of another partition.
 ---@field awaited_effect? string The hash of that key.
 ---@field awaited_document? string The hash of the document that it waits for, or 'workspace'.
 ---@field next_owner? string A business key for which it was woken. It wakes the next waiter when it leaves its place.

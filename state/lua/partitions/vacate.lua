@@ -18,6 +18,7 @@ end
 local function use_of_effect(key)
   local owner, session, id = unpack(redis.call('HMGET', key, 'owner', 'session', 'entry'))
   if owner then return replies.Use({ state = 'owned', by = owner }) end
+  if id and residence.of(session) then return replies.Use({ state = 'owned', by = 'the archive' }) end
   local entry = id and journal.entry(session, id)
   if not entry then return replies.Use({ state = id and 'missing' or 'erased' }) end
   local function portable(payload)

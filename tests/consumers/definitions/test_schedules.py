@@ -30,6 +30,7 @@ class Ticker:
     """Two workers' schedulers, with no process to run what they fire."""
 
     def __init__(self, site, **options):
+        site.needs_one_server("one partition's scheduler")
         self.site, self.link = site, Link(Store(site.url))
         site.stack.callback(self.link.close)
         app = App(tasks=[effects.tick], schedules=[Schedule("daily", "0 9 * * *", "tick", **options)])

@@ -205,6 +205,7 @@ def test_sync_tools_share_a_database_pool_from_the_lifespan(site, tmp_path):
     assert ledger.entries("closed")[0]["rows"] == 60
 
 
+@pytest.mark.one_server("order holds within a partition")
 def test_queues_are_served_in_priority_order(both):
     runs = [both.client.enqueue("note", {"what": queue}, queue=queue) for queue in ("low", "high") * 3]
     both.serve(tasks=[tasks.note], queues=["high", "low"], concurrency=1)
@@ -213,6 +214,7 @@ def test_queues_are_served_in_priority_order(both):
     assert ledger.order() == ["high"] * 3 + ["low"] * 3
 
 
+@pytest.mark.one_server("order holds within a partition")
 def test_a_worker_claims_no_more_than_it_can_start(site):
     runs = [site.client.enqueue("pay", {"gate": "go"}) for _ in range(5)]
     site.serve(tasks=[tasks.pay], concurrency=2)

@@ -97,7 +97,8 @@ def test_a_cut_at_every_possible_size_keeps_each_call_with_its_result(memory):
     memory.serve(agents=[Agent("a", MODEL, tools=[read])])
     runs = [memory.client.submit("a", f"prompt {n}", session="s") for n in range(3)]
     runs[-1].result(30)
-    history = wait(folding.fold(memory.client._service.pipelines.first, identifiers.opaque("s"), None))
+    session = identifiers.opaque("s")
+    history = wait(folding.fold(memory.client._service.pipelines.home_of(session), session, None))
     everything, shapes = [m for m in history.messages() if m.role != "user"], set()
     for size in range(history.chars + 2):
         parts = [[m for each in part for m in each.messages()] for part in compaction.split(history, runs[-1].id, size)]

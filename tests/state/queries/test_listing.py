@@ -3,6 +3,8 @@
 import itertools
 import random
 
+import pytest
+
 from perdure import Status
 from perdure.producers.background import wait
 from perdure.state.commands.maintenance import CatalogEntry
@@ -66,6 +68,7 @@ def _fields(run):
     return {"agent": run.name, "principal": run.principal, "batch": run.batch, "session": run.session_id}
 
 
+@pytest.mark.one_server("it fills one index")
 def test_a_search_that_runs_out_of_patience_can_be_resumed(site):
     wanted = site.client.enqueue("t", delay=600)
     site.client.submit_many("t", [{}] * 1200, batch="b")

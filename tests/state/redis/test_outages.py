@@ -58,6 +58,7 @@ def test_a_timer_that_falls_due_in_an_outage_fires_afterwards(site):
     assert run.result(30) == "note 1"
 
 
+@pytest.mark.one_server("it restarts the server")
 def test_clients_wait_out_a_restart(site):
     site.worker()
     run = site.client.enqueue("note", {"gate": "go"})

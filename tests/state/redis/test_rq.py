@@ -20,11 +20,13 @@ RQ = str(Path(sys.executable).with_name("rq"))
 
 
 def rq(site, *arguments):
+    site.needs_one_server("RQ's tools")
     command = [RQ, *arguments, "--url", site.url, "-S", "json"]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def stock_worker(site, *flags, app="tasks"):
+    site.needs_one_server("RQ's tools")
     command = [RQ, "worker", "perdure.default", "--url", site.url, "-S", "json", "-w", "support.stock.PromptWorker"]
     env = os.environ | {"PERDURE_APP": f"apps.{app}:app"}
     worker = subprocess.Popen([*command, *flags], env=env, preexec_fn=die_with_parent)

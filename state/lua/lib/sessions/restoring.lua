@@ -5,6 +5,7 @@ local clock = require('lib.core.clock')
 local keys = require('declared.keys')
 local places = require('lib.steps.places')
 local steps = require('lib.steps.steps')
+local watchers = require('lib.partitions.watchers')
 
 local restoring = {}
 
@@ -28,6 +29,7 @@ function restoring.wake_waiters(session)
     local ref = redis.call('SPOP', keys.wanted_by(session))
     if not ref then return redis.call('ZREM', keys.wanted(), session) end
     local run_id, step_id = steps.split(ref)
+    if run_id == 'effect' then watchers.tell(step_id) end
     places.wake(run_id, step_id, 'archive')
     budget.spend(8)
   end
