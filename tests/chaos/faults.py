@@ -52,7 +52,7 @@ def _child(trial, dice):
     return children[int(dice.random() * len(children))]
 
 
-def _aim(trial, condition, order=None):
+def aim(trial, condition, order=None):
     """Wait for what the fault needs next."""
     trial.wait(lambda: condition() or (order and order.has_ended), _AIM_SECONDS)
     if not (value := condition()):
@@ -60,7 +60,7 @@ def _aim(trial, condition, order=None):
     return value
 
 
-def _count(trial, harm, times=1):
+def count(trial, harm, times=1):
     """A fault that did no harm proves nothing."""
     if times < 1:
         raise Missed
@@ -68,7 +68,7 @@ def _count(trial, harm, times=1):
 
 
 @contextmanager
-def _bait(trial, kind, point, **details):
+def bait(trial, kind, point, **details):
     """An order with a trap set for it. It is not audited before the block ends."""
     order = trial.new_order(kind, **details)
     trap = Trap(point, order.number)
@@ -92,7 +92,7 @@ def _is_alive(process):
     return False
 
 
-def _process(trial, caught):
+def process_of(trial, caught):
     """Its id is looked for among the worker's own, since it may have ended and the id gone to another."""
     found = trial.fleet.workers[caught.worker].each_process(lambda process: None)
     if not (process := next((each for each in found if each.pid == caught.pid and _is_alive(each)), None)):
@@ -147,10 +147,10 @@ def limit_threads(trial, dice):
             with suppress(psutil.NoSuchProcess):
                 child.terminate()
         for _ in range(6):
-            stack.enter_context(_bait(trial, "pay", "do", queue=worker.name))
-        _aim(trial, lambda: worker.dials.refused_threads > refused)
+            stack.enter_context(bait(trial, "pay", "do", queue=worker.name))
+        aim(trial, lambda: worker.dials.refused_threads > refused)
         time.sleep(dice.uniform(0.2, 1))
-        _count(trial, "threads refused", worker.dials.refused_threads - refused)
+        count(trial, "threads refused", worker.dials.refused_threads - refused)
 
 
 @fault
@@ -162,11 +162,11 @@ def limit_files(trial, dice):
         hard = process.rlimit(resource.RLIMIT_NOFILE)[1]
         process.rlimit(resource.RLIMIT_NOFILE, (soft or min(hard, 65536), hard))
 
-    with _bait(trial, "pay", "do") as (order, trap):
-        caught = _aim(trial, trap.caught, order)
+    with bait(trial, "pay", "do") as (order, trap):
+        caught = aim(trial, trap.caught, order)
         worker = trial.fleet.workers[caught.worker]
         with worker.steady(), ExitStack() as stack:
-            process, refused = _process(trial, caught), worker.dials.refused_files
+            process, refused = process_of(trial, caught), worker.dials.refused_files
             stack.callback(worker.each_process, limit)
             worker.each_process(lambda each: limit(each, each.num_fds() + spare))
             limit(process, _lowest_free_file(process))
@@ -174,7 +174,7 @@ def limit_files(trial, dice):
             for kind in ("pay", "wire", "clerk", "fulfil"):
                 trial.place(trial.new_order(kind, queue=worker.name))
             time.sleep(dice.uniform(1, 2))
-            _count(trial, "files refused", worker.dials.refused_files - refused)
+            count(trial, "files refused", worker.dials.refused_files - refused)
 
 
 def _lowest_free_file(process):
@@ -191,19 +191,18 @@ def _lowest_free_file(process):
 
 @fault
 def kill_redis(trial, dice):
-    with trial.fleet.redis_lock:
-        trial.site.server.kill()
+    with trial.fleet.one_server(dice) as server:
+        server.kill()
         time.sleep(dice.uniform(0, 1.5) * LEASE)
-        trial.site.server.start()
+        server.start()
 
 
 @fault
 def fill_memory(trial, dice):
-    raw = trial.site.raw
-    with trial.fleet.redis_lock:
-        raw.config_set("maxmemory", raw.info("memory")["used_memory"] // 2)
+    with trial.fleet.one_server(dice) as server:
+        server.raw.config_set("maxmemory", server.raw.info("memory")["used_memory"] // 2)
         time.sleep(dice.uniform(0.3, 1.3))
-        raw.config_set("maxmemory", 0)
+        server.raw.config_set("maxmemory", 0)
 
 
 @fault
@@ -212,18 +211,18 @@ def fill_disk(trial, dice):
 
     No write gets half through, since Redis 7.0 then leaves a hole in a log that it has rewritten, and cannot load it.
     """
-    server, raw, exits = trial.site.server, trial.site.raw, dice.random() < 0.5
+    exits = dice.random() < 0.5 or bool(trial.site.cluster)  # a node that cannot save its nodes.conf exits anyway
 
     def can_write():
-        return raw.info("persistence")["aof_last_write_status"] == "ok"
+        return server.raw.info("persistence")["aof_last_write_status"] == "ok"
 
-    with trial.fleet.redis_lock:
-        raw.config_set("appendfsync", "always" if exits else "everysec")
+    with trial.fleet.one_server(dice) as server:
+        server.raw.config_set("appendfsync", "always" if exits else "everysec")
         process, unlimited = psutil.Process(server.process.pid), resource.getrlimit(resource.RLIMIT_FSIZE)
         try:
             process.rlimit(resource.RLIMIT_FSIZE, (0, unlimited[1]))
-            _aim(trial, lambda: server.process.poll() is not None if exits else not can_write())
-            _count(trial, "writes failed on a full disk")
+            aim(trial, lambda: server.process.poll() is not None if exits else not can_write())
+            count(trial, "writes failed on a full disk")
             time.sleep(dice.uniform(0.2, 1))
         finally:
             if exits:
@@ -231,7 +230,7 @@ def fill_disk(trial, dice):
             else:
                 process.rlimit(resource.RLIMIT_FSIZE, unlimited)
                 trial.wait(can_write)
-                raw.config_set("appendfsync", "always")
+                server.raw.config_set("appendfsync", "always")
 
 
 @fault
@@ -246,7 +245,7 @@ def drop_requests(trial, dice):
 
 @fault
 def cut_connections(trial, dice):
-    _line(trial, dice).proxy.cut_all()
+    _line(trial, dice).cut_all()
 
 
 # The model.
@@ -261,12 +260,12 @@ def break_streams(trial, dice):
 @fault
 def rotate_key(trial, dice):
     """Every request gets a 401, until one has been refused to an agent that has an effect to lose."""
-    with _bait(trial, dice.choice(("clerk", "harness")), "do") as (order, trap):
-        _aim(trial, trap.caught, order)
+    with bait(trial, dice.choice(("clerk", "harness")), "do") as (order, trap):
+        aim(trial, trap.caught, order)
         with trial.fleet.wrong_key:
             trap.release()
-            _aim(trial, lambda: order.was_held_up, order)
-    _count(trial, "runs parked by a wrong key")
+            aim(trial, lambda: order.was_held_up, order)
+    count(trial, "runs parked by a wrong key")
 
 
 # Deploys, each to one worker.
@@ -289,7 +288,7 @@ def deploy(trial, dice):
         worker.restart()
         is_crossing = not order.has_ended
         order.deployed.set()
-    _count(trial, "runs that waited across a deploy", is_crossing)
+    count(trial, "runs that waited across a deploy", is_crossing)
 
 
 @fault
@@ -313,7 +312,7 @@ def deploy_and_roll_back(trial, dice):
     for order in orders:
         if not order.was_held_up:
             trial.report(order.violation("not parked", "it ended under code that does not fit its journal"))
-    _count(trial, "runs parked by changed code", sum(order.was_held_up for order in orders))
+    count(trial, "runs parked by changed code", sum(order.was_held_up for order in orders))
 
 
 # The windows that the defences are for.
@@ -321,9 +320,9 @@ def deploy_and_roll_back(trial, dice):
 
 def _kill_at(trial, dice, point):
     kind = dice.choice(("pay", "clerk", "harness", "fulfil", "offer", "trip", "trip"))
-    with _bait(trial, kind, f"{point}-{'undo' if kind == 'trip' else 'do'}") as (order, trap):
-        _aim(trial, trap.caught, order)
-    _count(trial, "deaths inside a call")
+    with bait(trial, kind, f"{point}-{'undo' if kind == 'trip' else 'do'}") as (order, trap):
+        aim(trial, trap.caught, order)
+    count(trial, "deaths inside a call")
 
 
 @fault
@@ -344,9 +343,9 @@ def kill_after_marker(trial, dice):
 @fault
 def thaw_zombie(trial, dice):
     """A worker is frozen until its step has started again elsewhere. Its old attempt then reports first."""
-    with _bait(trial, dice.choice(("look_up", "clerk")), "look") as (order, first):
-        zombie = _aim(trial, first.caught, order)
-        process = _process(trial, zombie)
+    with bait(trial, dice.choice(("look_up", "clerk")), "look") as (order, first):
+        zombie = aim(trial, first.caught, order)
+        process = process_of(trial, zombie)
 
         def has_reported():
             return any(each.data == {"attempt": zombie.attempt} for each in _events(order, zombie, "late", "marker"))
@@ -354,10 +353,10 @@ def thaw_zombie(trial, dice):
         with ExitStack() as stack:
             stack.callback((second := Trap("look", order.number)).release)
             with trial.fleet.workers[zombie.worker].frozen():
-                _aim(trial, second.caught, order)
+                aim(trial, second.caught, order)
                 first.release()
-            _aim(trial, lambda: not _is_alive(process) or has_reported())
-            _count(trial, "reports from zombies", has_reported())
+            aim(trial, lambda: not _is_alive(process) or has_reported())
+            count(trial, "reports from zombies", has_reported())
 
 
 @fault
@@ -365,28 +364,28 @@ def delay_request(trial, dice):
     """A process dies with its request on the way. That lands after the reconciler's first look, and within `settle`."""
     kind, verb, what = dice.choice((("pay", "do", "charge"), ("clerk", "do", "charge"), ("trip", "undo", "insurance")))
     details = {"fate": FATES[0]} if kind == "trip" else {}
-    with _bait(trial, kind, verb, **details) as (order, trap):
-        caught, last_alive = _aim(trial, trap.caught, order), books.now()
-        _process(trial, caught).kill()
+    with bait(trial, kind, verb, **details) as (order, trap):
+        caught, last_alive = aim(trial, trap.caught, order), books.now()
+        process_of(trial, caught).kill()
         expires = min(last_alive, caught.since + TIMEOUT) + SETTLE - 0.01
-        _aim(trial, lambda: books.now() > expires or _events(order, caught, "not_done"), order)
+        aim(trial, lambda: books.now() > expires or _events(order, caught, "not_done"), order)
         request = Line(verb, what, caught.key, caught.attempt)
-        _count(trial, "effects after a death", trial.insist(books.enter, order.number, request, expires))
+        count(trial, "effects after a death", trial.insist(books.enter, order.number, request, expires))
 
 
 @fault
 def orphan_shell(trial, dice):
     """An attempt ends while its shell is about to pay. If the shell lives on, it pays after the call's next attempt."""
     ending = dice.choice(("process dies", "worker dies", "deadline passes"))
-    with _bait(trial, "wire", "shell") as (order, trap):
-        caught = _aim(trial, trap.caught, order)
-        process = _process(trial, caught)
+    with bait(trial, "wire", "shell") as (order, trap):
+        caught = aim(trial, trap.caught, order)
+        process = process_of(trial, caught)
 
         def shells():
             with suppress(psutil.ZombieProcess):
                 return [each for each in process.children(recursive=True) if str(trap.file) in each.cmdline()]
 
-        found = _aim(trial, shells, order)
+        found = aim(trial, shells, order)
         books.write(order.number, Line("orphaned", key=caught.key, attempt=caught.attempt))
         if ending == "process dies":
             process.kill()
@@ -395,17 +394,17 @@ def orphan_shell(trial, dice):
         trial.wait(lambda: order.has_ended or not any(map(_is_alive, found)))
         trap.release()
         trial.wait(lambda: not any(map(_is_alive, found)))
-    _count(trial, "shells orphaned")
+    count(trial, "shells orphaned")
 
 
 @fault
 def lose_reply_to_report(trial, dice):
-    with _bait(trial, dice.choice(("pay", "clerk", "fulfil")), "do") as (order, trap):
-        caught = _aim(trial, trap.caught, order)
+    with bait(trial, dice.choice(("pay", "clerk", "fulfil")), "do") as (order, trap):
+        caught = aim(trial, trap.caught, order)
         with trial.fleet.workers[caught.worker].line.losing_reply_to(caught.run, '"outcome"') as is_lost:
             trap.release()
-            _aim(trial, is_lost, order)
-    _count(trial, "replies lost")
+            aim(trial, is_lost, order)
+    count(trial, "replies lost")
 
 
 @fault
@@ -413,17 +412,17 @@ def lose_reply_to_signal(trial, dice):
     order = trial.new_order("tips")
     with trial.fleet.clients_line.losing_reply_to(f'tip-{dice.randrange(3)}-of-{order.number}"') as is_lost:
         trial.place(order)
-        _aim(trial, is_lost, order)
-    _count(trial, "replies lost")
+        aim(trial, is_lost, order)
+    count(trial, "replies lost")
 
 
 @fault
 def signal_at_end(trial, dice):
     """The signal comes after the run's last wait: just before its end is stored, or at the same time."""
-    with _bait(trial, "tips", "end") as (order, trap):
-        _aim(trial, trap.caught, order)
+    with bait(trial, "tips", "end") as (order, trap):
+        aim(trial, trap.caught, order)
         if dice.random() < 0.5:
             trap.release()
             time.sleep(dice.uniform(0, 0.02))
         order.tip()
-    _count(trial, "signals at a run's end")
+    count(trial, "signals at a run's end")

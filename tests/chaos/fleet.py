@@ -3,10 +3,12 @@
 import math
 import multiprocessing
 import os
+import re
 import signal
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from types import SimpleNamespace
 
 import psutil
 
@@ -17,14 +19,32 @@ from support.proxy import Proxy
 
 LEASE = 1
 _START_SECONDS = 120
+_NODE_PORT = re.compile(rb"(?<=\n127\.0\.0\.1\r\n:)\d+")
 
 
 class Line:
-    """A proxy to Redis that can be told to lose requests or replies."""
+    """A proxy to each Redis server, which can be told to lose requests or replies."""
 
     def __init__(self, site):
-        self.verdicts, self._aims = [], {}
-        self.proxy = site.stack.enter_context(Proxy(site.server, self._judge))
+        self.verdicts, self._aims, self._proxies, self._stack = [], {}, {}, site.stack.enter_context(ExitStack())
+        if site.cluster:
+            self.url = site.cluster.url_of([self._proxy_to(node.port).port for node in site.cluster.nodes])
+        else:
+            self.url = self._proxy_to(site.server.port).url
+
+    def cut_all(self):
+        for proxy in list(self._proxies.values()):
+            proxy.cut_all()
+
+    def _proxy_to(self, port):
+        if port not in self._proxies:
+            proxy = Proxy(SimpleNamespace(port=port), self._judge, rewrite=self._name_proxies)
+            self._proxies[port] = self._stack.enter_context(proxy)
+        return self._proxies[port]
+
+    def _name_proxies(self, reply):
+        """In the place of the nodes, in a reply to CLUSTER SLOTS."""
+        return _NODE_PORT.sub(lambda port: b"%d" % self._proxy_to(int(port[0])).port, reply)
 
     @contextmanager
     def losing_reply_to(self, *texts):
@@ -140,7 +160,7 @@ class Worker:
     def _start(self):
         flags = ["--name", self.name, "--lease", LEASE, "--drain", 1, "--concurrency", 50]
         env = {
-            "PERDURE_URL": self.line.proxy.url,
+            "PERDURE_URL": self.line.url,
             "CHAOS_WORKER": self.name,
             "CHAOS_DIALS": str(self._site.folder / f"dials-{self.name}"),
             "CHAOS_WITHOUT": self._without,
@@ -158,12 +178,20 @@ class Fleet:
     def __init__(self, site, without, wait):
         multiprocessing.set_forkserver_preload(["chaos.preload"])
         self.wrong_key, self.broken_code = Spell(), Spell()
-        self.redis_lock = threading.Lock()
+        self._site, self.redis_lock = site, threading.Lock()
         self.model_faults, self.clients_line = [], Line(site)
         self._model = site.model(self._answer)
         self.workers = {name: Worker(site, name, without, wait) for name in "abcd"}
         for worker in self.workers.values():
             worker.await_ready()
+
+    @contextmanager
+    def one_server(self, dice):
+        """The server, or one of a cluster's primaries. No other server is harmed meanwhile, or is still recovering."""
+        with self.redis_lock:
+            yield dice.choice(self._site.cluster.primaries) if self._site.cluster else self._site.server
+            if self._site.cluster:
+                self._site.cluster.settle()
 
     def _answer(self, request):
         self._model.requests.clear()

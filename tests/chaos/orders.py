@@ -61,6 +61,25 @@ class Order:
         self._finish()
         return Expected(("charge",))
 
+    def contested(self):
+        """Four runs, of which three are in sessions of their own."""
+        runs, arguments = [], {"order": self.number, "what": "charge"}
+        for rival in range(3):
+            options = {"key": f"rival {rival} of {self.number}", "metadata": {"order": self.number}}
+            runs.append(self._trial.insist(self._trial.client.enqueue, "pay_once", arguments, **options))
+        self._enqueue("pay_once", what="charge")
+        runs.append(self.run)
+
+        def have_ended():
+            for self.run in runs:
+                self._attend(self._trial.insist(self.run.info))
+            return all(self._trial.insist(run.info).ended for run in runs)
+
+        self._trial.wait(have_ended, pause=0.5)
+        for self.run in runs:
+            self._finish()
+        return Expected(("charge",))
+
     def look_up(self):
         self._enqueue("look_up")
         self._finish()
@@ -163,9 +182,10 @@ class Order:
 
     def journal(self):
         """Of its session, and of all its descendants."""
-        site, sessions, entries = self._trial.site, [identifiers.opaque(self.session)], []
+        sessions, entries = [identifiers.opaque(self.session)], []
+        key = self._trial.admin._service.pipelines.home_of(sessions[0]).keys
         while sessions:
-            for _, fields in self._trial.insist(site.raw.xrange, site.key("journal", sessions.pop())):
+            for _, fields in self._trial.insist(self._trial.read_stream, key("journal", sessions.pop())):
                 run, event = fields[b"run"].decode(), json.loads(fields[b"event"])
                 entries.append(Entry(run, event, json.loads(fields[b"data"] or "null")))
                 if event["type"] == "spawned":

@@ -5,15 +5,17 @@ import signal
 import sys
 from functools import partial
 
+from chaos import cluster_faults, faults
 from chaos.defences import DEFENCES
-from chaos.faults import KINDS
 from chaos.trial import Trial
+from support.cluster import Cluster
+from support.server import RedisServer
 from support.site import fresh_site
 
 
-def run_trial(*, runs, faults, **options):
+def run_trial(*, runs, faults, cluster=False, **options):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are ended too
-    with fresh_site() as site:
+    with fresh_site(Cluster if cluster else RedisServer) as site:
         site.damaged = [""]  # the trial lists them itself
         return Trial(site, **options).run(runs=runs, faults=faults)
 
@@ -34,8 +36,13 @@ def main():
     parser.add_argument("--runs", type=positive, required=True)
     parser.add_argument("--faults", type=positive, required=True)
     parser.add_argument("--without", type=defence, choices=["", *DEFENCES], default="", help="A defence to take out.")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="Deal only these faults.")
+    parser.add_argument("--kinds", nargs="+", choices=cluster_faults.KINDS, help="Deal only these faults.")
+    parser.add_argument("--cluster", action="store_true", help="Three primaries, each with a replica.")
     options = parser.parse_args()
+    possible = list((cluster_faults if options.cluster else faults).KINDS)
+    if lacking := set(options.kinds or ()) - set(possible):
+        parser.error(f"{', '.join(sorted(lacking))} needs --cluster")
+    options.kinds = options.kinds or possible
     print(f"Seed {options.seed}", flush=True)
     outcome = run_trial(**vars(options), say=partial(print, flush=True))
     print(f"{outcome.orders.total():,} runs and {outcome.faults.total():,} faults in {outcome.seconds:.0f} s")

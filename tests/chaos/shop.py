@@ -72,6 +72,9 @@ def pay(order: int, what: str):
     return answer
 
 
+pay_once = tool(name="pay_once", **RECONCILED, key=lambda order, what: str(order))(pay.function)
+
+
 @tool(**RECONCILED)
 def wire(order: int):
     """It pays through a shell, which has a process session of its own in every second order."""
@@ -225,7 +228,7 @@ wrapped = pydantic_ai.Agent("openai-chat:scripted", tools=[ship.function])
 harness = PydanticAI("harness", wrapped, tools=[look_up, pay], retry=PATIENT, timeout=TIMEOUT)
 app = App(
     [clerk, harness],
-    [pay, wire, look_up, fulfil, renew, offer, take_tips, empty_jar, trip, fly, give_up_on_flight],
+    [pay, pay_once, wire, look_up, fulfil, renew, offer, take_tips, empty_jar, trip, fly, give_up_on_flight],
     tenant_limits={"*": Limit(concurrency=40)},
 )
 dials = host.install()

@@ -14,7 +14,7 @@ from functools import partial
 import psutil
 import redis
 
-from chaos import audit, books, defences, faults
+from chaos import audit, books, cluster_faults, defences, faults
 from chaos.audit import Violation
 from chaos.fleet import Fleet
 from chaos.orders import Broken, Order
@@ -72,10 +72,11 @@ class Trial:
         self._audited, self._erasable = [], []
         (site.folder / "books").mkdir()
         # A short log, so that a restart does not take longer as the trial goes on.
-        site.server.settings += ["--auto-aof-rewrite-min-size", "16mb"]
+        for server in site.cluster.nodes if site.cluster else [site.server]:
+            server.settings += ["--auto-aof-rewrite-min-size", "16mb"]
         site.stack.enter_context(defences.remove(without))
         self.fleet = Fleet(site, without, self.wait)
-        self.client, self.admin = site.stack.enter_context(Client(self.fleet.clients_line.proxy.url)), site.admin
+        self.client, self.admin = site.stack.enter_context(Client(self.fleet.clients_line.url)), site.admin
 
     def run(self, *, runs, faults):
         """`runs` orders are placed, and the faults place more."""
@@ -133,6 +134,16 @@ class Trial:
                 return function(*arguments, **options)
             time.sleep(0.1)
         raise Halted
+
+    def read_stream(self, key):
+        """Straight from the server that has it."""
+        if not self.site.cluster:
+            return self.site.raw.xrange(key)
+        for node in list(self.site.cluster.nodes):
+            with suppress(redis.RedisError):
+                if node.is_up:
+                    return node.raw.xrange(key)
+        raise redis.ConnectionError
 
     def _deal(self, runs, count):
         """The orders keep pace with the faults, so that each fault meets work."""
@@ -195,7 +206,7 @@ class Trial:
     def _inflict(self, kind, number):
         for attempt in range(_TRIES):
             with suppress(faults.Missed, psutil.NoSuchProcess):
-                faults.KINDS[kind](self, random.Random(f"{self._seed} fault {number} {attempt}"))
+                cluster_faults.KINDS[kind](self, random.Random(f"{self._seed} fault {number} {attempt}"))
                 with self._lock:
                     self._outcome.faults[kind] += 1
                 return

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from chaos import cluster_faults
 from chaos.defences import DEFENCES
 from chaos.faults import KINDS
 
@@ -42,6 +43,12 @@ def test_every_kind_of_fault_loses_nothing_and_doubles_nothing():
     assert harms <= counts(said, "Harm done").keys()
     met = {"aborted", "uncertain", "not_done", "late", "parked", "retried", "cancelled", "spawned"}
     assert met <= counts(said, "Journal entries").keys()
+
+
+def test_nor_does_any_on_a_cluster():
+    said = run("run", "--cluster", "--seed", 1, "--runs", 400, "--faults", len(cluster_faults.KINDS))
+    assert counts(said, "Faults") == dict.fromkeys(cluster_faults.KINDS, 1)
+    assert {"failovers", "nodes added", "slots left half moved"} <= counts(said, "Harm done").keys()
 
 
 def test_the_ordinary_mix_catches_the_removal_of_each_defence():

@@ -114,6 +114,9 @@ class Cluster:
     def partitions_of(self, node):
         return [partition for partition in range(self.partitions) if self.owner(partition) is node]
 
+    def slots_of(self, node):
+        return sum(last - first + 1 for first, last, owner, *_ in node.ask("SLOTS") if owner[1] == node.port)
+
     def replica_of(self, primary):
         others = (node for node in self.nodes if node.is_up and node is not primary)
         return next(node for node in others if node.raw.info("replication").get("master_port") == primary.port)

@@ -8,12 +8,13 @@ from contextlib import suppress
 class Proxy:
     """`judge(request)` gives None to pass it on, 'before' to cut the line there, or 'after' to cut its reply."""
 
-    def __init__(self, server, judge, on_cut=lambda: None):
+    def __init__(self, server, judge, on_cut=lambda: None, rewrite=lambda reply: reply):
         self.cuts = 0
-        self._target, self._judge, self._on_cut = ("127.0.0.1", server.port), judge, on_cut
+        self._target, self._judge, self._on_cut, self._rewrite = ("127.0.0.1", server.port), judge, on_cut, rewrite
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._lines = []
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        self.port = self._listener.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -59,7 +60,7 @@ class Proxy:
                 if doomed.is_set():
                     self._cut()
                     break
-                near.sendall(reply)
+                near.sendall(self._rewrite(reply))
         _close(near, far)
 
     def _cut(self):

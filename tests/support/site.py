@@ -138,8 +138,8 @@ class Site:
 
 
 @contextmanager
-def fresh_site():
-    """For programs other than tests: a new server, in a clean environment."""
+def fresh_site(make=RedisServer):
+    """For programs other than tests: a new server or cluster, in a clean environment."""
     with tempfile.TemporaryDirectory(prefix="perdure-") as folder:
         path = os.environ["PATH"]
         os.environ.clear()
@@ -147,7 +147,7 @@ def fresh_site():
             PATH=path, HOME=folder, PYTHONPATH=os.pathsep.join([TESTS, str(Path(TESTS).parent / "benchmarks")])
         )
         os.environ.update({ledger.FOLDER_VARIABLE: folder, "LONGEST_LIFE_SECONDS": "3600"})
-        with RedisServer(Path(folder) / "redis") as server:
+        with make(Path(folder) / "redis") as server:
             site = Site(Path(folder), server.url, server)
             try:
                 yield site
