@@ -1,5 +1,5 @@
 # scripts/compose-env && docker compose up --build --scale worker=3
-# docs/deployment.md says how to run your own app in it.
+# docs/deployment.md says how to run your own app in it, and docs/cluster.md how to use the profile `cluster`.
 
 x-perdure: &perdure
   build: .
@@ -9,7 +9,7 @@ x-perdure: &perdure
     redis: {condition: service_healthy}
 
 x-environment: &environment
-  PERDURE_URL: redis://:${REDIS_PASSWORD:?run scripts/compose-env first}@redis:6379/0
+  PERDURE_URL: ${REDIS_SCHEME:-redis}://:${REDIS_PASSWORD:?run scripts/compose-env first}@${REDIS_ADDRESS:-redis:6379/0}
   PERDURE_LOG_FORMAT: json
   PERDURE_ARCHIVE_URL: ${PERDURE_ARCHIVE_URL:-}
   PERDURE_ENCRYPTION_KEYS: ${PERDURE_ENCRYPTION_KEYS:-}
@@ -19,6 +19,25 @@ x-checks: &checks
   timeout: 5s
   retries: 3
   start_period: 60s
+
+x-redis-check: &redis-check
+  <<: *checks
+  # redis-cli exits with 0 while the server is still loading.
+  test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+
+x-node: &node
+  image: redis:7.4
+  profiles: [cluster]
+  command: >-
+    redis-server --dir /data --appendonly yes --appendfsync always --stream-node-max-bytes 16384
+    --maxmemory ${REDIS_MAXMEMORY:-1gb} --maxmemory-policy noeviction
+    --requirepass ${REDIS_PASSWORD} --masterauth ${REDIS_PASSWORD}
+    --cluster-enabled yes --cluster-node-timeout 5000 --cluster-require-full-coverage no
+  environment:
+    REDISCLI_AUTH: ${REDIS_PASSWORD}
+  healthcheck: *redis-check
+  restart: unless-stopped
+  stop_grace_period: 30s
 
 services:
   redis:
@@ -43,12 +62,31 @@ services:
       REDISCLI_AUTH: ${REDIS_PASSWORD}
     ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
     volumes: ["redis:/data"]
-    healthcheck:
-      <<: *checks
-      # redis-cli exits with 0 while the server is still loading.
-      test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
+    healthcheck: *redis-check
     restart: unless-stopped
     stop_grace_period: 30s
+
+  node1: {<<: *node, volumes: ["node1:/data"]}
+  node2: {<<: *node, volumes: ["node2:/data"]}
+  node3: {<<: *node, volumes: ["node3:/data"]}
+  node4: {<<: *node, volumes: ["node4:/data"]}
+  node5: {<<: *node, volumes: ["node5:/data"]}
+  node6: {<<: *node, volumes: ["node6:/data"]}
+
+  form-cluster:
+    image: redis:7.4
+    profiles: [cluster]
+    command: [sh, /scripts/form-cluster.sh, node1, node2, node3, node4, node5, node6]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+    volumes: ["./scripts:/scripts:ro"]
+    depends_on:
+      node1: {condition: service_healthy}
+      node2: {condition: service_healthy}
+      node3: {condition: service_healthy}
+      node4: {condition: service_healthy}
+      node5: {condition: service_healthy}
+      node6: {condition: service_healthy}
 
   worker:
     <<: *perdure
@@ -115,6 +153,12 @@ services:
 
 volumes:
   redis:
+  node1:
+  node2:
+  node3:
+  node4:
+  node5:
+  node6:
   work:
   prometheus:
   grafana:

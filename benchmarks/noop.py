@@ -1,6 +1,6 @@
 """Steps that do no work of their own, for perdure and for stock RQ."""
 
-from perdure import App, Context, tool
+from perdure import App, Context, Limit, tool
 
 STEPS, RESULT = 10, "x" * 1024
 
@@ -10,6 +10,11 @@ def plain():
 
 
 async def step():
+    return RESULT
+
+
+@tool(limit=Limit(concurrency=1000))
+async def limited():
     return RESULT
 
 
@@ -34,4 +39,4 @@ async def fan_out(ctx: Context, size: int):
     return sum(item.ok for item in await ctx.map("all", nothing, [{}] * size, concurrency=100))
 
 
-app = App(tasks=[step, plain, nothing, workflow, sleeper, fan_out])
+app = App(tasks=[step, limited, plain, nothing, workflow, sleeper, fan_out])

@@ -24,6 +24,7 @@ NAMES = (
     "pages",
     "archiving",
     "million",
+    "cluster",
 )
 
 

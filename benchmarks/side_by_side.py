@@ -20,6 +20,7 @@ from rq.serializers import JSONSerializer
 from releases import versions
 from support import eventually, programs
 from support.programs import ROOT
+from support.server import RedisServer
 from support.site import Site, fresh_site
 
 WARM_UP, AT_ONCE, IN_TURN, ROUNDS, PAIRS = 20, 200, 30, 5, 6
@@ -42,11 +43,11 @@ class Warm(NamedTuple):
 
 
 @contextmanager
-def started(label, version):
+def started(label, version, make=RedisServer):
     """A warm server, worker and client of one version."""
     app, name = WORK[label]
     path = os.pathsep.join(str(folder) for folder in (version.folder, ROOT / "benchmarks") if folder)
-    with fresh_site() as site:
+    with fresh_site(make) as site:
         env, log = {**os.environ, "PYTHONPATH": path, "PERDURE_URL": site.url}, site.folder / "worker.log"
         worker = programs.start(site.stack, [sys.executable, "-m", "perdure", "worker", app], log, env=env)
         eventually(lambda: "is ready" in log.read_text())
@@ -55,7 +56,7 @@ def started(label, version):
             timed = Warm(site, worker, client)
             timed(WARM_UP)
             yield timed
-        assert site.admin.status().pending == 0
+        assert site.is_unchecked or site.admin.status().pending == 0
 
 
 def ours(label):

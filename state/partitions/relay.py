@@ -8,7 +8,7 @@ from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from perdure.state.common.errors import StoreError
+from perdure.state.common.errors import StoreError, StoreUnavailable
 from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 from perdure.state.redis.wire import InSeconds
@@ -75,14 +75,17 @@ class _Outbox:
 
     async def _work(self) -> None:
         try:
-            with suppress(StoreError):  # a heartbeat finds what is left
-                while self._is_due:
-                    delivered, self.delivered, self._is_due = self.delivered, {}, False
-                    collected = await self.pipeline.run(_collect(delivered))
-                    self.stop_timer()
-                    self.look_in(collected.again_in)
-                    for partition, messages in _by_partition(collected.messages):
-                        self._relay.spawn(self._relay.deliver(self, partition, messages, collected.lent_until))
+            while self._is_due:
+                delivered, self.delivered, self._is_due = self.delivered, {}, False
+                collected = await self.pipeline.run(_collect(delivered))
+                self.stop_timer()
+                self.look_in(collected.again_in)
+                for partition, messages in _by_partition(collected.messages):
+                    self._relay.spawn(self._relay.deliver(self, partition, messages, collected.lent_until))
+        except StoreUnavailable:
+            pass  # a heartbeat finds what is left
+        except StoreError as error:
+            log.error("Could not take the messages of partition %d. %s", self.pipeline.partition, error)
         finally:
             self._is_busy = False
 

@@ -96,7 +96,7 @@ class Listener:
                 self.has_trouble.clear()
                 with suppress(RedisError, OSError):
                     await asyncio.to_thread(cluster.refresh)
-            if followed != cluster.owners:
+            if followed is not cluster.owners:  # an equal map may have been another in between
                 followed = cluster.owners
                 for subscriber in self._subscribers.values():
                     subscriber.changed.set()

@@ -46,6 +46,9 @@ def read(store: Store) -> list[NodeInfo]:
 
 def of(link: Link) -> list[Address | None]:
     """The servers that have a partition."""
+    if link.store.cluster is not None:
+        with suppress(RedisError, OSError):  # a node may have been removed since it was last used
+            link.store.cluster.refresh()
     link.node_of(FIRST)
     return list(dict.fromkeys(map(link.store.node_of, range(len(link.store.partitions)))))
 

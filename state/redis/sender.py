@@ -342,7 +342,7 @@ class ReplicatedSender(Sender):
         touched = list(dict.fromkeys(group[0].caller.partition for group in self._sent))
         writes = [self._store.scripts[each].command([touch()], cached=False) for each in touched]
         await self._send(calls + _packed([*writes, (b"WAIT", b"%d" % wanted, b"%d" % _WAIT_MILLISECONDS)]))
-        replies = [self._checked(await self._read_reply()) for _ in self._sent]
+        replies = await self._read_unconfirmed()
         touches = {each: self._checked(await self._read_reply()) for each in touched}
         confirmed = self._checked(await self._read_reply())
         if not isinstance(confirmed, ResponseError) and confirmed < wanted and None in touches.values():
@@ -352,6 +352,17 @@ class ReplicatedSender(Sender):
             refusals = (each for each in (touches[group[0].caller.partition], confirmed) if isinstance(each, Exception))
             group[0].caller.answer(group, next(refusals, reply))
         await asyncio.sleep(0)  # those who were just answered make their next calls
+
+    async def _read_unconfirmed(self) -> list[Any]:
+        """A call that was turned away leaves at once. It may have had the script's text, which the next then lacks."""
+        replies: list[Any] = []
+        for group in list(self._sent):
+            if is_redirect(reply := self._checked(await self._read_reply())):
+                del self._sent[len(replies)]
+                group[0].caller.answer(group, reply)
+            else:
+                replies.append(reply)
+        return replies
 
 
 def _packed(commands: Iterable[tuple[bytes, ...]]) -> bytes:

@@ -1,5 +1,6 @@
 """Slots that move, nodes that come and go, and failovers."""
 
+import asyncio
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import httpx2
 import pytest
 
 from apps import crossing
-from perdure import Client, StoreUnavailable
+from perdure import AsyncClient, Client, StoreUnavailable
 from perdure.ops.testing.clock import jump
 from perdure.producers import service
 from perdure.producers.background import wait
@@ -84,7 +85,7 @@ def test_nothing_is_lost_or_doubled_while_nodes_are_added_and_removed(own_site):
         site.cluster.remove(added)
         count = ledger.count()
         eventually(lambda: ledger.count() > count + 100)
-    assert len(site.admin.doctor().nodes) == 3
+    assert (len((found := site.admin.doctor()).nodes), found.problems) == (3, [])
 
 
 @pytest.mark.parametrize("fate", ["kill", "freeze"])
@@ -133,6 +134,24 @@ def test_min_replicas_holds_for_each_node(own_site, monkeypatch):
     replica.thaw()
     later.result(40)
     assert ledger.count() == 2
+
+
+def test_a_scripts_text_that_goes_to_a_moved_partition_does_not_stall_the_others(own_site):
+    site = own_site()
+    node = site.cluster.owner(0)
+    moved, staying = site.cluster.partitions_of(node)[1:3]
+
+    async def submit():
+        async with AsyncClient(site.url) as client:
+            for _ in "ab":
+                async with asyncio.timeout(30):
+                    await asyncio.gather(*(client.enqueue("note", session=name_in(n)) for n in (moved, staying)))
+                if site.cluster.owner(moved) is node:
+                    site.cluster.move(moved, site.cluster.owner(1))
+                    node.raw.script_flush()
+
+    asyncio.run(submit())
+    assert len(site.client.pending()) == 4
 
 
 def test_a_scan_misses_nothing_when_its_partition_moves(own_site):

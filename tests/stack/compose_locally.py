@@ -5,6 +5,7 @@ Docker gives it. Only paths are changed: those of volumes, and of /tmp.
 """
 
 import re
+import shlex
 import signal
 import socket
 import struct
@@ -21,7 +22,8 @@ from support import eventually, network, programs
 from support.network import GATEWAY, PATH, Host
 
 REPLICAS = {"redis": 1, "server": 1, "worker": 3, "prometheus": 1}
-addresses = {name: [] for name in REPLICAS}
+NODES = [f"node{number}" for number in range(1, 7)]
+addresses = {}
 
 
 def answer_dns(line):
@@ -49,7 +51,7 @@ class Container:
     def __init__(self, stack, name, service):
         self.service, self.host = service, Host(name)
         self.address = self.host.address
-        addresses[name].append(self.address)
+        addresses.setdefault(name, []).append(self.address)
         self.root = Path(name).resolve()
         self.paths = ["/tmp"]
         (self.root / "tmp").mkdir(parents=True, exist_ok=True)
@@ -62,7 +64,8 @@ class Container:
         self.start()
 
     def start(self):
-        command = self._inside([*self.service.get("entrypoint", ()), *self.service["command"]])
+        words = shlex.split(words) if isinstance(words := self.service["command"], str) else words
+        command = self._inside([*self.service.get("entrypoint", ()), *words])
         self.process = programs.start(self.stack, command, self.log, env=self.env, cwd=self.root)
 
     def is_healthy(self):
@@ -89,9 +92,42 @@ class Container:
         return self.host.command(*map(self._local, command))
 
 
-def main(stack):
-    services = yaml.safe_load(Path(sys.argv[1]).read_text())["services"]
-    make_network()
+def ask_for_refund(server):
+    headers = {"Authorization": f"Bearer {server.env['PERDURE_TOKEN']}"}
+    api = httpx2.Client(base_url="http://server:8420/v1", headers=headers, timeout=70)
+    run = api.post("/runs?wait=60", json={"agent": "support", "prompt": "Please refund order 8"}).json()
+    assert run["result"] == "Refunded 300 cents.", run
+    return api, run
+
+
+def cluster(stack, services):
+    def start_nodes():
+        nodes = [Container(stack, name, services[name]) for name in NODES]
+        for node in nodes:
+            eventually(node.is_healthy, node.host.name)
+        former = Container(stack, "form-cluster", services["form-cluster"])
+        assert former.process.wait(90) == 0, former.log.read_text()
+        return nodes
+
+    nodes = start_nodes()
+    server, worker = (Container(stack, name, services[name]) for name in ("server", "worker"))
+    for container in (server, worker):
+        eventually(container.is_healthy, container.host.name, timeout=90)
+    api, run = ask_for_refund(server)
+    assert api.get("http://server:8420/metrics").text.count("\nperdure_node_up{") == 3
+
+    # As after `docker compose down`: the same volumes, at new addresses.
+    for node, name in zip(nodes, NODES, strict=True):
+        node.stop()
+        del addresses[name]
+    start_nodes()
+    eventually(lambda: api.get(f"/runs/{run['id']}").json().get("status") == "done", timeout=90)
+    with_replica = re.compile(r"^perdure_node_replicas.* 1.0$", re.MULTILINE)
+    eventually(lambda: len(with_replica.findall(api.get("http://server:8420/metrics").text)) == 3, timeout=90)
+    ask_for_refund(server)
+
+
+def single(stack, services):
     running = {}
     for name, replicas in REPLICAS.items():
         running[name] = [Container(stack, name, services[name]) for _ in range(replicas)]
@@ -103,11 +139,7 @@ def main(stack):
 
     assert "NOAUTH" in programs.run("redis-cli", "-h", redis.address, "ping")
     assert httpx2.get(f"http://{server.address}:8420/v1/runs").status_code == 401
-    api = httpx2.Client(
-        base_url="http://server:8420/v1", headers={"Authorization": f"Bearer {server.env['PERDURE_TOKEN']}"}, timeout=70
-    )
-    run = api.post("/runs?wait=60", json={"agent": "support", "prompt": "Please refund order 8"}).json()
-    assert run["result"] == "Refunded 300 cents.", run
+    api, run = ask_for_refund(server)
 
     # At the address that Grafana is given.
     source = yaml.safe_load((programs.ROOT / "ops/monitoring/grafana/datasources/prometheus.yml").read_text())
@@ -130,5 +162,6 @@ def main(stack):
 
 
 if __name__ == "__main__":
+    make_network()
     with ExitStack() as stack:
-        main(stack)
+        globals()[sys.argv[2]](stack, yaml.safe_load(Path(sys.argv[1]).read_text())["services"])

@@ -1,25 +1,25 @@
 """compose.yaml and the Dockerfile, as far as they can be tested with no Docker engine."""
 
 import os
+import re
 import shutil
 import stat
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import yaml
 
 from support import network, programs
 from support.programs import ROOT
 
 COMPOSE = ("docker-compose", "--file", ROOT / "compose.yaml", "--env-file")
+ALWAYS = {"redis", "worker", "server", "prometheus", "grafana"}
 
 
-@pytest.fixture
-def services(tmp_path):
+def resolve(*flags):
     programs.run(ROOT / "scripts/compose-env")
-    Path("resolved.yaml").write_text(programs.run(*COMPOSE, tmp_path / ".env", "config"))
+    Path("resolved.yaml").write_text(programs.run(*COMPOSE, Path(".env").resolve(), *flags, "config"))
     return yaml.safe_load(Path("resolved.yaml").read_text())["services"]
 
 
@@ -33,8 +33,10 @@ def test_it_refuses_to_start_without_secrets_and_keeps_those_it_has(tmp_path):
     assert stat.S_IMODE(os.stat(".env").st_mode) == 0o600
 
 
-def test_ports_are_on_loopback_and_every_service_is_checked(services):
-    assert services.keys() == {"redis", "worker", "server", "prometheus", "grafana"}
+def test_ports_are_on_loopback_and_every_service_is_checked():
+    services = resolve("--profile", "cluster")
+    assert {name for name, service in services.items() if "profiles" not in service} == ALWAYS
+    del services["form-cluster"]  # it exits
     for service in services.values():
         assert service["healthcheck"]["test"]
         for port in service.get("ports", ()):
@@ -67,5 +69,12 @@ def test_the_files_that_the_image_copies_make_a_whole_package(tmp_path):
         assert {path for path in shipped if not (tmp_path / "installed/perdure" / path).exists()} == set()
 
 
-def test_its_services_work_together_as_local_processes(services):
-    network.run_apart(Path(__file__).with_name("compose_locally.py"), "resolved.yaml")
+def test_its_services_work_together_as_local_processes():
+    resolve()
+    network.run_apart(Path(__file__).with_name("compose_locally.py"), "resolved.yaml", "single")
+
+
+def test_so_does_its_cluster_with_the_settings_that_the_docs_give():
+    Path(".env").write_text(re.search(r"COMPOSE_PROFILES=[^`]*", (ROOT / "docs/cluster.md").read_text())[0])
+    resolve("--profile", "cluster")
+    network.run_apart(Path(__file__).with_name("compose_locally.py"), "resolved.yaml", "cluster")
