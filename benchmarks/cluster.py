@@ -21,17 +21,30 @@ from support.cluster import Cluster, name_in
 from support.server import RedisServer
 from support.site import fresh_site
 
-ROUNDS, IDLE_SECONDS, SESSIONS = 7, 30, 10_000
-SHAPES = {"1 primary": (1, 16), "3 primaries": (3, 16), "6 primaries": (6, 16), "6 primaries, 64 partitions": (6, 64)}
+ROUNDS, IDLE_SECONDS, SESSIONS = 5, 30, 10_000
+SHAPES = {
+    "1 primary, 1 partition": (1, 1),
+    "1 primary": (1, 16),
+    "3 primaries": (3, 16),
+    "6 primaries": (6, 16),
+    "6 primaries, 64 partitions": (6, 64),
+}
 
 
 def cluster_of(primaries, partitions):
     return partial(Cluster, primaries=primaries, replicas=0, partitions=partitions)
 
 
+def servers_of(site):
+    return site.cluster.nodes if site.cluster else [site.server]
+
+
+def scripts_run(site):
+    return sum(each.raw.info("commandstats")["cmdstat_evalsha"]["calls"] for each in servers_of(site))
+
+
 def cpu_by_server(site):
-    servers = site.cluster.nodes if site.cluster else [site.server]
-    return [sum(map(server.raw.info("cpu").get, ("used_cpu_sys", "used_cpu_user"))) for server in servers]
+    return [sum(map(server.raw.info("cpu").get, ("used_cpu_sys", "used_cpu_user"))) for server in servers_of(site)]
 
 
 def spent(site, work):
@@ -45,15 +58,18 @@ def steps(label):
     with ExitStack() as stack:
         makers = {"single": RedisServer} | {name: cluster_of(*shape) for name, shape in SHAPES.items()}
         warm = {name: stack.enter_context(started(label, versions.TODAY, make)) for name, make in makers.items()}
-        rounds = []
+        rounds, scripts = [], dict.fromkeys(warm, 0)
         for number in range(ROUNDS):
-            order = random.Random(number).sample(list(warm), len(warm))
-            rounds.append({name: spent(warm[name].site, partial(warm[name], 2 * AT_ONCE)) for name in order})
+            rounds.append({})
+            for name in random.Random(number).sample(list(warm), len(warm)):
+                site, before = warm[name].site, scripts_run(warm[name].site)
+                rounds[-1][name] = spent(site, partial(warm[name], 2 * AT_ONCE))
+                scripts[name] += (scripts_run(site) - before) / (ROUNDS * 2 * AT_ONCE * STEPS)
     single = median(sum(each["single"]) for each in rounds) / (2 * AT_ONCE * STEPS)
-    report(f"{label}: Redis's CPU on a single server", f"{1e6 * single:.0f} us")
+    report(f"{label}: a single server", f"{1e6 * single:.0f} us, {scripts['single']:.2f} scripts")
     for name, (primaries, _) in SHAPES.items():
         ratio = median(sum(each[name]) / sum(each["single"]) for each in rounds)
-        report(f"  {name}, to that", f"{ratio:.2f}x", "1.15x", ratio <= 1.15)
+        report(f"  {name} ({scripts[name]:.2f} scripts), to that", f"{ratio:.2f}x", "1.15x", ratio <= 1.15)
         if primaries > 1:
             by_node = [sum(node) for node in zip(*(each[name] for each in rounds), strict=True)]
             busiest = max(by_node) / mean(by_node)
