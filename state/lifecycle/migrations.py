@@ -46,21 +46,21 @@ def _migrate(
 
 async def migrate(pipelines: Pipelines, progress: Progress) -> Migrated:
     """A session changes in one script, and is marked by it. So a second run goes on with those that are left."""
-    done = [await _migrate_partition(pipeline, progress) for pipeline in pipelines]
-    return Migrated(min(each.before for each in done), done[0].after, sum(each.sessions for each in done))
-
-
-async def _migrate_partition(pipeline: Pipeline, progress: Progress) -> Migrated:
-    before = format = (await pipeline.run(_migrate("ask"))).format
+    formats = [each.format for each in await pipelines.run_everywhere(_migrate("ask"))]
+    before = format = min(formats)
     changed = 0
     while step := STEPS.get(format + 1):
         format += 1
-        await pipeline.run(_migrate("begin", format=format))
-        while left := await _left(pipeline, format):
-            for number, session in enumerate(left, 1):
-                changed += await _migrate_session(pipeline, session, format, step)
-                progress(number, len(left))
-        await pipeline.run(_migrate("finish", format=format))
+        behind = [pipeline for pipeline in pipelines if formats[pipeline.partition] < format]
+        for pipeline in behind:
+            await pipeline.run(_migrate("begin", format=format))
+            while left := await _left(pipeline, format):
+                for number, session in enumerate(left, 1):
+                    changed += await _migrate_session(pipeline, session, format, step)
+                    progress(number, len(left))
+        # An older version may go on working until every partition is ready.
+        for pipeline in behind:
+            await pipeline.run(_migrate("finish", format=format))
     return Migrated(before, format, changed)
 
 

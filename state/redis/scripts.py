@@ -82,7 +82,7 @@ def script(name: str) -> Callable[[Callable[P, Call[T]]], Callable[P, Call[T]]]:
 
 
 @script("maintenance.touch")
-def touch(*, any_layout: bool = True) -> Call[None]: ...
+def touch(*, any_layout: bool = True, any_key: bool = True, any_format: bool = True) -> Call[None]: ...
 
 
 class Scripts:

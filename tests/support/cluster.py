@@ -92,7 +92,7 @@ class Cluster:
             self.set_timeout(self._timeout)
             failing.pop_all()
         self.url = self.url_of(node.port for node in primaries)
-        self.raw = Raw(self)
+        self.raw, self._configs = Raw(self), {node: node.raw.config_get() for node in self.nodes}
         return self
 
     def __exit__(self, *_):
@@ -193,9 +193,11 @@ class Cluster:
         eventually(lambda: replica.is_primary, "the replica to take over", timeout=90)
 
     def flush(self):
+        """For the next test: no keys, and the settings that it began with."""
         for node in self.primaries:
             node.raw.flushall()
-            node.raw.config_set("maxmemory", 0)
+            for name, value in self._configs[node].items() - node.raw.config_get().items():
+                node.raw.config_set(name, value)
 
     def _start(self):
         self.nodes.append(

@@ -1105,6 +1105,8 @@
 
 ---@class maintenance.touch
 ---@field any_layout boolean
+---@field any_key boolean
+---@field any_format boolean
 
 ---@class maintenance.unlist
 ---@field name string

@@ -170,7 +170,8 @@ def test_a_step_to_a_new_format_is_explicit_and_resumable(archive, site, monkeyp
     assert seen == [], "starting a worker migrates nothing"
     with pytest.raises(OSError, match="stopped"):
         site.admin.migrate()
-    assert site.raw.hmget(site.key("meta"), "format", "newest") == [b"1", b"2"]
+    formats = [site.raw.hmget(key, "format", "newest") for key in site.raw.keys(site.key("meta"))]
+    assert [b"1", b"2"] in formats and {format for format, _ in formats} == {b"1"}
     assert (site.admin.migrate().sessions, len(seen), len(set(seen))) == (3, 6, 5)
     assert {site.raw.hget(site.key("about", session), "entries") for session in seen} == {b"1"}
     assert "Upgrade perdure" in site.cli("status", code=1).err
