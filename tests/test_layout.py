@@ -6,7 +6,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MOST_FILES = 25
-NOT_MIRRORS = {"apps", "chaos", "docs", "formats", "providers", "recordings", "releases", "stack", "support"}
+NOT_MIRRORS = {"apps", "chaos", "cluster", "docs", "formats", "providers", "recordings", "releases", "stack", "support"}
 # A suite for its parent folder that needs programs from npm, and so has a make target of its own.
 SEPARATE_SUITE = Path("consumers/harnesses/conformance")
 

@@ -125,7 +125,7 @@ def move(
     to: Annotated[
         str | None, typer.Option(envvar="PERDURE_MOVE_TO", help="The cluster's URL: redis+cluster://HOST:PORT.")
     ] = None,
-    abort: Annotated[bool, typer.Option("--abort", help="Give up a move, and delete what was copied.")] = False,
+    abort: Annotated[bool, typer.Option("--abort", help="Give up a move. With --to, delete what was copied.")] = False,
     url: Url = None,
     namespace: Namespace = None,
     json: Json = False,
@@ -135,6 +135,7 @@ def move(
     if abort:
         was_moving = admin.abort_move(to)
         said = "The move is aborted, and the server takes writes again." if was_moving else "No move was under way."
+        said += " No unfinished copy is on the cluster." if to else " To delete any copy on the cluster, add --to URL."
         return printing.emit({"aborted": was_moving}) if json else printing.say(said)
     if to is None:
         raise InvalidInput("Name the cluster, with --to or PERDURE_MOVE_TO.")
@@ -142,10 +143,9 @@ def move(
         done = admin.move(to, progress=progress)
     if json:
         return printing.emit(done)
-    printing.say(
-        f"Moved sessions: {done.sessions:,}, runs: {done.runs:,}, unfinished: {done.unfinished_runs:,}. "
-        "Give the cluster's URL to all producers, servers and workers."
-    )
+    counts = f"Moved sessions: {done.sessions:,}, runs: {done.runs:,}, unfinished: {done.unfinished_runs:,}."
+    said = counts if done.sessions else "The move is finished, and no session was left to copy."
+    printing.say(f"{said} Give the cluster's URL to all producers, servers and workers.")
 
 
 @retention.command("set")

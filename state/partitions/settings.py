@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from perdure.state.common.errors import StoreUnavailable
 from perdure.state.redis import opening
 from perdure.state.redis.pipeline import Pipelines
 from perdure.state.redis.scripts import Call
@@ -12,8 +13,11 @@ T = TypeVar("T")
 async def ask(pipelines: Pipelines, call: Call[T], *, changes: bool = True) -> T:
     """A change holds everywhere once this returns. If the caller dies first, workers finish the copying."""
     answer = await pipelines.first.run(call)
-    if changes:
-        await spread(pipelines)
+    try:
+        if changes:
+            await spread(pipelines)
+    except StoreUnavailable as error:
+        raise StoreUnavailable(f"The change is stored, and reaches each partition once that is up. {error}") from None
     return answer
 
 

@@ -314,7 +314,8 @@ class Pipelines:
     def too_old(self) -> float:
         if self.patience is None:
             return -math.inf
-        return time.monotonic() - (self.patience if self.ever_answered else _FIRST_CONTACT_SECONDS)
+        has_answered = self.ever_answered or (self.store.cluster is not None and self.store.cluster.owners)
+        return time.monotonic() - (self.patience if has_answered else _FIRST_CONTACT_SECONDS)
 
     async def refresh(self, **order: Address | None) -> None:
         if self.store.cluster is not None:

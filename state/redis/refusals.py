@@ -79,6 +79,8 @@ def advice(error: BaseException) -> str:
         return "Work goes on when it has moved. If the move was cut short, run `redis-cli --cluster fix`."
     if isinstance(error, exceptions.ClusterDownError):
         return "Unless a failover is under way, find the slots that no node serves with `redis-cli --cluster check`."
+    if "and min_replicas is" in str(error):
+        return "Bring its replicas back, or lower min_replicas in the URL."
     if _is_replica(error):
         return "It is not the primary now. Unless a failover is under way, use the primary's URL, or Sentinel's."
     return "Check that it is running, and that the URL is right. If it has stopped, check whether its disk is full."
@@ -122,7 +124,7 @@ def refusal(error: BaseException, location: str) -> StoreError:
         return StoreUnavailable("A namespace is being moved to this cluster. Let `perdure move` finish.")
     if found := re.search(r"PERDURE_LAYOUT (\d+)", str(error)):
         return IncompatibleStore(
-            f"This namespace has {found[1]} partitions, and the URL says otherwise. Nothing was changed. "
+            f"This namespace has {found[1]} partitions, and the URL gives another number or none. Nothing was changed. "
             f"Put partitions={found[1]} in the URL."
         )
     if found := re.search(r"PERDURE_KEY_MISSING (\w+)", str(error)):

@@ -42,6 +42,10 @@ def check(url: str) -> None:
         raise invalid()
     if has_fragment and ("@" in fragment or "?" in before or not re.search(r"@|/", before)):
         raise invalid()
+    if scheme in ("redis", "rediss") and "," in location(url).split("/")[2]:
+        raise InvalidInput(
+            f"The Redis URL names several servers. {_FOR_A_CLUSTER} For Sentinel, use redis+sentinel://."
+        )
     for number, option in enumerate(filter(None, before.partition("?")[2].split("&")), 1):
         _check_option(scheme.lower(), number, option)
 

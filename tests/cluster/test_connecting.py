@@ -24,6 +24,7 @@ from support.stores import everything
     ("url", "fix"),
     [
         ("rediscluster://127.0.0.1:1", "start the URL with redis+cluster://"),
+        ("redis://:s3cr3t@127.0.0.1:1,127.0.0.1:2", "start the URL with redis+cluster://"),
         ("redis://127.0.0.1:1?cluster=true", "start the URL with redis+cluster://"),
         ("redis://127.0.0.1:1?partitions=4", "start the URL with redis+cluster://"),
         ("redis+cluster://", "HOST:PORT,HOST:PORT"),

@@ -10,11 +10,12 @@ import httpx2
 import pytest
 
 from apps import crossing
-from perdure import AsyncClient, Client, StoreUnavailable
+from perdure import Admin, AsyncClient, Client, StoreUnavailable
 from perdure.ops.testing.clock import jump
 from perdure.producers import service
 from perdure.producers.background import wait
 from perdure.state.queries import runs as run_queries
+from perdure.state.redis.keys import Keys
 from perdure.state.redis.partitions import slot_of
 from support import eventually, ledger
 from support.cluster import name_in
@@ -124,7 +125,7 @@ def test_min_replicas_holds_for_each_node(own_site, monkeypatch):
     site.run_app(crossing.app)
     later = site.client.enqueue("pay", session=name_in(1), delay=600)
     (replica := site.cluster.replica_of(site.cluster.owner(1))).freeze()
-    with Client(site.url) as client, pytest.raises(StoreUnavailable, match="0 replicas confirmed"):
+    with Client(site.url) as client, pytest.raises(StoreUnavailable, match=r"0 replicas confirmed.*lower min_replicas"):
         client.session(name_in(1, "other")).append("hello")
     site.client.enqueue("pay", session=name_in(0)).result(40)
     with Client(site.url.partition("?")[0]) as careless:
@@ -134,6 +135,23 @@ def test_min_replicas_holds_for_each_node(own_site, monkeypatch):
     replica.thaw()
     later.result(40)
     assert ledger.count() == 2
+
+
+def test_a_new_client_waits_for_a_node_and_a_pause_says_that_it_was_stored(own_site, monkeypatch):
+    site = own_site(replicas=0)
+    site.client.enqueue("note")
+    (node := site.cluster.owner(1)).kill()
+    with Client(site.url) as fresh, ThreadPoolExecutor() as threads:
+        waiting = threads.submit(fresh.enqueue, "note", session=name_in(1))
+        eventually(lambda: fresh.__perdure__.pipelines.outage)
+        monkeypatch.setattr(service, "OUTAGE_PATIENCE", 2.0)
+        with Admin(site.url) as admin, pytest.raises(StoreUnavailable, match="The change is stored"):
+            admin.pause("default")
+        assert not waiting.done()
+        node.start()
+    site.cluster.settle()
+    site.run_app(crossing.app)
+    eventually(lambda: site.raw.hget(Keys(partition=1)("meta"), "paused"))
 
 
 def test_a_scripts_text_that_goes_to_a_moved_partition_does_not_stall_the_others(own_site):

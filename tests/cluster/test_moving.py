@@ -127,7 +127,8 @@ def test_neither_side_takes_work_during_a_move_and_an_abort_leaves_no_trace(else
 def test_a_new_move_replaces_what_an_aborted_one_left(elsewhere, site):
     elsewhere.client.submit_many("note", [{}] * 50, batch="b")
     assert not move_until_killed(elsewhere, site, 700)
-    assert elsewhere.admin.abort_move() and not elsewhere.admin.abort_move()
+    assert "aborted" in (said := elsewhere.cli("move", "--abort").out) and "add --to URL" in said
+    assert not elsewhere.admin.abort_move()
     elsewhere.client.batch("b").cancel()
     elsewhere.admin.move(site.url)
     elsewhere.is_unchecked = True

@@ -117,6 +117,13 @@ def test_a_business_key_acts_once_and_all_partitions_get_its_result(site, size):
     assert ledger.count() == 1
 
 
+def test_a_business_keys_result_comes_back_from_the_archive_for_another_partition(archive, site):
+    site.run_app(crossing.app)
+    paid = site.client.enqueue("charge", {"order": ORDER}, session=HERE).result(40)
+    assert site.admin.archive(idle=0) == 1
+    assert (site.client.enqueue("charge", {"order": ORDER}, session=THERE).result(40), ledger.count()) == (paid, 1)
+
+
 def test_workers_that_race_for_business_keys_and_die_do_each_once(site):
     workers = [site.worker("--lease", 2, app="crossing") for _ in range(2)]
     runs = [site.client.enqueue("charge", {"order": str(n // 6)}, delay=1 + n / 120) for n in range(240)]

@@ -6,6 +6,7 @@ local lender = require('lib.partitions.lender')
 local loans = require('lib.partitions.loans')
 local names = require('lib.partitions.names')
 local positions = require('lib.core.positions')
+local restoring = require('lib.sessions.restoring')
 local shared = require('lib.partitions.shared')
 local watchers = require('lib.partitions.watchers')
 
@@ -21,7 +22,10 @@ function KINDS.vacate(...) names.on_vacate(...) end
 
 function KINDS.vacated(...) names.on_vacated(...) end
 
-function KINDS.watch(...) watchers.on_watch(...) end
+function KINDS.watch(...)
+  local archived = watchers.on_watch(...)
+  if archived then restoring.request(archived) end
+end
 
 function KINDS.released(...) watchers.on_released(...) end
 

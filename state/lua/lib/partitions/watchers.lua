@@ -1,12 +1,10 @@
 -- Steps that wait for a business key which a step of another partition owns, or whose result is archived there.
--- Their own partition keeps them in line,
--- and wakes none until it hears that the owner has ended.
+-- Their own partition keeps them in line, and wakes none until it hears that the owner has ended.
 local call = require('lib.core.call')
 local keys = require('declared.keys')
 local outbox = require('lib.partitions.outbox')
 local places = require('lib.steps.places')
 local residence = require('lib.sessions.residence')
-local restoring = require('lib.sessions.restoring')
 
 local watchers = {}
 
@@ -28,13 +26,14 @@ function watchers.tell(effect)
   redis.call('DEL', keys.effect_watchers(effect))
 end
 
+-- Returns the session that must first come back from the archive, if there is one.
 function watchers.on_watch(effect, partition)
   redis.call('SADD', keys.effect_watchers(effect), partition)
   local owner, session = unpack(redis.call('HMGET', keys.effect(effect), 'owner', 'session'))
   if owner then return end
   if not (session and residence.of(session)) then return watchers.tell(effect) end
   redis.call('SADD', keys.wanted_by(session), 'effect:' .. effect)
-  restoring.request(session)
+  return session
 end
 
 function watchers.on_released(effect)
