@@ -161,11 +161,12 @@ async def resolve(service: Service, id: str, decision: str, result: Any, note: N
 
 async def set_paused(service: Service, queue: str, paused: bool, note: Note) -> bool:
     pause = partial(commands.operator.pause, queue=checks.queue(queue), paused=paused, note=note)
-    if (verdict := await settings.ask(service.pipelines, pause())) == "missing":
+    if (verdict := await service.pipelines.first.run(pause())) == "missing":
         known = [each.name for each in (await overview.read(service.pipelines)).overview.queues]
         if queue not in known:
             raise NotFound(f"There is no queue {queue!r}. The queues are: {', '.join(known) or 'none yet'}.")
-        verdict = await settings.ask(service.pipelines, pause(is_known=True))
+        verdict = await service.pipelines.first.run(pause(is_known=True))
+    await settings.spread_change(service.pipelines)
     return verdict == "ok"
 
 

@@ -13,12 +13,16 @@ T = TypeVar("T")
 async def ask(pipelines: Pipelines, call: Call[T], *, changes: bool = True) -> T:
     """A change holds everywhere once this returns. If the caller dies first, workers finish the copying."""
     answer = await pipelines.first.run(call)
+    if changes:
+        await spread_change(pipelines)
+    return answer
+
+
+async def spread_change(pipelines: Pipelines) -> None:
     try:
-        if changes:
-            await spread(pipelines)
+        await spread(pipelines)
     except StoreUnavailable as error:
         raise StoreUnavailable(f"The change is stored, and reaches each partition once that is up. {error}") from None
-    return answer
 
 
 async def spread(pipelines: Pipelines) -> None:

@@ -138,17 +138,20 @@ def test_min_replicas_holds_for_each_node(own_site, monkeypatch):
 
 
 def test_a_new_client_waits_for_a_node_and_a_pause_says_that_it_was_stored(own_site, monkeypatch):
+    monkeypatch.setattr(service, "OUTAGE_PATIENCE", 60.0)
     site = own_site(replicas=0)
-    site.client.enqueue("note")
+    site.client.enqueue("note", session=name_in(0))
     (node := site.cluster.owner(1)).kill()
     with Client(site.url) as fresh, ThreadPoolExecutor() as threads:
         waiting = threads.submit(fresh.enqueue, "note", session=name_in(1))
         eventually(lambda: fresh.__perdure__.pipelines.outage)
-        monkeypatch.setattr(service, "OUTAGE_PATIENCE", 2.0)
-        with Admin(site.url) as admin, pytest.raises(StoreUnavailable, match="The change is stored"):
-            admin.pause("default")
-        assert not waiting.done()
+        monkeypatch.setattr(service, "OUTAGE_PATIENCE", 1.0)
+        with Admin(site.url) as admin:
+            for queue, said in (("default", "^The change is stored"), ("unheard-of", "^The cluster's node")):
+                with pytest.raises(StoreUnavailable, match=said):
+                    admin.pause(queue)
         node.start()
+        assert waiting.result().status() == "queued"
     site.cluster.settle()
     site.run_app(crossing.app)
     eventually(lambda: site.raw.hget(Keys(partition=1)("meta"), "paused"))

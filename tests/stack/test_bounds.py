@@ -23,6 +23,13 @@ def queues(site, count):
     return sum(getattr(queue, count) for queue in site.admin.status().queues)
 
 
+def cancel_and_die(tree):
+    """Only its first script runs."""
+    assert bookmark_of(
+        tree.drive.link._send(commands.operator.cancel(run=tree.run.id, compensate=False), 0, cached=False)
+    )
+
+
 @pytest.fixture
 def bounded(site):
     with watched(site) as seen:
@@ -171,8 +178,7 @@ class Tree:
 def test_no_child_starts_once_the_first_script_of_a_stop_has_run(site, how):
     tree = Tree(site)
     if how == "cancel":
-        with pytest.raises(Exception, match="PERDURE_AGAIN"):  # and its client dies
-            tree.drive.link._send(commands.operator.cancel(run=tree.run.id, compensate=False))
+        cancel_and_die(tree)
     else:
         assert tree.drive.settle(tree.lease, Fail("failed", "no") if how == "fail" else Commit.of(None)).backlog
     assert queues(site, "queued") > MANY / 2
@@ -184,9 +190,7 @@ def test_no_child_starts_once_the_first_script_of_a_stop_has_run(site, how):
 
 def test_a_heartbeat_finishes_what_a_dead_client_began(site):
     tree = Tree(site)
-    with pytest.raises(Exception) as stopped:
-        tree.drive.link._send(commands.operator.cancel(run=tree.run.id, compensate=False))
-    assert bookmark_of(stopped.value)
+    cancel_and_die(tree)
     site.serve(tasks=[sizes.nothing], queues=["another"])
     site.reaches(tree.run, "cancelled")
 
