@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import time
 from collections import Counter
 
 import pytest
@@ -226,10 +227,12 @@ def test_a_429_holds_back_all_who_share_the_model_and_the_credential(site):
     eventually(lambda: all("429" in run.info().waits_for for run in held))
     assert len(model.requests) == 3
 
+    opened = time.time()
     site.skip_time(602)
     assert [run.result(40) for run in (refused, *held)] == ["ok"] * 5
     starts = sorted(site.events(run, "intent")[-1].time.timestamp() for run in (refused, *held))
-    assert (starts[-1] - starts[0] > 0.12, len(model.requests)) == (True, 8)
+    first = opened if site.cluster else starts[0]  # there the gaps are between loans, and the first may start late
+    assert (0.12 < starts[-1] - first < 600, len(model.requests)) == (True, 8)
 
 
 def test_a_parent_that_waits_gives_its_slot_to_its_children(site):
