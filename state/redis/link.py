@@ -147,14 +147,15 @@ class Link:
                     replies = self._exchange_once(node, commands)
             except RedisError as error:
                 self._drop(node)
-                self._refresh(avoid=node)
+                self.refresh(avoid=node)
                 raise self._error(error, node) from None
         if any(map(is_redirect, replies)):
             self.broke_at = time.monotonic()
-            self._refresh(prefer=node)
+            self.refresh(prefer=node)
         return replies
 
-    def _refresh(self, **order: Address | None) -> None:
+    def refresh(self, **order: Address | None) -> None:
+        """Look a cluster's nodes up again. If none answers, those that are known stand."""
         if self.store.cluster is not None:
             with suppress(RedisError, OSError):
                 self.store.cluster.refresh(**order)

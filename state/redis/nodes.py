@@ -2,10 +2,8 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
-
-from redis.exceptions import RedisError
 
 from perdure.state.common.errors import StoreError, StoreUnavailable
 from perdure.state.redis import urls
@@ -37,18 +35,15 @@ def read(store: Store) -> list[NodeInfo]:
     """Nothing for a single server. It blocks."""
     if (cluster := store.cluster) is None:
         return []
-    with suppress(RedisError, OSError):  # the nodes that it knows are then shown as down
-        cluster.refresh()
-    counts, primaries = Counter(cluster.owners), cluster.primaries
     with closing(Link(store, _ASK_SECONDS)) as link, ThreadPoolExecutor(_AT_ONCE) as threads:
+        link.refresh()
+        counts, primaries = Counter(cluster.owners), cluster.primaries
         return list(threads.map(lambda node: _describe(link, node, counts[node]), primaries))
 
 
 def of(link: Link) -> list[Address | None]:
     """The servers that have a partition."""
-    if link.store.cluster is not None:
-        with suppress(RedisError, OSError):  # a node may have been removed since it was last used
-            link.store.cluster.refresh()
+    link.refresh()  # a node may have been removed since it was last used
     link.node_of(FIRST)
     return list(dict.fromkeys(map(link.store.node_of, range(len(link.store.partitions)))))
 
