@@ -134,9 +134,13 @@ def test_a_server_that_never_answers_holds_up_no_other_agent(site):
 def test_a_burst_worker_ends_and_leaves_the_runs_that_wait(site):
     site.model(obedient)
     waiting, served = submit(site, [pay("a")]), submit(site, agent="greeter")
-    site.cli("worker", APP, "--burst", "--processes", 1, SHOP_URL=Shop(site, "typescript sessions").url)
+    shop = Shop(site, "typescript sessions")
+    site.cli("worker", APP, "--burst", "--processes", 1, SHOP_URL=shop.url)
     assert results(served) == []
-    waits_for_server(waiting)
+    # The worker's last heartbeat may have queued it for another look, or left it delayed.
+    assert waiting.info().status in ("queued", "delayed")
+    worker(site, shop.start())
+    assert results(waiting) == ["paid a"]
 
 
 def test_a_worker_refuses_an_app_that_names_a_tool_that_its_server_lacks(site):
