@@ -52,6 +52,8 @@ class Claimer:
         self._in_line: dict[int, None] = {}
         """The partitions that wait for room, in their order."""
         self._listed_as_idle: set[int] = set()
+        self._with_more: set[int] = set()
+        """The partitions whose last claim got all that it asked for."""
         self.is_claiming = self._was_stopped = False
 
     def new_token(self) -> str:
@@ -99,6 +101,7 @@ class Claimer:
         start: Callable[[Lease, float], None] = self._taker.start
         if claimed is None:
             # A node that is away must not keep the room from the others. This copy finds what the first one took.
+            self._with_more.clear()
             self.has_room()
             claimed, start = await pipeline.run(call(limit=0)), self._start_if_room
         for lease in claimed.leases:
@@ -146,9 +149,10 @@ class Claimer:
             return PAUSE_SECONDS if next(iter(self._in_line)) == partition else _POLL_SECONDS
         self._in_line.pop(partition, None)
         self._wakes[partition].clear()
-        limit = min(
-            free, _CLAIM_BATCH if len(self._pipelines) == 1 else max(free // _SHARES, _LEAST_SHARE), _CLAIM_BATCH
-        )
+        # Room is kept for a claim, so many partitions can be asked at once only for a share each. But steps that start
+        # together in one partition share their scripts' runs.
+        is_greedy = len(self._pipelines) == 1 or partition in self._with_more
+        limit = min(free, _CLAIM_BATCH, free if is_greedy else max(free // _SHARES, _LEAST_SHARE))
         if limit < free:
             self.has_room()
         try:
@@ -156,7 +160,9 @@ class Claimer:
         finally:
             self.has_room()
         if len(self._pipelines) > 1:
-            (self._listed_as_idle.add if len(claimed.leases) < limit else self._listed_as_idle.discard)(partition)
+            is_dry = len(claimed.leases) < limit
+            (self._listed_as_idle.add if is_dry else self._listed_as_idle.discard)(partition)
+            (self._with_more.discard if is_dry else self._with_more.add)(partition)
         if not claimed.registered:
             return _UNREGISTERED_SECONDS
         return float("inf") if claimed.ask_again_in is None else claimed.ask_again_in

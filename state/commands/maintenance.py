@@ -166,6 +166,8 @@ class Swept(NamedTuple):
     repaired: int
     """How many steps were put back."""
     pass_ended: bool
+    page: int
+    """How much of a full page of runs it had before it, in percent."""
 
 
 @script("maintenance.sweep")

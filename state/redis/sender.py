@@ -25,6 +25,8 @@ log = logging.getLogger("perdure.redis")
 LONGEST_PAUSE = 0.25
 
 _BATCH_CALLS = 96
+# Calls share a script's run only within a partition, so a cluster's node is sent more of them at once.
+_CLUSTER_BATCHES = 8
 _GROUP_CALLS = 32
 _GROUPS_UNDER_WAY = 4
 _HOLDING_TURNS, _HANDED_BYTES = 4, 12_000
@@ -106,6 +108,7 @@ class Sender:
         self._failures, self._reply_seconds = 0, _REPLY_SECONDS
         # fakeredis cannot give an error inside a list.
         self._grouped = () if self._store.is_fake else _GROUPED
+        self._scale = min(len(self._store.partitions), _CLUSTER_BATCHES)
 
     def add(self, request: Request) -> None:
         self._waiting.append(request)
@@ -117,7 +120,7 @@ class Sender:
             if self.node is not None and (self._watch is None or self._watch.done()):
                 self._watch = asyncio.create_task(self._watch_node(), context=contextvars.Context())
         # Redis would be idle for the rest of a long turn of the loop.
-        is_full = len(self._waiting) >= _GROUP_CALLS and len(self._sent) < _GROUPS_UNDER_WAY
+        is_full = len(self._waiting) >= _GROUP_CALLS * self._scale and len(self._sent) < _GROUPS_UNDER_WAY
         if is_full and self._direct is not None and self._direct.is_open():
             self._direct.send(self._next_commands())
 
@@ -252,7 +255,7 @@ class Sender:
         """Calls of one script keep their order."""
         groups: list[list[Request]] = []
         open_groups: dict[tuple[str, Caller], list[Request]] = {}
-        for _ in range(min(len(self._waiting), _BATCH_CALLS)):
+        for _ in range(min(len(self._waiting), _BATCH_CALLS * self._scale)):
             request = self._waiting.popleft()
             if request.future.done():
                 continue

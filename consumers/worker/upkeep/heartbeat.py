@@ -67,7 +67,7 @@ class Heartbeat:
         self._numbers = itertools.count(1)
         self._holders: dict[str, Offer] = {}
         count = len(store.partitions)
-        self._presences = [Presence(partition, partitions.stride(count)) for partition in range(count)]
+        self._presences = [Presence(partition, count) for partition in range(count)]
         self._errands = Errands[list[_Visit]](threaded=store.cluster is not None)
         self._visiting: set[int] = set()
         self._failing: set[Address | None] = set()

@@ -12,6 +12,7 @@ from perdure.consumers.worker.upkeep.scheduler import Scheduler
 from perdure.state import commands
 from perdure.state.commands.maintenance import Beat, Interrupted, Released
 from perdure.state.redis.link import Routine
+from perdure.state.redis.partitions import stride
 from perdure.state.redis.scripts import Call
 
 log = logging.getLogger("perdure.worker")
@@ -37,7 +38,7 @@ class Presence:
     """One thread at a time runs its routine. Any thread may add to `ended` and `gone`."""
 
     partition: int
-    stride: int
+    partitions: int
     scheduler: Scheduler | None = None
     due: float = 0.0
     is_failing: bool = False
@@ -60,7 +61,7 @@ class Presence:
         if round.beat is None:
             return None
         self._beats += 1
-        is_thorough = (self._beats + self.partition) % self.stride == 0
+        is_thorough = (self._beats + self.partition) % stride(self.partitions) == 0
         beat: Beat = yield round.beat(is_thorough, round.watched == self.partition)
         self.interrupted.append(("a silent or hung process", beat.interrupted))
         for holder in beat.unregistered:
@@ -69,9 +70,11 @@ class Presence:
             yield round.register(holder, round.holders[holder])
             self._registered[holder] = round.holders[holder]
         if round.sweep and beat.has_runs and is_thorough and time.monotonic() >= self._next_sweep:
-            repaired = (yield round.sweep()).repaired
+            repaired, _, page = yield round.sweep()
+            # A page a second in all partitions together.
+            rest = _SWEEP_SECONDS * max(self.partitions * page / 100, 1)
             # While steps are being found, the next page is worth a look at the next beat.
-            self._next_sweep = 0.0 if repaired else time.monotonic() + _SWEEP_SECONDS
+            self._next_sweep = 0.0 if repaired else time.monotonic() + rest
             if repaired:
                 log.warning("Put back %d steps whose jobs had been removed or lost", repaired)
         return beat

@@ -314,7 +314,7 @@ end
 ---@param r SweptFields
 ---@return Swept
 function replies.Swept(r)
-  return { r.repaired or false, r.pass_ended or false }
+  return { r.repaired or false, r.pass_ended or false, r.page or false }
 end
 
 ---@param r TickedFields

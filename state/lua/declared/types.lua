@@ -835,6 +835,7 @@
 ---@class SweptFields
 ---@field repaired number|false How many steps were put back.
 ---@field pass_ended boolean|false
+---@field page number|false How much of a full page of runs it had before it, in percent.
 
 -- A field of the hash tasks:ROOT: work that a script had no time to finish.
 ---@class Task

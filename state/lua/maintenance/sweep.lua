@@ -160,11 +160,12 @@ return function(args)
       stack[#stack + 1] = { run = scored[i] }
     end
   end
+  local page = math.min(math.floor(100 * #stack / RUNS_PER_CALL), 100)
   local rest = scans.work_through(stack, function(item, push) pcall(sweep, item, push) end)
   if rest or cursor ~= '0' then
     redis.call('HSET', keys.meta(), 'sweep_cursor', cursor, 'sweep_left', rest or '')
   elseif left then
     redis.call('HDEL', keys.meta(), 'sweep_cursor', 'sweep_left')
   end
-  return replies.Swept({ repaired = repaired, pass_ended = not rest and cursor == '0' })
+  return replies.Swept({ repaired = repaired, pass_ended = not rest and cursor == '0', page = page })
 end
