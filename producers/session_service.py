@@ -24,6 +24,7 @@ from perdure.state.queries import runs as run_queries
 from perdure.state.queries.live import Position
 from perdure.state.queries.snapshots import Located
 from perdure.state.queries.volumes import Volume
+from perdure.state.redis import partitions
 from perdure.state.redis.pipeline import Pipeline
 from perdure.state.redis.scripts import Call
 
@@ -202,9 +203,7 @@ class SessionService:
 
 def _fork_id(pipeline: Pipeline) -> str:
     """One that keeps the fork in its source's partition."""
-    while pipeline.all.home_of(identifiers.opaque(id := f"fork_{secrets.token_hex(10)}")) is not pipeline:
-        pass
-    return id
+    return partitions.new_id(pipeline.partition, len(pipeline.all), lambda: f"fork_{secrets.token_hex(10)}")
 
 
 def _exchanges(messages: list[Any]) -> list[Exchange]:

@@ -71,7 +71,7 @@ async def place(pipelines: Pipelines, submission: Submission) -> Pipeline:
     else:
         pipeline = pipelines.home_of(identifiers.opaque(submission.run if submission.key is None else submission.key))
     if pipelines.home_of(identifiers.opaque(submission.run)) is not pipeline:
-        submission.run = partitions.new_run_id(pipeline.partition, len(pipelines))
+        submission.run = partitions.new_id(pipeline.partition, len(pipelines))
     return pipeline
 
 

@@ -23,6 +23,7 @@ from perdure.state.queries.overview import Overview
 from perdure.state.redis import health, nodes
 from perdure.state.redis.link import Link
 from perdure.state.redis.nodes import NodeInfo
+from perdure.state.redis.refusals import MOVING
 
 if TYPE_CHECKING:
     from perdure.consumers.definitions.app import App
@@ -189,7 +190,7 @@ class Admin(DataAdmin):
             server.version,
             findings.sessions,
             findings.runs,
-            server.problems + findings.violations + _deploy_problems(hazards),
+            server.problems + [MOVING] * fleet.overview.moving + findings.violations + _deploy_problems(hazards),
             server.warnings + server.unchecked + unserved + paused + _awaited_servers(fleet) + unchecked + doubts,
             hazards,
             primaries,

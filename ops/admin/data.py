@@ -83,7 +83,11 @@ class DataAdmin(Blocking):
 
     def retention(self) -> dict[str, float]:
         """Seconds by agent or task, with '*' for the namespace. Where nothing is set, sessions are kept for ever."""
-        return wait(settings.ask(self._service.pipelines, erasure.retention(), changes=False))
+
+        async def read() -> dict[str, float]:
+            return await self._service.pipelines.first.run(erasure.retention())
+
+        return wait(read())
 
     def set_retention(self, keep: Duration | None, *, agent: str | None = None) -> None:
         """Have workers delete finished sessions that long after their last entry. None unsets it, and `math.inf` keeps
@@ -91,7 +95,7 @@ class DataAdmin(Blocking):
         forever = math.inf if keep == math.inf else None
         seconds = None if keep is None else forever or checks.seconds(keep, "The retention", positive=True)
         call = erasure.retention("*" if agent is None else checks.name(agent, "agent="), seconds)
-        wait(settings.ask(self._service.pipelines, call))
+        wait(settings.change(self._service.pipelines, call))
 
     def encryption(self) -> KeyUse:
         return wait(key_rotation.stage(self._service.pipelines, "ask"))[0]

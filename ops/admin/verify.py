@@ -71,7 +71,7 @@ async def _ask(service: Service, run: RunInfo, effect: _Effect, timeout: float, 
     pipeline = await service.pipelines.of_run(run.id)
     checking = await service.submit(
         Submission(
-            partitions.new_run_id(pipeline.partition, len(service.pipelines)),
+            partitions.new_id(pipeline.partition, len(service.pipelines)),
             handlers.companion("check", effect.handler),
             subject,
             queue=queue,

@@ -19,6 +19,7 @@ from perdure.state.model.live_events import OutputDelta, TextDelta, ThinkingDelt
 from perdure.state.model.status_text import INCOMPLETE
 from perdure.state.model.usage import Usage
 from perdure.state.redis.nodes import NodeInfo
+from perdure.state.redis.refusals import MOVING
 
 
 def status(
@@ -35,6 +36,8 @@ def status(
     found = Admin(url, namespace=namespace).status()
     if json:
         return printing.emit(found)
+    if found.moving:
+        printing.say(f"{MOVING}\n")
     printing.say(
         f"Unfinished runs: {found.pending}   Parked steps: {found.parked}   Uncertain steps: {found.uncertain}   "
         f"Open approvals: {found.approvals}\n"

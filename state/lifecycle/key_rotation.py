@@ -55,7 +55,8 @@ def _rewrite_page(
 
 async def stage(pipelines: Pipelines, name: Stage) -> tuple[KeyUse, list[str]]:
     """Returns the keys in use, and the workers that kept the stage from being taken."""
-    needed, accepted, workers = await settings.ask(pipelines, _set_keys(name), changes=name != "ask")
+    call = _set_keys(name)
+    needed, accepted, workers = await (pipelines.first.run(call) if name == "ask" else settings.change(pipelines, call))
     return KeyUse(*(tuple(filter(None, ids.split(","))) for ids in (needed, accepted))), sorted(set(workers))
 
 

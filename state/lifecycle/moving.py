@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from perdure.state import commands
 from perdure.state.common import identifiers
-from perdure.state.common.errors import Conflict, InvalidInput, NotFound
+from perdure.state.common.errors import Conflict, InvalidInput, NotFound, PerdureError
 from perdure.state.lifecycle import archiver, export_lines, importing, writes
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.model.snapshot import Snapshot, Write, kind_of, record
@@ -36,6 +36,8 @@ class Departure(NamedTuple):
     state: Literal["empty", "here", "moving", "moved"]
     move: str
     """The id of its latest move: the server's own part, a dash, and that try's."""
+    turn: int
+    """Of the latest command that began, took up or aborted a move."""
     workers: list[str]
     """Those that kept the move from beginning."""
 
@@ -49,7 +51,7 @@ class Arrival(NamedTuple):
 def _leave(
     stage: Literal["ask", "begin", "finish", "abort"],
     *,
-    move: str | None = None,
+    turn: int | None = None,
     token: str = "",
     any_key: bool = True,
     any_format: bool = True,
@@ -58,7 +60,7 @@ def _leave(
 
 @script("lifecycle.arrive")
 def _arrive(
-    stage: Literal["ask", "begin", "finish"],
+    stage: Literal["ask", "begin", "take over", "finish"],
     *,
     move: str | None = None,
     page: list[Write] | None = None,
@@ -72,22 +74,21 @@ def _clear(*, any_layout: bool = True, any_key: bool = True) -> Call[None]: ...
 
 
 async def move(source: Pipeline, target: Pipelines, progress: Progress) -> Moved:
-    target.store.expect_layout(f"{len(target)} moving")
     left, arrived, moved = await source.run(_leave("ask")), await target.first.run(_arrive("ask")), Moved(0, 0, 0)
     if left.state == "empty":
         raise NotFound("Nothing is stored in this namespace, so there is nothing to move. Check the URL and its name.")
-    if arrived.move == left.move:
-        _check_count(target, arrived)
-    if left.state != "moved":
-        if arrived.layout and not (left.state == "moving" and arrived.move == left.move):
-            await _clear_earlier_try(target, left, arrived)
-        left = await _begin(source, left)
-        moved = await _copy(source, target, left.move, progress)
-        if (await source.run(_leave("finish", move=left.move))).state != "moved":
-            raise Conflict("The move was aborted meanwhile. Run it again.")
-    elif arrived.move != left.move:
+    if left.state == "moved" and arrived.move != left.move:
         raise Conflict("This namespace has been moved already, to another cluster than this one.")
-    await target.first.run(_arrive("finish", move=left.move))
+    if left.state != "moved" and arrived.layout and not _is_from(left, arrived):
+        raise Conflict(
+            "The cluster has this namespace already. Nothing was changed. Move to a cluster on which no worker or "
+            "producer has used it, or merge the two with `perdure export` and `perdure import`."
+        )
+    _check_count(target, arrived)
+    if left.state != "moved" and (left := await _begin(source)).state != "moved":
+        moved = await _copy_in_turn(source, target, left, progress)
+    if (await target.first.run(_arrive("finish", move=left.move))).move != left.move:
+        raise Conflict("This namespace has been moved already, to another cluster than this one.")
     target.store.expect_layout(str(len(target)))
     await settings.spread(target)
     return moved
@@ -98,13 +99,26 @@ async def abort(source: Pipeline, target: Pipelines | None) -> bool:
     before, left = await source.run(_leave("ask")), await source.run(_leave("abort"))
     if left.state == "moved":
         raise Conflict("The move has gone too far to be aborted. Run it again if it was stopped, and use the cluster.")
-    if target is not None and _is_earlier_try(left, arrived := await target.first.run(_arrive("ask"))):
-        await _clear_earlier_try(target, left, arrived)
+    if target is not None and left.move:
+        if _is_from(left, arrived := await target.first.run(_arrive("ask"))):
+            _check_count(target, arrived)
+        _take_turn(target, left)
+        await _clear_earlier_tries(target)
     return before.state == "moving"
 
 
-def _is_earlier_try(left: Departure, arrived: Arrival) -> bool:
-    return arrived.layout.endswith("moving") and arrived.move.partition("-")[0] == left.move.partition("-")[0]
+def _is_from(left: Departure, arrived: Arrival) -> bool:
+    """Whether the cluster has an unfinished copy of this server's namespace."""
+    return "moving" in arrived.layout and _origin(arrived.move) == _origin(left.move)
+
+
+def _origin(move: str) -> str:
+    return move.partition("-")[0]
+
+
+def _take_turn(target: Pipelines, left: Departure) -> None:
+    """See lib/partitions/movers.lua."""
+    target.store.expect_layout(f"{len(target)} moving {left.turn} {_origin(left.move)}")
 
 
 def _check_count(target: Pipelines, arrived: Arrival) -> None:
@@ -112,30 +126,39 @@ def _check_count(target: Pipelines, arrived: Arrival) -> None:
         raise InvalidInput(f"This move was begun with {count} partitions. Put partitions={count} in the cluster's URL.")
 
 
-async def _clear_earlier_try(target: Pipelines, left: Departure, arrived: Arrival) -> None:
-    if not _is_earlier_try(left, arrived):
-        raise Conflict(
-            "The cluster has this namespace already. Nothing was changed. Move to a cluster on which no worker or "
-            "producer has used it, or merge the two with `perdure export` and `perdure import`."
-        )
-    _check_count(target, arrived)
+async def _clear_earlier_tries(target: Pipelines) -> None:
+    await target.first.run(_arrive("take over"))
     await asyncio.gather(*(each.run(_clear()) for each in target if each is not target.first))
     await target.first.run(_clear())
 
 
-async def _begin(source: Pipeline, left: Departure) -> Departure:
+async def _begin(source: Pipeline) -> Departure:
     if binding := (await snapshots.heads(source, ()))[0]:
         await snapshots.archive_of(source).check(binding)
-    while left.state == "here":
-        while await source.run(commands.maintenance.catch_up()):
-            pass
-        left = await source.run(_leave("begin", token=identifiers.new_token()))
+    while (left := await source.run(_leave("begin", token=identifiers.new_token()))).state == "here":
         if left.workers:
             raise Conflict(
                 f"These workers are running: {', '.join(sorted(set(left.workers)))}. Nothing was changed. "
                 "Stop them, and run this again."
             )
+        while await source.run(commands.maintenance.catch_up()):
+            pass
     return left
+
+
+async def _copy_in_turn(source: Pipeline, target: Pipelines, left: Departure, progress: Progress) -> Moved:
+    _take_turn(target, left)
+    try:
+        if (await target.first.run(_arrive("ask"))).move != left.move:
+            await _clear_earlier_tries(target)
+        moved = await _copy(source, target, left.move, progress)
+    except PerdureError:
+        if (await source.run(_leave("ask"))).turn == left.turn:
+            raise
+    else:
+        if (await source.run(_leave("finish", turn=left.turn))).turn == left.turn:
+            return moved
+    raise Conflict("A later `perdure move` has taken this move over, or aborted it. See how that one ended.")
 
 
 async def _copy(source: Pipeline, target: Pipelines, move: str, progress: Progress) -> Moved:
@@ -159,12 +182,14 @@ async def _copy(source: Pipeline, target: Pipelines, move: str, progress: Progre
 
 async def _copy_settings(source: Pipeline, target: Pipelines, move: str) -> None:
     hashes = (await snapshots.read_keys(source, ["meta", "retention", "routes", "subscriptions", "schedules"])).hashes
-    meta = hashes.pop("meta")
+    if b"write_keys_before" not in (meta := hashes.pop("meta")):
+        raise Conflict("The move has been aborted.")
     shared = {field: value for field, value in meta.items() if field in (b"paused", b"read_keys") or b"ended:" in field}
     shared[b"write_keys"] = meta[b"write_keys_before"]
     page = list(Snapshot("", hashes={"meta": shared, "retention": hashes.pop("retention", {})}).writes(journal=""))
     if (await target.first.run(_arrive("begin", move=move, page=page))).move != move:
         raise Conflict("The cluster has been given this namespace meanwhile. Undo this with `perdure move --abort`.")
+    await settings.spread(target)
     # Only the app knows a schedule's session, and so its partition.
     own = Snapshot("", hashes=hashes | {"meta": {field: meta[field] for field in _IN_EVERY_PARTITION if field in meta}})
     await asyncio.gather(*(_write(pipeline, own.writes(journal="")) for pipeline in target))

@@ -10,11 +10,10 @@ from perdure.state.redis.scripts import Call
 T = TypeVar("T")
 
 
-async def ask(pipelines: Pipelines, call: Call[T], *, changes: bool = True) -> T:
+async def change(pipelines: Pipelines, call: Call[T]) -> T:
     """A change holds everywhere once this returns. If the caller dies first, workers finish the copying."""
     answer = await pipelines.first.run(call)
-    if changes:
-        await spread_change(pipelines)
+    await spread_change(pipelines)
     return answer
 
 

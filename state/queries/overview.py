@@ -60,6 +60,8 @@ class Overview:
     workers: tuple[WorkerInfo, ...]
     orphaned: int
     """Steps whose worker's lease has run out, and that no other has taken back yet."""
+    moving: bool = False
+    """Whether a move to a cluster has begun, so that the namespace takes no writes here."""
 
 
 def _names(listed: bytes | None) -> tuple[str, ...]:
@@ -111,6 +113,7 @@ class StoredFleet(NamedTuple):
     """The text of INFO memory."""
     messages: int
     """To other partitions, that are due or under way."""
+    is_moving: bool
 
 
 @dataclass(frozen=True)
@@ -161,7 +164,8 @@ def _fleet(parts: Sequence[StoredFleet]) -> Fleet:
     kinds = ("parked", "uncertain", "approval")
     parked, uncertain, approvals = (sum(part.waiting[kind].steps for part in parts) for kind in kinds)
     orphaned = sum(each.running for part in parts for each in part.processes if each.lease_ends < part.time)
-    overview = Overview(sum(part.pending for part in parts), parked, uncertain, approvals, queues, workers, orphaned)
+    pending = sum(part.pending for part in parts)
+    overview = Overview(pending, parked, uncertain, approvals, queues, workers, orphaned, parts[0].is_moving)
     memory = {name: int(size) for name, size in re.findall(r"^(used_memory|maxmemory):(\d+)", parts[0].memory, re.M)}
     waits = {kind: max(_age(part.waiting[kind].since, part.time) for part in parts) for kind in kinds}
     ended = Counter[str]()

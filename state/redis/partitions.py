@@ -1,6 +1,7 @@
 """Which partition a name belongs to, and which slot of a cluster holds that partition."""
 
 import itertools
+from collections.abc import Callable
 from functools import cache
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -19,10 +20,10 @@ def home_of(hashed: str, count: int) -> int:
     return int(hashed[:4], 16) % count if count > 1 else FIRST
 
 
-def new_run_id(partition: int, count: int) -> str:
+def new_id(partition: int, count: int, draw: Callable[[], str] = identifiers.new_run_id) -> str:
     """An id whose hash leads to that partition. It takes `count` draws on average."""
     while True:
-        if home_of(identifiers.opaque(id := identifiers.new_run_id()), count) == partition:
+        if home_of(identifiers.opaque(id := draw()), count) == partition:
             return id
 
 

@@ -16,6 +16,11 @@ from perdure.state.common.errors import (
 from perdure.state.common.redaction import error_text
 from perdure.state.redis.keys import FORMAT
 
+MOVING = (
+    "This namespace is being moved to a cluster, and takes no writes here. Let `perdure move` finish, or run it again "
+    "if it was stopped, and use the cluster's URL. Or give the move up with `perdure move --abort`."
+)
+
 _REDIRECTS = (exceptions.AskError, exceptions.MovedError, exceptions.TryAgainError)
 _IN_PASSING = ("PERDURE_ARCHIVED", "PERDURE_AGAIN", "PERDURE_LATER", "PERDURE_UNOPENED")
 
@@ -71,7 +76,7 @@ def outage_cause(error: BaseException) -> str:
     return f"MISCONF: it cannot write to its disk: {detail[1] if detail else 'its last snapshot failed'}"
 
 
-def advice(error: BaseException) -> str:
+def advice(error: BaseException, *, has_tls: bool) -> str:
     """What to do about an outage."""
     if _is_disk_failure(error):
         return "Its disk is probably full. Free some space, and work goes on."
@@ -83,7 +88,10 @@ def advice(error: BaseException) -> str:
         return "Bring its replicas back, or lower min_replicas in the URL."
     if _is_replica(error):
         return "It is not the primary now. Unless a failover is under way, use the primary's URL, or Sentinel's."
-    return "Check that it is running, and that the URL is right. If it has stopped, check whether its disk is full."
+    tls = ", with a port that has TLS" if has_tls else ""
+    return (
+        f"Check that it is running, and that the URL is right{tls}. If it has stopped, check whether its disk is full."
+    )
 
 
 def _is_disk_failure(error: BaseException) -> bool:
@@ -114,10 +122,7 @@ def refusal(error: BaseException, location: str) -> StoreError:
     if found := re.search(r"PERDURE_ARCHIVED ([0-9a-f,]+)", str(error)):
         return Archived(list(dict.fromkeys(found[1].split(","))))
     if re.search("PERDURE_KEY_REFUSED \\w+ moving$", str(error)):
-        return IncompatibleStore(
-            "This namespace is being moved to a cluster, and takes no writes here. Nothing was changed. "
-            "Let `perdure move` finish and use the cluster's URL, or stop it with `perdure move --abort`."
-        )
+        return IncompatibleStore(f"Nothing was changed. {MOVING}")
     if "PERDURE_FORMAT moved" in str(error):
         return IncompatibleStore("This namespace has been moved to a cluster. Use the cluster's URL.")
     if re.search(r"PERDURE_LAYOUT \d+ moving", str(error)):
@@ -154,7 +159,7 @@ def refusal(error: BaseException, location: str) -> StoreError:
         single = location.replace("+cluster", "").partition(",")[0]
         return StoreError(f"This server is not part of a cluster. Use {single}, with no partitions=.")
     if isinstance(error, exceptions.AuthenticationError):
-        return StoreError("Redis refused the user name or password. Check them in the URL.")
+        return StoreError(f"Redis refused the user name or password. Check them in the URL of {location}.")
     if isinstance(error, exceptions.NoPermissionError) or re.search("ACL|can't (run|access)|NOPERM", str(error)):
         return StoreError(
             f"Redis's ACL does not let this user do what perdure needs ({error_text(error, named=False)[:200]}). "

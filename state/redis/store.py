@@ -137,7 +137,7 @@ class Store:
         return f"Redis at {self.location}" if node is None else f"The cluster's node {urls.text_of(node)}"
 
     def unavailable(self, error: BaseException, node: Address | None = None) -> StoreUnavailable:
-        advice = refusals.advice(error)
+        advice = refusals.advice(error, has_tls=self.url.startswith("rediss"))
         if self._local and (trouble := self._local.disk_trouble()):
             advice = f"{trouble}. Free some space, and work goes on."
         elif self._last_trouble and time.monotonic() - self._last_trouble[0] < _TROUBLE_SECONDS:

@@ -88,6 +88,12 @@ def _check_option(scheme: str, number: int, option: str) -> None:
     if name in ("cluster", "partitions") and not scheme.endswith("+cluster"):
         raise InvalidInput(f"The Redis URL has {name}=, and is not a cluster's. {_FOR_A_CLUSTER}")
     if name in known and "=" in option:
+        try:
+            redis.asyncio.connection.parse_url(f"redis://?{option}")
+        except ValueError:
+            raise InvalidInput(
+                f"The Redis URL is not valid: {name}= cannot have that value. Correct or remove it."
+            ) from None
         return
     if name.startswith("ssl") and not scheme.startswith("rediss"):
         fix = "For TLS, start the URL with rediss"

@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 
+import psutil
 import pytest
 
 from apps import crossing, keepsakes
@@ -23,6 +24,17 @@ def move_until_killed(source, site, point):
     command = source.start("move", "--to", site.url, DIE_AT=str(point)).wait()
     assert command.code in (0, -signal.SIGKILL), command.err
     return command.code == 0
+
+
+def frozen(source, point, *arguments):
+    command = source.start("move", *arguments, FREEZE_AT=str(point))
+    eventually(lambda: psutil.Process(command.pid).status() == psutil.STATUS_STOPPED)
+    return command
+
+
+def thawed(command):
+    command.signal(signal.SIGCONT)
+    return command.wait()
 
 
 def test_runs_in_every_state_go_on_after_a_move_that_is_killed_again_and_again(key, archive, elsewhere, site):
@@ -115,6 +127,7 @@ def test_neither_side_takes_work_during_a_move_and_an_abort_leaves_no_trace(else
         with pytest.raises(IncompatibleStore, match="being moved"):
             elsewhere.client.enqueue("note")
         assert len(elsewhere.client.pending()) == 50
+        assert "being moved" in elsewhere.cli("status").out and "being moved" in elsewhere.cli("doctor", code=1).out
         for partition in range(16):
             with pytest.raises(StoreUnavailable, match="being moved"):
                 site.client.enqueue("note", session=name_in(partition))
@@ -122,6 +135,38 @@ def test_neither_side_takes_work_during_a_move_and_an_abort_leaves_no_trace(else
         assert "aborted" in elsewhere.cli("move", "--abort", "--to", site.url).out
         assert (set(site.raw.keys()), kept.status(), admin.doctor().problems) == (keys, "queued", [])
     elsewhere.client.enqueue("note")
+
+
+@pytest.mark.parametrize("point", [3, 22, 25, 30, 60, 700])
+def test_a_move_that_was_frozen_writes_nothing_after_an_abort(elsewhere, site, point):
+    elsewhere.client.submit_many("note", [{}] * 50, batch="b")
+    first = frozen(elsewhere, point, "--to", site.url)
+    assert elsewhere.admin.abort_move(site.url)
+    assert "or aborted it" in thawed(first).err
+    assert not site.raw.keys()
+    elsewhere.client.enqueue("note")
+
+
+@pytest.mark.parametrize("point", [3, 25, 300, 700])
+@pytest.mark.parametrize("is_finished_first", [True, False])
+def test_the_later_of_two_moves_takes_over(elsewhere, site, point, is_finished_first):
+    elsewhere.client.submit_many("note", [{}] * 50, batch="b")
+    first, second = frozen(elsewhere, point, "--to", site.url), frozen(elsewhere, 100, "--to", site.url)
+    elsewhere.is_unchecked = True
+    for command in (second, first) if is_finished_first else (first, second):
+        thawed(command)
+    assert (first.code, second.code) == (1, 0) and "has taken this move over" in first.err
+    assert len(site.client.pending()) == 50
+
+
+def test_an_abort_that_was_frozen_deletes_nothing_of_the_next_move(elsewhere, site):
+    elsewhere.client.submit_many("note", [{}] * 50, batch="b")
+    assert not move_until_killed(elsewhere, site, 700)
+    abort = frozen(elsewhere, 2, "--abort", "--to", site.url)
+    move = frozen(elsewhere, 700, "--to", site.url)
+    elsewhere.is_unchecked = True
+    assert (thawed(abort).code, thawed(move).code) == (0, 0)
+    assert len(site.client.pending()) == 50
 
 
 def test_a_new_move_replaces_what_an_aborted_one_left(elsewhere, site):

@@ -1,4 +1,4 @@
-"""Kill a command at its nth point: after a reply of Redis or the archive, or before the archive commits."""
+"""Kill or freeze a command at its nth point: after a reply of Redis or the archive, or before the archive commits."""
 
 import itertools
 import os
@@ -8,12 +8,12 @@ from perdure.state.redis.pipeline import Pipeline
 from perdure.state.sql.archive import Archive
 
 
-def die_at(point):
+def die_at(point, number=signal.SIGKILL):
     passed = itertools.count()
 
     def pass_point(*_):
         if next(passed) == point:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), number)
 
     run, transact = Pipeline.run, Archive._run
 

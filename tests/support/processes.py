@@ -31,6 +31,8 @@ def _main(arguments, env, folder, output):
         os.dup2(os.open(f"{output}.{suffix}", os.O_WRONLY | os.O_APPEND), descriptor)
     if "DIE_AT" in env:
         crashing.die_at(int(env["DIE_AT"]))
+    if "FREEZE_AT" in env:
+        crashing.die_at(int(env["FREEZE_AT"]), signal.SIGSTOP)
     sys.argv = ["perdure", *arguments]
     main()
 

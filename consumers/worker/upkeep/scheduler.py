@@ -50,7 +50,7 @@ class Scheduler:
         at = max(self._due[schedule.name], tick_until(schedule, now))
         time = datetime.fromtimestamp(at, schedule.timezone).isoformat()
         submission = Submission(
-            partitions.new_run_id(self._partition, self._count),
+            partitions.new_id(self._partition, self._count),
             scheduled.handler,
             scheduled.input,
             session=schedule.session,

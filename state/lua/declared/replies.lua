@@ -73,7 +73,7 @@ end
 ---@param r DepartureFields
 ---@return Departure
 function replies.Departure(r)
-  return { r.state or false, r.move or false, r.workers or false }
+  return { r.state or false, r.move or false, r.turn or false, r.workers or false }
 end
 
 ---@param r EntriesFields
@@ -265,7 +265,7 @@ end
 ---@param r StoredFleetFields
 ---@return StoredFleet
 function replies.StoredFleet(r)
-  return { r.time or false, r.pending or false, r.waiting or false, r.ended or false, r.lanes or false, r.processes or false, r.memory or false, r.messages or false }
+  return { r.time or false, r.pending or false, r.waiting or false, r.ended or false, r.lanes or false, r.processes or false, r.memory or false, r.messages or false, r.is_moving or false }
 end
 
 ---@param r StoredGroupFields

@@ -160,6 +160,7 @@
 ---@class DepartureFields
 ---@field state 'empty'|'here'|'moving'|'moved'|false
 ---@field move string|false The id of its latest move: the server's own part, a dash, and that try's.
+---@field turn number|false Of the latest command that began, took up or aborted a move.
 ---@field workers? string[]|false Those that kept the move from beginning.
 
 ---@class DocumentEdit
@@ -738,6 +739,7 @@
 ---@field processes? Process[]|false
 ---@field memory string|false The text of INFO memory.
 ---@field messages number|false To other partitions, that are due or under way.
+---@field is_moving boolean|false
 
 ---@class StoredGroup
 
@@ -946,7 +948,7 @@
 ---@field permit? Permit
 
 ---@class lifecycle.arrive
----@field stage 'ask'|'begin'|'finish'
+---@field stage 'ask'|'begin'|'take over'|'finish'
 ---@field move? string
 ---@field page? Payload[][]
 ---@field any_layout boolean
@@ -987,7 +989,7 @@
 
 ---@class lifecycle.leave
 ---@field stage 'ask'|'begin'|'finish'|'abort'
----@field move? string
+---@field turn? number
 ---@field token string
 ---@field any_key boolean
 ---@field any_format boolean

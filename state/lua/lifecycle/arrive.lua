@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
--- One stage of a namespace's move, in the first partition of the cluster. Until it is finished, the layout is one that
--- only the mover expects.
+-- One stage of a namespace's move, in the first partition of the cluster.
 local call = require('lib.core.call')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
+local movers = require('lib.partitions.movers')
 local replies = require('declared.replies')
 local writes = require('lib.sessions.writes')
 
@@ -14,8 +14,11 @@ return function(args)
   if args.stage == 'begin' and not layout then
     layout, move = call.layout, args.move
     writes.apply(args.page or {})
-    redis.call('HSET', keys.meta(), 'format', keys.FORMAT, 'layout', layout, 'move', move, 'settings', 1)
-  elseif args.stage == 'finish' and layout == call.layout and move == args.move then
+    redis.call('HSET', keys.meta(), 'format', keys.FORMAT, 'move', move)
+    movers.mark()
+  elseif args.stage == 'begin' and move == args.move or args.stage == 'take over' then
+    layout = movers.take_over() and call.layout or layout
+  elseif args.stage == 'finish' and movers.of(layout) and move == args.move then
     layout = tostring(call.partitions)
     redis.call('HSET', keys.meta(), 'layout', layout)
     redis.call('HINCRBY', keys.meta(), 'settings', 1)

@@ -4,7 +4,7 @@ local call = require('lib.core.call')
 local cursors = require('lib.core.cursors')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
-local meta = require('lib.core.meta')
+local movers = require('lib.partitions.movers')
 
 local function starts_with(text, start) return string.sub(text or '', 1, #start) == start end
 
@@ -16,7 +16,7 @@ local function is_own(key)
 end
 
 return function()
-  if not string.find(meta.layout or '', 'moving') then return end
+  if not movers.take_over() then return end
   local cursor, found =
     cursors.scan('SCAN', nil, call.bookmark.cursor or '0', 'MATCH', call.rq_prefix .. '*', 'COUNT', 1000)
   for _, key in ipairs(found) do

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- One stage of a namespace's move, on the server that it leaves. No key is accepted for writing meanwhile, and
--- afterwards its format is unknown, so every release refuses it.
+-- afterwards its format is unknown, so every release refuses it. Each start and each abort takes the next turn, and
+-- only the latest can finish.
 local holders = require('lib.steps.holders')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
@@ -9,7 +10,8 @@ local replies = require('declared.replies')
 ---@param args lifecycle.leave
 ---@return Departure
 return function(args)
-  local move, origin, accepted = unpack(redis.call('HMGET', keys.meta(), 'move', 'origin', 'write_keys_before'))
+  local move, origin, accepted, turn =
+    unpack(redis.call('HMGET', keys.meta(), 'move', 'origin', 'write_keys_before', 'move_turn'))
   local state = not meta.format and 'empty' or meta.format == 'moved' and 'moved' or accepted and 'moving' or 'here'
   local workers = {}
   if args.stage == 'begin' and state == 'here' then
@@ -23,13 +25,14 @@ return function(args)
       redis.call('HSET', keys.meta(), 'move', move, 'origin', origin, 'write_keys_before', accepted)
       redis.call('HSET', keys.meta(), 'write_keys', 'moving')
     end
-  elseif args.stage == 'finish' and state == 'moving' and move == args.move then
+  elseif args.stage == 'finish' and state == 'moving' and tonumber(turn) == args.turn then
     state = 'moved'
     redis.call('HSET', keys.meta(), 'format', 'moved')
   elseif args.stage == 'abort' and state == 'moving' then
-    state = 'here'
+    state, turn = 'here', redis.call('HINCRBY', keys.meta(), 'move_turn', 1)
     redis.call('HSET', keys.meta(), 'write_keys', accepted)
     redis.call('HDEL', keys.meta(), 'write_keys_before')
   end
-  return replies.Departure({ state = state, move = move, workers = workers })
+  if args.stage == 'begin' and state == 'moving' then turn = redis.call('HINCRBY', keys.meta(), 'move_turn', 1) end
+  return replies.Departure({ state = state, move = move, turn = turn, workers = workers })
 end

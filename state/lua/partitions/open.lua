@@ -3,15 +3,16 @@
 local call = require('lib.core.call')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
+local movers = require('lib.partitions.movers')
 local shared = require('lib.partitions.shared')
 
 ---@return string
 return function()
-  if not meta.layout then
+  if not meta.layout and not movers.of(call.layout) then
     meta.stamp()
     redis.call('HSET', keys.meta(), 'layout', call.layout, 'settings', 1)
   elseif meta.layout ~= call.layout then
-    error('PERDURE_LAYOUT ' .. meta.layout, 0)
+    error('PERDURE_LAYOUT ' .. (meta.layout or call.layout), 0)
   end
   return shared.encode()
 end

@@ -98,5 +98,6 @@ return function(args)
     processes = processes,
     memory = type(memory) == 'string' and memory or '',
     messages = call.partitions > 1 and redis.call('ZCOUNT', keys.outbox(), '-inf', clock.now + UNDER_WAY) or 0,
+    is_moving = meta.write_keys == 'moving',
   })
 end

@@ -111,6 +111,11 @@ def test_a_misspelt_option_gets_the_right_name():
         Store("redis://127.0.0.1:1/0?db=1&min_replica=1")
 
 
+def test_an_option_with_a_bad_value_is_named():
+    with pytest.raises(InvalidInput, match="socket_timeout= cannot have that value"):
+        Store("redis+cluster://127.0.0.1:1?socket_timeout=abc")
+
+
 @pytest.mark.parametrize(
     ("url", "password", "location"),
     [

@@ -68,10 +68,10 @@ def test_failures_are_explained_without_the_password(guarded):
     site.raw.execute_command("ACL", "SETUSER", "narrow", "on", f">{PASSWORD}", "~other:*", "+@all")
     for url, cause in [
         (urls["acl"].replace("word", "wrong"), "user name or password"),
-        (urls["unix"].replace("=perdure", "=nobody"), "user name or password"),
+        (urls["unix"].replace("=perdure", "=nobody"), "user name or password.*unix://"),
         (urls["acl"].replace("perdure:", "narrow:"), "ACL"),
         (urls["tls"].replace("&ssl_ca_certs=ca.pem", ""), "certificate"),
-        (urls["tls"].replace("ca.pem", "missing.pem"), "cannot be used"),
+        (urls["tls"].replace("ca.pem", "missing.pem"), "cannot be used.*a port that has TLS"),
         (urls["unix"].replace("/s?", "/gone?"), "cannot be used"),
         (urls["acl"].replace(ENCODED, PASSWORD), "percent-encode"),
     ]:
