@@ -11,7 +11,6 @@ from perdure.producers.service import Service
 from perdure.state import commands
 from perdure.state.common import checks, codec, identifiers
 from perdure.state.common.errors import Conflict, InvalidInput, NotFound, SessionBusy
-from perdure.state.lifecycle import erasure
 from perdure.state.model import documents, events, prompts, trees
 from perdure.state.model.documents import Document, Stored
 from perdure.state.model.exchanges import CallResult, Exchange, Message, Turn
@@ -22,7 +21,6 @@ from perdure.state.partitions import forks
 from perdure.state.queries import folding, sessions, volumes
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries.live import Position
-from perdure.state.queries.snapshots import Located
 from perdure.state.queries.volumes import Volume
 from perdure.state.redis import partitions
 from perdure.state.redis.pipeline import Pipeline
@@ -137,15 +135,17 @@ class SessionService:
         files = [edit for name, head in heads.items() if (edit := await self._copy_of_volume(name, head))]
         entries += [] if model is None else [commands.client.entry("model", model)]
         fork, target = identifiers.opaque(new_id), await pipeline.all.of_session(new_id)
-        listing = forks.list_fork(source=self._session, fork=fork)
-        inherited = None if target is pipeline else await pipeline.run(listing)
-        if target is not pipeline and inherited is None:
-            raise NotFound(_ERASED_MEANWHILE)
+        inherited, permit = None, None if target is pipeline else identifiers.new_token()
+        if permit:
+            await target.run(forks.permit_fork(source=self._session, fork=fork, permit=permit))
+            if (inherited := await pipeline.run(forks.list_fork(source=self._session, fork=fork))) is None:
+                raise NotFound(_ERASED_MEANWHILE)
         call = commands.client.amend(
             fork,
             new=True,
             source=self._session,
             inherited=inherited,
+            permit=permit,
             entries=entries,
             model=model,
             edits=edits,
@@ -155,9 +155,6 @@ class SessionService:
             raise NotFound(_ERASED_MEANWHILE)
         if verdict == "exists":
             raise Conflict(f"The session {checks.brief(new_id)} exists. Give the fork a new id.")
-        if target is not pipeline and await pipeline.run(listing) is None:
-            await erasure.erase(pipeline.all, [Located(target, fork)], forks=True, dry_run=False)
-            raise NotFound(_ERASED_MEANWHILE)
         return new_id
 
     async def _pipeline(self) -> Pipeline:

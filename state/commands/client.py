@@ -175,6 +175,7 @@ def amend(
     idle: bool = False,
     source: str | None = None,
     inherited: list[str] | None = None,
+    permit: str | None = None,
     entries: list[NewEntry] | None = None,
     model: Inline | None = None,
     edits: list[DocumentEdit] | None = None,
@@ -182,5 +183,6 @@ def amend(
     token: Token = "",
 ) -> Call[Literal["ok", "exists", "busy", "stale", "held", "full", "erased"]]:
     """A `new` session must not exist yet, and an `idle` one must have no active run. It shares the principal of its
-    `source`, which may be 'erased', or what it has `inherited` from one in another partition. A `model` of '' stands
-    for the agent's own. A document or a volume is 'stale' if it has changed, and 'held' while a tool is writing it."""
+    `source`, which may be 'erased', or what it has `inherited` from one in another partition, by a `permit`. A
+    `model` of '' stands for the agent's own. A document or a volume is 'stale' if it has changed, and 'held' while a
+    tool is writing it."""

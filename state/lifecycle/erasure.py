@@ -33,8 +33,11 @@ class Erasure(NamedTuple):
 
 
 @script("lifecycle.erase")
-def _erase(session: str, *, head: str, token: str, staged: int, items: Sequence[bytes]) -> Call[Erasure]:
-    """An item is the JSON of a run or a business key. So many more have been `staged` under the token."""
+def _erase(
+    session: str, *, head: str, forked: str | None, token: str, staged: int, items: Sequence[bytes]
+) -> Call[Erasure]:
+    """An item is the JSON of a run or a business key. So many more have been `staged` under the token. If its forks go
+    too, `forked` is the mark that the latest of them had left on it."""
 
 
 @script("lifecycle.halt")
@@ -68,11 +71,11 @@ async def erase(pipelines: Pipelines, sessions: Sequence[Located], *, forks: boo
     binding, _ = await snapshots.heads(pipelines.first, ())
     if binding:
         await snapshots.archive_of(pipelines.first).check(binding)
-    erasure = _Erasure()
+    erasure = _Erasure(forks=forks)
     while not dry_run and any(await pipelines.run_everywhere(commands.maintenance.catch_up())):
         pass  # an earlier try may have died with runs left to delete
     for session in sessions:
-        await erasure.request(session, forks, dry_run)
+        await erasure.request([(session, "")], dry_run)
     for pipeline in pipelines if binding and not dry_run else ():
         # An earlier try may have died between Redis and the archive.
         moves = await run_queries.index(pipeline, "moves")
@@ -86,7 +89,7 @@ async def erase(pipelines: Pipelines, sessions: Sequence[Located], *, forks: boo
 
 async def expire(pipeline: Pipeline, sessions: Sequence[tuple[str, str]]) -> Erased:
     """Each is a session, and the last entry that it had when it was found to be too old."""
-    erasure = _Erasure()
+    erasure = _Erasure(forks=False)
 
     async def expire_one(session: str, head: str) -> None:
         tree = await snapshots.read_tree(pipeline, session)
@@ -110,30 +113,37 @@ def retention(name: str | None = None, keep: float | None = None) -> Call[dict[s
 
 
 class _Erasure:
-    def __init__(self) -> None:
-        self._erased = Erased()
+    def __init__(self, *, forks: bool) -> None:
+        self._erased, self._takes_forks = Erased(), forks
         self._seen: set[str] = set()
         self.moves: dict[Pipeline, dict[str, None]] = {}
 
-    async def request(self, first: Located, forks: bool, dry_run: bool) -> None:
-        waiting, found = [(first, b"")], []
+    async def request(self, waiting: list[tuple[Located, str]], dry_run: bool = False) -> None:
+        """Each is a session, and the source that lists it as a fork, if any."""
+        found = []
         while waiting:
             (pipeline, session), source = waiting.pop()
             if session in self._seen:
                 continue
+            if source and len(pipeline.all) > 1 and not dry_run:
+                await pipeline.run(fork_lists.permit_fork(source=source, fork=session, permit=None))
             tree = await snapshots.read_tree(pipeline, session)
             # A fork in another partition is listed before it is made, and its id may then have gone to another session.
-            if tree[0].exists and not tree[0].is_part and source in (b"", tree[0].own("about").get(b"source")):
+            if tree[0].exists and not tree[0].is_part and source in ("", _about(tree[0], b"source")):
                 self._seen.add(session)
                 self.count(tree)
                 found.append((pipeline, tree))
-                waiting += [
-                    (Located(pipeline.all.home_of(fork), fork), each.session.encode())
-                    for each in (tree if forks else ())
-                    for fork in each.members("forks")
-                ]
+                waiting += self._forks_of(pipeline, tree)
         for pipeline, tree in [] if dry_run else reversed(found):
             await self._halt_and_remove(pipeline, tree)
+            self._seen.discard(tree[0].session)
+
+    def _forks_of(self, pipeline: Pipeline, tree: list[Snapshot]) -> list[tuple[Located, str]]:
+        return [
+            (Located(pipeline.all.home_of(fork), fork), each.session)
+            for each in (tree if self._takes_forks else ())
+            for fork in each.members("forks")
+        ]
 
     def count(self, tree: list[Snapshot]) -> None:
         erased, runs = self._erased, [run for snapshot in tree for run in snapshot.runs().values()]
@@ -152,12 +162,18 @@ class _Erasure:
         acted_on = {run for each in tree for run, event in each.events(b"") if event.get("type") in _OPERATED}
         for runs in snapshots.in_groups(list(acted_on), 1000):
             await pipeline.run(_forget_actions(dict.fromkeys(runs, True)))
+        source, fork, mark = _about(tree[0], b"source"), tree[0].session, b""
+        home = pipeline.all.home_of(source) if source else pipeline
+        if home is not pipeline:
+            # Another fork may be about to take its id, and must then stay listed.
+            about = (await snapshots.read_keys(home, [f"about:{source}"])).hashes.get(f"about:{source}", {})
+            mark = about.get(b"forked", b"")
+            await pipeline.run(fork_lists.permit_fork(source=source, fork=fork, permit=None))
         for snapshot in reversed(tree):
             if not await self._remove_one(pipeline, snapshot):
                 return False
-        source = tree[0].own("about").get(b"source", b"").decode()
-        if source and (home := pipeline.all.home_of(source)) is not pipeline:
-            await home.run(fork_lists.list_fork(source=source, fork=tree[0].session, is_listed=False))
+        if home is not pipeline:
+            await home.run(fork_lists.unlist_fork(source=source, fork=fork, forked=mark.decode()))
         return True
 
     async def _remove_one(self, pipeline: Pipeline, snapshot: Snapshot) -> bool:
@@ -170,8 +186,9 @@ class _Erasure:
         pushes = ((b"RPUSH", f"staged:{token}".encode(), b"%d" % place, item) for place, item in enumerate(staged))
         for page in writes.pages(pushes) if staged else ():
             await pipeline.run(writes.write(page.writes))
+        forked = _about(snapshot, b"forked") if self._takes_forks else None
         reply = await pipeline.run(
-            _erase(snapshot.session, head=snapshot.head, token=token, staged=len(staged), items=inline)
+            _erase(snapshot.session, head=snapshot.head, forked=forked, token=token, staged=len(staged), items=inline)
         )
         if reply.move:
             self.moves.setdefault(pipeline, {})[reply.move] = None
@@ -190,9 +207,14 @@ class _Erasure:
             elif await self.remove(pipeline, tree):
                 return
             tree = await snapshots.read_tree(pipeline, tree[0].session)
+            await self.request(self._forks_of(pipeline, tree))
         raise Conflict(
-            "New runs keep coming to the session while it is being erased. Stop their producer, and try again."
+            "New runs or forks keep coming to the session while it is being erased. Stop their producer, and try again."
         )
+
+
+def _about(snapshot: Snapshot, field: bytes) -> str:
+    return snapshot.own("about").get(field, b"").decode()
 
 
 def _unfinished(tree: list[Snapshot]) -> list[str]:

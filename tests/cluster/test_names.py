@@ -15,9 +15,9 @@ from perdure.state import commands
 from perdure.state.commands.client import Submission
 from perdure.state.common.identifiers import new_run_id, opaque
 from perdure.state.partitions import names
-from perdure.state.redis.pipeline import Pipeline
 from support import eventually, ledger
 from support.cluster import name_in
+from support.crashing import overtake
 from support.stores import keys_with
 
 KEY, ORDER = name_in(1, "key"), name_in(1, "order")
@@ -194,23 +194,18 @@ def test_a_fork_that_was_only_listed_takes_no_other_session_with_it(site):
     assert [message.content for message in site.client.session(THERE).messages()] == [THERE]
 
 
-def test_a_fork_does_not_outlive_an_erasure_that_overtakes_it(site, monkeypatch):
+@pytest.mark.parametrize("script", ["partitions.permit_fork", "partitions.list_fork", "client.amend"])
+def test_a_fork_does_not_outlive_an_erasure_that_overtakes_it(site, monkeypatch, script):
     site.client.session(HERE).append("secret")
-    run = Pipeline.run
-
-    async def erase_and_then(pipeline, call):
-        monkeypatch.setattr(Pipeline, "run", run)
-        await asyncio.to_thread(site.cli, "erase", HERE, "--yes")
-        return await run(pipeline, call)
-
-    def overtaken(pipeline, call):
-        return (
-            asyncio.ensure_future(erase_and_then(pipeline, call))
-            if call.script == "client.amend"
-            else run(pipeline, call)
-        )
-
-    monkeypatch.setattr(Pipeline, "run", overtaken)
+    overtake(monkeypatch, script, lambda: site.cli("erase", HERE, "--yes"))
     with pytest.raises(NotFound, match="erased"):
         site.client.session(HERE).fork(THERE)
     assert keys_with(site.raw, "secret") == []
+
+
+def test_a_fork_that_takes_the_id_of_one_that_is_being_erased_stays_listed(site, monkeypatch):
+    site.client.session(HERE).append("secret")
+    site.client.session(HERE).fork(THERE)
+    overtake(monkeypatch, "partitions.unlist_fork", lambda: site.client.session(HERE).fork(THERE))
+    site.admin.erase(session=THERE)
+    assert site.admin.erase(session=HERE).forks == 1

@@ -1,5 +1,7 @@
-"""Kill or freeze a command at its nth point: after a reply of Redis or the archive, or before the archive commits."""
+"""Kill or freeze a command at its nth point: after a reply of Redis or the archive, or before the archive commits.
+Or let something else happen between two of its calls."""
 
+import asyncio
 import itertools
 import os
 import signal
@@ -32,3 +34,20 @@ def die_at(point, number=signal.SIGKILL):
         return answer
 
     Pipeline.run, Archive._run = to_redis, to_archive
+
+
+def overtake(monkeypatch, script, other):
+    """Run `other` to its end just before this process's next call of the script."""
+    run = Pipeline.run
+
+    async def afterwards(pipeline, call):
+        await asyncio.to_thread(other)
+        return await run(pipeline, call)
+
+    def overtaken(pipeline, call):
+        if call.script != script:
+            return run(pipeline, call)
+        monkeypatch.setattr(Pipeline, "run", run)
+        return asyncio.ensure_future(afterwards(pipeline, call))
+
+    monkeypatch.setattr(Pipeline, "run", overtaken)

@@ -5,6 +5,7 @@ local documents = require('lib.sessions.documents')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
+local names = require('lib.partitions.names')
 local residence = require('lib.sessions.residence')
 local sessions = require('lib.sessions.sessions')
 local values = require('lib.sessions.values')
@@ -20,13 +21,20 @@ local function inherit(session, source, fields)
 end
 
 ---@param args client.amend
+local function may_fork(args)
+  if args.permit then return redis.call('SREM', names.fork_permits(args.source, args.session), args.permit) == 1 end
+  return journal.head(args.source) ~= ''
+end
+
+---@param args client.amend
 ---@return 'ok'|'exists'|'busy'|'stale'|'held'|'full'|'erased'
 return function(args)
   local session, about = args.session, keys.about(args.session)
   if redis.call('EXISTS', keys.sent(args.token)) == 1 then return 'ok' end
   residence.need(session)
-  if args.source and not args.inherited and journal.head(args.source) == '' then return 'erased' end
+  local has_source = args.source and may_fork(args)
   if args.new and redis.call('EXISTS', keys.journal(session)) == 1 then return 'exists' end
+  if args.source and not has_source then return 'erased' end
   if args.idle and redis.call('EXISTS', keys.session(session)) == 1 then return 'busy' end
   local conflict = documents.conflict(session, args)
   if conflict then return conflict end
@@ -43,6 +51,7 @@ return function(args)
     if entry.reason == 'reset' then redis.call('HDEL', about, 'files:harness') end
   end
   if args.source then inherit(session, args.source, args.inherited or sessions.heritage(args.source)) end
+  if args.source and not args.permit then redis.call('HSET', keys.about(args.source), 'forked', args.token) end
   -- Retention finds sessions by this key.
   redis.call('HSETNX', about, 'latest', '')
   if args.model then redis.call('HSET', about, 'model', call.payload(args.model)) end

@@ -925,6 +925,7 @@
 ---@field idle boolean
 ---@field source? string
 ---@field inherited? string[]
+---@field permit? string
 ---@field entries? NewEntry[]
 ---@field model? Payload
 ---@field edits? DocumentEdit[]
@@ -961,6 +962,7 @@
 ---@class lifecycle.erase
 ---@field session string
 ---@field head string
+---@field forked? string
 ---@field token string
 ---@field staged number
 ---@field items Payload[]
@@ -1227,10 +1229,15 @@
 ---@class partitions.list_fork
 ---@field source string
 ---@field fork string
----@field is_listed boolean
+---@field token string
 
 ---@class partitions.open
 ---@field any_layout boolean
+
+---@class partitions.permit_fork
+---@field source string
+---@field fork string
+---@field permit? string
 
 ---@class partitions.request_name
 ---@field name string
@@ -1246,6 +1253,11 @@
 
 ---@class partitions.settings
 ---@field any_layout boolean
+
+---@class partitions.unlist_fork
+---@field source string
+---@field fork string
+---@field forked string
 
 ---@class partitions.vacate
 ---@field name string

@@ -19,7 +19,9 @@ return function(args)
   local session, move = args.session, call.bookmark.move
   if not call.bookmark.done then
     local head, list = journal.head(session), keys.staged(args.token)
-    if head ~= '' and (head ~= args.head or redis.call('LLEN', list) < args.staged) then
+    local forked = args.forked and redis.call('HGET', keys.about(session), 'forked')
+    local is_changed = head ~= args.head or forked and forked ~= args.forked
+    if head ~= '' and (is_changed or redis.call('LLEN', list) < args.staged) then
       return replies.Erasure({ changed = true })
     end
     for _, item in ipairs(args.items) do

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Let a session's erasure find a fork that is about to be made in another partition, or no longer.
+-- Let a session's erasure find a fork that is about to be made in another partition.
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local sessions = require('lib.sessions.sessions')
@@ -7,11 +7,8 @@ local sessions = require('lib.sessions.sessions')
 ---@param args partitions.list_fork
 ---@return string[]?
 return function(args)
-  if not args.is_listed then
-    redis.call('SREM', keys.forks(args.source), args.fork)
-    return nil
-  end
   if journal.head(args.source) == '' then return nil end
   redis.call('SADD', keys.forks(args.source), args.fork)
+  redis.call('HSET', keys.about(args.source), 'forked', args.token)
   return sessions.heritage(args.source)
 end

@@ -27,6 +27,9 @@ BREAKS = {
     "permit": "name_in_one_partition",
     "version": "name_in_one_partition",
     "recall_version": "name_in_one_partition",
+    "fork_permit": "no_fork_outlives_an_erasure",
+    "fork_mark": "no_fork_outlives_an_erasure",
+    "unlist_mark": "no_fork_outlives_an_erasure",
     "loan_id": "limit_is_never_exceeded",
     "borrower_ends": "limit_is_never_exceeded",
     "repayment": "no_slot_is_left_taken",
@@ -80,7 +83,9 @@ def test_a_property_fails_without_a_defence_or_an_assumption(tmp_path, without, 
     else:  # Breadth first, because a broken protocol has far more states. That finds no cycles.
         report = search(build(PROPERTIES[name], tmp_path, "-DBFS", without=without), name)
     assert "errors: 1" in report, report
-    assert re.search(r"pan:1: (assertion violated .*(calls\[|second_|used\[|place\[)|acceptance cycle)", report), report
+    assert re.search(
+        r"pan:1: (assertion violated .*(calls\[|second_|used\[|has_fork|place\[)|acceptance cycle)", report
+    ), report
 
 
 def test_every_defence_is_taken_out_and_every_property_can_fail():

@@ -9,6 +9,7 @@ from apps import keepsakes
 from perdure import InvalidInput, NotFound
 from perdure.state.common import identifiers
 from support import eventually, ledger, states
+from support.crashing import overtake
 from support.states import TEXT
 from support.stores import everything, keys_with
 
@@ -105,6 +106,14 @@ def test_an_erasure_is_killed_at_every_point_and_finished_by_the_next(archive, s
         archive.path.write_bytes(rows)
         for key, dump in saved.items():
             site.raw.restore(key, 0, dump)
+
+
+@pytest.mark.parametrize("fork", ["copy", None])
+def test_a_fork_that_is_made_during_an_erasure_goes_too(site, monkeypatch, fork):
+    site.client.session("source").append("secret")
+    overtake(monkeypatch, "lifecycle.erase", lambda: site.client.session("source").fork(fork))
+    assert site.admin.erase(session="source").forks == 1
+    assert keys_with(site.raw, "secret") == []
 
 
 def test_forks_go_too_unless_they_are_to_be_kept(both):

@@ -13,7 +13,9 @@ local outbox = require('lib.partitions.outbox')
 
 local names = {}
 
-local PERMIT_SECONDS = 600
+names.PERMIT_SECONDS = 600
+
+function names.fork_permits(source, fork) return keys.permit('fork:' .. source .. ':' .. fork) end
 
 function names.home_of(name) return tonumber(string.match(name, ':(%x%x%x%x)'), 16) % call.partitions end
 
@@ -32,9 +34,9 @@ function names.request(name)
   local id = redis.call('GET', keys.permit(name))
   if id then return id end
   id = clock.next_stamp()
-  redis.call('SET', keys.permit(name), id, 'EX', PERMIT_SECONDS)
+  redis.call('SET', keys.permit(name), id, 'EX', names.PERMIT_SECONDS)
   -- The caller may die once it has made the reservation.
-  if is_key(name) then outbox.send_later(1000 * PERMIT_SECONDS, home, 'recall', name, call.partition) end
+  if is_key(name) then outbox.send_later(1000 * names.PERMIT_SECONDS, home, 'recall', name, call.partition) end
   return id
 end
 
