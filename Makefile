@@ -37,7 +37,7 @@ test-cluster: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not slow' --cluster $(CLUSTER_TESTS)
 
 $(VENV)/stack-installed: $(VENV)/installed
-	$(BIN)/pip install -q -c constraints.txt playwright pyyaml schemathesis
+	$(BIN)/pip install -q -c constraints.txt ipykernel playwright pyright pyyaml schemathesis
 	@touch $@
 
 test-stack: setup $(VENV)/stack-installed

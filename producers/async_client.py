@@ -1,7 +1,9 @@
 """The asyncio client, and its handles. Each method is documented in client.py."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from perdure.producers import batches, feeds, submissions
 from perdure.producers.background import await_
@@ -11,14 +13,17 @@ from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
+from perdure.state.common.returns import reader
 from perdure.state.model.actions import Note
 from perdure.state.model.documents import Document
 from perdure.state.model.exchanges import Message
 from perdure.state.model.live_events import DocumentChanged, Event
 from perdure.state.model.prompts import Prompt
 from perdure.state.model.usage import Budget, Usage
-from perdure.state.model.views import Approval, ItemResult, RunInfo, Status
+from perdure.state.model.views import Approval, ItemResult, RunInfo, Status, typed_item
 from perdure.state.queries.listing import BatchCounts
+
+T = TypeVar("T")
 
 
 class AsyncRun(Handle):
@@ -30,8 +35,12 @@ class AsyncRun(Handle):
     async def info(self) -> RunInfo:
         return await await_(self._service.info(self.id))
 
-    async def result(self, timeout: Duration | None = None) -> Any:
-        return await await_(self._service.result(self.id, timeout))
+    @overload
+    async def result(self, timeout: Duration | None = None, *, returns: TypeForm[T]) -> T: ...
+    @overload
+    async def result(self, timeout: Duration | None = None, *, returns: None = None) -> Any: ...
+    async def result(self, timeout: Duration | None = None, *, returns: Any = None) -> Any:
+        return reader(returns)(await await_(self._service.result(self.id, timeout)), f"The result of run {self.id}")
 
     async def retry(self, *, budget: Budget | None = None) -> None:
         await await_(self._service.retry(self.id, budget))
@@ -113,8 +122,13 @@ class AsyncBatch(Handle):
     async def counts(self) -> BatchCounts:
         return await await_(batches.counts(self._service, self.id))
 
-    def results(self, *, timeout: Duration | None = None) -> AsyncIterator[ItemResult]:
-        return aiter(feeds.BatchResults(self._service, self.id, timeout))
+    @overload
+    def results(self, *, timeout: Duration | None = None, returns: TypeForm[T]) -> AsyncIterator[ItemResult[T]]: ...
+    @overload
+    def results(self, *, timeout: Duration | None = None, returns: None = None) -> AsyncIterator[ItemResult]: ...
+    def results(self, *, timeout: Duration | None = None, returns: Any = None) -> AsyncIterator[ItemResult]:
+        read = reader(returns)
+        return (typed_item(item, read) async for item in feeds.BatchResults(self._service, self.id, timeout))
 
     async def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> int:
         return await await_(batches.cancel(self._service, self.id, compensate, Note(by, reason)))

@@ -3,7 +3,9 @@
 import asyncio
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from perdure.producers import background, batches, feeds, submissions
 from perdure.producers.background import wait
@@ -13,14 +15,17 @@ from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
+from perdure.state.common.returns import reader
 from perdure.state.model.actions import Note
 from perdure.state.model.documents import Document
 from perdure.state.model.exchanges import Message
 from perdure.state.model.live_events import DocumentChanged, Event
 from perdure.state.model.prompts import Prompt
 from perdure.state.model.usage import Budget, Usage
-from perdure.state.model.views import Approval, ItemResult, RunInfo, Status
+from perdure.state.model.views import Approval, ItemResult, RunInfo, Status, typed_item
 from perdure.state.queries.listing import BatchCounts
+
+T = TypeVar("T")
 
 
 class Connected:
@@ -82,9 +87,13 @@ class Run(Handle):
         """The run's status, what it waits for, and the evidence from its unfinished steps."""
         return wait(self._service.info(self.id))
 
-    def result(self, timeout: Duration | None = None) -> Any:
+    @overload
+    def result(self, timeout: Duration | None = None, *, returns: TypeForm[T]) -> T: ...
+    @overload
+    def result(self, timeout: Duration | None = None, *, returns: None = None) -> Any: ...
+    def result(self, timeout: Duration | None = None, *, returns: Any = None) -> Any:
         """Wait for the answer. Raises `RunFailed`, `RunCancelled`, `NeedsAttention` or `WaitTimeout`."""
-        return wait(self._service.result(self.id, timeout))
+        return reader(returns)(wait(self._service.result(self.id, timeout)), f"The result of run {self.id}")
 
     def retry(self, *, budget: Budget | None = None) -> None:
         """Resume a failed run from its failed step, or requeue a parked one. Finished steps stand."""
@@ -189,9 +198,14 @@ class Batch(Handle):
     def counts(self) -> BatchCounts:
         return wait(batches.counts(self._service, self.id))
 
-    def results(self, *, timeout: Duration | None = None) -> Iterator[ItemResult]:
+    @overload
+    def results(self, *, timeout: Duration | None = None, returns: TypeForm[T]) -> Iterator[ItemResult[T]]: ...
+    @overload
+    def results(self, *, timeout: Duration | None = None, returns: None = None) -> Iterator[ItemResult]: ...
+    def results(self, *, timeout: Duration | None = None, returns: Any = None) -> Iterator[ItemResult]:
         """Each run's outcome as it ends, until all have. `timeout` is the longest wait for the next."""
-        return iter(feeds.BatchResults(self._service, self.id, timeout))
+        read = reader(returns)
+        return (typed_item(item, read) for item in feeds.BatchResults(self._service, self.id, timeout))
 
     def cancel(self, *, compensate: bool = False, by: str | None = None, reason: str | None = None) -> int:
         """Cancel its unfinished runs. Returns how many."""

@@ -17,13 +17,14 @@ _HOMES = {
     "consumers.definitions.schedule": ("Schedule",),
     "consumers.definitions.tool": ("Tool", "tool"),
     "consumers.definitions.verdicts": ("Done", "NotDone", "Unknown"),
+    "consumers.worker.background": ("Worker",),
     "ops.admin.client": ("Admin",),
     "producers.async_client": ("AsyncBatch", "AsyncClient", "AsyncRun", "AsyncSession"),
     "producers.client": ("Batch", "Client", "Run", "Session"),
     "state.common.errors": (
         "ArchiveUnavailable", "Conflict", "CorruptData", "ForeignSession", "IncompatibleStore", "InvalidInput",
-        "NeedsAttention", "NotFound", "PerdureError", "RunCancelled", "RunError", "RunFailed", "SessionBusy",
-        "StoreError", "StoreFull", "StoreUnavailable", "WaitTimeout", "WrongKey",
+        "InvalidResult", "NeedsAttention", "NotFound", "PerdureError", "RunCancelled", "RunError", "RunFailed",
+        "SessionBusy", "StoreError", "StoreFull", "StoreUnavailable", "WaitTimeout", "WrongKey",
     ),
     "state.model.exchanges": ("Message", "ToolCall"),
     "consumers.definitions.hooks": ("Compaction", "Hooks"),
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from perdure.consumers.errors import SignalTimeout as SignalTimeout
     from perdure.consumers.errors import ToolError as ToolError
     from perdure.consumers.errors import Transient as Transient
+    from perdure.consumers.worker.background import Worker as Worker
     from perdure.ops.admin.client import Admin as Admin
     from perdure.producers.async_client import AsyncBatch as AsyncBatch
     from perdure.producers.async_client import AsyncClient as AsyncClient
@@ -69,6 +71,7 @@ if TYPE_CHECKING:
     from perdure.state.common.errors import ForeignSession as ForeignSession
     from perdure.state.common.errors import IncompatibleStore as IncompatibleStore
     from perdure.state.common.errors import InvalidInput as InvalidInput
+    from perdure.state.common.errors import InvalidResult as InvalidResult
     from perdure.state.common.errors import NeedsAttention as NeedsAttention
     from perdure.state.common.errors import NotFound as NotFound
     from perdure.state.common.errors import PerdureError as PerdureError

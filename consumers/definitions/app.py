@@ -219,15 +219,20 @@ def handler_of(target: object, known: Container[str], input: object) -> str:
     return as_agent if prompts.is_prompt(input) else as_task
 
 
-def load(path: str | None) -> App:
-    """Import `MODULE:app` from the current folder."""
+def named(path: str | None) -> str:
+    """The `MODULE:app` that was given, or else PERDURE_APP."""
     path = settings.clean(path or "") or settings.read("PERDURE_APP")
     if not path:
         raise InvalidInput("No app was named. Pass MODULE:app, such as myproject.agents:app, or set PERDURE_APP.")
     if "://" in path:  # it is not shown, since it may have a password
         raise InvalidInput("The app is a URL. Pass MODULE:app or set PERDURE_APP, and put a Redis URL in PERDURE_URL.")
+    return path
+
+
+def load(path: str | None) -> App:
+    """Import `MODULE:app` from the current folder."""
+    name, _, attribute = named(path).partition(":")
     settings.clean_library_variables()  # the app may build its models as it is imported
-    name, _, attribute = path.partition(":")
     module, attribute = import_module(name), attribute or "app"
     app = getattr(module, attribute, None)
     if not isinstance(app, App):
@@ -237,9 +242,13 @@ def load(path: str | None) -> App:
     return app
 
 
+def module_name(given: str) -> str:
+    return given.removesuffix(".py").replace(os.sep, ".").lstrip(".")
+
+
 def import_module(name: str) -> ModuleType:
     """Import a user's module, named with dots or as a file, from the current folder."""
-    name = name.removesuffix(".py").replace(os.sep, ".").lstrip(".")
+    name = module_name(name)
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:

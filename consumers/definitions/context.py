@@ -3,17 +3,23 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Literal, Protocol, TypedDict, Unpack
+from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from perdure.consumers.definitions.awaited import awaited
 from perdure.consumers.definitions.read_only import read_only
 from perdure.consumers.definitions.retry import Retry
 from perdure.consumers.workspaces.base import Files
+from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
+from perdure.state.common.returns import reader
 from perdure.state.model.documents import Document, name_of
 from perdure.state.model.leases import Lease
-from perdure.state.model.views import ItemResult
+from perdure.state.model.views import ItemResult, typed_item
+
+T = TypeVar("T")
 
 
 class StepOptions(TypedDict, total=False):
@@ -74,7 +80,8 @@ class Context:
     """Given to a tool that has a parameter of this type.
 
     Its awaited methods work in an async tool with replay="safe". They may free the worker, and the tool is then
-    entered again from its top, with each of them answered from the journal by its name.
+    entered again from its top, with each of them answered from the journal by its name. Their results are JSON
+    data, or with `returns=` values of that type.
     """
 
     session_id: str
@@ -147,10 +154,39 @@ class Context:
         """In a model request's functions and hooks: the name that was given to `session.set_model`."""
         return self._lease.model()
 
+    @overload
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        returns: TypeForm[T],
+        **options: Unpack[StepOptions],
+    ) -> T: ...
+    @overload
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        returns: None = None,
+        **options: Unpack[StepOptions],
+    ) -> Any: ...
     @awaited
-    async def step(self, name: str, function: Callable[..., Any], /, *args: Any, **options: Unpack[StepOptions]) -> Any:
-        """Call `function(*args)` as a journaled step, and give its result as JSON data. Raises `ToolError`."""
-        return await self._durable("step").step(name, function, args, options)
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        returns: Any = None,
+        **options: Unpack[StepOptions],
+    ) -> Any:
+        """Call `function(*args)` as a journaled step, and give its result. Raises `ToolError`."""
+        read, result = reader(returns), await self._durable("step").step(name, function, args, options)
+        return read(result, f"The result of the step {checks.brief(name)}")
 
     @awaited
     async def sleep(self, name: str, seconds: Duration | datetime) -> None:
@@ -159,22 +195,41 @@ class Context:
             raise InvalidInput("The time to sleep is None: pass seconds, a timedelta or a datetime.")
         await self._durable("sleep").wait(name, seconds, signal=False)
 
+    @overload
+    async def wait_for(self, name: str, timeout: Duration | datetime | None = None, *, returns: TypeForm[T]) -> T: ...
+    @overload
+    async def wait_for(self, name: str, timeout: Duration | datetime | None = None, *, returns: None = None) -> Any: ...
     @awaited
-    async def wait_for(self, name: str, timeout: Duration | datetime | None = None) -> Any:
+    async def wait_for(self, name: str, timeout: Duration | datetime | None = None, *, returns: Any = None) -> Any:
         """Wait for the next signal of this name, and give its payload. Raises `SignalTimeout`."""
-        return await self._durable("wait_for").wait(name, timeout, signal=True)
+        read, payload = reader(returns), await self._durable("wait_for").wait(name, timeout, signal=True)
+        return read(payload, f"The payload of the signal {checks.brief(name)}")
 
+    @overload
+    async def call(self, name: str, target: "Callee", input: object = None, *, returns: TypeForm[T]) -> T: ...
+    @overload
+    async def call(self, name: str, target: "Callee", input: object = None, *, returns: None = None) -> Any: ...
     @awaited
-    async def call(self, name: str, target: "Callee", input: object = None) -> Any:
+    async def call(self, name: str, target: "Callee", input: object = None, *, returns: Any = None) -> Any:
         """Run an agent or a task as a child, and give its answer. Raises `RunFailed` or `RunCancelled`."""
-        return await self._durable("call").call(self, name, target, input)
+        read, answer = reader(returns), await self._durable("call").call(self, name, target, input)
+        return read(answer, f"The answer of the child {checks.brief(name)}")
 
+    @overload
+    async def map(
+        self, name: str, target: "Callee", inputs: Iterable[object], *, concurrency: int = 10, returns: TypeForm[T]
+    ) -> list[ItemResult[T]]: ...
+    @overload
+    async def map(
+        self, name: str, target: "Callee", inputs: Iterable[object], *, concurrency: int = 10, returns: None = None
+    ) -> list[ItemResult]: ...
     @awaited
     async def map(
-        self, name: str, target: "Callee", inputs: Iterable[object], *, concurrency: int = 10
+        self, name: str, target: "Callee", inputs: Iterable[object], *, concurrency: int = 10, returns: Any = None
     ) -> list[ItemResult]:
         """Run a child for each input, so many at a time, and give how each ended, in the inputs' order."""
-        return await self._durable("map").map(self, name, target, inputs, concurrency)
+        read, items = reader(returns), await self._durable("map").map(self, name, target, inputs, concurrency)
+        return [typed_item(item, read) for item in items]
 
     @awaited
     async def patched(self, name: str) -> bool:

@@ -10,7 +10,7 @@ import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import PydanticUndefined, core_schema
+from pydantic_core import ErrorDetails, PydanticUndefined, core_schema
 
 from perdure.consumers.definitions import callables
 from perdure.consumers.definitions.context import Context
@@ -18,7 +18,6 @@ from perdure.state.common import codec, reading, redaction
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 
-_PROBLEMS_SHOWN = 10
 _PYDANTICS_OWN_ERRORS = set(typing.get_args(core_schema.ErrorType)) - {"value_error", "assertion_error"}
 
 
@@ -134,15 +133,15 @@ class DiscreetSchema(GenerateJsonSchema):
 
 def validate(adapter: TypeAdapter[Any], value: Any, has_secrets: bool = False) -> Any:
     """A validator's message may quote its input. Where that may be a secret, its texts are hidden."""
+
+    def message(problem: ErrorDetails) -> str:
+        quotes = has_secrets and problem["type"] not in _PYDANTICS_OWN_ERRORS
+        return _without(problem["msg"][:4000], value) if quotes else problem["msg"]
+
     try:
         return reading.read(adapter, value)
     except ValidationError as error:
-        problems = []
-        for each in error.errors(include_url=False)[:_PROBLEMS_SHOWN]:
-            quotes = has_secrets and each["type"] not in _PYDANTICS_OWN_ERRORS
-            message = _without(each["msg"][:4000], value) if quotes else each["msg"][:4000]
-            problems.append(f"{'.'.join(map(str, each['loc']))[:200] or 'the value'}: {message[:500]}")
-        raise BadArguments(redaction.redact("; ".join(problems))) from None
+        raise BadArguments(reading.problems(error, message)) from None
     except Exception as error:
         raise BadArguments(_without(error_text(error), value) if has_secrets else error_text(error)) from None
 

@@ -49,6 +49,7 @@ def worker(
     metrics_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
     url: Url = None,
     namespace: Namespace = None,
+    reload: Annotated[bool, typer.Option("--reload", help="Restart when a Python file changes.")] = False,
 ) -> None:
     """Run an app's steps until stopped."""
     from perdure.consumers.worker.supervisor import Supervisor
@@ -60,6 +61,12 @@ def worker(
         processes, concurrency, served, lease, drain, unknown_grace, name, burst, max_time, archive_after
     )
     logs.start(log_format, log_level)
+    if reload:
+        from perdure.ops.cli.reloading import Reloader
+
+        if burst or max_time is not None:
+            raise InvalidInput("A worker with --reload runs until it is stopped. Leave out --burst and --max-time.")
+        return Reloader(app).run()
     metrics = None if metrics_port is None else WorkerMetrics(options.cleaned(metrics_host), metrics_port)
     supervisor = Supervisor(Store(options.locate(url, namespace), namespace), settings, metrics)
     if metrics is not None:

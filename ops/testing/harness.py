@@ -1,13 +1,10 @@
 """A worker inside the test's own process."""
 
-import asyncio
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 
 from perdure.consumers.definitions.app import App
-from perdure.consumers.worker.in_process import in_process_executor
+from perdure.consumers.worker.background import WorkerThread
 from perdure.consumers.worker.settings import Settings
 from perdure.state.redis.store import Store
 
@@ -27,30 +24,9 @@ def worker(
     Steps that are still running at its end are handed back, as after a drain. A tool that kills its process
     kills the test: use `perdure worker` to test that.
     """
-    store, settings = Store(url, namespace), Settings(concurrency=concurrency, queues=tuple(queues))
-    started: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
-    ended: Future[None] = Future()
-
-    async def serve() -> None:
-        async with in_process_executor(app, store, settings, schedules=schedules) as executor:
-            stop, serving = asyncio.Event(), asyncio.create_task(executor.serve())
-            started.set_result((asyncio.get_running_loop(), stop))
-            await stop.wait()
-            if serving.done():
-                serving.result()
-            serving.cancel()
-            await asyncio.wait([serving])
-
-    def main() -> None:
-        try:
-            ended.set_result(asyncio.run(serve()))
-        except BaseException as error:
-            (ended if started.done() else started).set_exception(error)
-
-    threading.Thread(target=main, name="perdure-worker", daemon=True).start()
-    loop, stop = started.result()
+    settings = Settings(concurrency=concurrency, queues=tuple(queues), drain=0)
+    thread = WorkerThread(app, Store(url, namespace), settings, schedules=schedules)
     try:
         yield
     finally:
-        loop.call_soon_threadsafe(stop.set)
-        ended.result()
+        thread.stop()

@@ -9,6 +9,14 @@ class InvalidInput(PerdureError, ValueError):
     """An argument, setting or definition cannot be used. Nothing was stored."""
 
 
+class InvalidResult(PerdureError, TypeError):
+    """A stored result does not fit the type in `returns=`. It stays stored, and `value` is its JSON data."""
+
+    def __init__(self, message: str, value: object = None) -> None:
+        super().__init__(message)
+        self.value = value
+
+
 class NotFound(PerdureError, LookupError):
     """No such run or step exists in this namespace."""
 

@@ -2,14 +2,17 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from pydantic_core import ErrorDetails, PydanticSerializationError, to_json, to_jsonable_python
 
+from perdure.state.common.redaction import redact
 from perdure.state.common.structure import SEQUENCES, SETS, dump, fields_of, is_record
+
+_PROBLEMS_SHOWN = 10
 
 
 def read(adapter: TypeAdapter[Any], plain: Any) -> Any:
@@ -26,6 +29,14 @@ def read(adapter: TypeAdapter[Any], plain: Any) -> Any:
             if given <= set(_derived_fields(value := _validate(adapter, rest))):
                 return value
         raise
+
+
+def problems(error: ValidationError, hide: Callable[[ErrorDetails], str] = lambda each: each["msg"]) -> str:
+    """Where the value is wrong and how, without the value. `hide` gives a problem's message."""
+    listed = error.errors(include_url=False)[:_PROBLEMS_SHOWN]
+    return redact(
+        "; ".join(f"{'.'.join(map(str, each['loc']))[:200] or 'the value'}: {hide(each)[:500]}" for each in listed)
+    )
 
 
 def _pop(data: Any, place: tuple[int | str, ...]) -> Any:

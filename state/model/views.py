@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import InitVar, dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple
+
+from typing_extensions import TypeVar
 
 from perdure.state.common import codec, handlers
 from perdure.state.common.errors import CorruptData
+from perdure.state.common.returns import Reader
 from perdure.state.model import evidence, status_text
 from perdure.state.model.events import from_millis
 from perdure.state.model.records import Run, Step
@@ -15,6 +18,8 @@ from perdure.state.model.step_ids import place_of
 from perdure.state.model.usage import StoredCounters, Usage, from_counters
 
 # An attribute that is no field. A new field would change the journaled arguments of steps, and so break replay.
+T = TypeVar("T", default=Any)
+
 if TYPE_CHECKING:
     Incomplete = Literal["cut", "empty"] | None
 else:
@@ -98,19 +103,26 @@ class RunInfo:
 
 
 @dataclass(frozen=True)
-class ItemResult:
+class ItemResult(Generic[T]):
     """How the run for input number `index` of a map or a batch ended: `ok` with a `value`, or with an `error`."""
 
     run_id: str
     index: int
     ok: bool
-    value: Any
+    value: T
     error: str | None
     incomplete: Incomplete = None
     """As `RunInfo.incomplete`."""
 
     def __post_init__(self, incomplete: str | None = None) -> None:  # noqa: RUF033
         object.__setattr__(self, "incomplete", incomplete)
+
+
+def typed_item(item: ItemResult, read: Reader) -> ItemResult:
+    if not item.ok:
+        return item
+    value = read(item.value, f"The result of run {item.run_id}")
+    return ItemResult(item.run_id, item.index, True, value, item.error, item.incomplete)
 
 
 @dataclass(frozen=True)
