@@ -19,8 +19,8 @@ _CLOSING_SECONDS = 0.5
 
 
 @asynccontextmanager
-async def relaying(pipelines: Pipelines, listener: Listener, holder: str) -> AsyncIterator[None]:
-    relay = Relay(pipelines)
+async def relaying(pipelines: Pipelines, usual: Pipelines, listener: Listener, holder: str) -> AsyncIterator[None]:
+    relay = Relay(pipelines) if usual is pipelines else Relay(pipelines, usual)
     with ExitStack() as stack:
         for outbox in relay.outboxes if len(pipelines) > 1 else ():
             channels = [outbox.pipeline.keys("relay", holder)]
@@ -44,9 +44,12 @@ async def _poll(relay: Relay, listener: Listener) -> None:
 
 async def with_business_key(pipeline: Pipeline, checked: Prechecked) -> Outcome:
     """Reserve the call's business key for its partition, or find out how another partition uses it."""
+    hashed = identifiers.opaque(checked.effect or "")
     try:
+        if pipeline.all.home_of(hashed).stall > _RESERVING_SECONDS:
+            raise TimeoutError  # to wait would only keep another step from starting
         async with asyncio.timeout(_RESERVING_SECONDS):
-            found = await names.acquire(pipeline, f"effect:{identifiers.opaque(checked.effect or '')}")
+            found = await names.acquire(pipeline, f"effect:{hashed}")
     except (StoreError, TimeoutError) as error:
         why = f"its business key could not be looked up. {str(error) or pipeline.all.outage or ''}"
         return BackOff("unstarted", why.strip(), counted=0, delay=_RETRY_SECONDS)

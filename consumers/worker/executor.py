@@ -122,7 +122,7 @@ class Executor:
     async def serve(self) -> None:
         """Run steps until told to stop claiming, and then until the last has ended."""
         janitor = Janitor(self._pipelines.store, self._listener, self._settings.archive_after)
-        async with relaying(self._across, self._listener, self._holder):
+        async with relaying(self._across, self._pipelines, self._listener, self._holder):
             async with aclosing(janitor):
                 await self._claimer.serve(self._listener)
             await self.finish()

@@ -116,8 +116,8 @@ class DataAdmin(Blocking):
         with self._cluster_at(to) as target:
             return wait(moving.move(self._service.pipelines.first, target, progress))
 
-    def abort_move(self, to: str | None = None) -> bool:
-        """Keep the namespace on its server, and delete what was copied `to` a cluster. False if it was not moving."""
+    def abort_move(self, to: str | None = None) -> moving.Aborted:
+        """Keep the namespace on its server, and delete what was copied `to` a cluster."""
         with nullcontext() if to is None else self._cluster_at(to) as target:
             return wait(moving.abort(self._service.pipelines.first, target))
 

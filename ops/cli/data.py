@@ -133,10 +133,15 @@ def move(
     """Move the namespace from its server to a cluster. Stop its workers first. If it is stopped, run it again."""
     admin, to = options.admin(url, namespace), options.cleaned(to) or None
     if abort:
-        was_moving = admin.abort_move(to)
-        said = "The move is aborted, and the server takes writes again." if was_moving else "No move was under way."
-        said += " No unfinished copy is on the cluster." if to else " To delete any copy on the cluster, add --to URL."
-        return printing.emit({"aborted": was_moving}) if json else printing.say(said)
+        found = admin.abort_move(to)
+        said = (
+            "The move is aborted, and the server takes writes again." if found.was_moving else "No move was under way."
+        )
+        copy = (
+            "The cluster's unfinished copy is deleted." if found.deleted_copy else "That cluster has no copy to delete."
+        )
+        said += f" {copy}" if to else " To delete any copy on the cluster, add --to URL."
+        return printing.emit(found) if json else printing.say(said)
     if to is None:
         raise InvalidInput("Name the cluster, with --to or PERDURE_MOVE_TO.")
     with printing.progress("Moving") as progress:

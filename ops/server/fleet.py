@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -16,7 +17,7 @@ from perdure.state.common.errors import NotFound, StoreError
 from perdure.state.common.paging import Page, page_of
 from perdure.state.model.actions import Action
 from perdure.state.queries import actions as action_queries
-from perdure.state.queries import overview
+from perdure.state.queries import overview, snapshots
 from perdure.state.queries.overview import Fleet, Overview, QueueInfo, WorkerInfo
 from perdure.state.redis import nodes
 
@@ -40,16 +41,25 @@ async def _primaries(service: Service) -> list[nodes.NodeInfo]:
     return await asyncio.to_thread(nodes.read, service.store) if service.store.cluster else []
 
 
-async def _is_partly_up(service: Service) -> bool:
-    """A load balancer must not take the server away from the other nodes' runs."""
-    return {node.up for node in await _primaries(service)} == {True, False}
+async def _answers(service: Service) -> bool:
+    """One partition is enough: a load balancer must not take the server away from the other nodes' runs."""
+    asked = [asyncio.ensure_future(snapshots.heads(pipeline, ())) for pipeline in service.pipelines]
+    try:
+        for answer in asyncio.as_completed(asked, timeout=_LOOK_SECONDS):
+            with suppress(StoreError, TimeoutError):
+                return bool(await answer)
+        return False
+    finally:
+        for each in asked:
+            if not each.cancel():
+                each.exception()  # or asyncio would log it
 
 
 @router.get("/healthz", response_model=dict[str, str])
 async def health(request: Request) -> Response:
     """200 if Redis answers, or any primary of a cluster. It needs no token."""
     service: Service = request.app.state.service
-    if await look(service) is None and not await _is_partly_up(service):
+    if not await _answers(service):
         return refusal(503, "store_unavailable", "Redis cannot be read.")
     return Json({"status": "ok"})
 

@@ -1,6 +1,10 @@
 """Waiting on the event loop."""
 
 import asyncio
+from collections.abc import Awaitable, Iterable
+from typing import TypeVar, cast
+
+T = TypeVar("T")
 
 
 async def pause(event: asyncio.Event, seconds: float) -> None:
@@ -12,3 +16,12 @@ async def pause(event: asyncio.Event, seconds: float) -> None:
         finally:
             timer.cancel()
     event.clear()
+
+
+async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
+    """As `asyncio.gather`, but it raises the first error only once none of the work goes on."""
+    outcomes = await asyncio.gather(*work, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return cast(list[T], outcomes)

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from perdure.state import commands
 from perdure.state.common import identifiers
-from perdure.state.common.errors import Conflict, InvalidInput, NotFound, PerdureError
+from perdure.state.common.errors import Conflict, InvalidInput, NotFound, PerdureError, StoreUnavailable
+from perdure.state.common.waiting import all_of
 from perdure.state.lifecycle import archiver, export_lines, importing, writes
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.model.snapshot import Snapshot, Write, kind_of, record
@@ -20,6 +21,7 @@ from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 
 _TREES_AT_ONCE = 200
+_ELSEWHERE = "This namespace has been moved already, to another cluster than this one."
 _IN_EVERY_PARTITION = (b"archive", b"version", b"newest", b"clock_skip", b"last_stamp")
 
 
@@ -30,6 +32,13 @@ class Moved:
     sessions: int
     runs: int
     unfinished_runs: int
+
+
+@dataclass(frozen=True)
+class Aborted:
+    was_moving: bool
+    deleted_copy: bool
+    """Whether the cluster had an unfinished copy."""
 
 
 class Departure(NamedTuple):
@@ -63,6 +72,7 @@ def _arrive(
     stage: Literal["ask", "begin", "take over", "finish"],
     *,
     move: str | None = None,
+    turn: int | None = None,
     page: list[Write] | None = None,
     any_layout: bool = True,
     any_key: bool = True,
@@ -77,8 +87,8 @@ async def move(source: Pipeline, target: Pipelines, progress: Progress) -> Moved
     left, arrived, moved = await source.run(_leave("ask")), await target.first.run(_arrive("ask")), Moved(0, 0, 0)
     if left.state == "empty":
         raise NotFound("Nothing is stored in this namespace, so there is nothing to move. Check the URL and its name.")
-    if left.state == "moved" and arrived.move != left.move:
-        raise Conflict("This namespace has been moved already, to another cluster than this one.")
+    if left.state == "moved" and not _is_destination(left, arrived):
+        raise Conflict(_ELSEWHERE + " Delete the copy here with `perdure move --abort`." * _is_from(left, arrived))
     if left.state != "moved" and arrived.layout and not _is_from(left, arrived):
         raise Conflict(
             "The cluster has this namespace already. Nothing was changed. Move to a cluster on which no worker or "
@@ -87,29 +97,36 @@ async def move(source: Pipeline, target: Pipelines, progress: Progress) -> Moved
     _check_count(target, arrived)
     if left.state != "moved" and (left := await _begin(source)).state != "moved":
         moved = await _copy_in_turn(source, target, left, progress)
-    if (await target.first.run(_arrive("finish", move=left.move))).move != left.move:
-        raise Conflict("This namespace has been moved already, to another cluster than this one.")
+    if not _is_destination(left, await target.first.run(_arrive("finish", move=left.move, turn=left.turn))):
+        raise Conflict(_ELSEWHERE)
     target.store.expect_layout(str(len(target)))
     await settings.spread(target)
     return moved
 
 
-async def abort(source: Pipeline, target: Pipelines | None) -> bool:
-    """Returns whether a move was under way."""
+async def abort(source: Pipeline, target: Pipelines | None) -> Aborted:
     before, left = await source.run(_leave("ask")), await source.run(_leave("abort"))
-    if left.state == "moved":
+    arrived = Arrival("", "") if target is None else await target.first.run(_arrive("ask"))
+    has_copy = _is_from(left, arrived)
+    if left.state == "moved" and (not has_copy or _is_destination(left, arrived)):
         raise Conflict("The move has gone too far to be aborted. Run it again if it was stopped, and use the cluster.")
     if target is not None and left.move:
-        if _is_from(left, arrived := await target.first.run(_arrive("ask"))):
+        if has_copy:
             _check_count(target, arrived)
-        _take_turn(target, left)
+        # After a move elsewhere, this copy must never pass for that of the turn which finished.
+        _take_turn(target, left._replace(turn=left.turn - (left.state == "moved")))
         await _clear_earlier_tries(target)
-    return before.state == "moving"
+    return Aborted(before.state == "moving", has_copy)
 
 
 def _is_from(left: Departure, arrived: Arrival) -> bool:
     """Whether the cluster has an unfinished copy of this server's namespace."""
     return "moving" in arrived.layout and _origin(arrived.move) == _origin(left.move)
+
+
+def _is_destination(left: Departure, arrived: Arrival) -> bool:
+    """Of a namespace that has left its server. An earlier turn of the same move may have gone to another cluster."""
+    return arrived.move == left.move and arrived.layout.split()[1:3] in ([], ["moving", str(left.turn)])
 
 
 def _origin(move: str) -> str:
@@ -148,24 +165,38 @@ async def _begin(source: Pipeline) -> Departure:
 
 async def _copy_in_turn(source: Pipeline, target: Pipelines, left: Departure, progress: Progress) -> Moved:
     _take_turn(target, left)
+    connections = [each.connections for each in target]
     try:
         if (await target.first.run(_arrive("ask"))).move != left.move:
             await _clear_earlier_tries(target)
-        moved = await _copy(source, target, left.move, progress)
-    except PerdureError:
+        moved = await _copy(source, target, left, progress)
+    except PerdureError as error:
         if (await source.run(_leave("ask"))).turn == left.turn:
+            if isinstance(error, Conflict):
+                _check_unbroken(target, connections)
             raise
     else:
+        _check_unbroken(target, connections)
         if (await source.run(_leave("finish", turn=left.turn))).turn == left.turn:
             return moved
     raise Conflict("A later `perdure move` has taken this move over, or aborted it. See how that one ended.")
 
 
-async def _copy(source: Pipeline, target: Pipelines, move: str, progress: Progress) -> Moved:
-    await _copy_settings(source, target, move)
+def _check_unbroken(target: Pipelines, connections: list[int]) -> None:
+    if connections != [each.connections for each in target]:
+        raise StoreUnavailable(
+            "A node of the cluster failed over or restarted, or a slot moved, so the copy may be incomplete. "
+            "Run `perdure move` again, which adds what is missing."
+        )
+
+
+async def _copy(source: Pipeline, target: Pipelines, left: Departure, progress: Progress) -> Moved:
+    await _copy_settings(source, target, move := left.move)
     sessions, moved, done = await run_queries.index(source, "sessions"), Moved(0, 0, 0), 0
     for group in snapshots.in_groups(sessions, _TREES_AT_ONCE):
-        for tree in filter(None, await asyncio.gather(*(_copy_tree(source, target, move, each) for each in group))):
+        if (await source.run(_leave("ask"))).turn != left.turn:
+            raise Conflict("The move has been aborted.")
+        for tree in filter(None, await all_of(_copy_tree(source, target, move, each) for each in group)):
             runs = [run for snapshot in tree for run in snapshot.runs().values()]
             unfinished = sum("status" not in run for run in runs)
             moved = Moved(moved.sessions + 1, moved.runs + len(runs), moved.unfinished_runs + unfinished)

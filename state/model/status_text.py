@@ -13,7 +13,7 @@ _CAUSES = {
     "lost": "its worker went silent",
     "drain": "its worker was stopped",
     "forgotten": "Redis lost the record of how it ended, as in a failover",
-    "imported": "it was under way when its session was exported",
+    "imported": "it was under way when its session was exported or moved",
     "erased": "its session is being erased",
     "policy": 'an attempt was cut, and the tool is now replay="never"',
     "corrupt": "its stored data is corrupt",

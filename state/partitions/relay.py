@@ -19,6 +19,7 @@ _PER_CALL = 40
 # By then its outbox gives the message out again.
 _DELIVERY_SECONDS = 2.0
 _ROUNDS_TO_DRAIN = 4
+_SHORTEST_STALL = 0.05
 
 
 class Collected(NamedTuple):
@@ -34,8 +35,9 @@ class Delivered(NamedTuple):
 
 
 @script("partitions.collect")
-def _collect(delivered: dict[str, int], *, any_key: bool = True) -> Call[Collected]:
-    """`delivered` are messages, each with its `lent_until`."""
+def _collect(delivered: dict[str, int], *, stalls: dict[str, int] | None, any_key: bool = True) -> Call[Collected]:
+    """`delivered` are messages, each with its `lent_until`. `stalls` are for the first partition: the milliseconds
+    for which others have not answered, by their numbers."""
 
 
 @script("partitions.deliver")
@@ -77,7 +79,8 @@ class _Outbox:
         try:
             while self._is_due:
                 delivered, self.delivered, self._is_due = self.delivered, {}, False
-                collected = await self.pipeline.run(_collect(delivered))
+                stalls = self._relay.stalls() if self.pipeline is self.pipeline.all.first else None
+                collected = await self.pipeline.run(_collect(delivered, stalls=stalls))
                 self.stop_timer()
                 self.look_in(collected.again_in)
                 for partition, messages in _by_partition(collected.messages):
@@ -93,10 +96,16 @@ class _Outbox:
 class Relay:
     """A script that leaves a message wakes one process's relay, which then also carries the answers."""
 
-    def __init__(self, pipelines: Pipelines) -> None:
+    def __init__(self, pipelines: Pipelines, *others: Pipelines) -> None:
+        """`others` are more of the process's ways to the partitions, whose calls show which ones are away."""
+        self._watched = [each for group in (pipelines, *others) for each in group]
         self.outboxes = [_Outbox(self, pipeline) for pipeline in pipelines]
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_closed = False
+
+    def stalls(self) -> dict[str, int]:
+        found = sorted((stall, each.partition) for each in self._watched if (stall := each.stall) > _SHORTEST_STALL)
+        return {str(partition): int(1000 * stall) for stall, partition in found}
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         if self._is_closed:

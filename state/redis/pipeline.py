@@ -60,6 +60,11 @@ class Pipeline:
         return self._trouble or self.sender.outage
 
     @property
+    def stall(self) -> float:
+        """The seconds for which its node or its slot has seemed to be away."""
+        return time.monotonic() - self._held[0].asked if self._held else self.sender.stall
+
+    @property
     def connections(self) -> int:
         """It rises whenever calls may have reached another server than before."""
         return self._earlier_connections + max(self.sender.connections, 1)

@@ -126,7 +126,10 @@ def refusal(error: BaseException, location: str) -> StoreError:
     if "PERDURE_FORMAT moved" in str(error):
         return IncompatibleStore("This namespace has been moved to a cluster. Use the cluster's URL.")
     if re.search(r"PERDURE_LAYOUT \d+ moving", str(error)):
-        return StoreUnavailable("A namespace is being moved to this cluster. Let `perdure move` finish.")
+        return StoreUnavailable(
+            "A namespace is being moved to this cluster. Let `perdure move` finish. If it was stopped, run it again "
+            "with the old server's URL, or delete this copy by adding --abort."
+        )
     if found := re.search(r"PERDURE_LAYOUT (\d+)", str(error)):
         return IncompatibleStore(
             f"This namespace has {found[1]} partitions, and the URL gives another number or none. Nothing was changed. "

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -105,10 +106,16 @@ class Sender:
         self._deadline: asyncio.Timeout | None = None
         self._idle: asyncio.Future[None] | None = None
         self._known_scripts: set[str] = set()
-        self._failures, self._reply_seconds = 0, _REPLY_SECONDS
+        self._failures, self._reply_seconds, self._answered = 0, _REPLY_SECONDS, 0.0
         # fakeredis cannot give an error inside a list.
         self._grouped = () if self._store.is_fake else _GROUPED
         self._scale = min(len(self._store.partitions), _CLUSTER_BATCHES)
+
+    @property
+    def stall(self) -> float:
+        """The seconds for which it has had calls, and no answer to any."""
+        oldest = self._sent[0] if self._sent else self._waiting
+        return time.monotonic() - max(oldest[0].asked, self._answered) if oldest else 0.0
 
     def add(self, request: Request) -> None:
         self._waiting.append(request)
@@ -234,7 +241,7 @@ class Sender:
             await self._direct.replies()
 
     async def _connect(self) -> None:
-        if self._connection is None:
+        if self._connection is None or not self._connection.is_connected:  # `close` may have cut it short
             self._connection, self.connections = self._store.async_connection(self.node), self.connections + 1
             await self._connection.connect()
 
@@ -295,7 +302,7 @@ class Sender:
                 raise reply
             if is_failure(reply):
                 self._store.on_error()
-        self._router.ever_answered = True
+        self._router.ever_answered, self._answered = True, time.monotonic()
         return reply
 
     async def _recover(self, error: Exception, failures: int) -> None:

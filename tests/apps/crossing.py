@@ -44,6 +44,12 @@ async def single(gate: str | None = None):
     await ledger.await_gate(gate)
 
 
+@tool(replay="safe", limit=Limit(concurrency=4))
+async def turnstile(gate: str):
+    ledger.write(gate)
+    await ledger.await_gate(gate)
+
+
 @tool(replay="never")
 async def pay(ctx: Context, gate: str | None = None):
     ledger.write("pay", key=ctx.idempotency_key)
@@ -64,5 +70,5 @@ async def tick(ctx: Context):
     await ctx.wait_for("over")
 
 
-app = App(tasks=[charge, send, regret, narrow, single, pay, flow])
+app = App(tasks=[charge, send, regret, narrow, single, turnstile, pay, flow])
 scheduled = App(tasks=[tick], schedules=[Schedule("daily", "0 9 * * *", tick)])

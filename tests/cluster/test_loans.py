@@ -2,6 +2,8 @@
 
 import itertools
 
+import pytest
+
 from apps import crossing
 from perdure import App, Limit, tool
 from support import eventually, ledger
@@ -48,6 +50,39 @@ def test_limits_hold_while_workers_die_and_the_lender_moves(own_site):
             ]
         )
     )
+
+
+@pytest.mark.parametrize("fate", ["kill", "freeze"])
+def test_a_node_that_is_away_keeps_no_slots_from_the_others_and_gets_its_turn_later(own_site, fate):
+    site = own_site(replicas=2, min_replicas=1)
+    cluster, lost = site.cluster, site.cluster.owner(1)
+    site.worker(app="crossing")
+
+    def enqueue(gate, node, count):
+        sessions = (
+            name_in(n, f"{gate}{i}") for i, n in zip(range(count), itertools.cycle(cluster.partitions_of(node)))
+        )
+        return [site.client.enqueue("turnstile", {"gate": gate}, session=session) for session in sessions]
+
+    ahead = [run for gate, count in (("first", 1), ("rest", 3)) for run in enqueue(gate, cluster.owner(0), count)]
+    eventually(lambda: ledger.count() == 4)
+    cut_off = enqueue("cut", lost, 12)
+    eventually(lambda: site.raw.hlen(site.key("loans")) == 16)
+    healthy = enqueue("well", cluster.owner(0), 12)
+    getattr(lost, fate)()
+    for gate in ("first", "cut", "well"):
+        ledger.open_gate(gate)
+    # The first slot may go to the lost node, before anything shows that it is away.
+    ahead[0].result(40)
+    site.client.enqueue("pay", delay=0.5, session=name_in(0)).result(40)
+    ledger.open_gate("rest")
+    for run in (*ahead, *healthy):
+        run.result(60)
+    cluster.set_timeout(2)
+    for run in cut_off:
+        run.result(90)
+    assert ledger.count("cut") == 12
+    lost.kill()
 
 
 def test_a_limit_is_used_in_full_and_its_waiting_steps_say_so(site):

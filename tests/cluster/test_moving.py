@@ -137,17 +137,17 @@ def test_neither_side_takes_work_during_a_move_and_an_abort_leaves_no_trace(else
     elsewhere.client.enqueue("note")
 
 
-@pytest.mark.parametrize("point", [3, 22, 25, 30, 60, 700])
+@pytest.mark.parametrize("point", [4, 22, 25, 30, 60, 700])
 def test_a_move_that_was_frozen_writes_nothing_after_an_abort(elsewhere, site, point):
     elsewhere.client.submit_many("note", [{}] * 50, batch="b")
     first = frozen(elsewhere, point, "--to", site.url)
-    assert elsewhere.admin.abort_move(site.url)
+    assert elsewhere.admin.abort_move(site.url).was_moving
     assert "or aborted it" in thawed(first).err
     assert not site.raw.keys()
     elsewhere.client.enqueue("note")
 
 
-@pytest.mark.parametrize("point", [3, 25, 300, 700])
+@pytest.mark.parametrize("point", [4, 25, 300, 700])
 @pytest.mark.parametrize("is_finished_first", [True, False])
 def test_the_later_of_two_moves_takes_over(elsewhere, site, point, is_finished_first):
     elsewhere.client.submit_many("note", [{}] * 50, batch="b")
@@ -162,10 +162,40 @@ def test_the_later_of_two_moves_takes_over(elsewhere, site, point, is_finished_f
 def test_an_abort_that_was_frozen_deletes_nothing_of_the_next_move(elsewhere, site):
     elsewhere.client.submit_many("note", [{}] * 50, batch="b")
     assert not move_until_killed(elsewhere, site, 700)
-    abort = frozen(elsewhere, 2, "--abort", "--to", site.url)
+    abort = frozen(elsewhere, 3, "--abort", "--to", site.url)
     move = frozen(elsewhere, 700, "--to", site.url)
     elsewhere.is_unchecked = True
     assert (thawed(abort).code, thawed(move).code) == (0, 0)
+    assert len(site.client.pending()) == 50
+
+
+@pytest.mark.parametrize("is_aborted", [True, False])
+def test_a_copy_on_another_cluster_never_opens_and_can_be_deleted(elsewhere, site, own_site, is_aborted):
+    elsewhere.client.submit_many("note", [{}] * 50, batch="b")
+    assert not move_until_killed(elsewhere, site, 700)
+    if is_aborted:
+        elsewhere.admin.abort_move()
+    elsewhere.admin.move((final := own_site(primaries=1, replicas=0)).url)
+    elsewhere.is_unchecked = True
+    assert "to another cluster" in elsewhere.cli("move", "--to", site.url, code=1).err
+    assert "too far" in elsewhere.cli("move", "--abort", "--to", final.url, code=1).err
+    for point in (4, 9):
+        elsewhere.start("move", "--abort", "--to", site.url, DIE_AT=str(point)).wait()
+        assert "to another cluster" in elsewhere.cli("move", "--to", site.url, code=1).err
+    assert "copy is deleted" in elsewhere.cli("move", "--abort", "--to", site.url).out
+    assert (site.raw.keys(), len(final.client.pending())) == ([], 50)
+
+
+def test_a_move_during_which_a_node_loses_writes_does_not_finish_until_it_is_run_again(elsewhere, own_site):
+    site = own_site(replicas=0)
+    elsewhere.client.submit_many("note", [{}] * 50, batch="b")
+    move, node = frozen(elsewhere, 370, "--to", site.url), site.cluster.owner(1)
+    assert node.raw.keys("*journal*") and node is not site.cluster.owner(0)
+    node.raw.flushall()
+    node.raw.client_kill_filter(_type="normal")
+    assert "Run `perdure move` again" in thawed(move).err and "Traceback" not in move.err
+    elsewhere.admin.move(site.url)
+    elsewhere.is_unchecked = True
     assert len(site.client.pending()) == 50
 
 
@@ -173,7 +203,7 @@ def test_a_new_move_replaces_what_an_aborted_one_left(elsewhere, site):
     elsewhere.client.submit_many("note", [{}] * 50, batch="b")
     assert not move_until_killed(elsewhere, site, 700)
     assert "aborted" in (said := elsewhere.cli("move", "--abort").out) and "add --to URL" in said
-    assert not elsewhere.admin.abort_move()
+    assert not elsewhere.admin.abort_move().was_moving
     elsewhere.client.batch("b").cancel()
     elsewhere.admin.move(site.url)
     elsewhere.is_unchecked = True

@@ -3,7 +3,6 @@ Or let something else happen between two of its calls."""
 
 import asyncio
 import itertools
-import os
 import signal
 
 from perdure.state.redis.pipeline import Pipeline
@@ -15,7 +14,7 @@ def die_at(point, number=signal.SIGKILL):
 
     def pass_point(*_):
         if next(passed) == point:
-            os.kill(os.getpid(), number)
+            signal.raise_signal(number)  # to this thread, which would otherwise run on for a moment
 
     run, transact = Pipeline.run, Archive._run
 

@@ -951,6 +951,7 @@
 ---@class lifecycle.arrive
 ---@field stage 'ask'|'begin'|'take over'|'finish'
 ---@field move? string
+---@field turn? number
 ---@field page? Payload[][]
 ---@field any_layout boolean
 ---@field any_key boolean
@@ -1220,6 +1221,7 @@
 
 ---@class partitions.collect
 ---@field delivered table<string, number>
+---@field stalls? table<string, number>
 ---@field any_key boolean
 
 ---@class partitions.deliver

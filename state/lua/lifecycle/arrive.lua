@@ -18,7 +18,7 @@ return function(args)
     movers.mark()
   elseif args.stage == 'begin' and move == args.move or args.stage == 'take over' then
     layout = movers.take_over() and call.layout or layout
-  elseif args.stage == 'finish' and movers.of(layout) and move == args.move then
+  elseif args.stage == 'finish' and movers.of(layout) == args.turn and move == args.move then
     layout = tostring(call.partitions)
     redis.call('HSET', keys.meta(), 'layout', layout)
     redis.call('HINCRBY', keys.meta(), 'settings', 1)

@@ -19,7 +19,7 @@ return function(args)
       redis.call('ZREM', keys.outbox(), message)
     end
   end
-  lender.serve()
+  lender.serve(args.stalls or {})
   local due, lent_until =
     redis.call('ZRANGEBYSCORE', keys.outbox(), '-inf', clock.now, 'LIMIT', 0, PER_CALL), clock.now + LENT_FOR
   for _, message in ipairs(due) do
