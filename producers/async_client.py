@@ -170,8 +170,10 @@ class AsyncClient(Connected):
     async def approvals(self) -> list[Approval]:
         return await await_(self._service.approvals())
 
-    async def approve(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
-        await await_(self._service.decide(id, "approved", Note(by, reason)))
+    async def approve(
+        self, id: str, *, by: str | None = None, reason: str | None = None, arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        await await_(self._service.decide(id, "approved", Note(by, reason), arguments))
 
     async def deny(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
         await await_(self._service.decide(id, "denied", Note(by, reason)))

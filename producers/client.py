@@ -255,9 +255,14 @@ class Client(Blocking):
         """The open requests for approval, oldest first."""
         return wait(self._service.approvals())
 
-    def approve(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
-        """Let the call go ahead. A request is decided once: a second try raises `Conflict`, with the first."""
-        wait(self._service.decide(id, "approved", Note(by, reason)))
+    def approve(
+        self, id: str, *, by: str | None = None, reason: str | None = None, arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        """Let the call go ahead. A request is decided once: a second try raises `Conflict`, with the first.
+
+        `arguments` replace those of the same names. If the tool refuses them, the call asks again, with the `problem`.
+        """
+        wait(self._service.decide(id, "approved", Note(by, reason), arguments))
 
     def deny(self, id: str, *, by: str | None = None, reason: str | None = None) -> None:
         """Refuse the call. The model is told the reason, and a task fails with it."""

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from perdure.producers import background
@@ -15,6 +16,7 @@ from perdure.state.common.checks import Duration
 from perdure.state.common.errors import (
     ArchiveUnavailable,
     Conflict,
+    InvalidInput,
     NeedsAttention,
     NotFound,
     RunCancelled,
@@ -25,6 +27,7 @@ from perdure.state.common.errors import (
 from perdure.state.common.paging import Paging
 from perdure.state.common.waiting import pause
 from perdure.state.lifecycle.restore import restore_all
+from perdure.state.model import edits, step_ids, views
 from perdure.state.model.actions import Note
 from perdure.state.model.usage import Budget, budget_fields
 from perdure.state.model.views import Approval, RunInfo, Status
@@ -153,16 +156,19 @@ class Service:
     async def approvals(self) -> list[Approval]:
         return (await attention.approvals(self.pipelines, Paging())).items
 
-    async def decide(self, id: str, decision: str, note: Note) -> None:
+    async def decide(self, id: str, decision: str, note: Note, arguments: object = None) -> None:
         missing = NotFound(
             f"{checks.brief(id)} names no request for approval. Take the id from `perdure approvals list`."
         )
         if not (parts := identifiers.split_step_id(checks.text(id, "The id"))):
             raise missing
         run, step, request = parts
-        verdict = await self.about(
-            run, commands.operator.decide(run=run, step=step, request=request, decision=decision, note=note)
+        if arguments is not None:
+            note = await self._with_edit(note, run, step, edits.checked(arguments))
+        call = commands.operator.decide(
+            run=run, step=step, request=request, decision=decision, is_edited=bool(note.arguments), note=note
         )
+        verdict = await self.about(run, call)
         if verdict.state == "missing":
             raise missing
         if verdict.state == "withdrawn":
@@ -193,6 +199,17 @@ class Service:
         self._pipelines = Pipelines(self.store, restore_all, OUTAGE_PATIENCE, writers=writers)
         self._submitter = Submitter(self._pipelines)
         self._listener = Listener(self.store)
+
+    async def _with_edit(self, note: Note, run: str, step: str, given: dict[str, Any]) -> Note:
+        stored = await self.about(run, run_queries.stored([run], inputs=True, only={run: [step]}))
+        asked = next((request.arguments for each in stored for request in views.approvals(each)), None)
+        changes = edits.changed(asked := asked if isinstance(asked, dict) else {}, given)
+        if changes and (place := step_ids.place_of(step)) and place.approval:
+            raise InvalidInput(
+                "The wrapped agent makes this call itself, so its arguments cannot be edited. "
+                "Deny it, with a reason that says what to change."
+            )
+        return replace(note, arguments=changes, asked={name: asked[name] for name in changes if name in asked})
 
     async def _look(self, run_id: str, deadline: float | None) -> tuple[bool, Any, str]:
         """Whether the run has an answer, that answer or what the run waits for, and the run that will give it."""

@@ -40,6 +40,8 @@ _CULPRIT = "_perdure_culprit"
 class StepResult(NamedTuple):
     value: Any
     ok: bool
+    edits: tuple[dict[str, Any], ...] = ()
+    """What approvers changed of a harness's call."""
 
 
 class StepCall(NamedTuple):

@@ -28,12 +28,13 @@ from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import checks, codec, handlers
 from perdure.state.common.errors import InvalidInput
-from perdure.state.model import attachments, step_ids
+from perdure.state.model import attachments, edits, step_ids
 from perdure.state.model.exchanges import ToolCall
 from perdure.state.model.history import History
 from perdure.state.model.leases import Lease, attempt_name
 from perdure.state.model.outcomes import Commit, Outcome
 from perdure.state.model.records import ModelGates
+from perdure.state.queries import runs as run_queries
 
 _PATIENCE_SECONDS = 0.1
 # A restart is slow, so a harness waits for a running tool. A queued tool may need the harness's own slot.
@@ -328,7 +329,11 @@ class HarnessOperations(NestedOperations):
             self.branches.unsettled.discard(step)
             if tool.workspace:
                 await self.stores.load_workspace()
-            return StepResult(progress.result(), progress.ok())
+            decided = [
+                await run_queries.entry(self.runtime.pipeline, self.lease.session, id) for id in progress.edits()
+            ]
+            made = tuple(entry.data["arguments"] for entry in decided if entry)
+            return StepResult(progress.result(), progress.ok(), made)
 
         return _result(await self._run(operation, f"its call of {tool.name}", work, ordered))
 
@@ -339,4 +344,5 @@ async def _refuse(why: str) -> None:
 
 def _result(ended: StepResult) -> Result:
     shown = attachments.show(ended.value)
-    return Result(codec.well_formed(shown.text), ended.ok, ended.value, shown.files)
+    text = edits.told(shown.text, ended.edits) if ended.edits else shown.text
+    return Result(codec.well_formed(text), ended.ok, ended.value, shown.files)

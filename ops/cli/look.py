@@ -125,9 +125,10 @@ def actions(
 
     def row(a: Action) -> tuple[object, ...]:
         time = a.time.isoformat(timespec="seconds")
-        return time, a.action, a.run_id or a.queue, a.count, short(a.by), a.token, short(a.reason)
+        edit = a.arguments and f"{short(a.asked)} to {short(a.arguments)}"
+        return time, a.action, a.run_id or a.queue, a.count, short(a.by), a.token, short(a.reason), edit
 
-    headers = ("TIME", "ACTION", "ON", "COUNT", "BY", "TOKEN", "REASON")
+    headers = ("TIME", "ACTION", "ON", "COUNT", "BY", "TOKEN", "REASON", "EDIT")
     printing.table(headers, map(row, found), empty="Nobody has acted yet.")
 
 

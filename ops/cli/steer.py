@@ -1,6 +1,5 @@
 """Commands that answer a run, or stop it."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -12,6 +11,7 @@ from perdure.ops.printing import age, short
 from perdure.producers.client import Client
 from perdure.state.common import codec
 from perdure.state.common.errors import Conflict
+from perdure.state.model import edits
 
 approvals = typer.Typer(help="Calls that wait for a person's approval.", no_args_is_help=True)
 
@@ -23,11 +23,12 @@ def list_approvals(url: Url = None, namespace: Namespace = None, json: Json = Fa
     if json:
         return printing.emit(found)
     printing.table(
-        ("ID", "TOOL", "ARGUMENTS", "SESSION", "PRINCIPAL", "METADATA", "AGE", "EXPIRES"),
+        ("ID", "TOOL", "ARGUMENTS", "SESSION", "PRINCIPAL", "METADATA", "AGE", "EXPIRES", "PROBLEM"),
         (
             (
                 a.id, a.tool, codec.as_text(a.arguments), short(a.session_id), short(a.principal),
                 short(a.metadata or None), age(a.asked), a.expires and a.expires.isoformat(timespec="seconds"),
+                short(a.problem, 400),
             )
             for a in found
         ),
@@ -35,17 +36,33 @@ def list_approvals(url: Url = None, namespace: Namespace = None, json: Json = Fa
     )  # fmt: skip
 
 
-def _add_deciding_command(command: str, summary: str, decide: Callable[..., None], decision: str) -> None:
-    @approvals.command(command, help=summary)
-    def act(
-        id: str, by: By = None, reason: Reason = None, url: Url = None, namespace: Namespace = None, json: Json = False
-    ) -> None:
-        decide(Client(options.locate(url, namespace), namespace=namespace), id, by=options.operator(by), reason=reason)
-        printing.emit({"id": id, "decision": decision}) if json else printing.say(f"{decision.title()} {id}")
+@approvals.command()
+def approve(
+    id: str,
+    arguments: Annotated[str | None, typer.Option(metavar="JSON", help="Arguments to change first.")] = None,
+    by: By = None,
+    reason: Reason = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Let a call go ahead. Each request is decided once."""
+    edit = (
+        None if arguments is None else edits.checked(options.parse_json(arguments, "--arguments", """'{"cents": 5}'"""))
+    )
+    client = Client(options.locate(url, namespace), namespace=namespace)
+    client.approve(id, by=options.operator(by), reason=reason, arguments=edit)
+    said = f"Approved {id}" + ". If the tool refuses the new arguments, the call asks again." * bool(edit)
+    printing.emit({"id": id, "decision": "approved"}) if json else printing.say(said)
 
 
-_add_deciding_command("approve", "Let a call go ahead. Each request is decided once.", Client.approve, "approved")
-_add_deciding_command("deny", "Refuse a call. The model is told the reason.", Client.deny, "denied")
+@approvals.command()
+def deny(
+    id: str, by: By = None, reason: Reason = None, url: Url = None, namespace: Namespace = None, json: Json = False
+) -> None:
+    """Refuse a call. The model is told the reason."""
+    Client(options.locate(url, namespace), namespace=namespace).deny(id, by=options.operator(by), reason=reason)
+    printing.emit({"id": id, "decision": "denied"}) if json else printing.say(f"Denied {id}")
 
 
 def signal(

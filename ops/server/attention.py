@@ -26,9 +26,9 @@ async def list_approvals(caller: Reader, limit: Limit = 50, cursor: Cursor = Non
 
 
 @router.post("/approvals/{id}/approve", response_model=bodies.Changed)
-async def approve(caller: Operator, id: str, body: bodies.Noted | None = None) -> Response:
+async def approve(caller: Operator, id: str, body: bodies.Approve | None = None) -> Response:
     """A request is decided once. A second decision gets 409, with the first."""
-    return await _decide(caller, id, "approve", "approved", body or bodies.Noted())
+    return await _decide(caller, id, "approve", "approved", body or bodies.Noted(), body and body.arguments)
 
 
 @router.post("/approvals/{id}/deny", response_model=bodies.Changed)
@@ -100,9 +100,11 @@ async def _check_step(caller: Caller, id: str) -> None:
         await caller.check_run(parts[0])
 
 
-async def _decide(caller: Caller, id: str, action: str, decision: str, body: bodies.Noted) -> Response:
+async def _decide(
+    caller: Caller, id: str, action: str, decision: str, body: bodies.Noted, arguments: object = None
+) -> Response:
     await _check_step(caller, id)
-    await caller.service.decide(id, decision, caller.note(body.by, body.reason))
+    await caller.service.decide(id, decision, caller.note(body.by, body.reason), arguments)
     caller.did(action, id, body.by)
     return Json(bodies.Changed(True))
 

@@ -68,6 +68,11 @@ class Noted(_Body):
     reason: str | None = None
 
 
+class Approve(Noted):
+    arguments: dict[str, Any] | None = None
+    """They replace those of the same names."""
+
+
 class Cancel(Noted):
     compensate: StrictBool = False
 

@@ -83,6 +83,9 @@ class Progress(NamedTuple):
     def ok(self) -> bool:
         return bool(json.loads(self.event).get("ok", True))
 
+    def edits(self) -> list[str]:
+        return list(filter(None, json.loads(self.event).get("edits", "").split(",")))
+
     def error(self) -> str:
         return str(codec.decode(self.payload))
 

@@ -69,7 +69,14 @@ def resolve(
 
 @script("operator.decide")
 def decide(
-    *, run: str, step: str, request: int, decision: str, note: Note = _NOBODY, token: Token = ""
+    *,
+    run: str,
+    step: str,
+    request: int,
+    decision: str,
+    is_edited: bool = False,
+    note: Note = _NOBODY,
+    token: Token = "",
 ) -> Call[Verdict]:
     """The decision is 'approved' or 'denied'."""
 

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from perdure.state.common import codec
 from perdure.state.common.checks import optional_text
+from perdure.state.model import edits
 from perdure.state.model.status_text import by_whom
 
 _LOGGED_CHARS = 500
@@ -27,6 +28,9 @@ class Note:
     reason: str | None = None
     token: str | None = None
     bulk: str | None = None
+    arguments: dict[str, Any] | None = None
+    asked: dict[str, Any] | None = None
+    """An approver's changes, and the values that they replace."""
 
     def __post_init__(self) -> None:
         optional_text(self.by, "by=")
@@ -36,8 +40,11 @@ class Note:
         return by_whom(self.by, self.reason)
 
     def fields(self) -> NoteFields:
-        said = {"by": self.by, "reason": self.reason} | ({"token": self.token} if self.token else {})
-        logged = {name: text and text[:_LOGGED_CHARS] for name, text in said.items()}
+        said: dict[str, Any] = {"by": self.by, "reason": self.reason} | ({"token": self.token} if self.token else {})
+        logged: dict[str, Any] = {name: text and text[:_LOGGED_CHARS] for name, text in said.items()}
+        if self.arguments:
+            said["arguments"] = self.arguments
+            logged |= {"arguments": edits.shortened(self.arguments), "asked": edits.shortened(self.asked or {})}
         return {"said": codec.encode(said), "logged": codec.encode_inline(logged), "bulk": self.bulk}
 
 
@@ -55,3 +62,7 @@ class Action:
     by: str | None
     token: str | None
     reason: str | None
+    arguments: dict[str, Any] | str | None = None
+    """Those that an approver changed. Past 2,000 characters, the start of their JSON."""
+    asked: dict[str, Any] | str | None = None
+    """The same, as they were before."""

@@ -56,6 +56,8 @@ class Marker(_AttemptEvent):
     reused: str | None = None
     """The call with the same business key whose result this is."""
     undoes: str | None = None
+    edits: str | None = None
+    """The decisions that changed the call's arguments: their entries' ids, with commas between them."""
     acts_as: str | None = None
     """Its idempotency key, if it took over that of a call that was cut."""
     attachments: str | None = None
@@ -91,7 +93,7 @@ class NotDone(_AttemptEvent):
 
 
 class Asked(_AttemptEvent):
-    """The call needs approval. `data` is its final arguments."""
+    """The call needs approval. `data` is its final arguments, and `extra` why an edit was not taken."""
 
     type: Literal["asked"]
     request: int
@@ -99,7 +101,7 @@ class Asked(_AttemptEvent):
 
 
 class Decided(_AttemptEvent):
-    """A request for approval was answered. `data` says who and why."""
+    """A request for approval was answered. `data` says who and why, and has any edited `arguments`."""
 
     type: Literal["decided"]
     request: int

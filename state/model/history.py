@@ -7,8 +7,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from perdure.state.common import codec
-from perdure.state.model import attachments, prompts, step_ids
-from perdure.state.model.events import Appended, Ended, Entry, Input, Intent, Joined, Marker, StoredEntry, Unreadable
+from perdure.state.model import attachments, edits, prompts, step_ids
+from perdure.state.model.events import (
+    Appended,
+    Decided,
+    Ended,
+    Entry,
+    Input,
+    Intent,
+    Joined,
+    Marker,
+    StoredEntry,
+    Unreadable,
+)
 from perdure.state.model.exchanges import CallResult, Exchange, Message, Rendered, Turn, prompt_chars
 from perdure.state.model.usage import context_tokens
 
@@ -32,6 +43,7 @@ class History:
         self.current: str | None = state.get("current")
         self._deferred = list(map(Exchange.from_plain, state.get("deferred", ())))
         self._unowned_damage: str | None = None
+        self._edits: dict[str, dict[str, Any]] = {}
         self.chars = len(self.summary or "") + sum(map(_chars, self.started.values()))
         self._measured = (0, 0)
         self.rendered = Rendered()
@@ -95,6 +107,8 @@ class History:
                 )
             elif (place := step_ids.place_of(event.step)) and not (place.approval and event.ok):
                 self._complete(self.started[entry.run], place, event, entry)
+        elif isinstance(event, Decided) and entry.data and "arguments" in entry.data:
+            self._edits[entry.id] = entry.data["arguments"]
         elif isinstance(event, Joined):
             self.unstarted.pop(entry.run, None)
             self._add_prompt(self.started[event.into], entry.data)
@@ -147,6 +161,9 @@ class History:
         number = place.turn
         if place.call:
             result = _result_of(event, entry)
+            if event.edits:  # a reset may have come between the decision and the call
+                made = (self._edits.get(id, {}) for id in event.edits.split(","))
+                result = result._replace(text=edits.told(result.text, made))
             if not self._set_result(exchange, number, place.call, result):
                 note = f"[An earlier call, which the summary covers, has now given: {result.text}]"
                 self._add_prompt(exchange, [note, *map(prompts.file_to_plain, result.files)] if result.files else note)

@@ -90,6 +90,8 @@ class ApprovalRequested(Event):
     type = "approval_requested"
     id: str
     arguments: Any
+    problem: str | None = None
+    """As `Approval.problem`."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class ApprovalDecided(Event):
     reason: str | None
     token: str | None = None
     """The name of the HTTP API's token, if it came that way."""
+    arguments: dict[str, Any] | None = None
+    """Those that the approver changed."""
 
 
 @dataclass(frozen=True)

@@ -231,6 +231,8 @@ class PrecheckFields(TypedDict):
     """The result to give if that of the first call with this business key is gone."""
     erased_hash: str | None
     input: bytes | None
+    edited: bytes | None
+    problem: bytes | None
     arguments: bytes | None
     digest: str | None
     expires_in: int | None
@@ -251,6 +253,10 @@ class Prechecked:
     """The arguments, if a hook has had its say on them."""
     approved_as: str | None = None
     """The digest under which these same arguments were approved, if that is not theirs today."""
+    edited: Any = None
+    """The arguments with an approver's edit, before any hook."""
+    problem: str | None = None
+    """Why an edit leads to another request."""
     permit: Permit | None = None
     elsewhere: Elsewhere | None = None
     """On a cluster, one of these says what became of the business key's reservation."""
@@ -262,6 +268,8 @@ class Prechecked:
             "erased": None if self.effect is None else codec.seal(_ERASED),
             "erased_hash": None if self.effect is None else codec.marker_hash(_ERASED),
             "input": None if self.input is None else codec.encode(self.input),
+            "edited": None if self.edited is None else codec.encode(self.edited),
+            "problem": None if self.problem is None else codec.encode(self.problem),
             "arguments": codec.encode(self.arguments) if asks else None,
             "digest": (self.approved_as or codec.fingerprint(self.arguments)) if asks else None,
             "expires_in": None if self.expires_in is None else millis(self.expires_in),

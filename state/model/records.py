@@ -189,7 +189,10 @@ class ApprovalRequest(TypedDict):
     """The hash of the arguments that it covers."""
     asked: int
     due: NotRequired[int]
-    decision: NotRequired[Literal["approved", "denied", "expired"]]
+    decision: NotRequired[Literal["approved", "edited", "denied", "expired"]]
+    """An `edited` one is approved once a worker has validated the new arguments. The first release asks again."""
+    entry: NotRequired[str]
+    """Of an `edited` one's decision."""
 
 
 class Notice(TypedDict, total=False):
@@ -323,7 +326,9 @@ class Step(TypedDict, total=False):
     writes: list[str]
     """The documents that the attempt holds."""
     rewritten: bool
-    """A hook has changed its input. The payload `original` has the model's."""
+    """A hook or an approver has changed its input. The payload `original` has it as it is before the hook."""
+    edits: str
+    """The entries of the decisions whose edits it has taken, with commas between them."""
 
     failures: int
     """Attempts that count against its retry policy."""

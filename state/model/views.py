@@ -17,9 +17,9 @@ from perdure.state.model.records import Run, Step
 from perdure.state.model.step_ids import place_of
 from perdure.state.model.usage import StoredCounters, Usage, from_counters
 
-# An attribute that is no field. A new field would change the journaled arguments of steps, and so break replay.
 T = TypeVar("T", default=Any)
 
+# An attribute that is no field. A new field would change the journaled arguments of steps, and so break replay.
 if TYPE_CHECKING:
     Incomplete = Literal["cut", "empty"] | None
 else:
@@ -140,6 +140,8 @@ class Approval:
     """The SHA-256 of the arguments' JSON, with sorted keys."""
     asked: datetime
     expires: datetime | None
+    problem: str | None = None
+    """Why the edit of the request before this one was not taken."""
 
 
 class StoredStep(NamedTuple):
@@ -261,6 +263,7 @@ def approvals(stored: StoredRun) -> Iterator[Approval]:
                 hash=request["digest"],
                 asked=from_millis(request["asked"]),
                 expires=from_millis(request["due"]) if "due" in request else None,
+                problem=_readable(step.more),
             )
 
 

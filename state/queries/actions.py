@@ -11,6 +11,8 @@ from perdure.state.model.events import from_millis
 from perdure.state.redis.pipeline import Pipelines
 from perdure.state.redis.scripts import Call, script
 
+_NOTED = ("by", "token", "reason", "arguments", "asked")
+
 
 @script("queries.actions")
 def stored(*, count: int, before: str | None) -> Call[list[bytes]]:
@@ -39,5 +41,5 @@ async def page(pipelines: Pipelines, limit: int, cursor: str | None = None) -> P
             return Page(actions, f"{last}.{where}".removesuffix(".0"))
         else:
             what, bulk = (entry["action"], entry.get("run"), entry.get("queue"), entry["count"]), entry.get("bulk")
-            actions.append(Action(from_millis(entry["time"]), *what, *map(note.get, ("by", "token", "reason"))))
+            actions.append(Action(from_millis(entry["time"]), *what, *map(note.get, _NOTED)))
     return Page(actions, None)

@@ -212,10 +212,12 @@ def _translate(entry: Entry, where: tuple[str, str | None, str | None]) -> live.
                 *where, status_text.explain(event.cause, event.detail, data) or event.cause, _usage(entry)
             )
         case events.Asked():
-            return live.ApprovalRequested(*where, f"{entry.run}:{event.step}:{event.request}", data)
+            return live.ApprovalRequested(*where, f"{entry.run}:{event.step}:{event.request}", data, entry.extra)
         case events.Decided():
             note, id = data or {}, f"{entry.run}:{event.step}:{event.request}"
-            return live.ApprovalDecided(*where, id, event.decision, *map(note.get, ("by", "reason", "token")))
+            return live.ApprovalDecided(
+                *where, id, event.decision, *map(note.get, ("by", "reason", "token", "arguments"))
+            )
         case events.DocumentEdit():
             return live.DocumentChanged(*where, data["name"], event.revision, data["version"], data["patch"])
         case events.Appended():

@@ -30,7 +30,8 @@
 ---@field digest string The hash of the arguments that it covers.
 ---@field asked number
 ---@field due? number
----@field decision? 'approved'|'denied'|'expired'
+---@field decision? 'approved'|'edited'|'denied'|'expired' An `edited` one is approved once a worker has validated the new arguments. The first release asks again.
+---@field entry? string Of an `edited` one's decision.
 
 ---@class Arrival
 
@@ -479,6 +480,8 @@
 ---@field erased? Payload The result to give if that of the first call with this business key is gone.
 ---@field erased_hash? string
 ---@field input? Payload
+---@field edited? Payload
+---@field problem? Payload
 ---@field arguments? Payload
 ---@field digest? string
 ---@field expires_in? number
@@ -657,7 +660,8 @@
 ---@field waited? number For how long it was queued before this attempt.
 ---@field streams? boolean The attempt has live deltas.
 ---@field writes? string[] The documents that the attempt holds.
----@field rewritten? boolean A hook has changed its input. The payload `original` has the model's.
+---@field rewritten? boolean A hook or an approver has changed its input. The payload `original` has it as it is before the hook.
+---@field edits? string The entries of the decisions whose edits it has taken, with commas between them.
 ---@field failures? number Attempts that count against its retry policy.
 ---@field checks? number The same for its reconciler.
 ---@field unusable? number How many responses of no use its current model has given.
@@ -1178,6 +1182,7 @@
 ---@field step string
 ---@field request number
 ---@field decision string
+---@field is_edited boolean
 ---@field note NoteFields
 ---@field token string
 

@@ -32,8 +32,12 @@ return function(args)
   local said = values.keep(run.session, args.note.said)
   local event = { type = 'decided', step = step.id, attempt = step.attempt, request = args.request, token = args.token }
   event.decision, event.hash, approval.decision = args.decision, approval.digest, args.decision
-  journal.record(run, event, said)
+  local entry = journal.record(run, event, said)
+  if args.is_edited then
+    approval.decision, approval.entry = 'edited', entry
+  end
   steps.set_payload(step, 'given', said)
+  steps.set_payload(step, 'check', nil)
   places.enqueue(step)
   actions.log(args.note, args.decision == 'approved' and 'approve' or 'deny', run.id)
   return replies.Verdict({ state = 'ok' })

@@ -120,7 +120,9 @@ local function ask(step, run, report, checked)
   local event =
     { type = 'asked', step = step.id, attempt = step.attempt, request = step.requests, hash = checked.digest }
   event.token = report.token
-  journal.record(run, event, arguments)
+  local problem = values.keep(run.session, checked.problem)
+  journal.record(run, event, arguments, problem)
+  steps.set_payload(step, 'check', problem)
   steps.set_payload(step, 'given', arguments)
   places.delay(step, step.approval.due, 'approval')
   notices.send(
@@ -129,12 +131,30 @@ local function ask(step, run, report, checked)
   )
 end
 
+-- An approver's edit has been validated, and is the call's input from now on.
+---@param step Step
+---@param run Run
+---@param checked PrecheckFields
+local function take_edit(step, run, checked)
+  local approval = assert(step.approval)
+  steps.set_payload(step, 'original', values.keep(run.session, checked.edited))
+  step.rewritten, step.edits = true, (step.edits and step.edits .. ',' or '') .. approval.entry
+  approval.decision, approval.entry = 'approved', nil
+  -- If the worker found other arguments than the approver meant, this digest matches none, and the call asks again.
+  approval.digest = checked.problem and '' or checked.digest or approval.digest
+  if not checked.effect then
+    effects.release(step)
+    step.acts_as = nil
+  end
+end
+
 ---@param args worker.precheck
 ---@return Settled
 return function(args)
   local report, outcome = args.report, args.outcome
   local refusal, step, run = attempts.own(report)
   if refusal then return refusal end
+  if outcome.edited then take_edit(step, run, outcome) end
   if outcome.input then
     if not step.rewritten then steps.set_payload(step, 'original', steps.payload(step, 'input')) end
     steps.set_payload(step, 'input', values.keep(run.session, outcome.input))

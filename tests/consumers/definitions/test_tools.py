@@ -14,7 +14,8 @@ import sqlalchemy
 from pydantic import BaseModel
 
 from apps import tasks
-from perdure import Conflict, Context, NeedsAttention, NotFound, Retry, RunFailed, ToolError, Transient, tool
+from perdure import Agent, Conflict, Context, NeedsAttention, NotFound, Retry, RunFailed, ToolError, Transient, tool
+from perdure.testing import Reply, fake_model
 from support import eventually, ledger
 
 
@@ -236,3 +237,14 @@ def test_an_unknown_name_is_visible_waits_out_a_deploy_and_then_parks(both):
     with pytest.raises(NeedsAttention, match="knows the agent 'suport'"):
         typo.result(30)
     assert both.events(typo, "intent") == []
+
+
+def test_a_plain_bug_in_a_never_tool_says_what_would_avoid_the_doubt_but_not_to_a_model(memory):
+    def look_up():
+        return {}["order"]
+
+    model = fake_model(lambda request: request.results[-1] if request.turn else Reply(calls=[("look_up", {})]))
+    memory.serve(tasks=[look_up], agents=[Agent("desk", model, tools=[tool(look_up, on_uncertain="report")])])
+    with pytest.raises(NeedsAttention, match=r'KeyError.*replay="safe".*ToolError'):
+        memory.client.enqueue("look_up").result(40)
+    assert "because it raised KeyError: 'order', and it may" in memory.client.submit("desk", "Go").result(40)

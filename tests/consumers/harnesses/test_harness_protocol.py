@@ -206,3 +206,18 @@ def test_requests_of_parallel_branches_keep_their_responses(site):
     run.signal("go")
     assert run.result(30) == [[f"about {name} {number}" for number in (1, 2)] for name in ("slow", "fast")]
     assert ledger.count() == 4
+
+
+def test_an_approver_can_edit_a_call_of_perdures_tools_and_not_one_of_its_own(site):
+    @tool(approval=True)
+    def ship(order: str):
+        return f"Shipped {order}."
+
+    site.serve(agents=[Obedient("own", tools=[ship], approve=["stamp"], workspace=Virtual())])
+    run = site.client.submit("own", json.dumps([["ship", {"order": "7"}], ["stamp", {}]]))
+    site.client.approve(eventually(site.client.approvals)[0].id, arguments={"order": "8"})
+    (own,) = eventually(site.client.approvals)
+    with pytest.raises(InvalidInput, match="makes this call itself"):
+        site.client.approve(own.id, arguments={"colour": "red"})
+    site.client.approve(own.id)
+    assert re.fullmatch(r'\[Before approving.*{"order":"8"}\]\nShipped 8.', run.result(40)["results"][0])

@@ -116,8 +116,8 @@ end
 ---@param start Starter?
 function completion.complete(step, run, marker, result, excerpt, successors, start)
   marker.step, marker.attempt = step.id, step.attempt
-  if step.mode or step.harness or step.undoes or step.acts_as or step.effect then
-    marker.mode, marker.harness = step.mode, step.harness
+  if step.mode or step.harness or step.undoes or step.acts_as or step.effect or step.edits then
+    marker.mode, marker.harness, marker.edits = step.mode, step.harness, step.edits
     marker.undoes, marker.acts_as, marker.effect = step.undoes, step.acts_as, step.effect
   end
   local entry = journal.record(run, marker, result, excerpt)
