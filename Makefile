@@ -37,7 +37,7 @@ test-cluster: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not slow' --cluster $(CLUSTER_TESTS)
 
 $(VENV)/stack-installed: $(VENV)/installed
-	$(BIN)/pip install -q -c constraints.txt ipykernel playwright pyright pyyaml schemathesis
+	$(BIN)/pip install -q -c constraints.txt aiosqlite ipykernel playwright pyright pyyaml schemathesis
 	@touch $@
 
 test-stack: setup $(VENV)/stack-installed
@@ -184,7 +184,7 @@ constraints: setup
 
 # The test tools have no lower bounds, so a second pass adds them, at the versions in constraints.txt where those fit.
 # One of them asks for a later rich than perdure does, and is overruled.
-BOUNDED_EXTRAS := claude-code codex encryption mcp opencode otel pi postgres pydantic-ai virtual
+BOUNDED_EXTRAS := claude-code codex encryption mcp opencode otel pi postgres pydantic-ai sql virtual
 COMPILE := $(UV) pip compile -q pyproject.toml --python-version 3.11 --no-header --no-annotate
 constraints-lowest: $(UV)
 	$(COMPILE) $(addprefix --extra ,$(BOUNDED_EXTRAS)) --resolution lowest-direct --upgrade -o .venv-uv/lowest.txt

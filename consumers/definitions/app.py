@@ -5,9 +5,9 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Coroutine, Iterable, Mapping
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from perdure.consumers.definitions import limits, output_types
 from perdure.consumers.definitions.agent import Agent
@@ -25,6 +25,13 @@ from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
 from perdure.state.model import prompts
 from perdure.state.model.records import Awaited
+from perdure.state.redis.store import Store
+
+
+class Relayed(Protocol):
+    @property
+    def __perdure__(self) -> Callable[[Store, bool], Coroutine[Any, Any, None]]:
+        """Relays to that store for ever, or with True until it is empty."""
 
 
 class Scheduled(NamedTuple):
@@ -42,6 +49,7 @@ class App:
         on: A task for any of the events 'approval', 'parked', 'uncertain' and 'finished'. Each gets a `Notice`.
         model_limits: Limits on the requests to each model, by its name. '*' stands for each other model.
         tenant_limits: Limits on all the steps of each tenant. '*' stands for each other tenant.
+        outboxes: Each `perdure.sql.Outbox` that its workers relay.
     """
 
     def __init__(
@@ -54,7 +62,12 @@ class App:
         on: Mapping[str, Callable[..., Any]] | None = None,
         model_limits: Mapping[str, Limits] | None = None,
         tenant_limits: Mapping[str, Limits] | None = None,
+        outboxes: Iterable[Relayed] = (),
     ) -> None:
+        self.outboxes = checks.several(outboxes, "outboxes=")
+        for outbox in self.outboxes:
+            if not callable(getattr(outbox, "__perdure__", None)):
+                raise InvalidInput(f"outboxes= holds a {type(outbox).__name__}: pass perdure.sql.Outbox objects.")
         self.model_limits = limits.by_name(model_limits, "model_limits=")
         self.tenant_limits = limits.by_name(tenant_limits, "tenant_limits=")
         self.agents: dict[str, BaseAgent] = {}

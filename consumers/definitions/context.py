@@ -22,16 +22,19 @@ from perdure.state.model.views import ItemResult, typed_item
 T = TypeVar("T")
 
 
-class StepOptions(TypedDict, total=False):
+class TransactionOptions(TypedDict, total=False):
+    timeout: Duration
+    retry: Retry | None
+    kwargs: Mapping[str, Any] | None
+    """Keyword arguments for the function."""
+
+
+class StepOptions(TransactionOptions, total=False):
     """As for `@tool`. `replay` is 'never' by default, and `settle`, `timeout` and `retry` are the tool's own."""
 
     replay: Literal["safe", "never"]
     reconcile: Callable[..., Any] | None
     settle: Duration
-    timeout: Duration
-    retry: Retry | None
-    kwargs: Mapping[str, Any] | None
-    """Keyword arguments for the function."""
 
 
 class NamedAgent(Protocol):
@@ -51,6 +54,9 @@ class DurableOperations(Protocol):
     def active(self) -> bool: ...
     async def step(
         self, name: str, function: Callable[..., Any], args: tuple[Any, ...], options: StepOptions
+    ) -> Any: ...
+    async def transaction(
+        self, name: str, engine: Any, function: Callable[..., Any], args: tuple[Any, ...], options: TransactionOptions
     ) -> Any: ...
     async def wait(self, name: str, until: object, *, signal: bool) -> Any: ...
     async def call(self, caller: "Context", name: str, target: object, input: object) -> Any: ...
@@ -187,6 +193,46 @@ class Context:
         """Call `function(*args)` as a journaled step, and give its result. Raises `ToolError`."""
         read, result = reader(returns), await self._durable("step").step(name, function, args, options)
         return read(result, f"The result of the step {checks.brief(name)}")
+
+    @overload
+    async def transaction(
+        self,
+        name: str,
+        engine: object,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        returns: TypeForm[T],
+        **options: Unpack[TransactionOptions],
+    ) -> T: ...
+    @overload
+    async def transaction(
+        self,
+        name: str,
+        engine: object,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        returns: None = None,
+        **options: Unpack[TransactionOptions],
+    ) -> Any: ...
+    @awaited
+    async def transaction(
+        self,
+        name: str,
+        engine: object,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        returns: Any = None,
+        **options: Unpack[TransactionOptions],
+    ) -> Any:
+        """A step that calls `function(connection, *args)` in a SQLAlchemy transaction, which commits exactly once."""
+        read, result = (
+            reader(returns),
+            await self._durable("transaction").transaction(name, engine, function, args, options),
+        )
+        return read(result, f"The result of the transaction {checks.brief(name)}")
 
     @awaited
     async def sleep(self, name: str, seconds: Duration | datetime) -> None:

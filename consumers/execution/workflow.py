@@ -5,15 +5,16 @@
 
 import asyncio
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from perdure.consumers.definitions.app import handler_of
-from perdure.consumers.definitions.context import Context, StepOptions
+from perdure.consumers.definitions.context import Context, StepOptions, TransactionOptions
 from perdure.consumers.errors import SignalTimeout, ToolError
 from perdure.consumers.execution import mismatch
 from perdure.consumers.execution.branches import Branches
@@ -111,6 +112,17 @@ class Workflow(ABC):
         work = self._step_work(operation, name, StepCall(function, args, dict(kwargs or ()), options))
         ended: StepResult = await self._operate(Pending(operation.id, f"its step {checks.brief(name)}", work, True))
         return ended.value
+
+    async def transaction(
+        self, name: str, engine: Any, function: Callable[..., Any], args: tuple[Any, ...], options: TransactionOptions
+    ) -> Any:
+        checks.known_names(options, TransactionOptions, "ctx.transaction has no option")
+        if "sqlalchemy" not in sys.modules:
+            raise InvalidInput("ctx.transaction takes a SQLAlchemy engine: install perdure with its 'sql' extra.")
+        from perdure.consumers.execution import transactions
+
+        safe = cast(StepOptions, {**options, "replay": "safe"})
+        return await self.step(name, transactions.step_for(engine, function), args, safe)
 
     async def wait(self, name: str, until: object, *, signal: bool) -> Any:
         delay, at = checks.moment(until, "timeout=" if signal else "The time to sleep")

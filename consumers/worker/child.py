@@ -123,6 +123,8 @@ class Child:
     async def _work(self, executor: Executor) -> None:
         if self._task.lane is not None:
             await executor.claim(limit=self._task.limit, lane=self._task.lane, partitions=self._task.partitions)
+        elif self._settings.burst:
+            await executor.empty_outboxes()
         self._ready = True
         self._send(ready=True)
         await (executor.serve() if self._task.lane is None else executor.finish())

@@ -79,6 +79,7 @@ class Executor:
         self.on_stuck: Callable[[], None] = lambda: None
         """Called when threads past their deadline will not end, so that only ending the process frees them."""
         self._runnables = app.__perdure__.runnables
+        self._relays = [outbox.__perdure__ for outbox in app.outboxes]
         self._settings = settings
         self._tracer = tracing.tracer()
         self._holder = holder
@@ -123,6 +124,7 @@ class Executor:
         """Run steps until told to stop claiming, and then until the last has ended."""
         janitor = Janitor(self._pipelines.store, self._listener, self._settings.archive_after)
         async with relaying(self._across, self._pipelines, self._listener, self._holder):
+            self._watchers += [asyncio.create_task(relay(self._pipelines.store, False)) for relay in self._relays]
             async with aclosing(janitor):
                 await self._claimer.serve(self._listener)
             await self.finish()
@@ -135,6 +137,9 @@ class Executor:
             limit -= len((await self._claimer.claim(self._pipelines[partition], limit, lane=lane, job=job)).leases)
             if limit <= 0:
                 return
+
+    async def empty_outboxes(self) -> None:
+        await asyncio.gather(*(relay(self._pipelines.store, True) for relay in self._relays))
 
     async def finish(self) -> None:
         while self._steps or self._followups:

@@ -227,3 +227,8 @@ def _answer(run_id: str, handler: str, marker: bytes, result: bytes) -> Any:
 
 def _is_of(entry: Entry, run_id: str) -> bool:
     return entry.run == run_id or (isinstance(entry.event, Unreadable) and not identifiers.is_run_id(entry.run))
+
+
+@script("queries.unfinished")
+def unfinished(steps: list[str]) -> Call[list[str]]:
+    """Each is RUN:STEP."""

@@ -1383,6 +1383,9 @@
 ---@field since? string
 ---@field rest? string
 
+---@class queries.unfinished
+---@field steps string[]
+
 ---@class queries.volume
 ---@field session string
 ---@field volume string
