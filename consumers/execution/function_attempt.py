@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import inspect
 import os
-import re
 import sys
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -26,17 +25,7 @@ from perdure.state.common import codec
 from perdure.state.common.redaction import error_text
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Fail, MarkUncertain, Outcome, Park
-
-HOW_TO_DECLARE = (
-    '(to avoid this, mark it replay="safe" if it may run twice, or raise ToolError when it knows that it failed, or '
-    "Transient if nothing happened)"
-)
-_ADVICE = re.compile(r" \((?:to avoid this|a tool that knows it failed)\b.* Transient if nothing happened\)$")
-
-
-def without_advice(error: str) -> str:
-    """For a model, which cannot follow it. The first release stored other words."""
-    return _ADVICE.sub("", error)
+from perdure.state.model.status_text import HOW_TO_DECLARE
 
 
 class FunctionAttempt(Attempt):

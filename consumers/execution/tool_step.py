@@ -15,7 +15,7 @@ from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.execution import mismatch, tasks
 from perdure.consumers.execution.drafts import Drafts
-from perdure.consumers.execution.function_attempt import FunctionAttempt, without_advice
+from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations
 from perdure.consumers.execution.pending import Suspended
 from perdure.consumers.execution.precheck_step import PrecheckAttempt
@@ -135,7 +135,7 @@ _ATTEMPTS = {"screen": PrecheckAttempt, "reconcile": ReconcileAttempt, "check": 
 def report_uncertain(lease: Lease) -> Outcome:
     error, stored = lease.evidence()
     output, _ = evidence.split(stored)
-    why = without_advice(status_text.step_error(lease.record, error) or "").strip()
+    why = (status_text.step_error(lease.record, error) or "").removesuffix(status_text.HOW_TO_AVOID).strip()
     report = (
         f"The outcome of this call is uncertain. It was interrupted, because {why}, "
         "and it may or may not have taken effect. Check before you call it again."

@@ -41,6 +41,7 @@ from perdure.state.common.redaction import error_text
 from perdure.state.lifecycle.restore import restore_all
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, BackOff, Commit, MarkUncertain, Outcome, Park, Prechecked
+from perdure.state.model.status_text import with_advice
 from perdure.state.model.views import step_kind
 from perdure.state.queries.volumes import Volumes
 from perdure.state.redis.listener import Listener
@@ -61,7 +62,7 @@ _REPLICA_DELAY = 2.0
 
 def _log_end(lease: Lease, outcome: Outcome, settled: Settled) -> None:
     """Only the reply tells what became of the step: a report may be late, and a failure may park."""
-    why = f": {outcome.error!r}" if isinstance(outcome, Abort) else ""
+    why = f": {with_advice(outcome.error)!r}" if isinstance(outcome, Abort) else ""
     if settled.late:
         log.warning("%s step %s: attempt %d ended too late to count%s", lease.run, lease.step, lease.attempt, why)
     else:

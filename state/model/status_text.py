@@ -23,6 +23,13 @@ _CAUSES = {
     "budget": "its budget is spent",
 }
 INCOMPLETE = {"cut": "cut at the model's token limit", "empty": "empty"}
+HOW_TO_DECLARE = "(a tool that knows it failed can raise ToolError, or Transient if nothing happened)"
+"""Stored after a `never` tool's exception. The first release knows it by these words."""
+HOW_TO_AVOID = f'{HOW_TO_DECLARE[:-1]}, and one that may run twice can have replay="safe")'
+
+
+def with_advice(error: str) -> str:
+    return error.replace(HOW_TO_DECLARE, HOW_TO_AVOID)
 
 
 def explain(cause: str | None, detail: str | None, error: str | None) -> str | None:
@@ -39,7 +46,7 @@ def step_error(record: Step | Notice, error: str | None) -> str | None:
         return f"no worker on queue {record['queue']!r} knows the {handler}"
     if record.get("cause") == "elsewhere":
         return f"it goes to another worker, which knows the {handler}"
-    why = explain(record.get("cause"), record.get("detail"), error)
+    why = explain(record.get("cause"), record.get("detail"), error and with_advice(error))
     if record.get("place") == "uncertain" and str(record.get("spawned")).startswith(f"stray {record.get('doubted')} "):
         return f"{why}, and a process or thread that it started may still be running, so a NotDone is not trusted"
     return why

@@ -245,6 +245,6 @@ def test_a_plain_bug_in_a_never_tool_says_what_would_avoid_the_doubt_but_not_to_
 
     model = fake_model(lambda request: request.results[-1] if request.turn else Reply(calls=[("look_up", {})]))
     memory.serve(tasks=[look_up], agents=[Agent("desk", model, tools=[tool(look_up, on_uncertain="report")])])
-    with pytest.raises(NeedsAttention, match=r'KeyError.*replay="safe".*ToolError'):
+    with pytest.raises(NeedsAttention, match=r'KeyError.*ToolError.*replay="safe"'):
         memory.client.enqueue("look_up").result(40)
     assert "because it raised KeyError: 'order', and it may" in memory.client.submit("desk", "Go").result(40)
