@@ -21,7 +21,7 @@ from support.cluster import Cluster, name_in
 from support.server import RedisServer
 from support.site import fresh_site
 
-ROUNDS, IDLE_SECONDS, SESSIONS = 5, 30, 10_000
+ROUNDS, IDLE_SECONDS, SESSIONS = 21, 30, 10_000
 SHAPES = {
     "1 primary, 1 partition": (1, 1),
     "1 primary": (1, 16),

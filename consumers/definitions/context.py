@@ -191,6 +191,8 @@ class Context:
         **options: Unpack[StepOptions],
     ) -> Any:
         """Call `function(*args)` as a journaled step, and give its result. Raises `ToolError`."""
+        if returns is None:  # the rest would show in the cost of a step
+            return await self._durable("step").step(name, function, args, options)
         read, result = reader(returns), await self._durable("step").step(name, function, args, options)
         return read(result, f"The result of the step {checks.brief(name)}")
 

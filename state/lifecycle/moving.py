@@ -170,6 +170,7 @@ async def _copy_in_turn(source: Pipeline, target: Pipelines, left: Departure, pr
         if (await target.first.run(_arrive("ask"))).move != left.move:
             await _clear_earlier_tries(target)
         moved = await _copy(source, target, left, progress)
+        await target.run_everywhere(_arrive("ask"))  # only a call finds out that a connection has broken
     except PerdureError as error:
         if (await source.run(_leave("ask"))).turn == left.turn:
             if isinstance(error, Conflict):

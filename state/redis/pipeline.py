@@ -85,7 +85,7 @@ class Pipeline:
         return self._held is None and self.sender.hand_over(reply)
 
     def answer(self, group: list[Request], reply: Any) -> None:
-        if is_redirect(reply):
+        if type(reply) is not list and is_redirect(reply):
             self._redirected = self._redirected[0] if self._redirected else time.monotonic(), reply
             return self.hold(group)
         self._redirected = self._trouble = None

@@ -189,11 +189,15 @@ def test_a_copy_on_another_cluster_never_opens_and_can_be_deleted(elsewhere, sit
 def test_a_move_during_which_a_node_loses_writes_does_not_finish_until_it_is_run_again(elsewhere, own_site):
     site = own_site(replicas=0)
     elsewhere.client.submit_many("note", [{}] * 50, batch="b")
-    move, node = frozen(elsewhere, 370, "--to", site.url), site.cluster.owner(1)
-    assert node.raw.keys("*journal*") and node is not site.cluster.owner(0)
-    node.raw.flushall()
-    node.raw.client_kill_filter(_type="normal")
-    assert "Run `perdure move` again" in thawed(move).err and "Traceback" not in move.err
+
+    def lose_writes(*_):
+        node = max(set(site.cluster.nodes) - {site.cluster.owner(0)}, key=lambda each: each.raw.dbsize())
+        assert node.raw.keys("*journal*")
+        node.raw.flushall()
+        node.raw.client_kill_filter(_type="normal")
+
+    with pytest.raises(StoreUnavailable, match="Run `perdure move` again"):
+        elsewhere.admin.move(site.url, progress=lose_writes)
     elsewhere.admin.move(site.url)
     elsewhere.is_unchecked = True
     assert len(site.client.pending()) == 50
