@@ -17,9 +17,9 @@ _COMMENT = re.compile(r"^[ \t]*(--|#!).*$", re.MULTILINE)
 _FUNCTION = r"^(?:local function |function {}(?=\.))(\.?\w+)\((?:[^\n]* end$|.*?^end$)"
 _FIELD = re.compile(r"""'[^'\n]*'|"[^"\n]*"|(?<![\w.])(\w+)(\.\w+)?""")
 _KEY = re.compile(r"(?<![\w.])keys\.(\w+)\(([\w.]*|steps\.ref\(step\))\)")
-_HEAD = """local _prefix, _rq_prefix, _M, _build = ARGV[1], ARGV[2], {}, nil
-setmetatable(_M, {__index = function(_, name) local built = _build(name) _M[name] = built return built end})
-function _build(_name)
+_HEAD = """local _prefix, _rq_prefix, _M, _build = ARGV[1], ARGV[2], {%s}, nil
+setmetatable(_M, {__index = function(_, number) local built = _build(number) _M[number] = built return built end})
+function _build(_number)
 """
 
 
@@ -59,14 +59,16 @@ class _Module:
                 found.add((self.path, own))
         return found
 
-    def text(self, used: set[tuple[str, str]]) -> str:
+    def text(self, used: set[tuple[str, str]], numbers: dict[str, int]) -> str:
         text = self._function.sub(lambda f: f[0] if (self.path, f[1]) in used else "\n" * f[0].count("\n"), self._text)
         if "keys" in self.requires:
             text = _KEY.sub(_inline_key, text).replace("keys.FORMAT", f"'{FORMAT}'")
         # A table that is made at its full size is not made again each time that it doubles.
         fields = ", ".join(f"{part[1:]} = false" for part in self._parts if (self.path, part) in used and "." in part)
         text = text.replace(f"local {self.name} = {{}}\n", f"local {self.name} = {{{fields}}}\n")
-        return _FIELD.sub(lambda found: f"_M.{found[0]}" if found[2] and found[1] in self.requires else found[0], text)
+        return _FIELD.sub(
+            lambda f: f"_M[{numbers[self.requires[f[1]]]}]{f[2]}" if f[2] and f[1] in self.requires else f[0], text
+        )
 
 
 _module = cache(_Module)
@@ -79,11 +81,23 @@ def bundle(script: str) -> str:
     while waiting:
         used.add(part := waiting.pop())
         waiting |= _module(part[0]).uses(part[1]) - used
-    text, starts = _HEAD, []
-    for path in sorted({path for path, _ in used}):
-        module = _module(path)
-        starts.append(f"{text.count(chr(10)) + 2} {path.replace('.', '/')}.lua")
-        # A branch and not a closure, which Redis would make at every call even if the module is not used.
-        text += f"if _name == '{'_script' if path == script else module.name}' then {module.text(used)}end\n"
+    paths = sorted({path for path, _ in used})
+    numbers = {path: number for number, path in enumerate(paths, 1)}
+    text, starts = _HEAD % ("nil, " * len(paths)), []
+
+    def add(first: int, last: int) -> None:
+        """A binary search, and not a closure each, which Redis would make at every call even for an unused module."""
+        nonlocal text
+        if first == last:
+            starts.append(f"{text.count(chr(10)) + 2} {paths[first - 1].replace('.', '/')}.lua")
+            text += _module(paths[first - 1]).text(used, numbers)
+            return
+        text += f"if _number <= {(middle := (first + last) // 2)} then "
+        add(first, middle)
+        text += "else "
+        add(middle + 1, last)
+        text += "end "
+
+    add(1, len(paths))
     writes = str("no-writes" not in flags(script)).lower()
-    return f"{text}end\nreturn _M.dispatch.serve(_M._script, {writes}, '{' '.join(starts)}')\n"
+    return f"{text}end\nreturn _M[{numbers[_DISPATCH]}].serve(_M[{numbers[script]}], {writes}, '{' '.join(starts)}')\n"
