@@ -7,6 +7,8 @@ import pytest
 
 from support import eventually, ledger
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 from perdure import App
 from support import ledger
