@@ -25,6 +25,8 @@ _NO_TRACE = """function interruptions.record(step, run, cause, detail)
     step.late_intent, step.replay = nil, 'safe'
     return
   end"""
+# An effect that nobody knows of is made again, or is left standing if its run is cancelled first.
+_OF_A_MISSED_EFFECT = ("doubled", "not undone")
 
 DEFENCES = {
     # Any attempt's report counts for a running step.
@@ -40,10 +42,12 @@ DEFENCES = {
         ),
     ),
     # A reconciler is believed as soon as the attempt is dead or past its deadline.
-    "settle-time": Defence(("doubled",), (("worker.not_done", "step.dead_at + outcome.settle", "step.dead_at"),)),
+    "settle-time": Defence(
+        _OF_A_MISSED_EFFECT, (("worker.not_done", "step.dead_at + outcome.settle", "step.dead_at"),)
+    ),
     # A `never` call's intent is stored with its report, so an attempt that dies leaves no trace.
     "intent-before-start": Defence(
-        ("doubled",),
+        _OF_A_MISSED_EFFECT,
         (
             ("lib.steps.leases", "step.intent = journal.record(run, intent, data)", _LATE_INTENT),
             ("lib.steps.attempts", "return nil, step, run", _REPORTED),
