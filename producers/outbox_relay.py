@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from perdure.producers.service import OUTAGE_PATIENCE
 from perdure.producers.submitter import Submitter
 from perdure.state.commands.client import Submission
 from perdure.state.common import codec, identifiers
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 log = logging.getLogger("perdure.outbox")
 
-_POLL_SECONDS, _TROUBLE_SECONDS, _PATIENCE_SECONDS = 0.25, 2.0, 10.0
+_POLL_SECONDS, _TROUBLE_SECONDS = 0.25, 2.0
 _PAGE_ROWS, _PAGE_BYTES = 200, 16 * 1024 * 1024
 
 
@@ -55,7 +56,7 @@ class _Relay:
         self._engine = sa.Engine(engine.pool.recreate(), engine.dialect, engine.url)
         self._engine.update_execution_options(**engine.get_execution_options())
         self._namespace, self._thread = store.keys.namespace, ThreadPoolExecutor(1, "perdure-outbox")
-        self._pipelines = Pipelines(store, restore_all, _PATIENCE_SECONDS, replicated=bool(store.replicas))
+        self._pipelines = Pipelines(store, restore_all, OUTAGE_PATIENCE, replicated=bool(store.replicas))
         self._submitter = Submitter(self._pipelines)
 
     async def take_page(self) -> bool:

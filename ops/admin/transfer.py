@@ -10,6 +10,7 @@ from typing import IO, Any
 from perdure.state.common import identifiers
 from perdure.state.common.errors import Conflict, StoreError
 from perdure.state.common.json_lines import BadLine
+from perdure.state.common.waiting import all_of
 from perdure.state.lifecycle import export_lines, import_lines, importing
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.lifecycle.import_lines import Parsed
@@ -71,12 +72,12 @@ class Import:
 
     async def run(self) -> Transferred:
         async for export, trees in self._read(0):
-            await _in_order([self._check(export, tree) for tree in trees])
+            await all_of([self._check(export, tree) for tree in trees])
         try:
             async for _, trees in self._read(1):
-                await _in_order([importing.stage(pipeline, self._token, each) for pipeline, each in self._new(trees)])
+                await all_of([importing.stage(pipeline, self._token, each) for pipeline, each in self._new(trees)])
             async for export, trees in self._read(2):
-                await _in_order([self._place(export, tree) for tree in trees])
+                await all_of([self._place(export, tree) for tree in trees])
         except BaseException:
             with suppress(StoreError):  # what is staged also expires
                 await self._pipelines.run_everywhere(importing.unstage(self._token))
@@ -133,13 +134,6 @@ class Import:
             self._outcome.skipped += 1
         else:
             self._outcome.add([each.snapshot for each in tree])
-
-
-async def _in_order(work: list[Any]) -> None:
-    """Do it all at once, and raise the failure that comes first in the file."""
-    for outcome in await asyncio.gather(*work, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
 
 
 def _obstacle(parsed: Parsed, verdict: str) -> str:

@@ -19,7 +19,7 @@ async def pause(event: asyncio.Event, seconds: float) -> None:
 
 
 async def all_of(work: Iterable[Awaitable[T]]) -> list[T]:
-    """As `asyncio.gather`, but it raises the first error only once none of the work goes on."""
+    """As `asyncio.gather`, but it lets all of the work end, and then raises the error that is first in its order."""
     outcomes = await asyncio.gather(*work, return_exceptions=True)
     for outcome in outcomes:
         if isinstance(outcome, BaseException):
