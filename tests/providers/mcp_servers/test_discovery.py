@@ -9,7 +9,7 @@ import pytest
 from providers.mcp_servers.mock import Mock, listed
 from providers.mcp_servers.shops import Shop, clerk, obedient, pay, results, serve, submit
 
-from perdure import App, InvalidInput, MCPServer, tool
+from perdure import App, InvalidInput, MCPServer, Status, tool
 from perdure.consumers.mcp import listing
 from support import eventually, ledger
 from support.server import die_with_parent
@@ -137,8 +137,8 @@ def test_a_burst_worker_ends_and_leaves_the_runs_that_wait(site):
     shop = Shop(site, "typescript sessions")
     site.cli("worker", APP, "--burst", "--processes", 1, SHOP_URL=shop.url)
     assert results(served) == []
-    # The worker's last heartbeat may have queued it for another look, or left it delayed.
-    assert waiting.info().status in ("queued", "delayed")
+    # It waits between its looks for the server, and the last heartbeat may have queued it for the next.
+    assert waiting.info().status in (Status.QUEUED, Status.WAITING)
     worker(site, shop.start())
     assert results(waiting) == ["paid a"]
 
