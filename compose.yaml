@@ -1,5 +1,5 @@
 # scripts/compose-env && docker compose up --build --scale worker=3
-# docs/deployment.md says how to run your own app in it, and docs/cluster.md how to use the profile `cluster`.
+# docs/guides/deployment.md says how to run your own app in it, and docs/guides/cluster.md how to use the profile `cluster`.
 
 x-perdure: &perdure
   build: .

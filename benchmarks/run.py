@@ -1,4 +1,4 @@
-"""Run the benchmarks that are named, or all of them. docs/performance.md gives the method."""
+"""Run the benchmarks that are named, or all of them. docs/reference/performance.md gives the method."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The one judgement of a model's response, for agents and harnesses alike. docs/agents.md has it as a table.
+"""The one judgement of a model's response, for agents and harnesses alike. docs/reference/agents.md has it as a table.
 
 A response that can be kept gets a `Verdict`. Any other raises, and `model_errors` says what follows from that.
 """

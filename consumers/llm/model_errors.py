@@ -1,4 +1,4 @@
-"""What follows from a model request's error: retry, compact, park or fail. docs/agents.md has it as a table.
+"""What follows from a model request's error: retry, compact, park or fail. docs/reference/agents.md has it as a table.
 
 A harness's request may raise any HTTP library's error, so errors are read by their attributes.
 """

@@ -1,4 +1,4 @@
-"""What follows when a call that has left gets no result. docs/mcp.md has the same table."""
+"""What follows when a call that has left gets no result. docs/reference/mcp.md has the same table."""
 
 import re
 from enum import Enum, auto

@@ -41,7 +41,7 @@ class ParkedFilter(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class JournalEntry:
-    """One event of a run. docs/format.md lists the types, and what `data` and `extra` hold in each."""
+    """One event of a run. docs/reference/format.md lists the types, and what `data` and `extra` hold in each."""
 
     id: str
     time: datetime

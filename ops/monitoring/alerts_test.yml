@@ -14,7 +14,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "2 steps are in the dead-letter queue"
-              runbook_url: docs/runbook.md#steps-are-parked
+              runbook_url: docs/guides/runbook.md#steps-are-parked
   - name: so does an uncertain call
     interval: 1m
     input_series:
@@ -27,7 +27,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "3 calls may or may not have taken effect"
-              runbook_url: docs/runbook.md#calls-are-uncertain
+              runbook_url: docs/guides/runbook.md#calls-are-uncertain
   - name: a restart of Redis is no outage
     interval: 1m
     input_series:
@@ -40,7 +40,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "The server cannot read Redis"
-              runbook_url: docs/runbook.md#redis-is-down
+              runbook_url: docs/guides/runbook.md#redis-is-down
   - name: the server goes away
     interval: 1m
     input_series:
@@ -53,7 +53,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No perdure server is being scraped, so no other alert can fire"
-              runbook_url: docs/runbook.md#metrics-are-missing
+              runbook_url: docs/guides/runbook.md#metrics-are-missing
   - name: a fleet that has scaled to zero gets time to wake
     interval: 1m
     input_series:
@@ -71,7 +71,7 @@ tests:
           - exp_labels: {severity: critical, queue: a}
             exp_annotations:
               summary: "Queue a has work and no worker"
-              runbook_url: docs/runbook.md#a-queue-has-no-worker
+              runbook_url: docs/guides/runbook.md#a-queue-has-no-worker
   - name: a paused queue is not slow
     interval: 1m
     input_series:
@@ -89,7 +89,7 @@ tests:
           - exp_labels: {severity: warning, queue: a}
             exp_annotations:
               summary: "Steps wait over 5 minutes in queue a"
-              runbook_url: docs/runbook.md#a-queue-is-slow
+              runbook_url: docs/guides/runbook.md#a-queue-is-slow
   - name: a pause is forgotten
     interval: 1m
     input_series:
@@ -103,7 +103,7 @@ tests:
           - exp_labels: {severity: warning, queue: a}
             exp_annotations:
               summary: "Queue a has been paused for an hour"
-              runbook_url: docs/runbook.md#a-queue-is-paused
+              runbook_url: docs/guides/runbook.md#a-queue-is-paused
   - name: timers are late only where a worker should fire them
     interval: 1m
     input_series:
@@ -119,7 +119,7 @@ tests:
           - exp_labels: {severity: warning, queue: a}
             exp_annotations:
               summary: "Timers of queue a fire late"
-              runbook_url: docs/runbook.md#timers-are-late
+              runbook_url: docs/guides/runbook.md#timers-are-late
   - name: an approval waits
     interval: 1m
     input_series:
@@ -133,7 +133,7 @@ tests:
           - exp_labels: {severity: warning, state: approval}
             exp_annotations:
               summary: "A request for approval has waited over 4 hours"
-              runbook_url: docs/runbook.md#an-approval-is-waiting
+              runbook_url: docs/guides/runbook.md#an-approval-is-waiting
   - name: a Redis with no limit is never full
     interval: 1m
     input_series:
@@ -149,7 +149,7 @@ tests:
           - exp_labels: {severity: critical, job: a}
             exp_annotations:
               summary: "Redis uses 90% of its maxmemory"
-              runbook_url: docs/runbook.md#redis-is-running-out-of-memory
+              runbook_url: docs/guides/runbook.md#redis-is-running-out-of-memory
   - name: one death is no alert
     interval: 1m
     input_series:
@@ -162,7 +162,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "A worker's processes keep dying"
-              runbook_url: docs/runbook.md#processes-keep-dying
+              runbook_url: docs/guides/runbook.md#processes-keep-dying
   - name: a short outage is no alert
     interval: 1m
     input_series:
@@ -175,7 +175,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "A worker's requests to Redis keep failing"
-              runbook_url: docs/runbook.md#a-worker-cannot-use-redis
+              runbook_url: docs/guides/runbook.md#a-worker-cannot-use-redis
   - name: a few failures among many runs are no alert
     interval: 1m
     input_series:
@@ -189,4 +189,4 @@ tests:
           - exp_labels: {severity: warning, job: a}
             exp_annotations:
               summary: "Over a tenth of runs fail"
-              runbook_url: docs/runbook.md#runs-are-failing
+              runbook_url: docs/guides/runbook.md#runs-are-failing

@@ -1,4 +1,4 @@
-"""Sessions as the lines of an export. docs/format.md describes them."""
+"""Sessions as the lines of an export. docs/reference/format.md describes them."""
 
 import json
 from collections.abc import Iterator

@@ -252,7 +252,7 @@ class StoredEntry(NamedTuple):
     """JSON, which Lua writes."""
     data: bytes
     extra: bytes
-    """Like `data`, users' content. docs/format.md says what each holds for each event."""
+    """Like `data`, users' content. docs/reference/format.md says what each holds for each event."""
 
 
 def parse_entry(stored: StoredEntry, *, whole: bool, files: bool = False) -> Entry:

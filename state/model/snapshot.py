@@ -111,7 +111,7 @@ class Snapshot:
                 yield (b"SADD", stored, item) if kind_of(name) in SETS else (b"RPUSH", stored, b"%d" % place, item)
 
     def for_archive(self) -> bytes:
-        """Its journal, values, documents and the runs that can never go on. The format is in docs/format.md."""
+        """Its journal, values, documents and the runs that can never go on. See docs/reference/format.md."""
         runs = [f"run:{id}" for id, run in self.runs().items() if run.get("status") in ("done", "cancelled")]
         names = [f"values:{self.session}", f"docs:{self.session}", *runs]
         items = [[b"", *entry] for entry in self.entries]

@@ -10,7 +10,7 @@ from perdure.state.redis.partitions import tag_of
 FORMAT = 1
 DEFAULT_NAMESPACE = "perdure"
 
-# A name that ends in ":" is completed by an id. docs/format.md says what each key holds.
+# A name that ends in ":" is completed by an id. docs/reference/format.md says what each key holds.
 _OURS = (
     "meta", "routes", "active", "uncertain", "holders", "holder:", "held:", "key:", "run:", "steps:",
     "session:", "inbox:", "journal:", "values:", "approvals", "deadlines", "schedules", "subscriptions", "inner:",

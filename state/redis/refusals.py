@@ -166,6 +166,6 @@ def refusal(error: BaseException, location: str) -> StoreError:
     if isinstance(error, exceptions.NoPermissionError) or re.search("ACL|can't (run|access)|NOPERM", str(error)):
         return StoreError(
             f"Redis's ACL does not let this user do what perdure needs ({error_text(error, named=False)[:200]}). "
-            "docs/deployment.md has the rules to give it."
+            "docs/guides/deployment.md has the rules to give it."
         )
     return StoreError(f"Redis refused the request: {error_text(error, named=False)}")

@@ -127,7 +127,7 @@ def test_an_acl_user_over_tls_with_nodes_that_announce_names(own_site, tmp_path)
         return node
 
     site = own_site(*settings, "--cluster-announce-hostname", "localhost", replicas=0, make=make)
-    rules = re.search(r"ACL SETUSER perdure on >PASSWORD (.*)", (ROOT / "docs/deployment.md").read_text())[1]
+    rules = re.search(r"ACL SETUSER perdure on >PASSWORD (.*)", (ROOT / "docs/guides/deployment.md").read_text())[1]
     for node in secure:
         node.raw.execute_command("ACL", "SETUSER", "perdure", "on", ">s3cr3t#", *rules.split())
     url = f"rediss+cluster://perdure:s3cr3t%23@localhost:{secure[site.cluster.nodes[1]]}?ssl_ca_certs=ca.pem"

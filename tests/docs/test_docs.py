@@ -13,7 +13,7 @@ from perdure.testing import Reply
 from support.site import TESTS
 
 ROOT = Path(TESTS).parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def examples(page):
@@ -35,14 +35,14 @@ def test_the_readme_as_a_new_user_would_follow_it(site, shop, capsys, monkeypatc
 
 
 def test_the_example_tests_pass(shop, tmp_path):
-    (tmp_path / "trials.py").write_text(examples(ROOT / "docs/workflows.md")[0])
-    (tmp_path / "test_examples.py").write_text("\n".join(examples(ROOT / "docs/testing.md")))
+    (tmp_path / "trials.py").write_text(examples(ROOT / "docs/reference/workflows.md")[0])
+    (tmp_path / "test_examples.py").write_text("\n".join(examples(ROOT / "docs/guides/testing.md")))
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 
 def test_the_example_harness_answers(memory):
-    exec(examples(ROOT / "docs/harnesses.md")[-1], scope := {})
+    exec(examples(ROOT / "docs/reference/harnesses.md")[-1], scope := {})
     memory.run_app(scope["app"])
     assert memory.client.submit("echo", "hello").result(30) == "HELLO"
 
@@ -67,7 +67,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_files_that_the_architecture_names_exist():
-    named = set(re.findall(r"`(\w+/[\w/]*(?:\.py|\.lua)?)`", (ROOT / "docs/architecture.md").read_text()))
+    named = set(re.findall(r"`(\w+/[\w/]*(?:\.py|\.lua)?)`", (ROOT / "docs/reference/architecture.md").read_text()))
     missing = {name for name in named if not (ROOT / name).exists() and not (ROOT / "state/lua" / name).exists()}
     assert (len(named) > 40, missing) == (True, {"state/lua/operator/extend.lua"})  # which the reader is to write
 

@@ -10,7 +10,7 @@ from releases import dumps, states
 from releases.site import PREFIX, Site
 from releases.versions import TODAY
 
-# The keys of docs/format.md that the runs must leave behind, so that the scenario cannot quietly shrink.
+# The keys of docs/reference/format.md that the runs must leave behind, so that the scenario cannot quietly shrink.
 KEYS = """
     meta routes subscriptions schedules active deadlines uncertain approvals parked parked_group parked_groups ticks
     actions window line held_back gates gate_line gate_rounds gate_queues slots starts holders holder held key run steps

@@ -75,6 +75,6 @@ def test_its_services_work_together_as_local_processes():
 
 
 def test_so_does_its_cluster_with_the_settings_that_the_docs_give():
-    Path(".env").write_text(re.search(r"COMPOSE_PROFILES=[^`]*", (ROOT / "docs/cluster.md").read_text())[0])
+    Path(".env").write_text(re.search(r"COMPOSE_PROFILES=[^`]*", (ROOT / "docs/guides/cluster.md").read_text())[0])
     resolve("--profile", "cluster")
     network.run_apart(Path(__file__).with_name("compose_locally.py"), "resolved.yaml", "cluster")

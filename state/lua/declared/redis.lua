@@ -11,5 +11,5 @@ redis = {}
 ---@type { encode: (fun(value: any): string), decode: (fun(json: string): any) }
 cjson = {}
 
--- An event of the journal. docs/format.md lists them, and state/model/events.py declares their fields.
+-- An event of the journal. docs/reference/format.md lists them, and state/model/events.py declares their fields.
 ---@alias Event table<string, any>

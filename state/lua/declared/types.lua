@@ -730,7 +730,7 @@
 ---@field run string|false
 ---@field event string|false JSON, which Lua writes.
 ---@field data string|false
----@field extra string|false Like `data`, users' content. docs/format.md says what each holds for each event.
+---@field extra string|false Like `data`, users' content. docs/reference/format.md says what each holds for each event.
 
 ---@class StoredFleet
 

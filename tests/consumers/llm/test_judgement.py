@@ -238,7 +238,7 @@ def test_any_http_librarys_error_is_read_alike(make):
 
 
 def test_the_docs_table_has_exactly_the_reasons_and_statuses_of_the_code():
-    page = (Path(__file__).parents[3] / "docs" / "agents.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/agents.md").read_text()
     rows = [line.split("|")[2] for line in page.splitlines() if line.startswith("| ")]
     listed = [set(re.findall(r"`(\w+)`", row.lower())) for row in rows]
     assert all(set(reasons) in listed for reasons in judgement.REASONS.values())

@@ -1,6 +1,6 @@
 """What perdure relies on, or makes up for, in each library.
 
-If one fails after an upgrade, see whether consumers/llm/clients/ and docs/providers.md still fit.
+If one fails after an upgrade, see whether consumers/llm/clients/ and docs/reference/providers.md still fit.
 """
 
 import asyncio

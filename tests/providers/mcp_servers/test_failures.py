@@ -1,4 +1,4 @@
-"""What follows each way in which a call can go without a result. The table is in docs/mcp.md."""
+"""What follows each way in which a call can go without a result. The table is in docs/reference/mcp.md."""
 
 import socket
 

@@ -1,5 +1,5 @@
 /* A workflow goes on with its first step's result, and sends the second step's intent, before the first's marker is
-   confirmed. See docs/protocol-model.md. */
+   confirmed. See docs/reference/protocol-model.md. */
 
 #ifndef WITHOUT
 #define WITHOUT 0

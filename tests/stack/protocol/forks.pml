@@ -1,5 +1,5 @@
 /* Two callers fork a session under one id in another partition, while a third erases the fork, or the
-   session with its forks. See docs/protocol-model.md. */
+   session with its forks. See docs/reference/protocol-model.md. */
 
 #ifndef WITHOUT
 #define WITHOUT 0

@@ -1,5 +1,5 @@
 /* Two steps borrow a limit's one slot from the first partition. Each may give up and ask again, under a new id.
-   See docs/protocol-model.md. */
+   See docs/reference/protocol-model.md. */
 
 #ifndef WITHOUT
 #define WITHOUT 0

@@ -1,5 +1,5 @@
 /* Callers in any of three partitions want one key or business key, whose home is partition 0.
-   See docs/protocol-model.md. */
+   See docs/reference/protocol-model.md. */
 
 #ifndef WITHOUT
 #define WITHOUT 0

@@ -1,5 +1,5 @@
 /* One run: CHARGE, a `never` tool with a compensation; then NEXT, a `safe` step; and UNDO, the compensation, which is
-   `never` too. See docs/protocol-model.md. `worker_claim` stands for state/lua/worker/claim.lua, and `attempts_own`
+   `never` too. See docs/reference/protocol-model.md. `worker_claim` stands for state/lua/worker/claim.lua, and `attempts_own`
    for the function attempts.own. ASSUMED marks what the scripts cannot enforce. */
 
 #ifndef WITHOUT

@@ -1,4 +1,4 @@
-"""Spin explores the models of the protocol, whole and with each defence taken out. See docs/protocol-model.md."""
+"""Spin explores the models of the protocol, whole and less each defence. See docs/reference/protocol-model.md."""
 
 import re
 import shutil

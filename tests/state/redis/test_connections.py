@@ -16,7 +16,9 @@ from support.site import TESTS, Site
 PASSWORD = "s3cr3t/@?#word"
 ENCODED = quote(PASSWORD, safe="")
 # The user that the docs give, so that they cannot go stale.
-RULES = re.search(r"ACL SETUSER perdure on >PASSWORD (.*)", (Path(TESTS).parent / "docs/deployment.md").read_text())[1]
+RULES = re.search(
+    r"ACL SETUSER perdure on >PASSWORD (.*)", (Path(TESTS).parent / "docs/guides/deployment.md").read_text()
+)[1]
 
 
 @pytest.fixture
