@@ -17,9 +17,9 @@ from perdure.consumers.definitions.callback_binding import is_context
 from perdure.consumers.definitions.context import Context, StepOptions, nested_step
 from perdure.consumers.definitions.tool import AnyTool, Tool, is_async
 from perdure.consumers.execution.function_attempt import FunctionAttempt
-from perdure.consumers.execution.pending import MustWait, Suspended
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt
-from perdure.consumers.execution.workflow import ChildEnd, Request, StepCall, StepResult, Workflow
+from perdure.consumers.execution.workflows.pending import MustWait, Suspended
+from perdure.consumers.execution.workflows.workflow import ChildEnd, Request, StepCall, StepResult, Workflow
 from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import checks, identifiers, redaction

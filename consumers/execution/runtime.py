@@ -10,7 +10,7 @@ from perdure.consumers.definitions.limits import Limit
 from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.execution.deadlines import Deadlines
 from perdure.consumers.execution.output import OutputWriter
-from perdure.consumers.execution.replay import Replays
+from perdure.consumers.execution.workflows.replay import Replays
 from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state import commands

@@ -13,15 +13,15 @@ from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.errors import ToolError, Transient
-from perdure.consumers.execution import mismatch, tasks
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations
-from perdure.consumers.execution.pending import Suspended
 from perdure.consumers.execution.precheck_step import PrecheckAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt, VerifyAttempt
 from perdure.consumers.execution.runtime import Runtime
-from perdure.consumers.execution.workflow import is_broken_code, with_culprits
+from perdure.consumers.execution.workflows import mismatch, tasks
+from perdure.consumers.execution.workflows.pending import Suspended
+from perdure.consumers.execution.workflows.workflow import is_broken_code, with_culprits
 from perdure.consumers.workspaces.base import Files
 from perdure.consumers.workspaces.journaled import TreeFiles
 from perdure.state.common.redaction import error_text

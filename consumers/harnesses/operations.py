@@ -15,9 +15,9 @@ from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.errors import ContextExceeded, ToolError
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations
-from perdure.consumers.execution.pending import MustWait, Pending
 from perdure.consumers.execution.tool_step import report_uncertain
-from perdure.consumers.execution.workflow import Request, StepResult
+from perdure.consumers.execution.workflows.pending import MustWait, Pending
+from perdure.consumers.execution.workflows.workflow import Request, StepResult
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
 from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result, approval_of
 from perdure.consumers.harnesses.costs import with_cost

@@ -14,10 +14,17 @@ from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.mcp_server import MCPTool
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
-from perdure.consumers.execution import mismatch
 from perdure.consumers.execution.drafts import Drafts
-from perdure.consumers.execution.pending import MustWait, Pending, Suspended
-from perdure.consumers.execution.workflow import ChildEnd, Request, StepCall, StepResult, Workflow, is_broken_code
+from perdure.consumers.execution.workflows import mismatch
+from perdure.consumers.execution.workflows.pending import MustWait, Pending, Suspended
+from perdure.consumers.execution.workflows.workflow import (
+    ChildEnd,
+    Request,
+    StepCall,
+    StepResult,
+    Workflow,
+    is_broken_code,
+)
 from perdure.consumers.worker.startup import lifespan
 from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import codec, identifiers

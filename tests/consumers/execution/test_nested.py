@@ -9,7 +9,7 @@ import pytest
 
 from apps import effects
 from perdure import Agent, Conflict, Context, NotDone, Retry, RunFailed, SignalTimeout, ToolError, Transient, tool
-from perdure.consumers.execution import branches
+from perdure.consumers.execution.workflows import branches
 from perdure.testing import Reply, fake_model
 from support import eventually, ledger
 

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from perdure import Context, RunFailed, SignalTimeout, Transient, tool
-from perdure.consumers.execution import branches
+from perdure.consumers.execution.workflows import branches
 from support import eventually, ledger
 
 

@@ -16,9 +16,9 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 from perdure.consumers.definitions.app import handler_of
 from perdure.consumers.definitions.context import Context, StepOptions, TransactionOptions
 from perdure.consumers.errors import SignalTimeout, ToolError
-from perdure.consumers.execution import mismatch
-from perdure.consumers.execution.branches import Branches
-from perdure.consumers.execution.pending import MustWait, NotYet, Pending
+from perdure.consumers.execution.workflows import mismatch
+from perdure.consumers.execution.workflows.branches import Branches
+from perdure.consumers.execution.workflows.pending import MustWait, NotYet, Pending
 from perdure.state import commands
 from perdure.state.commands.client import plain_input_for
 from perdure.state.commands.nested import Children, Operation, Progress

@@ -15,8 +15,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, NoReturn, TypeVar, cast
 
-from perdure.consumers.execution import tasks
-from perdure.consumers.execution.pending import Journal, MustWait, NotYet, Pending, Suspended
+from perdure.consumers.execution.workflows import tasks
+from perdure.consumers.execution.workflows.pending import Journal, MustWait, NotYet, Pending, Suspended
 from perdure.state.common import identifiers
 from perdure.state.common.waiting import pause
 from perdure.state.model.observations import ABANDONED, BEATEN, Observations

@@ -1,0 +1,1 @@
+"""Entering a workflow again and again: its operations, their order, and their match with what is stored."""
