@@ -22,7 +22,7 @@ class ContextExceeded(ToolError):
 
 
 class SignalTimeout(ToolError, TimeoutError):
-    """`ctx.wait_for` waited in vain. If the tool lets it out, the call has failed."""
+    """`ctx.wait_for` or `ctx.ask` waited in vain. If the tool lets it out, the call has failed."""
 
 
 class ErrorResult(ToolError):

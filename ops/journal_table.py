@@ -3,7 +3,7 @@
 from perdure.ops.admin.service import JournalEntry
 from perdure.ops.printing import say, short, table
 from perdure.state.common import handlers
-from perdure.state.model import status_text
+from perdure.state.model import questions, status_text
 from perdure.state.model.exchanges import Turn
 from perdure.state.model.step_ids import place_of
 
@@ -21,6 +21,8 @@ def print_journal(journal: list[JournalEntry]) -> None:
 def _summary(entry: JournalEntry) -> str:
     details = entry.details
     match entry.type:
+        case "intent" if details.get("question"):
+            return f"asks {short(questions.from_input(entry.data)['question'])}"
         case "intent":
             handler = handlers.parse(details["handler"])
             kind = "harness" if details.get("harness") else "model request" if place_of(entry.step or "") else "step"

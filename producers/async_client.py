@@ -5,12 +5,13 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from perdure.producers import batches, feeds, submissions
+from perdure.producers import batches, feeds, questions, reruns, submissions
 from perdure.producers.background import await_
 from perdure.producers.batches import RunFilter, RunPage
 from perdure.producers.client import Connected, Handle
 from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
+from perdure.producers.tree_events import run_events
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.returns import reader
@@ -19,6 +20,8 @@ from perdure.state.model.documents import Document
 from perdure.state.model.exchanges import Message
 from perdure.state.model.live_events import DocumentChanged, Event
 from perdure.state.model.prompts import Prompt
+from perdure.state.model.questions import Question
+from perdure.state.model.reruns import Effect
 from perdure.state.model.usage import Budget, Usage
 from perdure.state.model.views import Approval, ItemResult, RunInfo, Status, typed_item
 from perdure.state.queries.listing import BatchCounts
@@ -51,6 +54,22 @@ class AsyncRun(Handle):
     async def signal(self, name: str, payload: Any = None, *, key: str | None = None) -> bool:
         return await await_(self._service.signal(name, payload, key, run=self.id, session=None))
 
+    async def pause(self, *, by: str | None = None, reason: str | None = None) -> bool:
+        return await await_(self._service.set_paused(self.id, True, Note(by, reason)))
+
+    async def resume(self, *, by: str | None = None, reason: str | None = None) -> bool:
+        return await await_(self._service.set_paused(self.id, False, Note(by, reason)))
+
+    async def rerun(
+        self, from_step: str | None = None, *, repeat_effects: bool = False, key: str | None = None
+    ) -> "AsyncRun":
+        return AsyncRun(
+            self._owner, (await await_(reruns.rerun(self._service, self.id, from_step, repeat_effects, key))).id
+        )
+
+    async def effects(self, from_step: str | None = None) -> list[Effect]:
+        return await await_(reruns.effects(self._service, self.id, from_step))
+
     async def withdraw(self) -> bool:
         return await await_(self._service.cancel(self.id, False, Note(), unstarted=True))
 
@@ -58,9 +77,9 @@ class AsyncRun(Handle):
         return (await await_(self._service.info(self.id))).usage
 
     def events(
-        self, after: str | None = None, *, follow: bool = True, timeout: Duration | None = None
+        self, after: str | None = None, *, follow: bool = True, timeout: Duration | None = None, children: bool = False
     ) -> AsyncIterator[Event]:
-        return aiter(feeds.RunEvents(self._service, self.id, after, follow, timeout))
+        return aiter(run_events(self._service, self.id, after, follow, timeout, children=children))
 
 
 class AsyncSession(Handle):
@@ -166,6 +185,12 @@ class AsyncClient(Connected):
 
     async def pending(self) -> list[RunInfo]:
         return await await_(self._service.pending())
+
+    async def questions(self, *, session: str | None = None) -> list[Question]:
+        return await await_(questions.listed(self._service, session))
+
+    async def answer(self, id: str, value: Any, *, by: str | None = None) -> None:
+        return await await_(questions.answer(self._service, id, value, Note(by)))
 
     async def approvals(self) -> list[Approval]:
         return await await_(self._service.approvals())

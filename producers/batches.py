@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -11,7 +11,7 @@ from typing import TypedDict
 from perdure.producers import submissions
 from perdure.producers.service import Service
 from perdure.producers.submissions import SubmitOptions
-from perdure.state.commands.client import Submission
+from perdure.state.commands.client import Submission, hashed_labels
 from perdure.state.common import checks, identifiers
 from perdure.state.common.errors import Conflict, InvalidInput
 from perdure.state.common.paging import check_cursor
@@ -33,6 +33,12 @@ class RunFilter(TypedDict, total=False):
     batch: str | None
     session: str | None
     principal: str | None
+    tenant: str | None
+    key: str | None
+    labels: Mapping[str, str] | None
+    """A run must have all of them."""
+    parent: str | None
+    """A run's id, for its children."""
     since: datetime | None
     until: datetime | None
     limit: int
@@ -51,7 +57,7 @@ class RunPage:
 def prepare(target: str, inputs: Iterable[object], batch: str, options: SubmitOptions) -> list[Submission]:
     """Check every input before any is stored."""
     checks.text(batch, "The batch's name")
-    if clash := options.keys() & {"key", "busy"}:
+    if clash := options.keys() & {"key", "busy", "debounce"}:
         raise InvalidInput(
             f"submit_many takes no {min(clash)}=. Each input is known by the batch's name and its place."
         )
@@ -106,6 +112,8 @@ async def page(service: Service, filters: RunFilter, scope: Scope | None = None,
     if status is not None:
         checks.choice(status, "status=", (*map(str, Status), "unfinished"))
     check_cursor(cursor, r"[0-9]{14}:run_[0-9a-f]{20}")
+    if (parent := filters.get("parent")) is not None and not identifiers.is_run_id(parent):
+        raise InvalidInput(f"parent= is {checks.brief(parent)}: pass a run's id.")
     since, until = filters.get("since"), filters.get("until")
     runs, following = await listing.page(
         service.pipelines,
@@ -116,6 +124,10 @@ async def page(service: Service, filters: RunFilter, scope: Scope | None = None,
         batch=checks.optional_text(filters.get("batch"), "batch="),
         session=checks.optional_text(filters.get("session"), "session="),
         principal=checks.optional_text(filters.get("principal"), "principal="),
+        tenant=checks.optional_text(filters.get("tenant"), "tenant="),
+        key=checks.optional_text(filters.get("key"), "key="),
+        labels=hashed_labels(submissions.checked_labels(filters.get("labels")) or {}),
+        parent=parent,
         scope=scope,
         patience=patience,
         since=None if since is None else checks.timestamp(since, "since="),

@@ -7,12 +7,13 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from perdure.producers import background, batches, feeds, submissions
+from perdure.producers import background, batches, feeds, questions, reruns, submissions
 from perdure.producers.background import wait
 from perdure.producers.batches import RunFilter, RunPage
 from perdure.producers.service import Service
 from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
+from perdure.producers.tree_events import run_events
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.returns import reader
@@ -21,6 +22,8 @@ from perdure.state.model.documents import Document
 from perdure.state.model.exchanges import Message
 from perdure.state.model.live_events import DocumentChanged, Event
 from perdure.state.model.prompts import Prompt
+from perdure.state.model.questions import Question
+from perdure.state.model.reruns import Effect
 from perdure.state.model.usage import Budget, Usage
 from perdure.state.model.views import Approval, ItemResult, RunInfo, Status, typed_item
 from perdure.state.queries.listing import BatchCounts
@@ -110,6 +113,25 @@ class Run(Handle):
         """As `Session.signal`, for this run, even if it has not started."""
         return wait(self._service.signal(name, payload, key, run=self.id, session=None))
 
+    def pause(self, *, by: str | None = None, reason: str | None = None) -> bool:
+        """Start no more steps of the run or its descendants. False if it was paused already, or is over."""
+        return wait(self._service.set_paused(self.id, True, Note(by, reason)))
+
+    def resume(self, *, by: str | None = None, reason: str | None = None) -> bool:
+        """End its pause. False if it had none."""
+        return wait(self._service.set_paused(self.id, False, Note(by, reason)))
+
+    def rerun(self, from_step: str | None = None, *, repeat_effects: bool = False, key: str | None = None) -> "Run":
+        """Start a new run that keeps what this one did before a `ctx.step` of that name, or an agent's step id.
+
+        It raises `Conflict` rather than repeat an effect that has a business key or a compensation, unless told to.
+        """
+        return Run(self._owner, (wait(reruns.rerun(self._service, self.id, from_step, repeat_effects, key))).id)
+
+    def effects(self, from_step: str | None = None) -> list[Effect]:
+        """The finished `never` calls, with its descendants', that a rerun from that step would make again."""
+        return wait(reruns.effects(self._service, self.id, from_step))
+
     def withdraw(self) -> bool:
         """Take the input back if no step of it has started. Returns whether it was."""
         return wait(self._service.cancel(self.id, False, Note(), unstarted=True))
@@ -119,10 +141,13 @@ class Run(Handle):
         return (wait(self._service.info(self.id))).usage
 
     def events(
-        self, after: str | None = None, *, follow: bool = True, timeout: Duration | None = None
+        self, after: str | None = None, *, follow: bool = True, timeout: Duration | None = None, children: bool = False
     ) -> Iterator[Event]:
-        """Its events from the start, or after a cursor, until it ends. `timeout` is the longest wait for the next."""
-        return iter(feeds.RunEvents(self._service, self.id, after, follow, timeout))
+        """Its events from the start, or after a cursor, until it ends. `timeout` is the longest wait for the next.
+
+        With `children`, those of all its descendants are among them.
+        """
+        return iter(run_events(self._service, self.id, after, follow, timeout, children=children))
 
 
 class Session(Handle):
@@ -250,6 +275,14 @@ class Client(Blocking):
     def pending(self) -> list[RunInfo]:
         """The unfinished runs, oldest first, each with what it waits for."""
         return wait(self._service.pending())
+
+    def questions(self, *, session: str | None = None) -> list[Question]:
+        """The open questions, oldest first: all, or those of one session's runs and their descendants."""
+        return wait(questions.listed(self._service, session))
+
+    def answer(self, id: str, value: Any, *, by: str | None = None) -> None:
+        """Answer a question with text or other JSON data. It is answered once: a second try raises `Conflict`."""
+        return wait(questions.answer(self._service, id, value, Note(by)))
 
     def approvals(self) -> list[Approval]:
         """The open requests for approval, oldest first."""

@@ -129,6 +129,13 @@ class Service:
             raise run_queries.no_such_run(run_id)
         return verdict == "ok"
 
+    async def set_paused(self, run_id: str, paused: bool, note: Note) -> bool:
+        run_queries.check_run_id(run_id)
+        verdict = await self.about(run_id, commands.operator.pause_run(run=run_id, paused=paused, note=note))
+        if verdict == "missing":
+            raise run_queries.no_such_run(run_id)
+        return verdict == "ok"
+
     async def signal(self, name: str, payload: Any, key: str | None, *, run: str | None, session: str | None) -> bool:
         if session is None:
             run_queries.check_run_id(run)

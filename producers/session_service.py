@@ -13,6 +13,7 @@ from perdure.state.common import checks, codec, identifiers
 from perdure.state.common.errors import Conflict, InvalidInput, NotFound, SessionBusy
 from perdure.state.model import documents, events, prompts, trees
 from perdure.state.model.documents import Document, Stored
+from perdure.state.model.events import Entry, entry_order
 from perdure.state.model.exchanges import CallResult, Exchange, Message, Turn
 from perdure.state.model.history import History
 from perdure.state.model.trees import HARNESS, WORKSPACE, FilesEdit
@@ -102,12 +103,19 @@ class SessionService:
 
     async def fork(self, new_id: str | None, at: str | None) -> str:
         checks.optional_text(new_id, "The fork's id")
-        pipeline, until = await self._pipeline(), await self._entry_at(at)
+        return await self.fork_at(new_id, await self._entry_at(at))
+
+    async def fork_at(self, new_id: str | None, until: str, state_until: str | None = None) -> str:
+        """Both are entries. The documents and files may be taken from a later one than the conversation."""
+        pipeline = await self._pipeline()
         new_id = _fork_id(pipeline) if new_id is None else new_id
-        said, docs, checkpoint, model = History(), dict[str, Stored](), None, None
+        said, docs, checkpoint, model, handed = History(), dict[str, Stored](), None, None, None
         heads: dict[str, str] = {}
         async for entry in run_queries.journal(pipeline, self._session, files=True):
-            said.apply(entry)
+            if entry_order(entry.id) <= entry_order(until):
+                said.apply(entry)
+                checkpoint = entry.id if isinstance(entry.event, events.Checkpoint) else checkpoint
+                handed = _handed_after(entry, handed)
             if isinstance(entry.event, events.DocumentEdit):
                 before = docs[entry.data["name"]].value if entry.data["name"] in docs else {}
                 docs[entry.data["name"]] = Stored(
@@ -117,12 +125,13 @@ class SessionService:
                 heads[entry.event.volume] = entry.id
             elif isinstance(entry.event, events.Checkpoint) and entry.event.reason == "reset":
                 heads.pop(HARNESS, None)
-            checkpoint = entry.id if isinstance(entry.event, events.Checkpoint) else checkpoint
             model = entry.data if entry.event.type == "model" else model
-            if entry.id == until:
+            if entry_order(entry.id) >= entry_order(state_until or until):
                 break
         entries = [
-            commands.client.entry("forked", {"session": self._id, "entry": until, "fork": new_id}),
+            commands.client.entry(
+                "forked", {"session": self._id, "entry": until, "fork": new_id} | ({"handed": handed} if handed else {})
+            ),
             commands.client.entry("appended", [exchange.to_plain() for exchange in said.exchanges()]),
         ]
         if checkpoint is not None:
@@ -148,6 +157,7 @@ class SessionService:
             permit=permit,
             entries=entries,
             model=model,
+            handed=" ".join(handed) if handed else None,
             edits=edits,
             files=files,
         )
@@ -196,6 +206,17 @@ class SessionService:
 
     async def _amend(self, **change: Any) -> str:
         return await self._run(commands.client.amend(self._session, **change))
+
+
+def _handed_after(entry: Entry, before: list[str] | None) -> list[str] | None:
+    """The agents that the conversation has gone through."""
+    event = entry.event
+    if isinstance(event, events.Checkpoint) and event.reason == "reset":
+        return None
+    if event.type == "forked" or (isinstance(event, events.Marker) and hasattr(event, "usage")):
+        handed: list[str] | None = entry.data.get("handed", before) if isinstance(entry.data, dict) else before
+        return handed if handed and handed[1:] else None
+    return before
 
 
 def _fork_id(pipeline: Pipeline) -> str:

@@ -1,6 +1,7 @@
 """Check an input before anything is stored, and against the run that its key already names."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal, TypedDict
 
@@ -13,6 +14,8 @@ from perdure.state.queries import runs as run_queries
 from perdure.state.redis.pipeline import Pipeline
 
 MAX_METADATA_BYTES = 64 * 1024
+MOST_LABELS, LONGEST_LABEL, HIGHEST_PRIORITY = 16, 256, 100
+_LABEL_NAME = re.compile(r"[A-Za-z0-9_./-]{1,64}")
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -40,6 +43,12 @@ class SubmitOptions(TypedDict, total=False):
     """Whose turns and limits the run uses. By default its session's principal."""
     metadata: Mapping[str, Any] | None
     """JSON data that tools see as `ctx.metadata`."""
+    labels: Mapping[str, str] | None
+    """Names and values by which `client.runs` finds the run."""
+    priority: int
+    """From 0 to 100. Within a queue, the steps of a higher one go first."""
+    debounce: Duration | None
+    """Wait until the session has had no more such prompts for this long, and answer them all in one turn."""
 
 
 def for_agent(agent: str, prompt: object, options: SubmitOptions) -> Submission:
@@ -93,7 +102,52 @@ def _submission(handler: str, input: object, options: SubmitOptions) -> Submissi
         busy=None if busy == "follow_up" else busy,
         budget=budget_fields(options.get("budget")),
         trace=traces.current(),
+        labels=checked_labels(options.get("labels")),
+        priority=_priority(options.get("priority")),
+        debounce=_debounce(handler, options),
     )
+
+
+def checked_labels(labels: object) -> dict[str, str] | None:
+    if labels is None:
+        return None
+    if not isinstance(labels, Mapping) or len(labels) > MOST_LABELS:
+        raise InvalidInput(f"labels= is {checks.brief(labels)}: pass a mapping of up to {MOST_LABELS} names to text.")
+    for name, value in labels.items():
+        if not (isinstance(name, str) and _LABEL_NAME.fullmatch(name)):
+            raise InvalidInput(f"The label {checks.brief(name)} is not valid: use 1 to 64 letters, digits or _ . / -")
+        if len(checks.text(value, f"The label {name}")) > LONGEST_LABEL:
+            raise InvalidInput(f"The label {name} has over {LONGEST_LABEL} characters: put long values in metadata=.")
+    return {str.__str__(name): str.__str__(value) for name, value in labels.items()} or None
+
+
+def parse_labels(given: Iterable[str]) -> dict[str, str] | None:
+    """From a flag or a query, each as NAME=VALUE."""
+    labels: dict[str, str] = {}
+    for text in given:
+        name, sign, value = text.partition("=")
+        if not sign or labels.setdefault(name, value) != value:
+            raise InvalidInput(f"The label {checks.brief(text)} is not valid: write NAME=VALUE, once for each name.")
+    return checked_labels(labels)
+
+
+def _priority(priority: object) -> int | None:
+    if priority is not None and (type(priority) is not int or not 0 <= priority <= HIGHEST_PRIORITY):
+        raise InvalidInput(
+            f"priority= is {checks.brief(priority)}: pass a whole number from 0, which is the default and the lowest, "
+            f"to {HIGHEST_PRIORITY}."
+        )
+    return priority or None
+
+
+def _debounce(handler: str, options: SubmitOptions) -> float | None:
+    if (given := options.get("debounce")) is None or not (seconds := checks.seconds(given, "debounce=")):
+        return None
+    if not handler.startswith("agent:") or options.get("session") is None:
+        raise InvalidInput("debounce= joins the prompts of one conversation: submit to an agent, with a session=.")
+    if options.get("busy", "follow_up") != "follow_up" or options.get("delay") is not None or options.get("at"):
+        raise InvalidInput("debounce= decides when the run starts, so it takes no busy=, delay= or at=.")
+    return seconds
 
 
 def _metadata(metadata: object) -> dict[str, Any] | None:

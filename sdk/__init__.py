@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "consumers.definitions.agent": ("Agent",),
     "consumers.definitions.app": ("App",),
+    "consumers.definitions.ask_user": ("ask_user",),
     "consumers.definitions.context": ("Context",),
     "consumers.errors": ("SignalTimeout", "ToolError", "Transient"),
     "consumers.definitions.limits": ("Limit",),
@@ -31,14 +32,17 @@ _HOMES = {
     "consumers.definitions.mcp_server": ("MCPServer",),
     "state.model.documents": ("Document",),
     "state.model.prompts": ("File",),
+    "state.model.questions": ("Question",),
+    "state.model.reruns": ("Effect",),
     "state.model.usage": ("Budget", "Usage"),
-    "state.model.views": ("Approval", "ItemResult", "RunInfo", "Status", "StepInfo"),
+    "state.model.views": ("Approval", "ItemResult", "Progress", "RunInfo", "Status", "StepInfo"),
 }  # fmt: skip
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 
 if TYPE_CHECKING:
     from perdure.consumers.definitions.agent import Agent as Agent
     from perdure.consumers.definitions.app import App as App
+    from perdure.consumers.definitions.ask_user import ask_user as ask_user
     from perdure.consumers.definitions.context import Context as Context
     from perdure.consumers.definitions.hooks import Compaction as Compaction
     from perdure.consumers.definitions.hooks import Hooks as Hooks
@@ -88,10 +92,13 @@ if TYPE_CHECKING:
     from perdure.state.model.exchanges import Message as Message
     from perdure.state.model.exchanges import ToolCall as ToolCall
     from perdure.state.model.prompts import File as File
+    from perdure.state.model.questions import Question as Question
+    from perdure.state.model.reruns import Effect as Effect
     from perdure.state.model.usage import Budget as Budget
     from perdure.state.model.usage import Usage as Usage
     from perdure.state.model.views import Approval as Approval
     from perdure.state.model.views import ItemResult as ItemResult
+    from perdure.state.model.views import Progress as Progress
     from perdure.state.model.views import RunInfo as RunInfo
     from perdure.state.model.views import Status as Status
     from perdure.state.model.views import StepInfo as StepInfo

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     ModelChoice = str | Model | Callable[[Context], Any]
 
 OUTPUT_TOOL = "final_result"
+TRANSFER_TOOL = "transfer_to_"
+_LONGEST_TOOL_NAME = 64
 
 
 class Agent(BaseAgent):
@@ -35,9 +37,10 @@ class Agent(BaseAgent):
         prices: Dollars for a million tokens, by the model's name without its provider: `(input, output)`, or a mapping
             of those and any of `cache_read`, `cache_write` and `reasoning`.
         tools: Tools, plain functions, MCP servers, or other agents, each call of which is a child run.
+        handoffs: Agents, or their names, to which it may pass the conversation. They may pass it back.
         builtins: Give it read, write, edit, list, search and bash in its `workspace`. A mapping gives some of them
             `@tool`'s options, or leaves them out with False.
-        description: The agent's purpose, shown to other agents that use it as a tool.
+        description: The agent's purpose, shown to other agents that use it as a tool or hand over to it.
         output_type: Any type that pydantic can describe in JSON, such as a model, `list[int]` or `Refund | Refusal`.
         max_turns: A run fails rather than make more model requests than this.
         retry: For model requests. Each tool has its own.
@@ -56,6 +59,7 @@ class Agent(BaseAgent):
         *,
         instructions: str | Callable[[Context], Any] | None = None,
         tools: Tools = (),
+        handoffs: Iterable["Agent | str"] = (),
         workspace: Workspace | None = None,
         builtins: Builtins = False,
         choose_tools: Callable[[Context], Any] | None = None,
@@ -116,6 +120,16 @@ class Agent(BaseAgent):
         if not isinstance(self.compaction, Compaction | None):
             raise InvalidInput(f"compaction= of {name} is {checks.brief(compaction)}: pass perdure.Compaction(...).")
         self._check_functions()
+        listed = checks.several(handoffs, f"handoffs= of {name}")
+        for each in listed:
+            if not isinstance(each, Agent | str):
+                raise InvalidInput(
+                    f"handoffs= of {name} holds {checks.brief(each)}: pass perdure.Agent objects, or their names. "
+                    "A harness can be one of its tools."
+                )
+        self.helpers += [each for each in listed if isinstance(each, Agent)]
+        names = [each if isinstance(each, str) else each.name for each in listed]
+        self.handoffs = list(dict.fromkeys(sorted(names) if isinstance(handoffs, set | frozenset) else names))
 
     def _check_functions(self) -> None:
         of_context = [
@@ -128,6 +142,21 @@ class Agent(BaseAgent):
             if hook := getattr(self.hooks, option):
                 callables.check_takes(hook, ("ctx", given), f"The hook {option}= of {self.name}")
                 callables.check_returns(hook, f"The hook {option}= of {self.name}")
+
+
+def check_handoffs(agent: Agent, agents: Mapping[str, BaseAgent]) -> None:
+    for name in agent.handoffs:
+        if not isinstance(other := agents.get(name), Agent) or other is agent:
+            raise InvalidInput(
+                f"{agent.name} hands over to {checks.brief(name)}, which is not another perdure.Agent of this App. "
+                "Add it to agents=."
+            )
+        for giver, taker in ((agent, other), (other, agent)):
+            if (tool := TRANSFER_TOOL + taker.name) in giver.tools or len(tool) > _LONGEST_TOOL_NAME:
+                raise InvalidInput(
+                    f"{giver.name} needs the tool {tool} for a handoff, and that name is taken or has over "
+                    f"{_LONGEST_TOOL_NAME} characters. Rename the agent or the tool."
+                )
 
 
 def _checked_model(model: Any, what: str) -> "ModelChoice":

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 from perdure.consumers.definitions import limits, output_types
-from perdure.consumers.definitions.agent import Agent
+from perdure.consumers.definitions.agent import Agent, check_handoffs
 from perdure.consumers.definitions.base_agent import BaseAgent
 from perdure.consumers.definitions.limits import Limits
 from perdure.consumers.definitions.mcp_server import Listing, MCPTool, ServerSetup
@@ -46,7 +46,8 @@ class App:
     Args:
         lifespan: A context manager's factory or a generator function, sync or async. It runs once in each worker
             process, and the value that it yields is `ctx.deps`.
-        on: A task for any of the events 'approval', 'parked', 'uncertain' and 'finished'. Each gets a `Notice`.
+        on: A task for any of the events 'approval', 'question', 'parked', 'uncertain' and 'finished'. Each gets a
+            `Notice`.
         model_limits: Limits on the requests to each model, by its name. '*' stands for each other model.
         tenant_limits: Limits on all the steps of each tenant. '*' stands for each other tenant.
         outboxes: Each `perdure.sql.Outbox` that its workers relay.
@@ -80,6 +81,9 @@ class App:
             if isinstance(agent, Agent) and agent.output_adapter is not None:
                 output_types.check(agent.output_type, agent.output_adapter, agent.name)
             listed += [helper for helper in agent.helpers if helper not in listed]
+        for agent in self.agents.values():
+            if isinstance(agent, Agent):
+                check_handoffs(agent, self.agents)
         self.tasks = by_name(tasks, "tasks=")
         if lifespan is not None and not callable(lifespan):
             raise InvalidInput(f"lifespan= is {checks.brief(lifespan)}: pass the function, without calling it.")

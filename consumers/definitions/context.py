@@ -1,9 +1,9 @@
 """A running tool's context, and the interfaces through which the context reaches the engine."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import datetime
-from typing import Any, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
@@ -13,13 +13,15 @@ from perdure.consumers.definitions.retry import Retry
 from perdure.consumers.workspaces.base import Files
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
-from perdure.state.common.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput, InvalidResult
 from perdure.state.common.returns import reader
 from perdure.state.model.documents import Document, name_of
 from perdure.state.model.leases import Lease
 from perdure.state.model.views import ItemResult, typed_item
 
 T = TypeVar("T")
+
+_PROGRESS_CHARS = 1000
 
 
 class TransactionOptions(TypedDict, total=False):
@@ -47,11 +49,14 @@ Callee = NamedAgent | Callable[..., Any] | str
 
 class OutputSink(Protocol):
     def write(self, text: str, *, kind: str | None) -> None: ...
+    def progress(self, report: list[Any], reached: int) -> None: ...
 
 
 class DurableOperations(Protocol):
     @property
     def active(self) -> bool: ...
+    @property
+    def reached(self) -> int: ...
     async def step(
         self, name: str, function: Callable[..., Any], args: tuple[Any, ...], options: StepOptions
     ) -> Any: ...
@@ -59,11 +64,14 @@ class DurableOperations(Protocol):
         self, name: str, engine: Any, function: Callable[..., Any], args: tuple[Any, ...], options: TransactionOptions
     ) -> Any: ...
     async def wait(self, name: str, until: object, *, signal: bool) -> Any: ...
+    async def ask(self, name: str, question: str, choices: object, until: object, problems: Sequence[str]) -> Any: ...
+    async def start(self, caller: "Context", name: str, target: object, input: object) -> str: ...
     async def call(self, caller: "Context", name: str, target: object, input: object) -> Any: ...
     async def map(
         self, caller: "Context", name: str, target: object, inputs: Iterable[object], concurrency: int
     ) -> list[ItemResult]: ...
     async def patched(self, name: str) -> bool: ...
+    def restart(self, arguments: object) -> NoReturn: ...
 
 
 class NestedStep(Protocol):
@@ -139,8 +147,17 @@ class Context:
         return self._lease.revoked
 
     def output(self, text: str) -> None:
-        """Report progress. If the call is interrupted, the last 4,000 characters are kept as evidence."""
+        """Give readers live text. If the call is interrupted, the last 4,000 characters are kept as evidence."""
         (nested.output if (nested := step_inside(self._lease)) else self._output).write(str(text), kind="output")
+
+    def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
+        """Say how far the run has come. Readers get an event, and `run.info().progress` has the latest."""
+        for number in (done, 0 if total is None else total):
+            if isinstance(number, bool) or not isinstance(number, int | float) or not abs(number) < 2**63:
+                raise InvalidInput(f"ctx.progress was given {checks.brief(number)}: pass numbers, and then a message.")
+        report = [done, total, None if message is None else str(message)[:_PROGRESS_CHARS]]
+        output = nested.output if (nested := step_inside(self._lease)) else self._output
+        output.progress(report, self._operations.reached if self._operations else 0)
 
     def doc(self, document: Document | str) -> Any:
         """A document of the run's session, as a dict or its model. Edit it in place if the tool declares it."""
@@ -254,6 +271,52 @@ class Context:
         return read(payload, f"The payload of the signal {checks.brief(name)}")
 
     @overload
+    async def ask(
+        self,
+        name: str,
+        question: str,
+        choices: Sequence[str] | None = None,
+        timeout: Duration | datetime | None = None,
+        *,
+        returns: TypeForm[T],
+    ) -> T: ...
+    @overload
+    async def ask(
+        self,
+        name: str,
+        question: str,
+        choices: Sequence[str] | None = None,
+        timeout: Duration | datetime | None = None,
+        *,
+        returns: None = None,
+    ) -> Any: ...
+    @awaited
+    async def ask(
+        self,
+        name: str,
+        question: str,
+        choices: Sequence[str] | None = None,
+        timeout: Duration | datetime | None = None,
+        *,
+        returns: Any = None,
+    ) -> Any:
+        """Ask a person, and give the answer. One that does not fit `returns` is asked for again.
+
+        Raises `SignalTimeout`.
+        """
+        read, problems = reader(returns), list[str]()
+        while True:
+            try:
+                return read(await self._durable("ask").ask(name, question, choices, timeout, problems), "The answer")
+            except InvalidResult as error:
+                problems.append(str(error))
+
+    @awaited
+    async def start(self, name: str, target: "Callee", input: object = None) -> str:
+        """Start an agent or a task that outlives this run, for the same principal. Gives its run's id."""
+        return await self._durable("start").start(self, name, target, input)
+
+    @overload
     async def call(self, name: str, target: "Callee", input: object = None, *, returns: TypeForm[T]) -> T: ...
     @overload
     async def call(self, name: str, target: "Callee", input: object = None, *, returns: None = None) -> Any: ...
@@ -278,6 +341,11 @@ class Context:
         """Run a child for each input, so many at a time, and give how each ended, in the inputs' order."""
         read, items = reader(returns), await self._durable("map").map(self, name, target, inputs, concurrency)
         return [typed_item(item, read) for item in items]
+
+    @awaited
+    async def restart(self, arguments: object = None) -> NoReturn:
+        """Enter this task again, as the same run, with new arguments and an empty history. Waiting signals stay."""
+        self._durable("restart").restart(arguments)
 
     @awaited
     async def patched(self, name: str) -> bool:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure.state.common import handlers
-from perdure.state.model import attachments, status_text
+from perdure.state.model import attachments, questions, status_text
 from perdure.state.model.leases import Lease
 from perdure.state.model.views import Incomplete
 
-EVENTS = ("approval", "parked", "uncertain", "finished")
+EVENTS = ("approval", "question", "parked", "uncertain", "finished")
+_ASKS = ("approval", "question")
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,9 @@ class Notice:
     """An event, as it was when it happened."""
 
     event: str
-    """'approval', 'parked', 'uncertain' or 'finished'."""
+    """'approval', 'question', 'parked', 'uncertain' or 'finished'."""
     id: str
-    """The id to pass to `client.approve` or `admin.resolve`, or else the run's id."""
+    """The id to pass to `client.approve`, `client.answer` or `admin.resolve`, or else the run's id."""
     run_id: str
     name: str
     """The run's agent or task."""
@@ -29,6 +30,7 @@ class Notice:
     metadata: dict[str, Any]
     tool: str | None
     arguments: Any
+    """The tool's. For a question: its `name`, `question`, `choices` and `problem`."""
     result: Any
     """The answer of a run that is done."""
     reason: str | None
@@ -52,18 +54,19 @@ def read_notice(lease: Lease) -> Notice:
         handler = handlers.parse(about["step_handler"])
         tool = None if handler.kind == "agent" else handler.name
         reason = status_text.step_error(about | {"handler": about["step_handler"]}, lease.given())
+        subject = questions.from_input(subject) if event == "question" else subject
     return Notice(
         event=event,
-        id=about["id"] if event in ("approval", "uncertain") else about["run"],
+        id=about["id"] if event in ("approval", "question", "uncertain") else about["run"],
         run_id=about["run"],
         name=target.name,
-        status=about.get("status", "waiting" if event == "approval" else event),
+        status=about.get("status", "waiting" if event in _ASKS else event),
         session_id=submitted.get("session", about["run"]),
         principal=submitted.get("principal"),
         metadata=submitted.get("metadata", {}),
         tool=tool,
         arguments=None if event == "finished" else subject,
         result=subject if event == "finished" else None,
-        reason=None if event == "approval" else reason,
+        reason=None if event in _ASKS else reason,
         incomplete=about.get("incomplete"),
     )

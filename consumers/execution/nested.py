@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import inspect
+import itertools
 import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -16,6 +17,7 @@ from perdure.consumers.definitions.callables import bound_values, parameters_of
 from perdure.consumers.definitions.callback_binding import is_context
 from perdure.consumers.definitions.context import Context, StepOptions, nested_step
 from perdure.consumers.definitions.tool import AnyTool, Tool, is_async
+from perdure.consumers.execution import restarts
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt
 from perdure.consumers.execution.workflows.pending import MustWait, Suspended
@@ -30,6 +32,7 @@ from perdure.state.model.recorded import Journal, Recorded
 from perdure.state.model.views import RunInfo
 from perdure.state.queries import memos, snapshots
 from perdure.state.queries import runs as run_queries
+from perdure.state.redis import partitions
 
 T = TypeVar("T")
 
@@ -123,6 +126,14 @@ class NestedOperations(Workflow):
         await self._confirmed()
         stored = memos.read(self.runtime.pipeline, self.lease) if self.lease.granted.memos else None
         return {m.operation: math.inf if m.at is None else m.at async for m in stored} if stored else {}
+
+    def _restart_arguments(self, arguments: object) -> Any:
+        return restarts.checked_arguments(self._attempt, arguments)
+
+    def _started_id(self, operation: Operation) -> str:
+        """One that leads to this partition."""
+        ids = (identifiers.child_run_id(self.lease.run, operation.id, n) for n in itertools.count())
+        return partitions.new_id(self.lease.partition, len(self.runtime.pipeline.all), lambda: next(ids))
 
     async def _recorded(self) -> Recorded:
         async with self._reading:

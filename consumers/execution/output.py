@@ -1,4 +1,4 @@
-"""A running step's output: its deltas for live readers, and its end as evidence that outlives the process.
+"""A running step's output: its deltas and progress for live readers, and its end as evidence that outlives the process.
 
 Deltas are shown to those who listen at every tick, and stored less often, for readers who come later.
 """
@@ -23,7 +23,7 @@ from perdure.state.model.outcomes import OUTPUT_CHARS
 from perdure.state.redis.link import Link
 from perdure.state.redis.pipeline import Pipeline, Pipelines
 
-_TICK_SECONDS = 0.02
+_TICK_SECONDS, _PROGRESS_SECONDS = 0.02, 0.2
 # A reader often subscribes just after the first delta, so the second write follows soon. Those that fall due within
 # a tenth of a second share a sync.
 _SECOND_STORE_SECONDS, _STORE_SECONDS, _STORE_GRID = 0.15, 0.9, 0.1
@@ -104,11 +104,12 @@ class OutputWriter:
 class Output:
     """One attempt's output. Any thread may write to it."""
 
-    __slots__ = ("_closed", "_stream", "_writer", "lease", "text")
+    __slots__ = ("_closed", "_progress", "_stream", "_writer", "lease", "text")
 
     def __init__(self, writer: OutputWriter, lease: Lease) -> None:
         self._writer, self.lease = writer, lease
         self._stream: _Stream | None = None
+        self._progress: _Progress | None = None
         self._closed, self.text = False, ""
 
     def write(self, text: str, *, kind: str | None) -> None:
@@ -128,8 +129,17 @@ class Output:
             stream.room -= len(text)
         self._writer.activate(self)
 
+    def progress(self, report: list[Any], reached: int) -> None:
+        if not self._closed:
+            with _first_write:
+                self._progress = self._progress or _Progress(self.lease, self._writer.pipelines[self.lease.partition])
+            self._progress.unstored.append((report, reached))
+            self._writer.activate(self)
+
     def close(self) -> None:
         self._closed = True
+        if self._progress is not None:
+            self._progress.store()  # ahead of the attempt's outcome
         if (stream := self._stream) is not None:
             self._writer.active.discard(self)
             if stream.new and stream.new[-1][0] == "output":  # a model's last words come with its marker
@@ -138,6 +148,8 @@ class Output:
     def tick(self, now: float) -> list[tuple[str, Shown]]:
         """Store what is due, and give what is to be shown."""
         self._writer.active.discard(self)  # first, since a thread may write at any moment
+        if self._progress is not None and not self._closed and not self._progress.store_if_due(now):
+            self._writer.active.add(self)
         if self._closed or (stream := self._stream) is None:
             return []
         shown = stream.take_new()
@@ -145,6 +157,28 @@ class Output:
             self._writer.active.add(self)
             stream.store_if_due(now, self.text)
         return shown
+
+
+class _Progress:
+    """Only the latest report counts, so a tight loop costs a few writes a second."""
+
+    def __init__(self, lease: Lease, pipeline: Pipeline) -> None:
+        self._lease, self._pipeline, self._due = lease, pipeline, 0.0
+        self.unstored: deque[tuple[list[Any], int]] = deque(maxlen=1)
+        self._storing: asyncio.Future[Any] | None = None
+
+    def store_if_due(self, now: float) -> bool:
+        """Returns whether nothing is left."""
+        if self.unstored and now >= self._due and (self._storing is None or self._storing.done()):
+            self._due = now + _PROGRESS_SECONDS
+            self.store()
+        return not self.unstored
+
+    def store(self) -> None:
+        if self.unstored:
+            report, reached = self.unstored.pop()
+            call = commands.worker.progress(self._lease, report=report, reached=reached)
+            self._storing = asyncio.gather(self._pipeline.run(call), return_exceptions=True)
 
 
 class _Stream:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from perdure.consumers.definitions.limits import Limit
 from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.execution.deadlines import Deadlines
 from perdure.consumers.execution.output import OutputWriter
-from perdure.consumers.execution.workflows.replay import Replays
+from perdure.consumers.execution.replay import Replays
 from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state import commands
@@ -83,7 +83,7 @@ class Runtime:
         [Lease, float, Callable[[], Awaitable[Outcome]], OnSent | None], Awaitable[tuple[Outcome, Settled]]
     ]
     """Makes an attempt under a lease that was asked for at that time, and reports how it ended."""
-    handlers: Container[str]
+    handlers: Mapping[str, object]
     nested_threads: asyncio.Semaphore
     """The threads that sync functions in `ctx.step` share."""
     model_limits: dict[str, list[Limit]]

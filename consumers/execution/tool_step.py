@@ -13,6 +13,7 @@ from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.execution import restarts
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations
@@ -20,7 +21,7 @@ from perdure.consumers.execution.precheck_step import PrecheckAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt, VerifyAttempt
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.execution.workflows import mismatch, tasks
-from perdure.consumers.execution.workflows.pending import Suspended
+from perdure.consumers.execution.workflows.pending import Restart, Suspended
 from perdure.consumers.execution.workflows.workflow import is_broken_code, with_culprits
 from perdure.consumers.workspaces.base import Files
 from perdure.consumers.workspaces.journaled import TreeFiles
@@ -61,6 +62,8 @@ async def _call(attempt: FunctionAttempt, target: Target, values: dict[str, Any]
         if target.tool.replay == "safe":
             operations = attempt.operations = NestedOperations(attempt)
             await operations.load()
+            if lease.step != "1":
+                await restarts.trim_history(attempt)
     context = Context(lease, attempt.runtime.deps, attempt.output, drafts, files=files, operations=operations)
     if isinstance(attempt, ToolAttempt):
         return await attempt.call(target.tool.function, *target.arrange(values, context))
@@ -108,6 +111,8 @@ class ToolAttempt(FunctionAttempt):
             return await super().finish(started)
         try:
             outcome = self.returned(await self.operations.drive(started))
+        except Restart as restart:
+            outcome = restarts.outcome_of(self, restart.arguments)
         except Suspended as suspended:
             return suspended.outcome
         if isinstance(outcome, Commit) and self.operations.branches.seen.records:

@@ -28,7 +28,7 @@ from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import checks, codec, handlers
 from perdure.state.common.errors import InvalidInput
-from perdure.state.model import attachments, edits, step_ids
+from perdure.state.model import attachments, edits, prompts, step_ids
 from perdure.state.model.exchanges import ToolCall
 from perdure.state.model.history import History
 from perdure.state.model.leases import Lease, attempt_name
@@ -65,7 +65,7 @@ class HarnessOperations(NestedOperations):
     def __init__(self, attempt: FunctionAttempt, harness: BaseHarness, history: History, stores: Stores) -> None:
         super().__init__(attempt, _PATIENCE_SECONDS)
         self.history, self.stores = history, stores
-        self.input = history.started[attempt.lease.run].prompts[0]
+        self.input = prompts.joined(history.started[attempt.lease.run].prompts)
         self.held_by: ModelGates | None = None
         """The gates of the model that kept a request from starting."""
         self.standing = judgement.Standing()

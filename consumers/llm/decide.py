@@ -7,6 +7,7 @@ from perdure.consumers.definitions.base_agent import BaseAgent
 from perdure.consumers.definitions.signature import BadArguments, checked_object
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.llm import answers, judgement
+from perdure.consumers.llm.handoffs import Handoffs
 from perdure.state.common import checks, codec, handlers
 from perdure.state.model.exchanges import ToolCall, Turn
 from perdure.state.model.outcomes import Commit, NewStep
@@ -24,12 +25,17 @@ def decide(
     run_queue: str | None,
     verdict: judgement.Verdict = "whole",
     begun: str = "",
+    handoffs: Handoffs | None = None,
+    kept: dict[str, Any] | None = None,
 ) -> Commit:
-    """`begun` is the text of the paused responses that this one continues."""
+    """`begun` is the text of the paused responses that this one continues. A rerun has `kept` some calls' results."""
     marker: dict[str, Any] = {"response": response} if verdict == "whole" else {"response": response, verdict: True}
     turn, queue = Turn(marker), run_queue or agent.queue
     calls = turn.calls()
     spawn: list[NewStep] = []
+    speaker = agent
+    if kept:
+        marker["kept"] = kept
     if verdict == "empty":
         marker["answer"] = ""
     elif verdict == "cut" and not calls and agent.output_adapter is not None:
@@ -37,6 +43,8 @@ def decide(
     elif not calls and verdict != "paused":
         answers.read_text(agent, begun + turn.text(), marker)
     for number, call in enumerate(calls, 1):
+        if kept and str(number) in kept:
+            continue
         try:
             if verdict == "cut":
                 raise BadArguments(judgement.NOT_RUN)
@@ -46,14 +54,20 @@ def decide(
                 if len(calls) > 1:
                     raise BadArguments(f"Call {OUTPUT_TOOL} alone, once you have seen the other calls' results.")
                 marker |= {"answer": answers.answer_of(agent, call.arguments), "accepted": number}
+            elif handoffs and (target := handoffs.target_of(call.name)):
+                if "handed" in marker:
+                    raise BadArguments(f"The conversation has gone to {speaker.name} already.")
+                marker |= {"handed": handoffs.path_to(target), "accepted": number}
+                speaker = target
             else:
                 spawn.append(_tool_step(agent, offered, call, f"{turn_number}.{number}", queue))
         except BadArguments as problem:
             marker.setdefault("rejected", {})[str(number)] = str(problem)
     if "answer" in marker:
         return Commit(codec.to_json(marker), incomplete=turn.incomplete())
-    following = NewStep(str(turn_number + 1), handlers.for_agent(agent.name), queue)
-    return Commit(codec.to_json(marker), spawn=tuple(spawn), next=following)
+    following = NewStep(str(turn_number + 1), handlers.for_agent(speaker.name), run_queue or speaker.queue)
+    handed = " ".join(marker.get("handed", ())) or None
+    return Commit(codec.to_json(marker), spawn=tuple(spawn), next=following, handed=handed)
 
 
 def _tool_step(agent: Agent, offered: list[str], call: ToolCall, step: str, queue: str) -> NewStep:

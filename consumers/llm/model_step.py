@@ -19,6 +19,7 @@ from perdure.consumers.execution.attempt import Attempt
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.llm import compaction, conversation, judgement, model_errors, models
 from perdure.consumers.llm.decide import decide, out_of_turns
+from perdure.consumers.llm.handoffs import Handoffs
 from perdure.consumers.llm.model_request import ModelClient
 from perdure.consumers.llm.models import AgentModel
 from perdure.state import commands
@@ -30,6 +31,7 @@ from perdure.state.model.history import History
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Abort, BackOff, Commit, Compacted, Fail, HeldBack, Outcome, Park
 from perdure.state.model.records import ModelGates
+from perdure.state.model.usage import Usage
 
 log = logging.getLogger("perdure.worker")
 
@@ -129,6 +131,8 @@ class ModelAttempt(Attempt):
         return await self.runtime.pipeline.run(commands.worker.pass_model(self.lease, gate))
 
     async def _respond(self, history: History) -> Commit | Compacted | HeldBack:
+        if kept := self.lease.kept():
+            return await self._respond_as_before(history, kept)
         model = self._model = await self._choose_model()
         if not await self._may_request(model.gate):
             return HeldBack(model.gate)
@@ -160,7 +164,8 @@ class ModelAttempt(Attempt):
         agent, hooks = self.agent, self.agent.hooks
         instructions = await self._ask(agent.instructions) if callable(agent.instructions) else agent.instructions
         offered = await self._offered_tools()
-        parameters = models.parameters(agent, tuple(offered))
+        handoffs = self._handoffs(history)
+        parameters = models.parameters(agent, tuple(offered), handoffs.transfers if handoffs else ())
         try:
             context = conversation.Conversation.of_run(history, self.lease.run, model.rules, parameters.tool_defs)
         except ValueError:
@@ -176,7 +181,23 @@ class ModelAttempt(Attempt):
         queue = self.lease.context().get("queue")
         if (metadata := context.noting_refusal(response.metadata)) is not response.metadata:
             response = replace(response, metadata=metadata)
-        return decide(agent, offered, self.turn, conversation.to_data(response), queue, verdict, begun)
+        return decide(agent, offered, self.turn, conversation.to_data(response), queue, verdict, begun, handoffs)
+
+    def _handoffs(self, history: History) -> Handoffs | None:
+        agent, handed = self.agent, self.lease.granted.handed
+        if not (agent.handoffs or handed):
+            return None
+        return Handoffs(agent, handed, self.runtime.handlers, history.started[self.lease.run])
+
+    async def _respond_as_before(self, history: History, kept: dict[str, Any]) -> Commit:
+        """A rerun from a call starts with the response that made it."""
+        offered, queue, handoffs = (
+            await self._offered_tools(),
+            self.lease.context().get("queue"),
+            self._handoffs(history),
+        )
+        commit = decide(self.agent, offered, self.turn, kept["response"], queue, handoffs=handoffs, kept=kept["calls"])
+        return replace(commit, usage=Usage())
 
     async def _send(
         self,

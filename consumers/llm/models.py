@@ -16,7 +16,7 @@ from pydantic_ai.tools import ToolDefinition
 from perdure.consumers.definitions import limits
 from perdure.consumers.definitions.agent import Agent
 from perdure.consumers.definitions.limits import ANY_OTHER, Limit
-from perdure.consumers.llm import answers, caching, finish_reasons
+from perdure.consumers.llm import answers, caching, finish_reasons, handoffs
 from perdure.consumers.llm.clients import access
 from perdure.consumers.llm.repair.fallbacks import repairing
 from perdure.consumers.llm.repair.rules import Rules
@@ -123,7 +123,9 @@ def requiring_finish_reason(model: Model) -> Model:
 
 
 @functools.lru_cache(maxsize=256)
-def parameters(agent: Agent, offered: tuple[str, ...]) -> ModelRequestParameters:
+def parameters(
+    agent: Agent, offered: tuple[str, ...], transfers: tuple[handoffs.Transfer, ...] = ()
+) -> ModelRequestParameters:
     tools = [
         ToolDefinition(
             name=name, description=tool.signature.description, parameters_json_schema=tool.signature.json_schema
@@ -131,6 +133,10 @@ def parameters(agent: Agent, offered: tuple[str, ...]) -> ModelRequestParameters
         for name, tool in agent.tools.items()
         if name in offered
     ]
+    tools += (
+        ToolDefinition(name=each.tool, description=each.description, parameters_json_schema=handoffs.SCHEMA)
+        for each in transfers
+    )
     if agent.output_adapter is None:
         return ModelRequestParameters(function_tools=tools)
     return ModelRequestParameters(

@@ -20,10 +20,10 @@ from perdure.consumers.execution.containment.remains import STUCK_SECONDS, Remai
 from perdure.consumers.execution.containment.scope import Scope
 from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.execution.output import OutputWriter
+from perdure.consumers.execution.replay import Replays
 from perdure.consumers.execution.runtime import Histories, OnSent, Review, Runtime
 from perdure.consumers.execution.tool_step import run_tool_step
 from perdure.consumers.execution.workflows import tasks
-from perdure.consumers.execution.workflows.replay import Replays
 from perdure.consumers.harnesses.turn import Harness
 from perdure.consumers.worker.audit import Audit
 from perdure.consumers.worker.capacity import Capacity

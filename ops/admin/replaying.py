@@ -16,7 +16,7 @@ from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.workflows import mismatch
-from perdure.consumers.execution.workflows.pending import MustWait, Pending, Suspended
+from perdure.consumers.execution.workflows.pending import MustWait, Pending, Restart, Suspended
 from perdure.consumers.execution.workflows.workflow import (
     ChildEnd,
     Request,
@@ -113,6 +113,8 @@ class Replayer:
         try:
             async with asyncio.timeout(min(tool.timeout, _LONGEST_SECONDS)) as limit:
                 await workflow.branches.drive(body())
+        except Restart:
+            pass
         except Suspended as suspended:
             if isinstance(suspended.outcome, Park):
                 return "park", suspended.outcome.error
@@ -147,7 +149,8 @@ def finished_calls(journal: Journal) -> Iterator[StoredCall]:
         if any(event["type"] == "marker" and event["ok"] and "reused" not in event for _, event in entries):
             (entry, event), is_task = intents[-1], intents[-1][1]["handler"].startswith("task:")
             if is_task:
-                input = journal.content(journal.by_id[_record(journal.snapshot, run)["first"]].data)
+                if (input := journal.arguments_of_task(run, step)) is None:
+                    continue
             elif (input := journal.content(entry.data) or _asked_for(journal, run, step)) is None:
                 continue
             yield StoredCall(journal, run, step, event["handler"], input)
@@ -183,6 +186,9 @@ class _WithoutDeps(Context):
 
 class _NoOutput:
     def write(self, text: str, *, kind: str | None) -> None:
+        pass
+
+    def progress(self, report: list[Any], reached: int) -> None:
         pass
 
 
@@ -263,6 +269,12 @@ class _Replay(Workflow):
     async def _finishing_times(self) -> dict[str, float]:
         return {operation: self._finished_at(operation) for operation in self._stored.memos}
 
+    def _restart_arguments(self, arguments: object) -> Any:
+        return arguments
+
+    def _started_id(self, operation: Operation) -> str:
+        return self._stored.child(operation.id, 0)
+
     async def _recorded(self) -> Recorded:
         return self._stored
 
@@ -283,8 +295,13 @@ def _lease(call: StoredCall) -> Lease:
     step = {"run": call.run, "id": call.step, "handler": call.handler, "queue": "", "attempt": 1}
     step |= record(snapshot.hashes.get(f"steps:{call.run}", {}).get(call.step.encode()))
     context, given = (snapshot.whole(fields.get(name.encode(), b"")) for name in ("context", f"{call.step}:given"))
+    kept = snapshot.whole(fields.get(b"rerun:given", b"")) if call.step == "1" else b""
     granted = Granted(
-        cast(Step, step | {"session": snapshot.session}), context, documents=snapshot.own("docs"), given=given
+        cast(Step, step | {"session": snapshot.session}),
+        context,
+        documents=snapshot.own("docs"),
+        given=given,
+        kept=kept,
     )
     lease = Lease(granted)
     lease.known_input = call.input

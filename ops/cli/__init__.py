@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from perdure.ops.cli import attention, data, look, prove, queues, serve, steer, submit, work
+from perdure.ops.cli import attention, data, look, prove, queues, serve, steer, submit, tail, work
 from perdure.ops.printing import complain
 from perdure.ops.telemetry import logs
 from perdure.state.common.errors import PerdureError
@@ -34,8 +34,9 @@ cli = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    work.demo, work.run, work.worker, submit.submit, submit.enqueue, submit.retry,
-    steer.cancel, steer.signal, look.status, look.pending, look.show, look.tail,
+    work.demo, work.run, work.worker, submit.submit, submit.enqueue, submit.retry, submit.rerun,
+    steer.cancel, steer.signal, steer.pause, steer.resume, look.status, look.pending, look.runs,
+    look.show, tail.tail,
     look.actions, serve.serve, prove.verify, prove.drill, look.doctor,
     data.archive, data.export, data.erase, data.migrate, data.move,
 ):  # fmt: skip
@@ -43,6 +44,7 @@ for command in (
 cli.add_typer(attention.parked, name="parked")
 cli.add_typer(attention.uncertain, name="uncertain")
 cli.add_typer(steer.approvals, name="approvals")
+cli.add_typer(steer.questions, name="questions")
 cli.add_typer(queues.queues, name="queues")
 cli.add_typer(serve.tokens, name="tokens")
 cli.command("import")(data.import_)

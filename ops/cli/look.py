@@ -8,14 +8,15 @@ import typer
 from perdure.ops import printing
 from perdure.ops.admin.client import Admin
 from perdure.ops.cli import options
-from perdure.ops.cli.options import Json, Namespace, Url
+from perdure.ops.cli.options import Json, Labels, Namespace, Url
 from perdure.ops.cli.queues import print_queues
 from perdure.ops.journal_table import print_journal
 from perdure.ops.printing import age, short
-from perdure.ops.rendering import inert
+from perdure.producers.batches import RunFilter
 from perdure.producers.client import Client
+from perdure.producers.submissions import parse_labels
+from perdure.state.model import status_text
 from perdure.state.model.actions import Action
-from perdure.state.model.live_events import OutputDelta, TextDelta, ThinkingDelta
 from perdure.state.model.status_text import INCOMPLETE
 from perdure.state.model.usage import Usage
 from perdure.state.redis.nodes import NodeInfo
@@ -63,6 +64,37 @@ def pending(url: Url = None, namespace: Namespace = None, json: Json = False) ->
     )
 
 
+def runs(
+    key: Annotated[str | None, typer.Option(help="The key that it was submitted with.")] = None,
+    labels: Labels = None,
+    parent: Annotated[str | None, typer.Option(help="A run's id, for its children.")] = None,
+    tenant: str | None = None,
+    principal: str | None = None,
+    session: str | None = None,
+    batch: str | None = None,
+    agent: Annotated[str | None, typer.Option(help="An agent's name, or a task's.")] = None,
+    status: Annotated[str | None, typer.Option(help="A status, or 'unfinished'.")] = None,
+    limit: Annotated[int, typer.Option(help="How many, up to 1,000.")] = 50,
+    cursor: Annotated[str | None, typer.Option(help="From the page before.")] = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Find runs, newest first."""
+    filters = RunFilter(key=key, labels=parse_labels(labels or ()), parent=parent, tenant=tenant, principal=principal)
+    filters |= RunFilter(session=session, batch=batch, agent=agent, status=status, limit=limit, cursor=cursor)
+    page = Client(options.locate(url, namespace), namespace=namespace).runs(**filters)
+    if json:
+        return printing.emit(page)
+    printing.table(
+        ("RUN", "STATUS", "NAME", "AGE", "SESSION", "LABELS"),
+        ((r.id, r.status, r.name, age(r.accepted), short(r.session_id), short(r.labels or None)) for r in page.runs),
+        empty="No run matches.",
+    )
+    if page.cursor:
+        printing.note(f"There may be more: --cursor {page.cursor}")
+
+
 def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = False) -> None:
     """Show a run and its journal."""
     url = options.locate(url, namespace)
@@ -75,6 +107,8 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
         ("Run", info.id), ("Status", info.status), (info.kind.title(), info.name), ("Session", short(info.session_id)),
         ("Parent", info.parent_id), ("Principal", short(info.principal)),
         ("Accepted", info.accepted.isoformat(timespec="seconds")),
+        ("Labels", short(info.labels or None, 2000)), ("Priority", info.priority or None),
+        ("Progress", info.progress and status_text.progress(**vars(info.progress))),
         ("Waits for", info.waits_for), ("Error", info.error),
         ("Signals", f"{info.unreceived_signals} not received" if info.unreceived_signals else None),
         ("Usage", _usage(info.usage)),
@@ -83,33 +117,6 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
     ])  # fmt: skip
     printing.say("")
     print_journal(journal)
-
-
-def tail(
-    run: Annotated[str, typer.Argument(help="A run's id or, with --session, a session's.")],
-    session: Annotated[bool, typer.Option("--session", help="Follow a whole session, until stopped.")] = False,
-    after: Annotated[str | None, typer.Option(help="An event's cursor, to go on from.")] = None,
-    url: Url = None,
-    namespace: Namespace = None,
-    json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each event.")] = False,
-) -> None:
-    """Follow a run's events until it ends."""
-    client, mid_line = Client(options.locate(url, namespace), namespace=namespace), False
-    for event in (client.session(run) if session else client.run(run)).events(after=after):
-        if json:
-            printing.emit({"type": event.type, **vars(event)}, indent=None)
-        elif isinstance(event, TextDelta | OutputDelta):
-            print(inert(event.text), end="", flush=True)
-            mid_line = not event.text.endswith("\n")
-        elif not isinstance(event, ThinkingDelta) and getattr(event, "kind", None) != "intent":
-            shown = ("name", "tool", "input", "result", "reason", "id", "decision", "patch", "status", "kind")
-            what = " ".join(short(value) for name in shown if (value := getattr(event, name, None)) is not None)
-            if incomplete := getattr(event, "incomplete", None):
-                what = INCOMPLETE[incomplete]
-            printing.say(
-                "\n" * mid_line + f"[{' '.join(filter(None, [event.step, event.type]))}] {what}".rstrip(), "dim"
-            )
-            mid_line = False
 
 
 def actions(

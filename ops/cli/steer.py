@@ -1,4 +1,4 @@
-"""Commands that answer a run, or stop it."""
+"""Commands that answer a run, pause it, or stop it."""
 
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from perdure.state.common.errors import Conflict
 from perdure.state.model import edits
 
 approvals = typer.Typer(help="Calls that wait for a person's approval.", no_args_is_help=True)
+questions = typer.Typer(help="Questions that wait for a person's answer.", no_args_is_help=True)
 
 
 @approvals.command("list")
@@ -65,6 +66,46 @@ def deny(
     printing.emit({"id": id, "decision": "denied"}) if json else printing.say(f"Denied {id}")
 
 
+@questions.command("list")
+def list_questions(
+    session: Annotated[str | None, typer.Option(help="Only this session's.")] = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """List the open questions."""
+    found = Client(options.locate(url, namespace), namespace=namespace).questions(session=session)
+    if json:
+        return printing.emit(found)
+    printing.table(
+        ("ID", "QUESTION", "CHOICES", "SESSION", "PRINCIPAL", "AGE", "EXPIRES", "PROBLEM"),
+        (
+            (
+                q.id, short(q.question, 2000), short(q.choices, 2000), short(q.session_id), short(q.principal),
+                age(q.asked), q.expires and q.expires.isoformat(timespec="seconds"), short(q.problem, 400),
+            )
+            for q in found
+        ),
+        empty="No question is open.",
+    )  # fmt: skip
+
+
+@questions.command()
+def answer(
+    id: str,
+    value: str,
+    parse: Annotated[bool, typer.Option("--parse", help="Read VALUE as JSON. Otherwise it is text.")] = False,
+    by: By = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Answer a question. Each is answered once."""
+    given = options.parse_json(value, "The answer", """'{"order": 7}'""") if parse else value
+    Client(options.locate(url, namespace), namespace=namespace).answer(id, given, by=options.operator(by))
+    printing.emit({"id": id, "answer": given}) if json else printing.say(f"Answered {id}")
+
+
 def signal(
     session: str,
     name: str,
@@ -98,3 +139,28 @@ def cancel(
     if json:
         return printing.emit({"id": run, "status": info.status})
     printing.say(f"Cancelling {run}. It waits for {info.waits_for}" if info.waits_for else f"Cancelled {run}")
+
+
+def pause(
+    run: str, by: By = None, reason: Reason = None, url: Url = None, namespace: Namespace = None, json: Json = False
+) -> None:
+    """Start no more steps of a run or its descendants. Running steps finish."""
+    handle = Client(options.locate(url, namespace), namespace=namespace).run(run)
+    if not handle.pause(by=options.operator(by), reason=reason) and not handle.info().paused:
+        raise Conflict(f"Run {run} has ended or is being cancelled, so it was not paused.")
+    printing.emit({"id": run, "paused": True}) if json else printing.say(
+        f"Paused {run}. To go on: perdure resume {run}"
+    )
+
+
+def resume(
+    run: str, by: By = None, reason: Reason = None, url: Url = None, namespace: Namespace = None, json: Json = False
+) -> None:
+    """Let a paused run go on."""
+    handle = Client(options.locate(url, namespace), namespace=namespace).run(run)
+    changed = handle.resume(by=options.operator(by), reason=reason)
+    if json:
+        return printing.emit({"id": run, "paused": False})
+    info = handle.info()
+    stands = f"waits for {info.waits_for}" if info.waits_for else f"is {info.status}"
+    printing.say(f"Resumed {run}" if changed else f"Run {run} was not paused. It {stands}")

@@ -11,11 +11,11 @@ from perdure.ops import printing
 from perdure.ops.admin.data import seekable
 from perdure.ops.admin.input_file import InputFile
 from perdure.ops.cli import options
-from perdure.ops.cli.options import Json, Key, Namespace, Queue, Session, Timeout, Url
+from perdure.ops.cli.options import Json, Key, Labels, Namespace, Queue, Session, Timeout, Url
 from perdure.ops.rendering import jsonable
-from perdure.producers import background
+from perdure.producers import background, reruns
 from perdure.producers.client import Client, Run
-from perdure.producers.submissions import SubmitOptions
+from perdure.producers.submissions import SubmitOptions, parse_labels
 from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput, PerdureError, RunError
 from perdure.state.model import attachments, status_text
@@ -27,6 +27,10 @@ At = Annotated[str | None, typer.Option(help="Start no sooner than this time, su
 Deadline = Annotated[float | None, typer.Option(help="Cancel the run if it has not ended in this many seconds.")]
 Principal = Annotated[str | None, typer.Option(help="On whose behalf the run acts.")]
 Tenant = Annotated[str | None, typer.Option(help="Whose turns and limits the run uses. Default: the principal.")]
+Priority = Annotated[int, typer.Option(help="From 0 to 100. Within a queue, the steps of a higher one go first.")]
+Debounce = Annotated[
+    float | None, typer.Option(help="Answer the session's prompts together, after so many quiet seconds.")
+]
 File = Annotated[str | None, typer.Option(help="JSON Lines with one input each, or - for standard input.")]
 Batch = Annotated[str | None, typer.Option(help="The batch that --file makes. Default: the file's name.")]
 Metadata = Annotated[str | None, typer.Option(metavar="JSON", help="An object that tools and approvals see.")]
@@ -44,6 +48,9 @@ def submit(
     principal: Principal = None,
     tenant: Tenant = None,
     metadata: Metadata = None,
+    labels: Labels = None,
+    priority: Priority = 0,
+    debounce: Debounce = None,
     file: File = None,
     batch: Batch = None,
     wait: Wait = False,
@@ -59,6 +66,8 @@ def submit(
         raise InvalidInput("Give a prompt, or --file with one on each line.")
     chosen = SubmitOptions(session=session, key=key, queue=queue, principal=principal, tenant=tenant)
     chosen |= SubmitOptions(metadata=_metadata(metadata), delay=delay, at=_time(at), deadline=deadline)
+    chosen |= SubmitOptions(labels=parse_labels(labels or ()), priority=priority)
+    chosen |= SubmitOptions(debounce=debounce) if debounce is not None else {}
     client = Client(options.locate(url, namespace), namespace=namespace)
     if file is not None:
         return _submit_file(client, file, agent, "prompt", batch, chosen, wait, timeout, json)
@@ -77,6 +86,8 @@ def enqueue(
     principal: Principal = None,
     tenant: Tenant = None,
     metadata: Metadata = None,
+    labels: Labels = None,
+    priority: Priority = 0,
     file: File = None,
     batch: Batch = None,
     wait: Wait = False,
@@ -91,6 +102,7 @@ def enqueue(
     parsed = None if arguments is None else options.parse_json(arguments, "The task's input", """'{"order_id": "7"}'""")
     chosen = SubmitOptions(session=session, key=key, queue=queue, principal=principal, tenant=tenant)
     chosen |= SubmitOptions(metadata=_metadata(metadata), delay=delay, at=_time(at), deadline=deadline)
+    chosen |= SubmitOptions(labels=parse_labels(labels or ()), priority=priority)
     client = Client(options.locate(url, namespace), namespace=namespace)
     if file is not None:
         return _submit_file(client, file, task, "arguments", batch, chosen, wait, timeout, json)
@@ -110,6 +122,36 @@ def retry(runs: list[str], url: Url = None, namespace: Namespace = None, json: J
     print_changed(retried, "Retrying", json)
     if len(retried) < len(set(runs)):
         raise typer.Exit(1)
+
+
+def rerun(
+    run: str,
+    from_step: Annotated[
+        str | None, typer.Option("--from", help="A ctx.step's name, or an agent's step id. Default: the start.")
+    ] = None,
+    repeat_effects: Annotated[
+        bool, typer.Option("--repeat-effects", help="Also repeat effects with a business key or a compensation.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the effects that would run again.")] = False,
+    key: Key = None,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    url: Url = None,
+    namespace: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Start a new run that keeps what a run did before a step, and print its id."""
+    check_timeout(timeout)
+    client = Client(options.locate(url, namespace), namespace=namespace)
+    if dry_run:
+        effects = client.run(run).effects(from_step)
+        rows = ((e.run_id, e.step, printing.short(e.name), e.has_key, e.has_compensation) for e in effects)
+        headers = ("RUN", "STEP", "NAME", "BUSINESS KEY", "COMPENSATION")
+        return printing.emit(effects) if json else printing.table(headers, rows, empty="No effect would run again.")
+    new = background.wait(reruns.rerun(client.__perdure__, run, from_step, repeat_effects, key))
+    if new.repeats:
+        printing.note(f"These effects may run again: {reruns.described(new.repeats)}")
+    _follow(client.run(new.id), wait, timeout, json)
 
 
 def print_changed(run_ids: list[str], verb: str, json: bool) -> None:

@@ -1,4 +1,4 @@
-"""Routes for approvals, and for parked and uncertain steps."""
+"""Routes for approvals and questions, and for parked and uncertain steps."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, cast
@@ -8,10 +8,12 @@ from fastapi import APIRouter, Query, Response
 from perdure.ops.admin import service as operate
 from perdure.ops.admin.service import ParkedFilter
 from perdure.ops.server import bodies
-from perdure.ops.server.caller import Caller, Cursor, FleetReader, Limit, Operator, Reader
+from perdure.ops.server.caller import Caller, Cursor, FleetReader, Limit, Operator, Producer, Reader
 from perdure.ops.server.replies import Json
+from perdure.producers import questions
 from perdure.state.common import identifiers
 from perdure.state.common.paging import Page
+from perdure.state.model.questions import Question
 from perdure.state.model.views import Approval, StepInfo
 from perdure.state.queries import attention
 from perdure.state.queries.attention import ParkedGroup
@@ -35,6 +37,23 @@ async def approve(caller: Operator, id: str, body: bodies.Approve | None = None)
 async def deny(caller: Operator, id: str, body: bodies.Noted | None = None) -> Response:
     """The model is told the reason, and a task fails with it."""
     return await _decide(caller, id, "deny", "denied", body or bodies.Noted())
+
+
+@router.get("/questions", response_model=Page[Question])
+async def list_questions(
+    caller: Reader, session: str | None = None, limit: Limit = 50, cursor: Cursor = None
+) -> Response:
+    """The open questions, oldest first."""
+    return Json(await attention.questions(caller.service.pipelines, caller.paging(limit, cursor), session))
+
+
+@router.post("/questions/{id}/answer", response_model=bodies.Changed)
+async def answer(caller: Producer, id: str, body: bodies.Answer) -> Response:
+    """A question is answered once. A second answer gets 409."""
+    await _check_step(caller, id)
+    await questions.answer(caller.service, id, body.value, caller.note(body.by, None))
+    caller.did("answer", id, body.by)
+    return Json(bodies.Changed(True))
 
 
 @router.get("/parked", response_model=Page[StepInfo])

@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, St
 
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import prompts
+from perdure.state.model.reruns import Effect
 from perdure.state.model.views import RunInfo
 
 
@@ -60,6 +61,10 @@ class Submit(_Body):
     """Seconds from now, or a time."""
     busy: Literal["follow_up", "steer", "reject"] = "follow_up"
     budget: Budget | None = None
+    labels: dict[str, str] | None = None
+    priority: StrictInt = 0
+    debounce: StrictFloat | None = None
+    """In seconds."""
 
 
 class Noted(_Body):
@@ -81,6 +86,12 @@ class Retry(Noted):
     budget: Budget | None = None
 
 
+class Rerun(_Body):
+    from_step: str | None = None
+    """The name of a `ctx.step`, or the id of an agent's step. By default, the start."""
+    repeat_effects: StrictBool = False
+
+
 class Resolve(Noted):
     decision: Literal["done", "not_done", "fail"]
     result: Any = None
@@ -89,6 +100,12 @@ class Resolve(Noted):
 class Signal(_Body):
     name: str
     payload: Any = None
+
+
+class Answer(_Body):
+    value: Any
+    """Text, or other JSON data."""
+    by: str | None = None
 
 
 class ParkedChoice(Noted):
@@ -109,6 +126,13 @@ class Run(RunInfo):
     """A run, with its answer once its status is done."""
 
     result: Any
+
+
+@dataclass
+class NewRun:
+    id: str
+    repeats: list[Effect]
+    """The effects that it may repeat."""
 
 
 @dataclass

@@ -13,13 +13,15 @@ from perdure.ops.admin.service import JournalEntry, journal_entry
 from perdure.ops.server import bodies, streams
 from perdure.ops.server.caller import SEARCH_SECONDS, Caller, Cursor, Limit, Operator, Producer, Reader
 from perdure.ops.server.replies import Forbidden, Json
-from perdure.producers import batches, feeds, submissions
+from perdure.producers import batches, reruns, submissions
 from perdure.producers.batches import RunFilter
 from perdure.producers.submissions import SubmitOptions
+from perdure.producers.tree_events import run_events
 from perdure.state.commands.client import Submission
 from perdure.state.common import codec
 from perdure.state.common.errors import InvalidInput, RunError
 from perdure.state.common.paging import Page
+from perdure.state.model.reruns import Effect
 from perdure.state.model.usage import Budget
 from perdure.state.model.views import RunInfo, Status
 from perdure.state.queries import runs as run_queries
@@ -54,6 +56,10 @@ async def list_runs(
     session: str | None = None,
     principal: str | None = None,
     batch: str | None = None,
+    tenant: str | None = None,
+    key: str | None = None,
+    parent: str | None = None,
+    label: Annotated[list[str] | None, Query(description="NAME=VALUE. Repeat it for more.")] = None,
     since: AwareDatetime | None = None,
     until: AwareDatetime | None = None,
     limit: Limit = 50,
@@ -61,6 +67,8 @@ async def list_runs(
 ) -> Response:
     """Newest first."""
     filters = RunFilter(agent=agent, status=status, session=session, principal=principal, batch=batch)
+    filters |= RunFilter(tenant=tenant, key=_own_key(caller, key), parent=parent)
+    filters |= RunFilter(labels=submissions.parse_labels(label or ()))
     filters |= RunFilter(since=since, until=until, limit=limit, cursor=cursor)
     page = await batches.page(caller.service, filters, caller.token.scope, SEARCH_SECONDS)
     return Json(Page([await caller.view(run) for run in page.runs], page.cursor))
@@ -83,11 +91,11 @@ async def read_journal(caller: Reader, run_id: str, limit: Limit = 200, cursor: 
 
 @router.get("/{run_id}/events", **streams.DESCRIPTION)
 async def stream_run(
-    caller: Reader, request: Request, run_id: str, after: streams.After, follow: bool = True
+    caller: Reader, request: Request, run_id: str, after: streams.After, follow: bool = True, children: bool = False
 ) -> Response:
-    """Server-sent events, until the run ends."""
+    """Server-sent events, until the run ends. With `children`, those of its descendants are among them."""
     await caller.check_run(run_id)
-    return await streams.respond(request, feeds.RunEvents(caller.service, run_id, after, follow, None))
+    return await streams.respond(request, run_events(caller.service, run_id, after, follow, None, children=children))
 
 
 @router.post("/{run_id}/signals", response_model=bodies.Changed)
@@ -117,6 +125,41 @@ async def retry(caller: Operator, run_id: str, body: bodies.Retry | None = None)
     return Json(bodies.Changed(True))
 
 
+@router.get("/{run_id}/effects", response_model=Page[Effect])
+async def list_effects(caller: Reader, run_id: str, from_step: str | None = None) -> Response:
+    """The finished `never` calls that a rerun from that step would make again, in one page."""
+    await caller.check_run(run_id)
+    return Json(Page(await reruns.effects(caller.service, run_id, from_step), None))
+
+
+@router.post("/{run_id}/rerun", status_code=201, response_model=bodies.NewRun)
+async def rerun(caller: Operator, run_id: str, body: bodies.Rerun | None = None, key: Key = None) -> Response:
+    """Start a new run that keeps what this one did before a step."""
+    await caller.check_run(run_id)
+    body, key = body or bodies.Rerun(), _own_key(caller, key or None)
+    new = await reruns.rerun(caller.service, run_id, body.from_step, body.repeat_effects, key)
+    caller.did("rerun", run_id, None)
+    return Json(bodies.NewRun(*new), 201, {"Location": f"/v1/runs/{new.id}"})
+
+
+@router.post("/{run_id}/pause", response_model=bodies.Changed)
+async def pause_run(caller: Operator, run_id: str, body: bodies.Noted | None = None) -> Response:
+    """Start no more steps of a run or its descendants. Running steps finish."""
+    return await _set_paused(caller, run_id, True, body or bodies.Noted())
+
+
+@router.post("/{run_id}/resume", response_model=bodies.Changed)
+async def resume_run(caller: Operator, run_id: str, body: bodies.Noted | None = None) -> Response:
+    return await _set_paused(caller, run_id, False, body or bodies.Noted())
+
+
+async def _set_paused(caller: Caller, run_id: str, paused: bool, body: bodies.Noted) -> Response:
+    await caller.check_run(run_id)
+    if changed := await caller.service.set_paused(run_id, paused, caller.note(body.by, body.reason)):
+        caller.did("pause" if paused else "resume", run_id, body.by)
+    return Json(bodies.Changed(changed))
+
+
 async def _run(caller: Caller, request: Request, run_id: str, wait: float) -> bodies.Run:
     if wait:
         with suppress(RunError):
@@ -136,15 +179,17 @@ def _submission(caller: Caller, body: bodies.Submit, key: str | None) -> Submiss
             raise Forbidden(f"The token {caller.token.name} may submit only to: {', '.join(scope.names)}.")
         if scope.principal is not None and principal not in (None, scope.principal):
             raise Forbidden(f"The token {caller.token.name} acts for one principal, and may not name another.")
-        if body.queue is not None or body.tenant is not None:
-            raise Forbidden(f"The token {caller.token.name} is confined, so it may not choose a queue or a tenant.")
+        if body.queue is not None or body.tenant is not None or body.priority:
+            raise Forbidden(
+                f"The token {caller.token.name} is confined, so it may not choose a queue, a tenant or a priority."
+            )
         if scope.principal is not None:
-            # Or one principal could take another's keys, or learn of them.
-            principal, key = scope.principal, key and codec.as_text(["principal", scope.principal, key])
+            principal, key = scope.principal, _own_key(caller, key)
     options = SubmitOptions(
         session=body.session, key=key, principal=principal, metadata=body.metadata, queue=body.queue
     )
     options |= SubmitOptions(delay=body.delay, at=body.at, deadline=body.deadline, busy=body.busy, tenant=body.tenant)
+    options |= SubmitOptions(labels=body.labels, priority=body.priority, debounce=body.debounce)
     options["budget"] = _budget(caller, body.budget)
     if body.agent is not None and body.prompt is not None and body.task is None and body.arguments is None:
         prompt = body.prompt
@@ -153,6 +198,12 @@ def _submission(caller: Caller, body: bodies.Submit, key: str | None) -> Submiss
     if body.task is not None and body.agent is None and body.prompt is None:
         return submissions.for_task(body.task, body.arguments, options)
     raise InvalidInput("Give either agent and prompt, or task and its arguments.")
+
+
+def _own_key(caller: Caller, key: str | None) -> str | None:
+    """Or one principal could take another's keys, or learn of them."""
+    principal = caller.token.scope and caller.token.scope.principal
+    return key if principal is None else key and codec.as_text(["principal", principal, key])
 
 
 def _budget(caller: Caller, budget: bodies.Budget | None) -> Budget | None:

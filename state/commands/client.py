@@ -15,7 +15,7 @@ from perdure.state.model.trees import FilesEdit
 from perdure.state.redis.scripts import Call, script
 from perdure.state.redis.wire import Content, Hashed, Inline, Token
 
-_CONTEXT = ("session", "queue", "principal", "tenant", "metadata", "batch", "batch_index", "trace")
+_CONTEXT = ("session", "queue", "principal", "tenant", "metadata", "labels", "batch", "batch_index", "trace")
 
 
 class SubmissionFields(TypedDict):
@@ -29,6 +29,9 @@ class SubmissionFields(TypedDict):
     owner: str | None
     tenant: str | None
     batch: str | None
+    labels: list[str] | None
+    priority: int | None
+    debounce: int | None
     budget: Budget | None
     part_of: str | None
     scope: ScopeFields | None
@@ -42,6 +45,7 @@ class SubmissionFields(TypedDict):
     step_input: bool
     """Its first step takes the input, as a task's does."""
     context: bytes
+    kept: bytes | None
 
 
 @dataclass(slots=True)
@@ -70,6 +74,11 @@ class Submission:
     tenant: str | None = None
     part_of: str | None = None
     """The opaque session whose data it holds, and with which it is erased."""
+    labels: dict[str, str] | None = None
+    priority: int | None = None
+    debounce: float | None = None
+    kept: dict[str, Any] | None = None
+    """What a rerun keeps of the run before it. state/model/reruns.py has its form."""
 
     @property
     def session_hash(self) -> str:
@@ -91,10 +100,16 @@ class Submission:
             "handler": self.handler, "owner": owner, "tenant": tenant, "batch": batch, "budget": self.budget,
             "delay": delay, "at": at, "deadline_in": deadline_in, "deadline_at": deadline_at, "queue": self.queue,
             "busy": self.busy, "part_of": self.part_of, "scope": self.scope.fields() if self.scope else None,
+            "labels": hashed_labels(self.labels) if self.labels else None, "priority": self.priority,
+            "debounce": _millis(self.debounce), "kept": codec.encode(self.kept) if self.kept else None,
             "fingerprint": "" if key is None else self.fingerprint(),  # only a key can bring another input to this run
             "input": codec.encode(self.input), "step_input": not self.handler.startswith("agent:"),
             "context": codec.encode({name: value for name in _CONTEXT if (value := getattr(self, name)) is not None}),
         }  # fmt: skip
+
+
+def hashed_labels(labels: dict[str, str]) -> list[str]:
+    return [opaque(f"{name}={value}") for name, value in labels.items()]
 
 
 def _hashed(text: str | None) -> str | None:
@@ -133,6 +148,10 @@ class Accepted(NamedTuple):
 def submit(submission: Submission, permit: Permit | None = None) -> Call[Accepted]: ...
 @script("client.find_submission")
 def find_submission(submission: Submission) -> Call[Accepted | None]: ...
+
+
+@script("client.compensated")
+def compensated(handlers: list[str]) -> Call[list[str]]: ...
 
 
 Signalled = Literal["ok", "duplicate", "missing", "ended", "full"]
@@ -178,11 +197,12 @@ def amend(
     permit: str | None = None,
     entries: list[NewEntry] | None = None,
     model: Inline | None = None,
+    handed: str | None = None,
     edits: list[DocumentEdit] | None = None,
     files: list[FilesEdit] | None = None,
     token: Token = "",
 ) -> Call[Literal["ok", "exists", "busy", "stale", "held", "full", "erased"]]:
     """A `new` session must not exist yet, and an `idle` one must have no active run. It shares the principal of its
     `source`, which may be 'erased', or what it has `inherited` from one in another partition, by a `permit`. A
-    `model` of '' stands for the agent's own. A document or a volume is 'stale' if it has changed, and 'held' while a
-    tool is writing it."""
+    `model` of '' stands for the agent's own, and `handed` is as in a `Commit`. A document or a volume is 'stale' if
+    it has changed, and 'held' while a tool is writing it."""

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict
 
+from perdure.state.commands.client import Submission
 from perdure.state.common import codec, identifiers
 from perdure.state.model import attachments
 from perdure.state.model.leases import Fence, Lease
+from perdure.state.model.outcomes import Commit
 from perdure.state.model.recorded import Kind
 from perdure.state.model.records import ModelGates
 from perdure.state.redis.scripts import Call, script
@@ -115,6 +117,23 @@ def call(operation: Operation, *, handler: str, queue: str, input: Content, time
 def wait(
     operation: Operation, *, delay: Seconds | None = None, at: Seconds | None = None, signal: Hashed | None = None
 ) -> Call[Progress]: ...
+
+
+@script("nested.ask")
+def ask(
+    operation: Operation,
+    *,
+    input: Content,
+    unanswered: Content,
+    delay: Seconds | None = None,
+    at: Seconds | None = None,
+) -> Call[Progress]:
+    """It fails with the error `unanswered` once its time is up."""
+
+
+@script("nested.start")
+def start(operation: Operation, *, input: Content, submission: Submission, result: Commit) -> Call[Progress]:
+    """`input` and `result` are for the journal."""
 
 
 class Withdrawal(TypedDict):

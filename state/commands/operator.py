@@ -44,6 +44,10 @@ def pause(*, queue: str, paused: bool, note: Note = _NOBODY, is_known: bool = Fa
     """With `is_known`, the queue need not have been used in this partition."""
 
 
+@script("operator.pause_run")
+def pause_run(*, run: str, paused: bool, note: Note = _NOBODY, token: Token = "") -> Call[Answer]: ...
+
+
 class Verdict(NamedTuple):
     """What became of a decision."""
 
@@ -79,6 +83,12 @@ def decide(
     token: Token = "",
 ) -> Call[Verdict]:
     """The decision is 'approved' or 'denied'."""
+
+
+@script("operator.answer")
+def answer(
+    *, run: str, step: str, attempt: int, answer: Commit, note: Note = _NOBODY, token: Token = ""
+) -> Call[Verdict]: ...
 
 
 @script("operator.skip_time")

@@ -129,6 +129,10 @@ def settle(
 def still_held(lease: Lease, *, output: Content | None = None) -> Call[bool]: ...
 
 
+@script("worker.progress")
+def progress(lease: Lease, *, report: Inline, reached: int) -> Call[None]: ...
+
+
 def _batches(batches: list[tuple[str, str]]) -> list[bytes]:
     return [codec.encode_inline([batch]) for batch in batches]
 

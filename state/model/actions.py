@@ -54,7 +54,7 @@ class Action:
 
     time: datetime
     action: str
-    """requeue, accept, retry, discard, cancel, withdraw, approve, deny, resolve_done, resolve_not_done,
+    """requeue, accept, retry, discard, cancel, withdraw, approve, deny, answer, resolve_done, resolve_not_done,
     resolve_fail, pause or resume."""
     run_id: str | None
     queue: str | None

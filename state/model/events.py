@@ -24,6 +24,8 @@ class _AttemptEvent(_Event):
     """Set if this is not the call itself, but what comes before or after its attempt."""
     harness: bool | None = None
     """Set in the intents and the marker of the step that holds a harness's requests and calls."""
+    question: bool | None = None
+    """The step is a `ctx.ask`: its intent asks, its marker has the answer, and `aborted` closes it without one."""
 
 
 class Input(_Event):
@@ -62,6 +64,10 @@ class Marker(_AttemptEvent):
     """Its idempotency key, if it took over that of a call that was cut."""
     attachments: str | None = None
     """Which parts of the result are files."""
+    undoable: bool | None = None
+    """Its tool has a compensation."""
+    restarts: bool | None = None
+    """A task called `ctx.restart`, and `data` is its new arguments."""
 
 
 class Aborted(_AttemptEvent):
@@ -79,7 +85,7 @@ class Uncertain(_AttemptEvent):
 
 
 class Resolved(_AttemptEvent):
-    """A person settled an uncertain attempt. `data` says who and why."""
+    """A person settled an uncertain attempt, or answered a question. `data` says who and why."""
 
     type: Literal["resolved"]
     decision: Literal["done", "not_done", "fail"]

@@ -2,7 +2,9 @@
 
 A model request's marker holds `response` (in pydantic-ai's format) and, where they apply, `rejected` (why a
 call was not run, by its number), `correction` (what to tell the model next), `answer` (the run's),
-`accepted` (the number of the call that gave the answer), and one of `cut`, `empty` and `paused`.
+`accepted` (the number of the call that gave the answer, or that handed the conversation on), `handed` (the agents
+from the one that was addressed to the one that it went to), `kept` (in a rerun, the text and success of each call
+that is not made again), and one of `cut`, `empty` and `paused`.
 """
 
 import json
@@ -94,6 +96,20 @@ class Turn:
 
     def incomplete(self) -> Literal["cut", "empty"] | None:
         return "cut" if "cut" in self.marker else "empty" if "empty" in self.marker else None
+
+    def handoff(self) -> str | None:
+        return str(self.marker["handed"][-1]) if "handed" in self.marker else None
+
+    def settled_results(self) -> dict[int, CallResult]:
+        """Those of the calls that are no steps."""
+        results = {int(call): CallResult(why, False) for call, why in self.marker.get("rejected", {}).items()}
+        results |= {int(call): CallResult(text, ok) for call, (text, ok) in self.marker.get("kept", {}).items()}
+        if "accepted" in self.marker:
+            to = self.handoff()
+            results[self.marker["accepted"]] = CallResult(
+                f"{to} has the conversation now." if to else "Accepted.", True
+            )
+        return results
 
     def chars(self) -> int:
         said = sum(

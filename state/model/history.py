@@ -94,7 +94,7 @@ class History:
             self._note_damage(entry, event.problem)
         elif isinstance(event, Input) and event.handler.startswith("agent:"):
             prompt_chars(entry.data)  # raises now, while the damage can be pinned on its entry
-            self.unstarted[entry.run] = Exchange(entry.run, [entry.data], delayed=event.due is not None)
+            self.unstarted[entry.run] = Exchange(entry.run, opening(entry.data), delayed=event.due is not None)
         elif isinstance(event, Intent) and event.handler.startswith(("agent:", "tool:")):
             self._begin(entry.run, first=(event.step, event.attempt) == ("1", 1))
         elif isinstance(event, Marker) and event.undoes:
@@ -173,9 +173,7 @@ class History:
             raise ValueError
         turn = Turn(entry.data, number)
         turn.calls(), turn.text()  # raises now, while the damage can be pinned on its entry
-        turn.results = {int(call): CallResult(why, False) for call, why in entry.data.get("rejected", {}).items()}
-        if "accepted" in entry.data:
-            turn.results[entry.data["accepted"]] = CallResult("Accepted.", True)
+        turn.results = turn.settled_results()
         exchange.turns.append(turn)
         exchange.last_turn, exchange.taken = turn.number, True
         self._changed(exchange, len(exchange.turns))
@@ -221,6 +219,11 @@ class History:
         else:
             self.damage.setdefault(owner, note)
             self.rendered.changed(0)
+
+
+def opening(prompt: Any) -> list[Any]:
+    """A rerun that goes on in the middle of a conversation has no prompt."""
+    return [] if prompt == [] else [prompt]
 
 
 def _result_of(marker: Marker, entry: Entry) -> CallResult:

@@ -35,6 +35,10 @@ class Granted(NamedTuple):
     """The partial output of that attempt."""
     given: bytes = b""
     """A refusal's note, the result that a compensation takes back, or a notice's reason."""
+    handed: str | None = None
+    """For a model request: as in a `Commit`."""
+    kept: bytes = b""
+    """For the first step of a rerun."""
 
 
 class Fence(TypedDict):
@@ -91,6 +95,9 @@ class Lease:
         """As it was when the attempt started."""
         fields, field = self.granted.documents or {}, opaque(name).encode()
         return Stored.read(fields.get(field), fields.get(field + b":revision"))
+
+    def kept(self) -> dict[str, Any] | None:
+        return codec.decode(self.granted.kept) if self.granted.kept else None
 
     def checkpoint(self) -> str | None:
         return self.granted.checkpoint or None

@@ -55,6 +55,7 @@ class RunAccepted(Event):
     type = "accepted"
     name: str
     input: Any
+    parent_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class StepStarted(Event):
     type = "step_started"
     tool: str | None
     attempt: int
+    agent: str | None = None
+    """Whose request or tool it is."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class ModelReplied(Event):
     usage: Usage
     incomplete: Literal["cut", "empty"] | None = None
     """Whether it was cut at the model's token limit, so that none of its calls runs, or is an empty answer."""
+    handoff: str | None = None
+    """The agent to which it hands the conversation."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,38 @@ class ApprovalDecided(Event):
 
 
 @dataclass(frozen=True)
+class QuestionAsked(Event):
+    """Its fields are those of a `Question`."""
+
+    type = "question_asked"
+    id: str
+    name: str
+    question: str
+    choices: list[str] | None
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class QuestionClosed(Event):
+    """A run that is stopped closes its questions with no such event."""
+
+    type = "question_closed"
+    id: str
+    outcome: Literal["answered", "expired", "withdrawn"]
+    answer: Any = None
+
+
+@dataclass(frozen=True)
+class ProgressReported(Event):
+    """The run's latest `ctx.progress`. A reader may miss those in between."""
+
+    type = "progress"
+    done: float
+    total: float | None
+    message: str | None
+
+
+@dataclass(frozen=True)
 class DocumentChanged(Event):
     """`patch` is a JSON Patch from the revision before, which for revision 1 is an empty object."""
 
@@ -132,7 +169,7 @@ class RunEnded(Event):
 
 @dataclass(frozen=True)
 class Noted(Event):
-    """Any other journal event, such as 'parked', 'uncertain', 'waiting', 'joined' or 'context'."""
+    """Any other journal event, such as 'parked', 'uncertain', 'waiting', 'joined', 'restarted' or 'context'."""
 
     type = "noted"
     kind: str

@@ -45,6 +45,8 @@ class CommitFields(TypedDict):
     observed: str | None
     attachments: str | None
     incomplete: str | None
+    handed: str | None
+    restarts: bool | None
 
 
 @dataclass(slots=True)
@@ -65,6 +67,10 @@ class Commit:
     """Which parts of the result are files, as attachments.py numbers them."""
     incomplete: Literal["cut", "empty"] | None = None
     """Of a run's answer."""
+    handed: str | None = None
+    """After a handoff: the names of the agents, from the one that was addressed to the one that now has the session."""
+    restarts: bool | None = None
+    """The result is the input of `next`, with which a task begins anew."""
 
     @property
     def label(self) -> str:
@@ -97,6 +103,8 @@ class Commit:
             "observed": self.observed,
             "attachments": self.attached,
             "incomplete": self.incomplete,
+            "handed": self.handed,
+            "restarts": self.restarts,
         }
 
 

@@ -59,6 +59,13 @@ def to_plain(prompt: object) -> Any:
     return codec.plain_input(parts, "The prompt")
 
 
+def joined(plains: Sequence[Any]) -> Any:
+    """Several prompts as one."""
+    if len(plains) == 1:
+        return plains[0]
+    return [part for plain in plains for part in ([plain] if isinstance(plain, str) else plain)]
+
+
 def text_of(plain: Any) -> str:
     return plain if isinstance(plain, str) else "\n".join(part for part in plain if isinstance(part, str))
 

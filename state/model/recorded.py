@@ -28,6 +28,13 @@ class Journal:
     def content(self, payload: bytes) -> Any:
         return codec.decode(self.snapshot.whole(payload))
 
+    def arguments_of_task(self, run: str, step: str) -> Any:
+        """A task that restarts has a step for each pass. None if the one before this has been trimmed."""
+        if step == "1":
+            return self.content(self.by_id[record(self.snapshot.hashes[f"run:{run}"][b"state"])["first"]].data)
+        before = self.own.get((run, str(int(step) - 1)), ())
+        return next((self.content(entry.data) for entry, event in before if event.get("restarts")), None)
+
 
 class Recorded:
     def __init__(self, journal: Journal, run: str, step: str) -> None:

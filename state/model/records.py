@@ -138,6 +138,15 @@ class Run(TypedDict, total=False):
     """The hash of its tenant, if that is not the principal."""
     batch: str
     """The hash of its batch's name."""
+    labels: list[str]
+    """The hash of each name with its value."""
+    priority: int
+    debounce: int
+    """For how long its session must have had no more such inputs, before it starts."""
+    quiet: int
+    """When that time is over, if none has come."""
+    paused: bool
+    """No step of it, or of its descendants, starts."""
     deadline: int
     budget: Budget
     budgeted: bool
@@ -151,6 +160,8 @@ class Run(TypedDict, total=False):
     """How many ancestors it has."""
     operation: str
     """The parent's operation that started it."""
+    starter: str
+    """The run whose `ctx.start` made it. It is the top of a tree of its own."""
     stop: Literal["failed", "cancelled"]
     """The status that it will end with, once nothing of it can still act."""
     cause: str
@@ -200,7 +211,7 @@ class Notice(TypedDict, total=False):
 
     event: Required[str]
     id: str
-    """For `approve` or `resolve`."""
+    """For `approve`, `answer` or `resolve`."""
     run: Required[str]
     handler: Required[str]
     status: str
@@ -249,6 +260,10 @@ class Step(TypedDict, total=False):
     """The top run of its tree, if that is another."""
     tenant: str
     """The hash of the tenant or the principal with whom it takes turns."""
+    priority: int
+    """Its run's."""
+    keeps: bool
+    """It is the first step of a rerun, which has the payload `rerun:given`."""
     unrouted: bool
     """No worker had declared its handler's queue when it was made."""
     routed: bool
@@ -263,6 +278,8 @@ class Step(TypedDict, total=False):
     """Its tool has made durable operations, and so has memos."""
     seen: int
     """How many records of observations its tool has, as the fields seen:N beside the memos."""
+    progressed: float
+    """How many operations its tool had come to at the latest `ctx.progress`."""
     acceptable: Acceptable
     notice: Notice
 
@@ -280,8 +297,12 @@ class Step(TypedDict, total=False):
     """When the sweep first found its job in no queue."""
     group: str
     """While it is parked: its cause and handler."""
-    wait: Literal["inner", "approval", "effect", "document", "limit", "archive"]
+    wait: Literal["inner", "approval", "question", "effect", "document", "limit", "archive", "pause"]
     """What it waits for, beside any timer."""
+    asked_in: str
+    """It is a question. This is the session of its tree's top run."""
+    paused_by: str
+    """The run whose pause it waits out."""
     behind: str
     """The step that owned the business key that it waits for, or 'the archive' of another partition."""
     awaited_effect: str
@@ -403,7 +424,7 @@ class Step(TypedDict, total=False):
     deadline: int
     """Only in an export: the deadline of its running attempt."""
     expired: bool
-    """Only when it is read: its request for approval has run out."""
+    """Only when it is read: its request for approval, or its question, has run out."""
     paused: bool
     """Only when it is read: its queue is paused."""
     suspended: bool

@@ -56,6 +56,14 @@ def by_whom(by: str | None, reason: str | None) -> str:
     return (f" by {by}" if by else "") + (f" ({reason})" if reason else "")
 
 
+def progress(done: float, total: float | None, message: str | None) -> str:
+    return f"{done}" + ("" if total is None else f" of {total}") + (f": {message}" if message else "")
+
+
+def end_of_pause(run: str) -> str:
+    return f"the end of a pause: perdure resume {run}"
+
+
 def waits_for(record: Step, id: str, error: str | None, more: Any, ahead: str, *, served: bool) -> str:
     """`more` is what a tool's branches wait for, or else what its reconciler last said."""
     what = _describe(record)
@@ -69,10 +77,14 @@ def waits_for(record: Step, id: str, error: str | None, more: Any, ahead: str, *
     match record.get("wait"):
         case "approval":
             return f"approval of {what}: perdure approvals approve {id}" + (f", by {due}" if due else "")
+        case "question":
+            return f"an answer to its question: perdure questions answer {id} VALUE" + (f", by {due}" if due else "")
         case "effect" if record["behind"] != "the archive":
             return f"step {record['behind']}, which has the same business key, to be settled"
         case "archive" | "effect":
             return "a worker that has PERDURE_ARCHIVE_URL to bring a session back from the archive"
+        case "pause":
+            return end_of_pause(record["paused_by"])
         case "limit":
             return f"its turn under {record['limit']}, before {what}{unserved}"
         case "document":

@@ -11,8 +11,9 @@ from typing_extensions import TypeVar
 from perdure.state.common import codec, handlers
 from perdure.state.common.errors import CorruptData
 from perdure.state.common.returns import Reader
-from perdure.state.model import evidence, status_text
+from perdure.state.model import evidence, questions, status_text
 from perdure.state.model.events import from_millis
+from perdure.state.model.questions import Question
 from perdure.state.model.records import Run, Step
 from perdure.state.model.step_ids import place_of
 from perdure.state.model.usage import StoredCounters, Usage, from_counters
@@ -47,7 +48,7 @@ class StepInfo:
     step: str
     idempotency_key: str
     kind: str
-    """'model', 'tool', 'step' (inside a tool), 'harness' or 'compensation'."""
+    """'model', 'tool', 'step' (inside a tool), 'question', 'harness' or 'compensation'."""
     name: str
     """The tool's name, or for a model request the agent's."""
     queue: str
@@ -65,6 +66,15 @@ class StepInfo:
     """For a parked step, the id of the group that shares its cause and its tool."""
     traceback: str | None = None
     """If the app's code raised an exception: from its first frame, with its causes."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What was given to `ctx.progress`."""
+
+    done: float
+    total: float | None
+    message: str | None
 
 
 @dataclass(frozen=True)
@@ -100,6 +110,14 @@ class RunInfo:
     """Once it has ended: how many signals were sent to this run that no wait took."""
     incomplete: Literal["cut", "empty"] | None = field(default=None, kw_only=True)
     """Once it is done: whether its answer was cut at the model's token limit, or the model had nothing to say."""
+    progress: Progress | None = field(default=None, kw_only=True)
+    """Its latest `ctx.progress`."""
+    detached: bool = field(default=False, kw_only=True)
+    """It came from its parent's `ctx.start`, and is the top of a tree of its own."""
+    labels: dict[str, str] = field(default_factory=dict, kw_only=True)
+    priority: int = field(default=0, kw_only=True)
+    paused: bool = field(default=False, kw_only=True)
+    """This very run is paused. Its descendants say so in `waits_for`."""
 
 
 @dataclass(frozen=True)
@@ -172,6 +190,7 @@ class StoredRun(NamedTuple):
     cursor: str
     """Of the next page of its steps, or '0'."""
     has_backlog: bool
+    progress: bytes
     marker: bytes
     result: bytes
 
@@ -204,6 +223,8 @@ def idempotency_key(step: Step) -> str:
 def step_kind(step: Step) -> str:
     if step.get("harness"):
         return "harness"
+    if "asked_in" in step:
+        return "question"
     if "parent" in step and place_of(step["id"]) is None:
         return "step"
     return _KINDS.get(handlers.parse(step["handler"]).kind, "tool")
@@ -227,7 +248,7 @@ def run_info(stored: StoredRun) -> RunInfo:
         kind=target.kind,
         name=target.name,
         session_id=context.get("session", record["id"]),
-        parent_id=record.get("parent"),
+        parent_id=record.get("parent", record.get("starter")),
         batch=context.get("batch") if "batch" in record else None,
         batch_index=context.get("batch_index") if "batch" in record else None,
         joined_id=record.get("joined"),
@@ -243,7 +264,35 @@ def run_info(stored: StoredRun) -> RunInfo:
         steps=tuple(steps),
         unreceived_signals=host.get("unreceived", 0),
         incomplete=host.get("incomplete") if status is Status.DONE else None,
+        progress=progress_of(stored.progress),
+        detached="starter" in record,
+        labels=context.get("labels", {}),
+        priority=record.get("priority", 0),
+        paused="paused" in host,
     )
+
+
+def progress_of(payload: bytes) -> Progress | None:
+    match _readable(payload):
+        case [done, total, message]:
+            return Progress(done, total, message)
+    return None
+
+
+def open_questions(stored: StoredRun) -> Iterator[Question]:
+    run = run_info(stored)
+    for record, _, _, input, _, _ in stored.steps:
+        if record.get("wait") == "question" and not record.get("expired"):
+            yield Question(
+                id=_id(record),
+                run_id=record["run"],
+                session_id=run.session_id,
+                principal=run.principal,
+                metadata=run.metadata,
+                asked=from_millis(record["since"]),
+                expires=from_millis(record["due"]) if "due" in record else None,
+                **questions.from_input(_readable(input)),
+            )
 
 
 def approvals(stored: StoredRun) -> Iterator[Approval]:
@@ -270,7 +319,10 @@ def approvals(stored: StoredRun) -> Iterator[Approval]:
 def _standing(record: Run, steps: list[StepInfo], has_backlog: bool) -> tuple[Status, str | None]:
     if "status" in record:
         return Status(record["status"]), None
-    foremost = min(steps, key=lambda step: _URGENCY.index(step.status), default=None)
+    # A question says more than the tool that waits for it.
+    foremost = min(steps, key=lambda step: (_URGENCY.index(step.status), step.kind != "question"), default=None)
+    if "paused" in record and foremost is not None and foremost.status in (Status.QUEUED, Status.WAITING):
+        return Status.WAITING, status_text.end_of_pause(record["id"])
     if foremost is not None and foremost.status is not Status.FAILED:
         return foremost.status, foremost.waits_for
     if "stop" in record:

@@ -1,4 +1,4 @@
-"""Lists of what waits for a person: parked steps, uncertain calls and requests for approval. Longest wait first."""
+"""Lists of what waits for a person: parked steps, uncertain calls, approvals and questions. Longest wait first."""
 
 import asyncio
 import time
@@ -12,11 +12,13 @@ from perdure.state.common.paging import Page, Paging, check_cursor, page_of
 from perdure.state.common.scope import Scope
 from perdure.state.model import views
 from perdure.state.model.events import from_millis
+from perdure.state.model.questions import Question
 from perdure.state.model.views import Approval, RunInfo, StepInfo, StoredRun
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries.listing import Stretch, merged
 from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
+from perdure.state.redis.wire import Hashed
 
 T = TypeVar("T")
 
@@ -59,8 +61,10 @@ def _attention(
     scope: Scope | None,
     group: str | None = None,
     cause: str | None = None,
+    session: Hashed | None = None,
 ) -> Call[Stretch]:
-    """`index` is 'parked', 'uncertain' or 'approvals'. Only parked steps have a `group` and a `cause`."""
+    """`index` is 'parked', 'uncertain', 'approvals' or 'questions'. Only parked steps have a `group` and a `cause`,
+    and only questions a `session`."""
 
 
 async def steps(
@@ -84,6 +88,13 @@ async def approvals(pipelines: Pipelines, paging: Paging) -> Page[Approval]:
         return {approval.id.rpartition(":")[0]: approval for approval in views.approvals(reply)}
 
     return await _page(pipelines, paging, pick, index="approvals")
+
+
+async def questions(pipelines: Pipelines, paging: Paging, session: str | None) -> Page[Question]:
+    def pick(reply: StoredRun) -> dict[str, Question]:
+        return {question.id.rpartition(":")[0]: question for question in views.open_questions(reply)}
+
+    return await _page(pipelines, paging, pick, index="questions", session=session)
 
 
 async def groups(pipelines: Pipelines, paging: Paging) -> Page[ParkedGroup]:

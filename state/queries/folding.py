@@ -3,7 +3,7 @@
 from perdure.state.common.errors import CorruptData
 from perdure.state.model.events import Checkpoint, Input, StoredEntry, parse_entry
 from perdure.state.model.exchanges import prompt_chars
-from perdure.state.model.history import History
+from perdure.state.model.history import History, opening
 from perdure.state.queries import runs as run_queries
 from perdure.state.redis.pipeline import Pipeline
 
@@ -58,7 +58,7 @@ async def _fetch_prompts(pipeline: Pipeline, history: History) -> None:
         span = await pipeline.run(run_queries.journal_of(exchange.run))
         first = await run_queries.entry(pipeline, span.session, span.first)
         if first is not None and isinstance(first.event, Input):
-            exchange.prompts.insert(0, first.data)
+            exchange.prompts[:0] = opening(first.data)
             history.chars += prompt_chars(first.data)
         else:
             history.damage.setdefault(exchange.run, "its input cannot be read")

@@ -97,6 +97,10 @@ def _list(
     batch: Hashed | None = None,
     session: Hashed | None = None,
     owner: Hashed | None = None,
+    tenant: Hashed | None = None,
+    key: Hashed | None = None,
+    labels: Sequence[str] = (),
+    parent: str | None = None,
 ) -> Call[Stretch]:
     """`status` is one of a run that has ended, or 'unfinished'. A run must have a step in one of the `places`."""
 
@@ -111,17 +115,25 @@ async def page(
     batch: str | None = None,
     session: str | None = None,
     principal: str | None = None,
+    tenant: str | None = None,
+    key: str | None = None,
+    labels: Sequence[str] = (),
+    parent: str | None = None,
     since: float | None = None,
     until: float | None = None,
     scope: Scope | None = None,
     patience: float = math.inf,
 ) -> tuple[list[RunInfo], str | None]:
-    """Runs, newest first, and the cursor of the next page. After `patience` seconds of search, the page is short."""
+    """Runs, newest first, and the cursor of the next page. After `patience` seconds of search, the page is short.
+
+    `labels` are hashes.
+    """
     found: list[RunInfo] = []
     deadline = time.monotonic() + patience
     search = partial(
         _list, since=since, till=until, name=name, handlers=handlers_named(name) if name else None, scope=scope,
         status=status and (status if status in _ENDED else "unfinished"), batch=batch, session=session, owner=principal,
+        tenant=tenant, key=key, labels=labels, parent=parent,
         places=dict.fromkeys(places_with(status), True) if status not in (None, "unfinished", *_ENDED) else None,
     )  # fmt: skip
     before = cursor or (None if until is None else f"{max(millis(until), 0):014}")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from perdure.state.common import codec, handlers
 from perdure.state.common.checks import brief
 from perdure.state.common.errors import InvalidInput, PerdureError
-from perdure.state.model import events, prompts, status_text
+from perdure.state.model import events, prompts, questions, status_text, views
 from perdure.state.model import live_events as live
 from perdure.state.model.deltas import Shown
 from perdure.state.model.events import Entry, StoredEntry, parse_entry
@@ -25,7 +25,7 @@ _DELTAS: dict[str, type[live.TextDelta | live.ThinkingDelta | live.OutputDelta]]
     "output": live.OutputDelta,
 }
 _LONGEST_CURSOR = 200_000
-_AHEAD, _MOST_EARLY = "ahead", 200
+_AHEAD, _PROGRESS, _MOST_EARLY = "ahead", "progress", 200
 
 
 class Stream(NamedTuple):
@@ -39,10 +39,16 @@ class LivePage(NamedTuple):
     entries: list[StoredEntry]
     streams: list[Stream]
     more: bool
+    run: str | None = None
+    """The reader's run, or else the session's active one."""
+    progress: bytes = b""
+    """That run's."""
+    now: int = 0
+    """The server's time."""
 
 
 @script("queries.live")
-def _live(session: str, *, since: str, seen: dict[str, int]) -> Call[LivePage]:
+def _live(session: str, *, since: str, seen: dict[str, int], run: str | None) -> Call[LivePage]:
     """`seen` counts batches by stream."""
 
 
@@ -50,7 +56,8 @@ class Position:
     """How far a reader has come: the last entry, and for each stream of deltas what it has seen of it.
 
     A stream is named run:step@intent. What is seen is [batches, {kind: [characters, checksum]}]. The kind `ahead`
-    counts the characters that were shown before their batches were read.
+    counts the characters that were shown before their batches were read. The stream `progress` has a checksum of the
+    latest report in place of its count.
     """
 
     def __init__(self, session: str, entry: str | None = None, run: str | None = None) -> None:
@@ -84,16 +91,22 @@ class Position:
         state = codec.to_json([self.session[:8], self.entry or "", self._streams])
         return base64.urlsafe_b64encode(state).decode().rstrip("=")
 
-    def read(self) -> Call[LivePage]:
+    def read(self, after: str | None = None) -> Call[LivePage]:
+        """`after` is for a reader that holds entries which it has yet to `advance` through."""
         seen = {name: count for name, (count, _) in self._streams.items()}
-        return _live(self.session, since=f"({self.entry}" if self.entry else self.first, seen=seen)
+        after = after or self.entry
+        return _live(self.session, since=f"({after}" if after else self.first, seen=seen, run=self.run)
 
     def advance(self, page: LivePage) -> Iterator[live.Event]:
         for fields in page.entries:
             entry = parse_entry(fields, whole=False)
+            if isinstance(entry.event, events.Ended) and entry.run == page.run:
+                yield from self._report(page)
             if self.run in (None, entry.run):
                 yield from self._from_entry(entry)
             self.entry = entry.id
+        if not page.more:
+            yield from self._report(page)
         self._open = set() if page.more else {stream.name for stream in page.streams}
         for stream, batches in page.streams:
             self._away_from.discard(stream)
@@ -120,6 +133,12 @@ class Position:
             elif self._is_wanted(shown.stream):
                 must_read |= shown.offset > self._chars_of(shown.stream)
         return found, must_read
+
+    def _report(self, page: LivePage) -> Iterator[live.Event]:
+        seen = [zlib.crc32(page.progress, _checksum(page.run or "")) % 10**9, {}]
+        if self._streams.get(_PROGRESS) != seen and (latest := views.progress_of(page.progress)):
+            self._streams[_PROGRESS] = seen
+            yield live.ProgressReported(self.cursor, page.run, None, **vars(latest))
 
     def _is_wanted(self, stream: str) -> bool:
         return self.run is None or self.run == stream.partition(":")[0]
@@ -171,6 +190,12 @@ class Position:
         self._streams.pop(stream, None)
 
 
+def run_shown_in(message: bytes) -> str | None:
+    """The run whose delta a message of the live channel has, if it has one."""
+    shown = _parse(message) if message else None
+    return shown and shown.stream.partition(":")[0]
+
+
 def _parse(message: bytes) -> Shown | None:
     """Anyone may publish, so a message that cannot be read only says to look at the store."""
     try:
@@ -198,13 +223,26 @@ def _translate(entry: Entry, where: tuple[str, str | None, str | None]) -> live.
     match event:
         case events.Input():
             handler = handlers.parse(event.handler)
-            return live.RunAccepted(*where, handler.name, prompts.text_of(data) if handler.kind == "agent" else data)
+            input = prompts.text_of(data) if handler.kind == "agent" else data
+            return live.RunAccepted(*where, handler.name, input, event.parent)
+        case events.Intent(question=True):
+            return live.QuestionAsked(*where, f"{entry.run}:{event.step}:{event.attempt}", **questions.from_input(data))
+        case events.Marker(question=True):
+            return live.QuestionClosed(*where, f"{entry.run}:{event.step}:{event.attempt}", "answered", data)
+        case events.Aborted(question=True):
+            id = f"{entry.run}:{event.step}:{event.attempt}"
+            return live.QuestionClosed(*where, id, "expired" if event.cause == "failed" else "withdrawn")
         case events.Intent(mode=None, resumed=None, harness=None):
             handler = handlers.parse(event.handler)
-            return live.StepStarted(*where, None if handler.kind == "agent" else handler.name, event.attempt)
+            tool = None if handler.kind == "agent" else handler.name
+            return live.StepStarted(*where, tool, event.attempt, handler.agent)
         case events.Marker() if _is_reply(entry):
             turn = Turn(data)
-            return live.ModelReplied(*where, turn.text(), turn.calls(), _usage(entry), turn.incomplete())
+            return live.ModelReplied(
+                *where, turn.text(), turn.calls(), _usage(entry), turn.incomplete(), turn.handoff()
+            )
+        case events.Marker(restarts=True):
+            return live.Noted(*where, "restarted", {"arguments": entry.extra or data})
         case events.Marker(harness=None):
             return live.ToolFinished(*where, event.ok, entry.extra or data)
         case events.Aborted():

@@ -20,6 +20,7 @@ _OURS = (
     "actions", "ticks", "window:", "line:", "held_back", "gates:", "gate_line:", "gate_rounds:", "gate_queues:",
     "slots:", "starts:", "cooling:", "archived_runs", "wanted", "wanted_by:", "moves", "staged:", "forks:", "derived:",
     "retention", "backlog", "tasks:", "blockers:", "idle:", "signal_index:", "listener_index:",
+    "questions", "questions_in:", "paused:", "urgent:", "urgent_streak:", "borrowed:",
     "doc_line:", "receipts:", "lingering:", "outbox", "reservation:", "permit:", "effect_away:", "effect_watchers:",
     "loans", "loans_due",
 )  # fmt: skip

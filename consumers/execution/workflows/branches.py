@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Any, NoReturn, TypeVar, cast
 
 from perdure.consumers.execution.workflows import tasks
-from perdure.consumers.execution.workflows.pending import Journal, MustWait, NotYet, Pending, Suspended
+from perdure.consumers.execution.workflows.pending import Journal, MustWait, NotYet, Pending, Restart, Suspended
 from perdure.state.common import identifiers
 from perdure.state.common.waiting import pause
 from perdure.state.model.observations import ABANDONED, BEATEN, Observations
@@ -197,6 +197,8 @@ class Branches:
         tasks.owner.set(self)
         try:
             return await started, None
+        except BaseExceptionGroup as group:
+            return None, Restart.out_of(group)
         except BaseException as error:  # a task would let SystemExit end the whole event loop
             return None, error
 

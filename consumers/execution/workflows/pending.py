@@ -14,6 +14,21 @@ class Suspended(BaseException):
         self.outcome = outcome
 
 
+class Restart(BaseException):
+    """Ends a workflow as a return does, so its waits are withdrawn and its running steps finish."""
+
+    def __init__(self, arguments: Any) -> None:
+        self.arguments = arguments
+
+    @staticmethod
+    def out_of(error: BaseException) -> BaseException:
+        """A task group wraps it. If another of its tasks has failed, that counts instead."""
+        if not isinstance(error, BaseExceptionGroup):
+            return error
+        restarts, others = error.split(Restart)
+        return error if restarts is None else others or Restart.out_of(restarts.exceptions[0])
+
+
 class MustWait(Exception):
     """The operation cannot go on in this attempt."""
 
@@ -42,6 +57,7 @@ class Pending:
     work: Callable[[], Awaitable[Any]]
     is_step: bool = False
     signal: str | None = None
+    """The name of a signal or a question. Such a wait is withdrawn if it is cancelled."""
     is_sleep: bool = False
     is_ordered: bool = True
     """False for a wrapped library's operations, whose ids do not depend on any order."""

@@ -8,26 +8,29 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, NoReturn, TypeVar, cast
 
 from perdure.consumers.definitions.app import handler_of
 from perdure.consumers.definitions.context import Context, StepOptions, TransactionOptions
 from perdure.consumers.errors import SignalTimeout, ToolError
 from perdure.consumers.execution.workflows import mismatch
 from perdure.consumers.execution.workflows.branches import Branches
-from perdure.consumers.execution.workflows.pending import MustWait, NotYet, Pending
+from perdure.consumers.execution.workflows.kept import Kept
+from perdure.consumers.execution.workflows.pending import MustWait, NotYet, Pending, Restart
 from perdure.state import commands
-from perdure.state.commands.client import plain_input_for
+from perdure.state.commands.client import Submission, plain_input_for
 from perdure.state.commands.nested import Children, Operation, Progress
-from perdure.state.common import checks, codec, identifiers, traces
+from perdure.state.common import checks, codec, handlers, identifiers, traces
 from perdure.state.common.errors import InvalidInput, RunCancelled, RunFailed
+from perdure.state.model import attachments, questions
 from perdure.state.model.leases import Lease
 from perdure.state.model.observations import PATCHED, UNPATCHED, Observations
-from perdure.state.model.outcomes import Fail, Outcome
+from perdure.state.model.outcomes import Commit, Fail, Outcome
 from perdure.state.model.recorded import Kind, Recorded
+from perdure.state.model.reruns import KeptWorkflow
 from perdure.state.model.views import ItemResult, Status
 from perdure.state.redis.scripts import Call
 
@@ -70,6 +73,7 @@ class Workflow(ABC):
         self._put_off: set[str] = set()
         self._times: dict[str, float] | None = None
         self._reading = asyncio.Lock()
+        self._kept = Kept(lease.step, cast(KeptWorkflow, lease.kept())) if lease.granted.kept else None
 
     @abstractmethod
     async def observe(self, record: str, signals: Mapping[str, str]) -> None: ...
@@ -88,6 +92,13 @@ class Workflow(ABC):
         """Of every stored operation. That of an unfinished one is infinite."""
 
     @abstractmethod
+    def _started_id(self, operation: Operation) -> str:
+        """For the run that the operation is to start."""
+
+    @abstractmethod
+    def _restart_arguments(self, arguments: object) -> Any: ...
+
+    @abstractmethod
     async def _recorded(self) -> Recorded: ...
 
     @abstractmethod
@@ -96,6 +107,10 @@ class Workflow(ABC):
     @property
     def active(self) -> bool:
         return self.branches.driving
+
+    @property
+    def reached(self) -> int:
+        return len(self.branches.reached)
 
     def remember(self, records: Iterable[str]) -> None:
         seen = self.branches.seen = Observations(records)
@@ -139,6 +154,33 @@ class Workflow(ABC):
             raise SignalTimeout(f"No signal {checks.brief(name)} came in time.")
         return progress.result() if signal else None
 
+    async def ask(self, name: str, question: str, choices: object, until: object, problems: Sequence[str]) -> Any:
+        """`problems` are those of the answers that this question has had."""
+        delay, at = checks.moment(until, "timeout=")
+        input = questions.to_input(checks.text(name, "The name"), question, choices)
+        operation = self._operation(f"{name}\0again {len(problems)}" if problems else name, "step", ["ask", input])
+        stored = input | ({"problem": problems[-1]} if problems else {})
+        unanswered = f"No answer to the question {checks.brief(name)} came in time."
+        request = partial(commands.nested.ask, input=stored, delay=delay, at=at, unanswered=unanswered)
+        work = partial(self._advance, operation, request, name)
+        words = f"an answer to its question {checks.brief(name)}"
+        progress = await self._operate(Pending(operation.id, words, work, signal=name))
+        if progress.state != "done":
+            raise with_culprit(SignalTimeout(unanswered), operation.id)
+        return progress.result()
+
+    async def start(self, caller: Context, name: str, target: object, input: object) -> str:
+        handler = self._handler_of(target, input)
+        (plain,) = await self._plain_inputs(name, handler, [input])
+        stored = {"name": name, "args": [str(handlers.parse(handler)), plain]}
+        operation = self._operation(name, "step", ["start", stored])
+        run = self._started_id(operation)
+        submission = Submission(run, handler, plain, **_inherited(caller))
+        request = partial(commands.nested.start, input=stored, submission=submission, result=Commit.of(run))
+        work = partial(self._advance, operation, request, name)
+        progress = await self._operate(Pending(operation.id, f"the start of {checks.brief(name)}", work))
+        return str(self._stored_result(operation, progress).value)
+
     async def call(self, caller: Context, name: str, target: object, input: object) -> Any:
         (child,) = await self._run_children(caller, name, "call", target, [input], 1)
         if child.status is Status.DONE:
@@ -165,13 +207,17 @@ class Workflow(ABC):
         async def decide() -> bool:
             async with self._reading:
                 if patch not in patches:
-                    is_new = not await self.is_replaying()
+                    is_new = self._kept.patches.get(patch) if self._kept else None
+                    is_new = not await self.is_replaying() if is_new is None else is_new
                     await self.observe((PATCHED if is_new else UNPATCHED) + patch, {})
                     patches[patch] = is_new
             return patches[patch]
 
         is_taken: bool = await self.branches.look_up(decide)
         return is_taken
+
+    def restart(self, arguments: object) -> NoReturn:
+        raise Restart(self._restart_arguments(arguments))
 
     async def time_out(self, operation: str, seconds: float) -> float:
         timer = Operation(self.lease, operation, "sleep", "timeout", None)
@@ -190,6 +236,8 @@ class Workflow(ABC):
                 f"The name {checks.brief(name)} is used twice in one call of {self.name}. "
                 "Give each step, sleep and call a name of its own, such as with an item's id."
             )
+        if self._kept is not None:
+            self._kept.note(operation)
         return operation
 
     async def _operate(self, pending: Pending) -> Any:
@@ -221,7 +269,7 @@ class Workflow(ABC):
 
     async def _stored_times(self) -> dict[str, float]:
         if self._times is None:
-            self._times = await self._finishing_times()
+            self._times = await self._finishing_times() | (self._kept.times() if self._kept else {})
         return self._times
 
     async def is_replaying(self) -> bool:
@@ -231,7 +279,8 @@ class Workflow(ABC):
         return any(at >= latest for id, at in times.items() if id not in reached)
 
     async def _advance(self, operation: Operation, request: Request, name: str) -> Progress:
-        progress = await self._ask(operation, request)
+        kept = self._kept and self._kept.answer(operation, is_alone=not self.branches.reached[operation.id].overlaps)
+        progress = kept or await self._ask(operation, request)
         if progress.state == "mismatch":
             if park := await mismatch.compare(self.name, name, operation, await self._recorded(), self._child_input):
                 self.branches.end(park)
@@ -247,15 +296,17 @@ class Workflow(ABC):
             raise with_culprit(ToolError(progress.error()), operation.id)
         return StepResult(progress.result(), progress.ok())
 
+    def _handler_of(self, target: object, input: object) -> str:
+        handler = handler_of(target, self._handlers, input)
+        if handler not in self._handlers and not isinstance(target, str):
+            raise InvalidInput(f"{checks.brief(target)} is not in this App: add it to agents= or tasks=.")
+        return handler
+
     async def _run_children(
         self, caller: Context, name: str, method: str, target: object, inputs: list[Any], limit: int
     ) -> list[ChildEnd]:
-        handler = handler_of(target, self._handlers, inputs[0] if inputs else None)
-        if handler not in self._handlers and not isinstance(target, str):
-            raise InvalidInput(f"{checks.brief(target)} is not in this App: add it to agents= or tasks=.")
-        inherited = {"session": caller.session_id, "principal": caller.principal, "metadata": caller.metadata}
-        inherited |= {"tenant": caller.tenant} if caller.tenant != caller.principal else {}
-        inherited |= {"trace": trace} if (trace := traces.current()) else {}
+        handler = self._handler_of(target, inputs[0] if inputs else None)
+        inherited = {"session": caller.session_id} | _inherited(caller)
         wanted = Children(handler, await self._plain_inputs(name, handler, inputs), limit, inherited)
         operation = self._operation(name, "children", [method, handler, wanted.inputs])
         first = identifiers.child_run_id(self.lease.run, operation.id, 0)
@@ -274,6 +325,10 @@ class Workflow(ABC):
         return [codec.comparable({} if input is None else input) for input in inputs]
 
     async def _children(self, operation: Operation, name: str, wanted: Children) -> list[ChildEnd]:
+        if self._kept and (kept := self._kept.of(operation)):
+            self.branches.reached[operation.id].at = kept["at"]
+            ends = attachments.restore(kept["value"], kept.get("attachments"))
+            return [ChildEnd(run, Status(status), *rest) for run, status, *rest in ends]
         offset = None
         while True:
             progress = await self._advance(
@@ -288,6 +343,12 @@ class Workflow(ABC):
         if not progress.at:  # the first release did not store it
             self.branches.reached[operation.id].at = max((child.at for child in ended), default=0)
         return ended
+
+
+def _inherited(caller: Context) -> dict[str, Any]:
+    inherited: dict[str, Any] = {"principal": caller.principal, "metadata": caller.metadata}
+    inherited |= {"tenant": caller.tenant} if caller.tenant != caller.principal else {}
+    return inherited | ({"trace": trace} if (trace := traces.current()) else {})
 
 
 def with_culprits(outcome: Outcome, error: BaseException) -> Outcome:

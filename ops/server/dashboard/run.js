@@ -11,7 +11,7 @@ const TONES = { parked: "bad", failed: "bad", uncertain: "warn", cancelled: "qui
 const PAGES_AT_ONCE = 2;
 
 function controls(run) {
-  if (run.status === "failed") return !run.parent_id && actions.retry(run);
+  if (run.status === "failed") return (!run.parent_id || run.detached) && actions.retry(run);
   if (run.ended) return null;
   const parked = run.steps.some((step) => step.status === "parked");
   return [actions.cancel(run), parked && [actions.discard({ runs: [run.id] }), actions.requeue({ runs: [run.id] })]];

@@ -48,12 +48,13 @@ return function(args)
   for _, entry in ipairs(args.entries or {}) do
     local id = journal.record(no_run, { type = entry.type, reason = entry.reason }, values.keep(session, entry.data))
     if entry.type == 'context' then redis.call('HSET', about, 'checkpoint', id) end
-    if entry.reason == 'reset' then redis.call('HDEL', about, 'files:harness') end
+    if entry.reason == 'reset' then redis.call('HDEL', about, 'files:harness', 'handed') end
   end
   if args.source then inherit(session, args.source, args.inherited or sessions.heritage(args.source)) end
   if args.source and not args.permit then redis.call('HSET', keys.about(args.source), 'forked', args.token) end
   -- Retention finds sessions by this key.
   redis.call('HSETNX', about, 'latest', '')
+  if args.handed then redis.call('HSET', about, 'handed', args.handed) end
   if args.model then redis.call('HSET', about, 'model', call.payload(args.model)) end
   documents.write(no_run, nil, args)
   return 'ok'

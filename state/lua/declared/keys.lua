@@ -75,6 +75,12 @@ function keys.blockers(id) return call.prefix .. 'blockers:' .. id end
 function keys.idle(id) return call.prefix .. 'idle:' .. id end
 function keys.signal_index(id) return call.prefix .. 'signal_index:' .. id end
 function keys.listener_index(id) return call.prefix .. 'listener_index:' .. id end
+function keys.questions() return call.prefix .. 'questions' end
+function keys.questions_in(id) return call.prefix .. 'questions_in:' .. id end
+function keys.paused(id) return call.prefix .. 'paused:' .. id end
+function keys.urgent(id) return call.prefix .. 'urgent:' .. id end
+function keys.urgent_streak(id) return call.prefix .. 'urgent_streak:' .. id end
+function keys.borrowed(id) return call.prefix .. 'borrowed:' .. id end
 function keys.doc_line(id) return call.prefix .. 'doc_line:' .. id end
 function keys.receipts(id) return call.prefix .. 'receipts:' .. id end
 function keys.lingering(id) return call.prefix .. 'lingering:' .. id end

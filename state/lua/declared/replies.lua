@@ -98,17 +98,19 @@ end
 ---@param r GrantedFields
 ---@return Granted
 function replies.Granted(r)
-  if not (r.context or r.input or r.memos or r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false } end
-  if not (r.input or r.memos or r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false } end
-  if not (r.memos or r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false } end
-  if not (r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false } end
-  if not (r.checkpoint or r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false } end
-  if not (r.model or r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false } end
-  if not (r.tail or r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false } end
-  if not (r.error or r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false } end
-  if not (r.output or r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false } end
-  if not (r.given) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false, r.output or false } end
-  return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false, r.output or false, r.given or false }
+  if not (r.context or r.input or r.memos or r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given or r.handed or r.kept) then return { r.record or false } end
+  if not (r.input or r.memos or r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given or r.handed or r.kept) then return { r.record or false, r.context or false } end
+  if not (r.memos or r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given or r.handed or r.kept) then return { r.record or false, r.context or false, r.input or false } end
+  if not (r.documents or r.checkpoint or r.model or r.tail or r.error or r.output or r.given or r.handed or r.kept) then return { r.record or false, r.context or false, r.input or false, r.memos or false } end
+  if not (r.checkpoint or r.model or r.tail or r.error or r.output or r.given or r.handed or r.kept) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false } end
+  if not (r.model or r.tail or r.error or r.output or r.given or r.handed or r.kept) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false } end
+  if not (r.tail or r.error or r.output or r.given or r.handed or r.kept) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false } end
+  if not (r.error or r.output or r.given or r.handed or r.kept) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false } end
+  if not (r.output or r.given or r.handed or r.kept) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false } end
+  if not (r.given or r.handed or r.kept) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false, r.output or false } end
+  if not (r.handed or r.kept) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false, r.output or false, r.given or false } end
+  if not (r.kept) then return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false, r.output or false, r.given or false, r.handed or false } end
+  return { r.record or false, r.context or false, r.input or false, r.memos or false, r.documents or false, r.checkpoint or false, r.model or false, r.tail or false, r.error or false, r.output or false, r.given or false, r.handed or false, r.kept or false }
 end
 
 ---@param r HeadFields
@@ -172,7 +174,10 @@ end
 ---@param r LivePageFields
 ---@return LivePage
 function replies.LivePage(r)
-  return { r.entries or false, r.streams or false, r.more or false }
+  if not (r.run or r.progress or r.now) then return { r.entries or false, r.streams or false, r.more or false } end
+  if not (r.progress or r.now) then return { r.entries or false, r.streams or false, r.more or false, r.run or false } end
+  if not (r.now) then return { r.entries or false, r.streams or false, r.more or false, r.run or false, r.progress or false } end
+  return { r.entries or false, r.streams or false, r.more or false, r.run or false, r.progress or false, r.now or false }
 end
 
 ---@param r MemoPageFields
@@ -277,7 +282,7 @@ end
 ---@param r StoredRunFields
 ---@return StoredRun
 function replies.StoredRun(r)
-  return { r.record or false, r.host or false, r.context or false, r.error or false, r.counters or false, r.behind or false, r.steps or false, r.cursor or false, r.has_backlog or false, r.marker or false, r.result or false }
+  return { r.record or false, r.host or false, r.context or false, r.error or false, r.counters or false, r.behind or false, r.steps or false, r.cursor or false, r.has_backlog or false, r.progress or false, r.marker or false, r.result or false }
 end
 
 ---@param r StoredSessionFields

@@ -135,6 +135,8 @@
 ---@field observed? string
 ---@field attachments? string
 ---@field incomplete? string
+---@field handed? string
+---@field restarts? boolean
 
 ---@class CompactedFields
 ---@field checkpoint Payload
@@ -236,6 +238,8 @@
 ---@field error? string|false Of the attempt that a step in a special mode follows up.
 ---@field output? string|false The partial output of that attempt.
 ---@field given? string|false A refusal's note, the result that a compensation takes back, or a notice's reason.
+---@field handed? string|false For a model request: as in a `Commit`.
+---@field kept? string|false For the first step of a rerun.
 
 ---@class Head
 
@@ -344,6 +348,9 @@
 ---@field entries? StoredEntry[]|false
 ---@field streams? Stream[]|false
 ---@field more boolean|false
+---@field run? string|false The reader's run, or else the session's active one.
+---@field progress? string|false That run's.
+---@field now? number|false The server's time.
 
 ---@class LoanRequest
 ---@field id string
@@ -412,7 +419,7 @@
 -- The event that a notice's task is told of.
 ---@class Notice
 ---@field event string
----@field id? string For `approve` or `resolve`.
+---@field id? string For `approve`, `answer` or `resolve`.
 ---@field run string
 ---@field handler string
 ---@field status? string
@@ -566,6 +573,11 @@
 ---@field owner? string The hash of its principal.
 ---@field tenant? string The hash of its tenant, if that is not the principal.
 ---@field batch? string The hash of its batch's name.
+---@field labels? string[] The hash of each name with its value.
+---@field priority? number
+---@field debounce? number For how long its session must have had no more such inputs, before it starts.
+---@field quiet? number When that time is over, if none has come.
+---@field paused? boolean No step of it, or of its descendants, starts.
 ---@field deadline? number
 ---@field budget? Budget
 ---@field budgeted? boolean It or an ancestor has a budget.
@@ -574,6 +586,7 @@
 ---@field root? string The top run of its tree.
 ---@field depth? number How many ancestors it has.
 ---@field operation? string The parent's operation that started it.
+---@field starter? string The run whose `ctx.start` made it. It is the top of a tree of its own.
 ---@field stop? 'failed'|'cancelled' The status that it will end with, once nothing of it can still act.
 ---@field cause? string Why it stopped, if not for the reason in its payload `error`.
 ---@field detail? string
@@ -621,6 +634,8 @@
 ---@field session? string
 ---@field root? string The top run of its tree, if that is another.
 ---@field tenant? string The hash of the tenant or the principal with whom it takes turns.
+---@field priority? number Its run's.
+---@field keeps? boolean It is the first step of a rerun, which has the payload `rerun:given`.
 ---@field unrouted? boolean No worker had declared its handler's queue when it was made.
 ---@field routed? boolean Its queue is the one that its handler had then, and no producer's choice.
 ---@field parent? string The step in whose tool it is nested.
@@ -629,6 +644,7 @@
 ---@field delegates? boolean
 ---@field inner? boolean Its tool has made durable operations, and so has memos.
 ---@field seen? number How many records of observations its tool has, as the fields seen:N beside the memos.
+---@field progressed? number How many operations its tool had come to at the latest `ctx.progress`.
 ---@field acceptable? Acceptable
 ---@field notice? Notice
 ---@field place? 'inbox'|'queued'|'delayed'|'waiting'|'running'|'nested'|'uncertain'|'parked'|'stopped'|'unreadable' `inbox`: until its turn. `nested`: until its parent's tool comes to it. `stopped`: kept for a retry.
@@ -638,7 +654,9 @@
 ---@field origin? string The RQ queue of that job.
 ---@field missing? number When the sweep first found its job in no queue.
 ---@field group? string While it is parked: its cause and handler.
----@field wait? 'inner'|'approval'|'effect'|'document'|'limit'|'archive' What it waits for, beside any timer.
+---@field wait? 'inner'|'approval'|'question'|'effect'|'document'|'limit'|'archive'|'pause' What it waits for, beside any timer.
+---@field asked_in? string It is a question. This is the session of its tree's top run.
+---@field paused_by? string The run whose pause it waits out.
 ---@field behind? string The step that owned the business key that it waits for, or 'the archive' of another partition.
 ---@field awaited_effect? string The hash of that key.
 ---@field awaited_document? string The hash of the document that it waits for, or 'workspace'.
@@ -698,7 +716,7 @@
 ---@field requested? string The fence of the harness's attempt that has made a model request.
 ---@field imported? string The export that it came from, if its run has too many steps to import in one script.
 ---@field deadline? number Only in an export: the deadline of its running attempt.
----@field expired? boolean Only when it is read: its request for approval has run out.
+---@field expired? boolean Only when it is read: its request for approval, or its question, has run out.
 ---@field paused? boolean Only when it is read: its queue is paused.
 ---@field suspended? boolean Only when it is read: RQ is suspended.
 
@@ -767,6 +785,7 @@
 ---@field steps? StoredStep[]|false With some of its descendants' that need an operator.
 ---@field cursor string|false Of the next page of its steps, or '0'.
 ---@field has_backlog boolean|false
+---@field progress string|false
 ---@field marker string|false
 ---@field result string|false
 
@@ -811,6 +830,9 @@
 ---@field owner? string
 ---@field tenant? string
 ---@field batch? string
+---@field labels? string[]
+---@field priority? number
+---@field debounce? number
 ---@field budget? Budget
 ---@field part_of? string
 ---@field scope? ScopeFields
@@ -823,6 +845,7 @@
 ---@field input Payload
 ---@field step_input boolean Its first step takes the input, as a task's does.
 ---@field context Payload
+---@field kept? Payload
 
 ---@class Survey
 
@@ -866,6 +889,10 @@
 ---@field latest any|false The time of the schedule's latest tick.
 ---@field verdict 'fired'|'overlap'|'none'|false
 ---@field run? string|false Of the latest tick that fired.
+
+---@class Trimmed
+---@field id string
+---@field values string[] The references of the large values that go with the entry.
 
 -- An item of the list undo:RUN: a finished step whose effect can be undone.
 ---@class Undoable
@@ -932,9 +959,13 @@
 ---@field permit? string
 ---@field entries? NewEntry[]
 ---@field model? Payload
+---@field handed? string
 ---@field edits? DocumentEdit[]
 ---@field files? FilesEdit[]
 ---@field token string
+
+---@class client.compensated
+---@field handlers string[]
 
 ---@class client.find_submission
 ---@field submission SubmissionFields
@@ -1122,6 +1153,13 @@
 ---@field name string
 ---@field queues string[]
 
+---@class nested.ask
+---@field operation OperationFields
+---@field input Payload
+---@field unanswered Payload
+---@field delay? number
+---@field at? number
+
 ---@class nested.call
 ---@field operation OperationFields
 ---@field handler string
@@ -1145,6 +1183,12 @@
 ---@field record string
 ---@field withdrawn Withdrawal[]
 
+---@class nested.start
+---@field operation OperationFields
+---@field input Payload
+---@field submission SubmissionFields
+---@field result CommitFields
+
 ---@class nested.step
 ---@field operation OperationFields
 ---@field input Payload
@@ -1166,6 +1210,14 @@
 ---@field run string
 ---@field step string
 ---@field attempt number
+---@field note NoteFields
+---@field token string
+
+---@class operator.answer
+---@field run string
+---@field step string
+---@field attempt number
+---@field answer CommitFields
 ---@field note NoteFields
 ---@field token string
 
@@ -1197,6 +1249,12 @@
 ---@field paused boolean
 ---@field note NoteFields
 ---@field is_known boolean
+---@field token string
+
+---@class operator.pause_run
+---@field run string
+---@field paused boolean
+---@field note NoteFields
 ---@field token string
 
 ---@class operator.resolve
@@ -1282,6 +1340,7 @@
 ---@field scope? ScopeFields
 ---@field group? string
 ---@field cause? string
+---@field session? string
 
 ---@class queries.batch
 ---@field batch string
@@ -1338,11 +1397,16 @@
 ---@field batch? string
 ---@field session? string
 ---@field owner? string
+---@field tenant? string
+---@field key? string
+---@field labels string[]
+---@field parent? string
 
 ---@class queries.live
 ---@field session string
 ---@field since string
 ---@field seen table<string, number>
+---@field run? string
 
 ---@class queries.memos
 ---@field lease Fence
@@ -1462,6 +1526,11 @@
 ---@field report Report
 ---@field outcome PrecheckFields
 
+---@class worker.progress
+---@field lease Fence
+---@field report Payload
+---@field reached number
+
 ---@class worker.revoked
 ---@field holder string
 
@@ -1479,3 +1548,8 @@
 ---@class worker.suspend
 ---@field report Report
 ---@field outcome SuspendFields
+
+---@class worker.trim
+---@field lease Fence
+---@field head string
+---@field entries Trimmed[]

@@ -9,6 +9,8 @@ local indexes = require('lib.core.indexes')
 local keys = require('declared.keys')
 local leases = require('lib.steps.leases')
 local memos = require('lib.steps.memos')
+local meta = require('lib.core.meta')
+local pausing = require('lib.runs.pausing')
 local replies = require('declared.replies')
 local steps = require('lib.steps.steps')
 local values = require('lib.sessions.values')
@@ -38,10 +40,7 @@ return function(args)
   end
   local reply, step, run, memo, is_new = memos.enter(args.operation)
   if reply then return reply end
-  if memo.failed then
-    local problem = redis.call('HGET', memos.key(run.id, id), id .. ':error')
-    return replies.Progress({ state = 'failed', payload = values.whole(run.session, problem), at = memo.at })
-  end
+  if memo.failed then return memos.failure(run, id, memo) end
 
   local nested = not is_new and steps.load(run.id, id) or nil
   if nested and nested.place == 'running' and nested.fence == args.token then
@@ -51,6 +50,7 @@ return function(args)
   if run.stop or run.status or (nested and (nested.place ~= 'nested' or (nested.due or 0) > clock.timers)) then
     return replies.Progress({ state = 'wait' })
   end
+  if meta.pauses and pausing.pauser(run) then return replies.Progress({ state = 'wait' }) end
   if args.model and not pass_model(step, args.model) then return replies.Progress({ state = 'held' }) end
 
   if is_new then memos.save(run.id, id, memo) end

@@ -12,6 +12,7 @@ local STRETCH = 300
 ---@return Stretch
 return function(args)
   local indexes = { parked = keys.parked(), uncertain = keys.uncertain(), approvals = keys.approvals() }
+  indexes.questions = args.session and keys.questions_in(args.session) or keys.questions()
   local found, stretch =
     {}, positions.after(args.group and keys.parked_group(args.group) or indexes[args.index], args.after, STRETCH)
   for _, at in ipairs(stretch) do

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- Check that each step that is listed as running, parked, uncertain, awaiting approval or limited is so.
+-- Check that each step that is listed as running, parked, uncertain, awaiting a person or limited is so.
 local budget = require('lib.core.budget')
 local keys = require('declared.keys')
 local lines = require('lib.steps.lines')
@@ -13,6 +13,7 @@ local function all_indexes()
   local stack = { { key = keys.uncertain(), place = 'uncertain' }, { key = keys.parked(), place = 'parked' } }
   local function add(item) stack[#stack + 1] = item end
   add({ key = keys.approvals(), place = 'approval' })
+  add({ key = keys.questions(), place = 'question' })
   for _, group in ipairs(redis.call('SMEMBERS', keys.parked_groups())) do
     add({ key = keys.parked_group(group), place = 'parked' })
   end

@@ -1,6 +1,7 @@
 #!lua flags=no-writes
 -- What a reader has yet to see: a page of the journal and, if that is its end, the running attempts' deltas.
 local budget = require('lib.core.budget')
+local clock = require('lib.core.clock')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local replies = require('declared.replies')
@@ -22,5 +23,14 @@ return function(args)
     streams[#streams + 1], more =
       replies.Stream({ name = name, batches = batches }), more or is_late or #batches == BATCHES
   end
-  return replies.LivePage({ entries = entries, streams = streams, more = more })
+  local run = args.run or redis.call('GET', keys.session(args.session))
+  local progress = run and redis.call('HGET', keys.run(run), 'progress:output')
+  return replies.LivePage({
+    entries = entries,
+    streams = streams,
+    more = more,
+    run = run,
+    progress = progress,
+    now = clock.now,
+  })
 end

@@ -7,6 +7,7 @@ local holders = require('lib.steps.holders')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
+local questions = require('lib.steps.questions')
 local replies = require('declared.replies')
 local residence = require('lib.sessions.residence')
 local runs = require('lib.runs.runs')
@@ -20,7 +21,9 @@ local DESCENDANTS_SHOWN = 20
 local function describe_step(step, session, with_input)
   local function payload(name) return values.whole(session, name and steps.payload(step, name)) end
   budget.spend(4)
-  step.expired = step.wait == 'approval' and step.due and step.due <= clock.timers + 1 or nil
+  step.expired = step.wait == 'approval' and step.due and step.due <= clock.timers + 1
+    or step.wait == 'question' and questions.has_expired(step)
+    or nil
   step.paused, step.suspended = meta.is_listed_as_paused(step.queue) or nil, meta.is_suspended() or nil
   return replies.StoredStep({
     record = cjson.encode(step),
@@ -57,14 +60,17 @@ end
 
 ---@param args queries.runs
 local function describe(id, args)
-  local fields = redis.pcall('HMGET', keys.run(id), 'state', 'context', 'error', unpack(usage.COUNTERS))
-  local json, context, problem = unpack(fields)
+  local fields =
+    redis.pcall('HMGET', keys.run(id), 'state', 'context', 'error', 'progress:output', unpack(usage.COUNTERS))
+  local json, context, problem, progress = unpack(fields)
   local own = json and journal.decode(json)
   if not own then return false end
   budget.spend(3)
   -- The run that an input joined answers for it.
   local run = own.joined and runs.load(own.joined) or own
-  if run ~= own then problem = redis.call('HGET', keys.run(run.id), 'error') end
+  if run ~= own then
+    problem, progress = unpack(redis.call('HMGET', keys.run(run.id), 'error', 'progress:output'))
+  end
   local found, cursor = describe_steps(run, args)
   local entry = args.result and run.result and journal.entry(run.session, run.result) or {}
   return replies.StoredRun({
@@ -72,11 +78,12 @@ local function describe(id, args)
     host = run ~= own and cjson.encode(run) or nil,
     context = values.whole(own.session, context),
     error = values.whole(run.session, problem),
-    counters = replies.StoredCounters(usage.named({ unpack(fields, 4) })),
+    counters = replies.StoredCounters(usage.named({ unpack(fields, 5) })),
     behind = run.turn == 'inbox' and redis.call('GET', keys.session(run.session)) or nil,
     steps = found,
     cursor = cursor,
     has_backlog = backlog.has(run),
+    progress = progress,
     marker = entry.event,
     result = values.whole(run.session, entry.data),
   })

@@ -17,6 +17,7 @@ local loans = require('lib.partitions.loans')
 local meta = require('lib.core.meta')
 local places = require('lib.steps.places')
 local positions = require('lib.core.positions')
+local priorities = require('lib.steps.priorities')
 local replies = require('declared.replies')
 local residence = require('lib.sessions.residence')
 local runs = require('lib.runs.runs')
@@ -29,6 +30,7 @@ local windows = require('lib.steps.windows')
 ---@field leases Granted[]
 ---@field passed_gates table<string, integer> By queue: how many due gates are left to other workers.
 ---@field is_behind table<string, boolean> By queue: whether its head is left to other workers.
+---@field passed_urgent table<string, boolean> By queue: the same for its first job with a priority.
 
 local ZLIB_MARK, SPARE_LOOKS, LOOK_AHEAD = 120, 200, 100
 
@@ -82,6 +84,7 @@ end
 ---@param step Step?
 local function take(claim, job, step, origin)
   if not step and not jobs.parse(job) then return reject_foreign(job, origin) end
+  if not step and meta.priorities then windows.repay_turn(job) end
   if not step then return jobs.drop(job, claim.job) end
   local run = runs.load(step.run)
   if not run or not (step.place == 'queued' or step.place == 'delayed' and step.due - 1000 <= clock.timers) then
@@ -101,6 +104,7 @@ local function take(claim, job, step, origin)
     return guards.enforce(run)
   end
   if step.tenant then windows.leave(step) end
+  if step.priority then priorities.take(step.queue, job) end
   step.place = nil
   try_to_start(claim, step, run)
 end
@@ -172,8 +176,32 @@ local function take_from_behind(claim, queue)
   return found[1]
 end
 
+-- Returns whether it was the turn of a job with a priority.
+---@param claim Claim
+local function take_urgent(claim, queue)
+  local job, rank = priorities.pop(queue)
+  local step = job and step_of(job)
+  if not (step and step.place == 'queued') then return job end
+  if is_for_others(claim, step) then
+    claim.passed_urgent[queue] = true
+    priorities.put(queue, job, rank)
+    return true
+  end
+  if step.tenant then
+    windows.borrow_turn(step)
+    steps.save(step)
+  else
+    jobs.remove(step.origin, job)
+  end
+  pcall(take, claim, step.job, step, step.origin)
+  return true
+end
+
 ---@param claim Claim
 local function take_from_queue(claim, queue)
+  if meta.priorities and not (claim.lane or claim.passed_urgent[queue]) and take_urgent(claim, queue) then
+    return true
+  end
   if claim.is_behind[queue] then return take_from_behind(claim, queue) end
   local origin = jobs.origin(queue, claim.lane)
   local job = redis.call('LPOP', keys.queue(origin))
@@ -240,7 +268,7 @@ return function(args)
   end
   redis.call('HSET', keys.holder(claim.holder), 'serial', claim.serial, 'process', claim.process)
 
-  claim.leases, claim.passed_gates, claim.is_behind = {}, {}, {}
+  claim.leases, claim.passed_gates, claim.is_behind, claim.passed_urgent = {}, {}, {}, {}
   if claim.job then take(claim, claim.job, jobs.step_of(claim.job), '') end
   local wait = not claim.job and take_from_queues(claim) or nil
   return replies.Claimed({

@@ -14,7 +14,9 @@ local interruptions = require('lib.steps.interruptions')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
 local leases = require('lib.steps.leases')
+local meta = require('lib.core.meta')
 local places = require('lib.steps.places')
+local priorities = require('lib.steps.priorities')
 local scans = require('lib.core.scans')
 local steps = require('lib.steps.steps')
 local usage = require('lib.runs.usage')
@@ -37,8 +39,11 @@ local function has_uncertain_nested(step, run)
   return call.bookmark.uncertain
 end
 
--- Whether the holder must serve another queue before this one.
-local function is_outranked(queue, chain)
+-- Whether the holder must serve another queue, or a job with a priority, before this step.
+---@param step Step
+local function is_outranked(step, chain)
+  local queue = step.queue
+  if meta.priorities and priorities.any(queue) then return true end
   for _, served in ipairs(chain) do
     if served == queue then return false end
     if redis.call('LLEN', keys.queue(jobs.origin(served))) > 0 then return true end
@@ -73,7 +78,7 @@ return function(args)
     local policy = chain
       and not (lease or successor.lane or successor.parent)
       and holders.policy(successor, report.holder)
-    if not policy or is_outranked(successor.queue, chain) or guards.must_stop(its_run, successor) then
+    if not policy or is_outranked(successor, chain) or guards.must_stop(its_run, successor) then
       return places.enqueue(successor)
     end
     if leases.admit(successor, its_run, report.holder) then

@@ -15,6 +15,7 @@ local leases = require('lib.steps.leases')
 local meta = require('lib.core.meta')
 local names = require('lib.partitions.names')
 local notices = require('lib.runs.notices')
+local pausing = require('lib.runs.pausing')
 local places = require('lib.steps.places')
 local residence = require('lib.sessions.residence')
 local restoring = require('lib.sessions.restoring')
@@ -162,7 +163,8 @@ return function(args)
   end
 
   local granted = step.approval and step.approval.decision == 'approved' and step.approval.digest == outcome.digest
-  if run.stop or guards.must_stop(run, step) or not report.chain or meta.is_paused(step.queue) then
+  local is_paused = meta.is_paused(step.queue) or meta.pauses and pausing.pauser(run)
+  if run.stop or guards.must_stop(run, step) or not report.chain or is_paused then
     attempts.note_wait(step, run, report)
     places.enqueue(step)
   elseif outcome.effect and outcome.effect ~= step.effect and not take_effect(step, run, report, outcome) then

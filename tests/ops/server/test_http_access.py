@@ -40,7 +40,7 @@ def test_every_route_needs_a_token_of_its_role(site):
     producer = token("shop", "produce")
     api = site.api("--tokens", FILE, PERDURE_TOKEN=ADMIN)
     assert (reader not in FILE.read_text(), FILE.stat().st_mode & 0o777) == (True, 0o600)
-    produced = ("/v1/runs", "/signals", "/cancel")
+    produced = ("/v1/runs", "/signals", "/cancel", "/answer")
     for method, path in [*routes(api), ("GET", "/dashboard/fleet"), ("GET", "/dashboard/runs/x/timeline")]:
         for secret, allowed in [
             (None, False),

@@ -5,9 +5,11 @@ local keys = require('declared.keys')
 local meta = {}
 
 local FIELDS = { 'format', 'clock_skip', 'paused', 'cooling_until', 'read_keys', 'write_keys', 'archive', 'newest' }
-local found = redis.call('HMGET', keys.meta(), 'layout', 'backlog', 'last_stamp', unpack(FIELDS))
-meta.layout, meta.backlog, meta.last_stamp, meta.format, meta.clock_skip, meta.paused = unpack(found)
-meta.cooling_until, meta.read_keys, meta.write_keys, meta.archive, meta.newest = unpack(found, 7)
+local found =
+  redis.call('HMGET', keys.meta(), 'pauses', 'priorities', 'layout', 'backlog', 'last_stamp', unpack(FIELDS))
+meta.pauses, meta.priorities = unpack(found)
+meta.layout, meta.backlog, meta.last_stamp, meta.format, meta.clock_skip, meta.paused = unpack(found, 3)
+meta.cooling_until, meta.read_keys, meta.write_keys, meta.archive, meta.newest = unpack(found, 9)
 
 -- The first write fixes a namespace's format and its encryption key.
 function meta.stamp()
@@ -16,6 +18,12 @@ function meta.stamp()
   redis.call('HSET', keys.meta(), 'format', meta.format)
   if call.write_key == 'none' then return end
   redis.call('HSET', keys.meta(), 'read_keys', call.write_key, 'write_keys', call.write_key)
+end
+
+-- A namespace that has never paused a run, or given one a priority, does not pay for looking.
+---@param feature 'pauses'|'priorities'
+function meta.note_use(feature)
+  if not meta[feature] then meta[feature] = redis.call('HSET', keys.meta(), feature, 1) end
 end
 
 local is_suspended

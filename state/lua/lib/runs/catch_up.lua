@@ -8,6 +8,7 @@ local erasing = require('lib.sessions.erasing')
 local interruptions = require('lib.steps.interruptions')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
+local pausing = require('lib.runs.pausing')
 local resuming = require('lib.runs.resuming')
 local runs = require('lib.runs.runs')
 local signals = require('lib.runs.signals')
@@ -30,6 +31,8 @@ function TASKS.resume_children(run, task) resuming.resume_children(run, task) en
 function TASKS.requeue_own(run, task) resuming.requeue(run, task) end
 
 function TASKS.requeue_descendants(run, task) resuming.requeue(run, task) end
+
+function TASKS.release_paused(run, task) pausing.release(run, task) end
 
 function TASKS.cancel_orphans(run, task) stopping.cancel_orphans(run, task) end
 

@@ -30,7 +30,7 @@ function children.start(run, operation_id, memo)
     ---@type Run
     local child = { id = id, session = session, handler = memo.handler, parent = run.id, operation = operation_id }
     child.root, child.depth, child.deadline = run.root or run.id, (run.depth or 0) + 1, run.deadline
-    child.budgeted, child.owner, child.tenant = run.budgeted, run.owner, run.tenant
+    child.budgeted, child.owner, child.tenant, child.priority = run.budgeted, run.owner, run.tenant, run.priority
     memo.started, memo.child = memo.started + 1, memo.total == 1 and id or nil
     redis.call('SADD', keys.children(run.id), id)
     local input = values.store(session, string.sub(item, SESSION_END + 1))

@@ -8,6 +8,7 @@ local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
 local notices = require('lib.runs.notices')
+local pausing = require('lib.runs.pausing')
 local runs = require('lib.runs.runs')
 local signals = require('lib.runs.signals')
 local turns = require('lib.runs.turns')
@@ -35,6 +36,7 @@ end
 ---@param start Starter? For the steps of the session's next run.
 function ending.finish(run, status, start)
   local turn, id = run.turn, run.id
+  if run.paused then pausing.resume(run) end
   run.status, run.ended, run.turn, run.steered = status, clock.now, nil, nil
   run.stop, run.compensate, run.interrupt = nil, nil, nil
   local has_lists = redis.call('EXISTS', keys.undo(id), keys.signals(id), keys.listeners(id)) > 0

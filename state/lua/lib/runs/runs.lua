@@ -5,6 +5,7 @@ local clock = require('lib.core.clock')
 local indexes = require('lib.core.indexes')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
+local meta = require('lib.core.meta')
 local residence = require('lib.sessions.residence')
 
 local runs = {}
@@ -63,6 +64,11 @@ function runs.indexes(run)
   local found = { keys.runs(), keys.runs_by('name:' .. string.match(run.handler, '[^:/]*$')) }
   if run.owner then found[#found + 1] = keys.runs_by('owner:' .. run.owner) end
   if run.batch then found[#found + 1] = keys.batch(run.batch) end
+  if run.tenant then found[#found + 1] = keys.runs_by('tenant:' .. run.tenant) end
+  if run.parent or run.starter then found[#found + 1] = keys.runs_by('parent:' .. (run.parent or run.starter)) end
+  for i = 1, run.labels and #run.labels or 0 do
+    found[#found + 1] = keys.runs_by('label:' .. run.labels[i])
+  end
   return found
 end
 
@@ -70,6 +76,8 @@ end
 function runs.list_as_unfinished(run)
   indexes.add(keys.active(), run.accepted == clock.now and clock.now_text or run.accepted, run.id)
   if run.deadline and not run.parent then redis.call('ZADD', keys.deadlines(), run.deadline, run.id) end
+  if run.priority then meta.note_use('priorities') end
+  if run.paused then meta.note_use('pauses') end
 end
 
 ---@param run Run

@@ -1,5 +1,7 @@
 -- An input that steers waits in line like any other. If the active run starts another round first, it joins that run.
+-- So does a debounced input, and the first of a burst waits for the rest before it starts.
 local budget = require('lib.core.budget')
+local clock = require('lib.core.clock')
 local ending = require('lib.runs.ending')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
@@ -11,6 +13,8 @@ local steering = {}
 
 -- The list is a part of the active run's record. An input past it waits for a turn of its own.
 local MOST_WAITING, MOST_PER_ROUND, MOST_GUESTS = 1000, 100, 20
+-- In lengths of its debounce: how long the first of a burst waits at most.
+local LONGEST_BURST = 5
 
 ---@param run Run
 function steering.offer(run)
@@ -18,6 +22,29 @@ function steering.offer(run)
   if not host or host.id == run.id or host.handler ~= run.handler or host.owner ~= run.owner then return end
   host.steered = host.steered or {}
   if #host.steered < MOST_WAITING then table.insert(host.steered, run.id) end
+  runs.save(host)
+end
+
+-- Before a debounced run starts. Returns when to look again, or else lists the rest of its burst to join it.
+---@param host Run
+function steering.gather(host)
+  local burst, listed, quiet = {}, {}, host.quiet
+  for _, id in ipairs(redis.call('LRANGE', keys.inbox(host.session), 0, MOST_PER_ROUND - 1)) do
+    local run = runs.load(id)
+    -- A run that an operator has retried is in line too, and has begun.
+    if not (run and run.debounce and run.handler == host.handler and run.owner == host.owner) or run.last_token then
+      break
+    end
+    burst[#burst + 1], listed[id], quiet = id, true, math.max(quiet, run.quiet)
+    budget.spend(1)
+  end
+  local due = math.min(quiet, host.quiet + (LONGEST_BURST - 1) * host.debounce)
+  if due > clock.timers and #burst < MOST_PER_ROUND then return due end
+  if not burst[1] then return end
+  for _, id in ipairs(host.steered or {}) do
+    if not listed[id] then burst[#burst + 1] = id end
+  end
+  host.steered = burst
   runs.save(host)
 end
 

@@ -9,6 +9,7 @@ local effects = require('lib.steps.effects')
 local ending = require('lib.runs.ending')
 local interruptions = require('lib.steps.interruptions')
 local keys = require('declared.keys')
+local pausing = require('lib.runs.pausing')
 local places = require('lib.steps.places')
 local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
@@ -227,6 +228,8 @@ end
 ---@param run Run
 ---@param why Why
 function stopping.stop(run, why)
+  -- Or its compensations would wait.
+  if run.paused and why.status == 'cancelled' then pausing.resume(run) end
   if not adds_to(why, run) then return stopping.wind_down(run) end
   if not run.stop then
     run.stop, run.cause, run.detail, run.interrupt = why.status, why.cause, why.detail, nil

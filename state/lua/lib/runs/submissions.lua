@@ -26,7 +26,8 @@ end
 
 -- Returns when the run is due, if that is later.
 ---@param input SubmissionFields
-function submissions.accept(input)
+---@param starter Run?
+function submissions.accept(input, starter)
   local session, due = input.session, input.at or (input.delay and clock.timers + input.delay)
   if due and due <= clock.timers then due = nil end
   -- A session belongs to its first principal, and its runs are a chain from the latest back.
@@ -46,14 +47,17 @@ function submissions.accept(input)
     deadline = input.deadline_at or (input.deadline_in and clock.timers + input.deadline_in),
     previous = latest ~= '' and latest or nil,
   }
+  if starter or input.labels or input.priority or input.debounce then
+    run.starter, run.labels, run.priority = starter and starter.id, input.labels, input.priority
+    run.debounce, run.quiet = input.debounce, input.debounce and clock.timers + input.debounce
+  end
   redis.call('HSET', keys.about(session), 'latest', run.id, 'used:' .. run.handler, '1')
   if input.owner and not owner then redis.call('HSET', keys.about(session), 'owner', input.owner) end
   if input.part_of then sessions.derive(session, run.handler, input.part_of) end
   local prompt, context = values.keep(session, input.input), values.keep(session, input.context)
-  turns.accept(
-    run,
-    { input = prompt, context = context, step_input = input.step_input, queue = input.queue, due = due }
-  )
+  local first = { input = prompt, context = context, step_input = input.step_input, queue = input.queue, due = due }
+  if input.kept then first.kept = values.keep(session, input.kept) end
+  turns.accept(run, first)
   meta.stamp()
   return due
 end

@@ -13,6 +13,15 @@ local steps = require('lib.steps.steps')
 
 local turns = {}
 
+---@class FirstStep
+---@field input? string
+---@field context? string
+---@field kept? string What a rerun keeps.
+---@field step_input? boolean
+---@field queue? string
+---@field due? number
+---@field notice? Notice
+
 -- Make the run its session's active one, or put it in line. Returns whether it is active. The caller saves the run.
 ---@param run Run
 function turns.join(run)
@@ -96,7 +105,7 @@ end
 
 -- Journal a new run, and queue, delay or line up its first step, which it returns.
 ---@param run Run
----@param first { input: string?, context: string?, step_input: boolean?, queue: string?, due: any, notice: Notice? }
+---@param first FirstStep
 function turns.accept(run, first)
   run.accepted = clock.now
   run.first =
@@ -109,6 +118,7 @@ function turns.accept(run, first)
   local step = steps.new(run, '1', run.handler, queue or 'default')
   step.unrouted, step.notice = not queue or nil, first.notice
   step.routed = not first.queue or nil
+  if first.kept then step.keeps = redis.call('HSET', keys.run(run.id), 'rerun:given', first.kept) and true end
   if first.due then
     places.delay(step, first.due)
   elseif turns.join(run) then

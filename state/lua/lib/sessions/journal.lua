@@ -121,6 +121,8 @@ function journal.page(session, since, last, count, in_full, with_files)
   end
 end
 
+function journal.delete(session, ids) redis.call('XDEL', keys.journal(session), unpack(ids)) end
+
 -- Redis gives every stream 4 kB to grow into, which is most of what a sleeping run would cost.
 function journal.shrink(session)
   local stream = keys.journal(session)

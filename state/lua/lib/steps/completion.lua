@@ -5,8 +5,10 @@ local children = require('lib.runs.children')
 local clock = require('lib.core.clock')
 local effects = require('lib.steps.effects')
 local ending = require('lib.runs.ending')
+local handoffs = require('lib.sessions.handoffs')
 local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
+local listeners = require('lib.runs.listeners')
 local memos = require('lib.steps.memos')
 local meta = require('lib.core.meta')
 local places = require('lib.steps.places')
@@ -120,6 +122,7 @@ function completion.complete(step, run, marker, result, excerpt, successors, sta
     marker.mode, marker.harness, marker.edits = step.mode, step.harness, step.edits
     marker.undoes, marker.acts_as, marker.effect = step.undoes, step.acts_as, step.effect
   end
+  if step.undo then marker.undoable = true end
   local entry = journal.record(run, marker, result, excerpt)
   if step.parent then return end_nested(step, run, entry) end
 
@@ -137,6 +140,14 @@ function completion.complete(step, run, marker, result, excerpt, successors, sta
   go_on(run, entry, successors.spawn or {}, successors.next, start or places.enqueue)
 end
 
+-- The marker's result is the input of the task's next step. What was done before can no longer be undone.
+---@param run Run
+---@param commit CommitFields
+local function restart(run, commit, marker)
+  marker.restarts, commit.next.input = true, commit.result
+  if not run.stop then redis.call('UNLINK', keys.undo(run.id), listeners.keys_of(run.id)) end
+end
+
 ---@param step Step
 ---@param run Run
 ---@param commit CommitFields
@@ -145,6 +156,8 @@ function completion.commit(step, run, commit, token, spent, start)
   local marker = { type = 'marker', hash = commit.hash, ok = commit.ok, token = token, usage = spent }
   if commit.observed then marker.observed = commit.observed end
   if commit.attachments then marker.attachments = commit.attachments end
+  if commit.handed then handoffs.store(run.session, commit.handed) end
+  if commit.restarts then restart(run, commit, marker) end
   if commit.incomplete then run.incomplete = commit.incomplete end
   local result, excerpt = values.keep(run.session, commit.result), values.keep(run.session, commit.excerpt)
   completion.complete(step, run, marker, result, excerpt, commit, start)

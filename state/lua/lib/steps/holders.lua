@@ -9,7 +9,7 @@ local holders = {}
 local policies, counts = {}, {}
 
 -- What the holder's code says of the step's handler, if it knows it.
----@param step Step
+---@param step { handler: string }
 ---@return Policy?
 function holders.policy(step, holder)
   local json = meta.setting(keys.holder(holder), 'can:' .. step.handler)

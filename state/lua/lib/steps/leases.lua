@@ -5,6 +5,7 @@ local budget = require('lib.core.budget')
 local clock = require('lib.core.clock')
 local documents = require('lib.sessions.documents')
 local gates = require('lib.steps.gates')
+local handoffs = require('lib.sessions.handoffs')
 local holders = require('lib.steps.holders')
 local indexes = require('lib.core.indexes')
 local jobs = require('lib.steps.jobs')
@@ -12,6 +13,7 @@ local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local loans = require('lib.partitions.loans')
 local meta = require('lib.core.meta')
+local pausing = require('lib.runs.pausing')
 local places = require('lib.steps.places')
 local replies = require('declared.replies')
 local residence = require('lib.sessions.residence')
@@ -67,6 +69,8 @@ local function has_turn(step, run)
     restoring.wait_for(step, step.session)
   elseif meta.backlog and step.inner and backlog.has(run, 'interrupt_nested', step.id) then
     places.delay(step, clock.timers + SHORT_DELAY)
+  elseif meta.pauses and pausing.hold(step, run) then
+    return false
   elseif not run.turn and not turns.join_when_due(step, run) or places.reroute(step) then
     return false
   elseif not meta.is_paused(step.queue) then
@@ -84,6 +88,17 @@ end
 ---@param policy Policy
 local function has_model_gates(step, policy)
   return step.model or step.model_key or step.cooling or meta.cooling_until or policy.model and policy.model.limits
+end
+
+-- Before an agent's run begins. Returns whether its step has gone to wait for more prompts, or to another agent.
+---@param step Step
+---@param run Run
+---@param policy Policy
+local function is_put_off(step, run, policy)
+  local due = run.debounce and steering.gather(run)
+  if due then return places.delay(step, due) or true end
+  local handed = not policy.harness and redis.call('HGET', keys.about(step.session), 'handed')
+  return handed and handoffs.reroute(step, run, handed)
 end
 
 -- Every claim passes here before any intent. Returns the step's policy, or puts the step where it waits.
@@ -105,6 +120,7 @@ function leases.admit(step, run, holder, has_waited)
     run.budget, run.budgeted, run.agents_budget = policy.budget, true, true
     runs.save(run)
   end
+  if policy.converses and step.id == '1' and step.attempt == 0 and is_put_off(step, run, policy) then return end
   for _, document in ipairs(policy.writes or {}) do
     if documents.writer(step.session, document) then
       places.move(step, 'waiting')
@@ -138,6 +154,7 @@ function leases.describe(step, json, policy, folded)
   local context, input = unpack(redis.call('HMGET', keys.run(step.run), 'context', field))
   ---@type GrantedFields
   local lease = { record = json, context = values.whole(session, context), input = values.whole(session, input) }
+  if step.keeps then lease.kept = values.whole(session, redis.call('HGET', keys.run(step.run), 'rerun:given')) end
   if step.inner then lease.memos = redis.call('HLEN', keys.inner(steps.ref(step))) end
   if policy and policy.reads then
     lease.documents = redis.call('HGETALL', keys.docs(session))
@@ -146,7 +163,10 @@ function leases.describe(step, json, policy, folded)
     end
   end
   if policy and policy.converses then
-    lease.checkpoint, lease.model = unpack(redis.call('HMGET', keys.about(session), 'checkpoint', 'model'))
+    local handed
+    lease.checkpoint, lease.model, handed =
+      unpack(redis.call('HMGET', keys.about(session), 'checkpoint', 'model', 'handed'))
+    if handed then lease.handed = handoffs.of_run(runs.peek(step.run), handed) end
     -- A model request needs the journal's tail, and would otherwise spend a round trip on it.
     if folded then
       local tail, more = journal.page(session, folded, nil, 50, false, true)
@@ -220,7 +240,9 @@ function leases.start(step, run, policy, taker, journal_token)
     intent,
     step.rewritten and not step.mode and steps.payload(step, 'input')
   )
-  if run.steered and step.handler == run.handler and not step.harness then steering.absorb(run) end
+  -- A harness takes no prompt once it has begun.
+  local takes_prompts = not step.harness or run.debounce and step.attempt == 1 and not intent.resumed
+  if run.steered and policy.converses and takes_prompts then steering.absorb(run) end
   if step.unconfirmed then loans.confirm(step) end
   if policy.writes or step.next_writer then take_documents(step, policy) end
   if step.job then

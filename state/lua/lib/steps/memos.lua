@@ -54,6 +54,7 @@ function memos.ready_at(memo, json)
   end
   if not json then return memo.attempt and 0 or memo.due end
   local nested = journal.decode(json) or {}
+  if nested.wait == 'question' then return nested.due end
   return nested.place == 'nested' and (nested.due or 0) or nil
 end
 
@@ -99,6 +100,13 @@ function memos.result(run, memo)
     payload = values.whole(run.session, entry.data),
     at = memos.finished_at(memo),
   })
+end
+
+---@param run Run
+---@param memo Memo
+function memos.failure(run, operation_id, memo)
+  local problem = redis.call('HGET', memos.key(run.id, operation_id), operation_id .. ':error')
+  return replies.Progress({ state = 'failed', payload = values.whole(run.session, problem), at = memo.at })
 end
 
 return memos

@@ -3,6 +3,7 @@ local budget = require('lib.core.budget')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
 local lines = require('lib.steps.lines')
+local runs = require('lib.runs.runs')
 local steps = require('lib.steps.steps')
 local windows = require('lib.steps.windows')
 
@@ -30,6 +31,8 @@ function misplaced.problem(step, run)
   local function listed(index) return redis.call('ZSCORE', index, ref) end
   if place == 'unreadable' then return 'has an unreadable record' end
   if step.wait == 'approval' and not listed(keys.approvals()) then return 'is not listed as awaiting approval' end
+  if step.wait == 'question' and not listed(keys.questions()) then return 'is not listed as a question' end
+  if step.wait == 'pause' and not (runs.peek(step.paused_by) or {}).paused then return 'waits out no pause' end
   if
     step.gate
     and not (listed(lines.key(step.queue, step.gate)) and redis.call('ZSCORE', keys.gates(step.queue), step.gate))

@@ -6,6 +6,7 @@ local indexes = require('lib.core.indexes')
 local jobs = require('lib.steps.jobs')
 local keys = require('declared.keys')
 local lines = require('lib.steps.lines')
+local priorities = require('lib.steps.priorities')
 local steps = require('lib.steps.steps')
 local waiters = require('lib.steps.waiters')
 local windows = require('lib.steps.windows')
@@ -15,6 +16,11 @@ local places = {}
 ---@param step Step
 function places.stop_waiting(step)
   if step.wait == 'approval' then redis.call('ZREM', keys.approvals(), steps.ref(step)) end
+  if step.wait == 'question' then
+    redis.call('ZREM', keys.questions(), steps.ref(step))
+    redis.call('ZREM', keys.questions_in(step.asked_in), steps.ref(step))
+  end
+  if step.wait == 'pause' then redis.call('SREM', keys.paused(step.paused_by), steps.ref(step)) end
   if step.wait == 'document' or step.wait == 'effect' then waiters.leave(step) end
   if step.gate then lines.leave(step) end
   step.wait = nil
@@ -41,6 +47,7 @@ local function unlist(step)
     indexes.remove(keys.started(step.origin), step.job .. ':' .. step.attempt)
   elseif place == 'queued' then
     if step.tenant then windows.leave(step) end
+    if step.priority then priorities.take(step.queue, step.job) end
     jobs.remove(step.origin, step.job)
   elseif place == 'delayed' then
     redis.call('ZREM', keys.scheduled(step.origin), step.job)
@@ -137,11 +144,9 @@ end
 function places.push(step, origin)
   jobs.create(step, origin, 'queued')
   steps.save(step)
-  if step.tenant then
-    windows.enter(step)
-  else
-    jobs.append(origin, step.job, step.handler)
-  end
+  local line = step.tenant and windows.enter(step)
+  if not step.tenant then jobs.append(origin, step.job, step.handler) end
+  if step.priority and origin == jobs.origin(step.queue) then priorities.add(line or step.queue, step) end
 end
 
 -- Queue a step if it waits for this kind of thing. One that is running looks again before it waits.

@@ -24,6 +24,7 @@ end
 function steps.new(run, id, handler, queue)
   local step = { run = run.id, session = run.session, root = run.root, id = id, handler = handler, queue = queue }
   step.attempt, step.tenant = 0, run.tenant or run.owner
+  if run.priority then step.priority = run.priority end
   return step
 end
 

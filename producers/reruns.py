@@ -1,0 +1,104 @@
+"""Make a new run that goes on from a step of an earlier one. The coroutines run on the background loop."""
+
+import asyncio
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+from perdure.producers.service import Service
+from perdure.producers.session_service import SessionService
+from perdure.state import commands
+from perdure.state.commands.client import Submission
+from perdure.state.common import checks, codec, identifiers, traces
+from perdure.state.common.errors import Conflict, InvalidInput
+from perdure.state.model import views
+from perdure.state.model.recorded import Journal
+from perdure.state.model.records import Run
+from perdure.state.model.reruns import Effect, Plan, Tree
+from perdure.state.model.views import StoredRun
+from perdure.state.queries import runs as run_queries
+from perdure.state.queries import snapshots
+
+_NAMES_SHOWN = 10
+_INHERITED = ("queue", "principal", "tenant", "metadata", "labels")
+
+
+class Rerun(NamedTuple):
+    id: str
+    repeats: list[Effect]
+
+
+async def effects(service: Service, run_id: str, from_step: str | None) -> list[Effect]:
+    return (await _plan(service, run_id, from_step))[2]
+
+
+async def rerun(service: Service, run_id: str, from_step: str | None, repeat_effects: bool, key: str | None) -> Rerun:
+    checks.optional_text(key, "The key")
+    stored, plan, repeats = await _plan(service, run_id, from_step)
+    if not repeat_effects and any(each.has_key or each.has_compensation for each in repeats):
+        raise Conflict(
+            f"A rerun of {run_id} would repeat an effect that has a business key or a compensation. It would run "
+            f"again: {described(repeats)}. Start from a later step, or pass repeat_effects=True (--repeat-effects)."
+        )
+    if len(codec.to_json(plan.kept)) > codec.MAX_RESULT_BYTES:
+        raise InvalidInput("The steps before that one have over 64 MiB of results, which is more than a rerun keeps.")
+    info, record, context = views.run_info(stored), stored.record, codec.decode(stored.context)
+    session = info.session_id
+    if plan.fork_at:
+        # With a key, a second call must come to the same fork.
+        named = None if key is None else "fork_" + codec.fingerprint([run_id, from_step or "1", key])[:20]
+        source, session = SessionService(service, session), named or session
+        with suppress(*[Conflict] * bool(named)):
+            session = await source.fork_at(named, *plan.fork_at)
+    submission = Submission(
+        identifiers.new_run_id(), record["handler"], plan.input, session=session, key=key, kept=plan.kept,
+        priority=record.get("priority"), budget=None if "agents_budget" in record else record.get("budget"),
+        trace=traces.current(), **{name: context.get(name) for name in _INHERITED},
+    )  # fmt: skip
+    return Rerun(await service.submit(submission), repeats)
+
+
+def described(effects: list[Effect]) -> str:
+    counts = Counter((each.name, each.has_key, each.has_compensation) for each in effects)
+    shown = [
+        checks.brief(name) + f" {count:,} times" * (count > 1) + " (business key)" * key + " (compensation)" * undo
+        for (name, key, undo), count in sorted(counts.items(), key=lambda each: not any(each[0][1:]))[:_NAMES_SHOWN]
+    ]
+    return ", ".join(shown) + f", and {len(counts) - _NAMES_SHOWN:,} more" * (len(counts) > _NAMES_SHOWN)
+
+
+async def _plan(service: Service, run_id: str, from_step: str | None) -> tuple[StoredRun, Plan, list[Effect]]:
+    checks.optional_text(from_step, "from_step=")
+    run_queries.check_run_id(run_id)
+    pipeline = await service.pipelines.of_run(run_id)
+    if not (found := await pipeline.run(run_queries.stored([run_id], only={}))):
+        raise run_queries.no_such_run(run_id)
+    _check(record := found[0].record)
+    snapshot = await snapshots.read(pipeline, record["session"])
+    spawned = [event for run, event in snapshot.events(b'"spawned"') if run == run_id and "total" in event]
+    children = [identifiers.child_run_id(run_id, event["step"], n) for event in spawned for n in range(event["total"])]
+    journals: dict[str, Journal] = {}
+    for group in snapshots.in_groups(children):
+        trees = await asyncio.gather(*(snapshots.read_tree(pipeline, identifiers.opaque(child)) for child in group))
+        journals |= {each.session: Journal(each) for tree in trees for each in tree}
+    ends = {}
+    for child in await pipeline.run(run_queries.stored(children, result=True, only={})):
+        info, answer = run_queries.outcome(child)
+        if info.ended is not None:
+            ends[info.id] = [info.id, str(info.status), info.error, answer, child.record["ended"], info.incomplete]
+    plan = Tree(run_id, journals, Journal(snapshot), ends).plan(record["handler"], from_step)
+    compensated = await pipeline.run(commands.client.compensated(list({a.handler for a in plan.repeats if a.handler})))
+    repeats = [Effect(a.run, a.step, a.name, a.has_key, a.undoable or a.handler in compensated) for a in plan.repeats]
+    return found[0], plan, repeats
+
+
+def _check(record: Run) -> None:
+    run = record["id"]
+    if other := record.get("root", record.get("joined")):
+        raise Conflict(f"Run {run} is part of {other}. Rerun that one.")
+    if not record["handler"].startswith(("agent:", "task:")):
+        raise Conflict(f"Run {run} was started by perdure itself, so it cannot be rerun.")
+    if "status" not in record:
+        raise Conflict(f"Run {run} has not ended, so its steps could run twice. Wait for it, or cancel it.")
+    if record.get("undone"):
+        raise Conflict(f"Run {run} was compensated, so what it did no longer stands. Submit it anew.")
