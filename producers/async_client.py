@@ -5,10 +5,11 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from perdure.producers import batches, feeds, submissions
+from perdure.producers import batches, feeds, schedules, submissions
 from perdure.producers.background import await_
 from perdure.producers.batches import RunFilter, RunPage
 from perdure.producers.client import Connected, Handle
+from perdure.producers.schedules import ScheduleFilter, ScheduleInfo, ScheduleOptions, SchedulePage
 from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
 from perdure.state.common import checks
@@ -163,6 +164,17 @@ class AsyncClient(Connected):
 
     def session(self, session_id: str) -> AsyncSession:
         return AsyncSession(self, checks.text(session_id, "The session id"))
+
+    async def schedule(
+        self, name: str, cron: str, target: str, input: object = None, **options: Unpack[ScheduleOptions]
+    ) -> ScheduleInfo:
+        return await await_(schedules.put(self._service, name, cron, target, input, options))
+
+    async def schedules(self, **filters: Unpack[ScheduleFilter]) -> SchedulePage:
+        return await await_(schedules.page(self._service, filters))
+
+    async def unschedule(self, name: str) -> bool:
+        return await await_(schedules.remove(self._service, name))
 
     async def pending(self) -> list[RunInfo]:
         return await await_(self._service.pending())

@@ -7,10 +7,11 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from perdure.producers import background, batches, feeds, submissions
+from perdure.producers import background, batches, feeds, schedules, submissions
 from perdure.producers.background import wait
 from perdure.producers.batches import RunFilter, RunPage
 from perdure.producers.service import Service
+from perdure.producers.schedules import ScheduleFilter, ScheduleInfo, ScheduleOptions, SchedulePage
 from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
 from perdure.state.common import checks
@@ -246,6 +247,20 @@ class Client(Blocking):
 
     def session(self, session_id: str) -> Session:
         return Session(self, checks.text(session_id, "The session id"))
+
+    def schedule(
+        self, name: str, cron: str, target: str, input: object = None, **options: Unpack[ScheduleOptions]
+    ) -> ScheduleInfo:
+        """Submit `input` to an agent or a task at each tick of a cron expression. It replaces a schedule of that name."""
+        return wait(schedules.put(self._service, name, cron, target, input, options))
+
+    def schedules(self, **filters: Unpack[ScheduleFilter]) -> SchedulePage:
+        """A page of the schedules that `schedule` made."""
+        return wait(schedules.page(self._service, filters))
+
+    def unschedule(self, name: str) -> bool:
+        """Remove a schedule. Its runs go on. False if there was none."""
+        return wait(schedules.remove(self._service, name))
 
     def pending(self) -> list[RunInfo]:
         """The unfinished runs, oldest first, each with what it waits for."""

@@ -21,6 +21,7 @@ _HOMES = {
     "ops.admin.client": ("Admin",),
     "producers.async_client": ("AsyncBatch", "AsyncClient", "AsyncRun", "AsyncSession"),
     "producers.client": ("Batch", "Client", "Run", "Session"),
+    "producers.schedules": ("ScheduleInfo",),
     "state.common.errors": (
         "ArchiveUnavailable", "Conflict", "CorruptData", "ForeignSession", "IncompatibleStore", "InvalidInput",
         "InvalidResult", "NeedsAttention", "NotFound", "PerdureError", "RunCancelled", "RunError", "RunFailed",
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
     from perdure.producers.client import Client as Client
     from perdure.producers.client import Run as Run
     from perdure.producers.client import Session as Session
+    from perdure.producers.schedules import ScheduleInfo as ScheduleInfo
     from perdure.state.common.errors import ArchiveUnavailable as ArchiveUnavailable
     from perdure.state.common.errors import Conflict as Conflict
     from perdure.state.common.errors import CorruptData as CorruptData

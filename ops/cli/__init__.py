@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from perdure.ops.cli import attention, data, look, prove, queues, serve, steer, submit, work
+from perdure.ops.cli import attention, data, look, prove, queues, schedules, serve, steer, submit, work
 from perdure.ops.printing import complain
 from perdure.ops.telemetry import logs
 from perdure.state.common.errors import PerdureError
@@ -44,6 +44,7 @@ cli.add_typer(attention.parked, name="parked")
 cli.add_typer(attention.uncertain, name="uncertain")
 cli.add_typer(steer.approvals, name="approvals")
 cli.add_typer(queues.queues, name="queues")
+cli.add_typer(schedules.schedules, name="schedules")
 cli.add_typer(serve.tokens, name="tokens")
 cli.command("import")(data.import_)
 cli.add_typer(data.retention, name="retention")

@@ -22,6 +22,7 @@ _OURS = (
     "retention", "backlog", "tasks:", "blockers:", "idle:", "signal_index:", "listener_index:",
     "doc_line:", "receipts:", "lingering:", "outbox", "reservation:", "permit:", "effect_away:", "effect_watchers:",
     "loans", "loans_due",
+    "schedule:", "schedule_names", "schedules_due", "schedules_by:",
 )  # fmt: skip
 _CHANNELS = ("wake:", "changed:", "halt:", "live:", "relay:")
 OURS = {name.rstrip(":"): name for name in _OURS + _CHANNELS}
