@@ -17,6 +17,7 @@ NAMES = (
     "timers",
     "open_calls",
     "sleepers",
+    "schedules",
     "fan_out",
     "longest_script",
     "long_run",

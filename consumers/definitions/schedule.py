@@ -1,15 +1,11 @@
 """Declaring a schedule."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Any, Literal
-from zoneinfo import ZoneInfo
-
-from cronsim import CronSim, CronSimError
 
 from perdure.consumers.definitions.base_agent import BaseAgent
 from perdure.state.common import checks
-from perdure.state.common.errors import InvalidInput
+from perdure.state.schedules import cron as crons
 
 
 class Schedule:
@@ -39,38 +35,14 @@ class Schedule:
         principal: str | None = None,
     ) -> None:
         self.name = checks.name(name, "The schedule's name")
-        self.cron = checks.text(cron, f"The cron expression of {name}")
+        self.__perdure__ = crons.parse(cron, timezone, name)
+        self.cron, self.timezone = self.__perdure__
         self.target = target
         self.input = input
-        checks.choice(missed, f"missed= of {name}", ("latest", "skip"))
-        checks.choice(overlap, f"overlap= of {name}", ("skip", "allow"))
+        crons.check_rules(missed, overlap, name)
         self.missed, self.overlap = missed, overlap
         self.session = checks.optional_text(session, f"session= of {name}")
         self.principal = checks.optional_text(principal, f"principal= of {name}")
-        try:
-            self.timezone = UTC if timezone == "UTC" else ZoneInfo(timezone)
-        except (LookupError, ValueError, TypeError, OSError):
-            raise InvalidInput(
-                f"timezone= of {name} is {checks.brief(timezone)}: pass an IANA name, such as 'Europe/Paris'."
-            ) from None
-        try:
-            next(CronSim(cron, datetime.now(self.timezone)))
-        except (CronSimError, StopIteration) as error:
-            raise InvalidInput(
-                f"The cron expression {checks.brief(cron)} of {name} is not valid ({error or 'it never fires'}). "
-                "Give minute, hour, day, month and weekday, such as '0 9 * * mon-fri'."
-            ) from None
 
     def __repr__(self) -> str:
         return f"<Schedule {self.name} {self.cron!r}>"
-
-
-def tick_after(schedule: Schedule, time: float) -> float:
-    ticks = CronSim(schedule.cron, datetime.fromtimestamp(time, schedule.timezone))
-    # In an hour that the clock repeats, the next wall time can name a moment that has passed.
-    return next((tick.timestamp() for tick in ticks if tick.timestamp() > time), float("inf"))
-
-
-def tick_until(schedule: Schedule, time: float) -> float:
-    ticks = CronSim(schedule.cron, datetime.fromtimestamp(int(time) + 1, schedule.timezone), reverse=True)
-    return next((tick.timestamp() for tick in ticks if tick.timestamp() <= time), 0.0)

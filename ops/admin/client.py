@@ -24,6 +24,7 @@ from perdure.state.redis import health, nodes
 from perdure.state.redis.link import Link
 from perdure.state.redis.nodes import NodeInfo
 from perdure.state.redis.refusals import MOVING
+from perdure.state.schedules import damage
 
 if TYPE_CHECKING:
     from perdure.consumers.definitions.app import App
@@ -208,4 +209,5 @@ class Admin(DataAdmin):
             await asyncio.sleep(_SECOND_LOOK_SECONDS)
             still = set((await invariants.check_store(self._service.pipelines)).violations)
             findings.violations = [violation for violation in findings.violations if violation in still]
+        findings.violations += await damage.problems(self._service.pipelines)
         return findings

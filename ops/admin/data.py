@@ -17,7 +17,7 @@ from perdure.producers.service import Service
 from perdure.state.common import checks, identifiers
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput, NotFound
-from perdure.state.lifecycle import archiver, erasure, key_rotation, migrations, moving
+from perdure.state.lifecycle import archiver, erasure, key_rotation, migrations, moving, schedules
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.lifecycle.erasure import Erased
 from perdure.state.lifecycle.key_rotation import KeyUse
@@ -29,6 +29,7 @@ from perdure.state.queries import snapshots
 from perdure.state.queries.snapshots import Located
 from perdure.state.redis import cluster
 from perdure.state.redis.pipeline import Pipelines
+from perdure.state.schedules import storage
 from perdure.state.sql.archive import ARCHIVE_VARIABLE
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -56,10 +57,17 @@ class DataAdmin(Blocking):
         all: bool = False,
         progress: Progress = _silent,
     ) -> Transferred:
-        """Write a session, a principal's sessions, or all, as JSON Lines. They are not encrypted."""
-        sessions = wait(self._choose(session, principal, all))
+        """Write a session, a principal's sessions, or all, and their schedules, as unencrypted JSON Lines."""
+        holders = _holders(session, principal, all)
+        try:
+            sessions = wait(self._choose(session, principal, all))
+        except NotFound:
+            if not wait(storage.all_of(self._service.pipelines, *holders[0])):
+                raise
+            sessions = []
+        holders += [("session", each.session) for each in sessions if not all]
         with _replacing(file) as opened:
-            return wait(transfer.export(self._service.pipelines, sessions, opened, progress))
+            return wait(transfer.export(self._service.pipelines, sessions, None if all else holders, opened, progress))
 
     def import_(self, file: File, *, progress: Progress = _silent) -> Transferred:
         """Store an export, if all of it is sound and none of it is here. Its unfinished runs go on."""
@@ -74,12 +82,18 @@ class DataAdmin(Blocking):
         keep_forks: bool = False,
         dry_run: bool = False,
     ) -> Erased:
-        """Delete a session, or a principal's sessions, with all that came of them. Unfinished runs are stopped."""
+        """Delete a session, or a principal's sessions, with their schedules and all that came of them.
+
+        Unfinished runs are stopped.
+        """
+        pipelines, (holder,) = self._service.pipelines, _holders(session, principal, None)
+        # Schedules go first, or a tick could make a new session after the sessions have been chosen.
+        gone = wait(schedules.erase(pipelines, holder, dry_run=dry_run))
         try:
             sessions = wait(self._choose(session, principal, None))
         except NotFound:
             sessions = []  # an earlier try may have left rows in the archive
-        return wait(erasure.erase(self._service.pipelines, sessions, forks=not keep_forks, dry_run=dry_run))
+        return wait(erasure.erase(pipelines, sessions, forks=not keep_forks, dry_run=dry_run, unscheduled=gone))
 
     def retention(self) -> dict[str, float]:
         """Seconds by agent or task, with '*' for the namespace. Where nothing is set, sessions are kept for ever."""
@@ -139,10 +153,6 @@ class DataAdmin(Blocking):
 
     async def _choose(self, session: str | None, principal: str | None, everything: bool | None) -> list[Located]:
         pipelines = self._service.pipelines
-        if (session is not None) + (principal is not None) + bool(everything) != 1:
-            raise InvalidInput(
-                f"Name either a session or a principal{'' if everything is None else ', or all (--all)'}."
-            )
         if everything:
             return await _everywhere(pipelines, "sessions")
         if principal is not None:
@@ -162,6 +172,14 @@ class DataAdmin(Blocking):
                 f"{checks.brief(session)} is a child run. Name the session of its top run, which covers it."
             )
         return [Located(pipeline, snapshot.session)]
+
+
+def _holders(session: str | None, principal: str | None, everything: bool | None) -> list[schedules.Holder]:
+    if (session is not None) + (principal is not None) + bool(everything) != 1:
+        raise InvalidInput(f"Name either a session or a principal{'' if everything is None else ', or all (--all)'}.")
+    return schedules.holders(
+        principal=checks.optional_text(principal, "principal="), session=checks.optional_text(session, "session=")
+    )
 
 
 async def _everywhere(pipelines: Pipelines, index: run_queries.Index, of: str = "") -> list[Located]:

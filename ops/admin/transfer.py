@@ -1,7 +1,7 @@
 """Export and import."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,9 +11,10 @@ from perdure.state.common import identifiers
 from perdure.state.common.errors import Conflict, StoreError
 from perdure.state.common.json_lines import BadLine
 from perdure.state.common.waiting import all_of
-from perdure.state.lifecycle import export_lines, import_lines, importing
+from perdure.state.lifecycle import export_lines, import_lines, importing, schedules
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.lifecycle.import_lines import Parsed
+from perdure.state.lifecycle.schedules import Holder, Portable
 from perdure.state.model.snapshot import Snapshot
 from perdure.state.queries import snapshots
 from perdure.state.queries.snapshots import Located
@@ -32,6 +33,7 @@ class Transferred:
     runs: int = 0
     unfinished_runs: int = 0
     skipped: int = 0
+    schedules: int = 0
 
     def add(self, tree: Sequence[Snapshot]) -> None:
         runs = [run for snapshot in tree for run in snapshot.runs().values()]
@@ -40,8 +42,14 @@ class Transferred:
         self.unfinished_runs += sum("status" not in run for run in runs)
 
 
-async def export(pipelines: Pipelines, sessions: Sequence[Located], file: IO[bytes], progress: Progress) -> Transferred:
-    """Those of the sessions that belong to another are left to it."""
+async def export(
+    pipelines: Pipelines,
+    sessions: Sequence[Located],
+    holders: Sequence[Holder] | None,
+    file: IO[bytes],
+    progress: Progress,
+) -> Transferred:
+    """Those of the sessions that belong to another are left to it. With no `holders`, it has all schedules."""
 
     def write(lines: Any) -> None:
         file.writelines(map(export_lines.dump, lines))
@@ -56,7 +64,11 @@ async def export(pipelines: Pipelines, sessions: Sequence[Located], file: IO[byt
                 outcome.add(tree)
                 written += len(tree)
         progress(done := done + len(group), len(sessions))
-    write([{"type": "end", "sessions": written}])
+    # They are read last, so that no tick whose run is in the export is still due in it.
+    async for page in schedules.read(pipelines, holders):
+        await asyncio.to_thread(write, map(Portable.line, page))
+        outcome.schedules += len(page)
+    write([{"type": "end", "sessions": written} | ({"schedules": outcome.schedules} if outcome.schedules else {})])
     return outcome
 
 
@@ -69,10 +81,12 @@ class Import:
         self._size = file.seek(0, 2) - self._start
         self._outcome, self._skipped = Transferred(), set[str]()
         self._seen: dict[str, int] = {}
+        self._schedules: dict[str, tuple[str, int, Portable]] = {}
 
     async def run(self) -> Transferred:
         async for export, trees in self._read(0):
             await all_of([self._check(export, tree) for tree in trees])
+        await self._each_schedule(schedules.check, "Nothing was stored. Remove it, or import into another namespace.")
         try:
             async for _, trees in self._read(1):
                 await all_of([importing.stage(pipeline, self._token, each) for pipeline, each in self._new(trees)])
@@ -82,11 +96,27 @@ class Import:
             with suppress(StoreError):  # what is staged also expires
                 await self._pipelines.run_everywhere(importing.unstage(self._token))
             raise
+        advice = "It came during the import. Remove it, and import again for the rest."
+        self._outcome.schedules = await self._each_schedule(schedules.place, advice)
         return self._outcome
+
+    def _note_schedule(self, export: str, number: int, schedule: Portable) -> None:
+        if (first := self._schedules.setdefault(schedule.definition.id, (export, number, schedule))[1]) != number:
+            raise BadLine(number, f"this schedule is on line {first} too")
+
+    async def _each_schedule(self, act: Callable[[Pipelines, str, Portable], Awaitable[str]], advice: str) -> int:
+        """Returns how many were not here before."""
+        new = 0
+        for group in snapshots.in_groups(list(self._schedules.values())):
+            verdicts = await all_of(act(self._pipelines, export, schedule) for export, _, schedule in group)
+            if "taken" in verdicts:
+                raise Conflict(f"Line {group[verdicts.index('taken')][1]}: this schedule exists here. {advice}")
+            new += verdicts.count("ok")
+        return new
 
     async def _read(self, passes_done: int) -> AsyncIterator[tuple[str, list[list[Parsed]]]]:
         self._file.seek(self._start)
-        trees = import_lines.trees(self._file)
+        trees = import_lines.trees(self._file, None if passes_done else self._note_schedule)
         while found := await asyncio.to_thread(
             lambda: [each for _, each in zip(range(_TREES_AT_ONCE), trees, strict=False)]
         ):

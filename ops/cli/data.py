@@ -52,7 +52,7 @@ def export(
     with printing.progress("Exporting") as progress:
         done = admin.export(file, session=session, principal=principal, all=all, progress=progress)
     sys.stdout.flush()
-    printing.note(f"Exported sessions: {done.sessions:,}, runs: {done.runs:,}.")
+    printing.note(f"Exported sessions: {done.sessions:,}, runs: {done.runs:,}.{_schedules(done.schedules)}")
     if done.unfinished_runs:
         printing.note(
             f"Unfinished runs: {done.unfinished_runs:,}. If they go on here and also where this is imported, "
@@ -73,9 +73,8 @@ def import_(
     if json:
         return printing.emit(done)
     skipped = f" Sessions that were imported before: {done.skipped:,}." if done.skipped else ""
-    printing.say(
-        f"Imported sessions: {done.sessions:,}, runs: {done.runs:,}, unfinished: {done.unfinished_runs:,}.{skipped}"
-    )
+    counts = f"sessions: {done.sessions:,}, runs: {done.runs:,}, unfinished: {done.unfinished_runs:,}"
+    printing.say(f"Imported {counts}.{_schedules(done.schedules)}{skipped}")
 
 
 def erase(
@@ -90,18 +89,19 @@ def erase(
     """Delete a session, or a principal's sessions, for good. Unfinished runs are stopped."""
     admin = options.admin(url, namespace)
     erase = partial(admin.erase, session=session, principal=principal, keep_forks=keep_forks)
-    if not yes and (found := erase(dry_run=True)).sessions:
+    if not yes and ((found := erase(dry_run=True)).sessions or found.schedules):
         printing.note(f"This would remove {_listed(found)}.")
         if not sys.stdin.isatty():
             raise InvalidInput("Nothing was erased. Pass --yes to go ahead.")
         typer.confirm("It cannot be undone. Go ahead?", abort=True, err=True)
         yes = True
     erased = erase(dry_run=not yes)
+    was_stored = erased.sessions or erased.archive_rows or erased.schedules
     if json:
         printing.emit(erased)
-    elif erased.sessions or erased.archive_rows:
+    elif was_stored:
         printing.say(f"Removed {_listed(erased)}.")
-    if not erased.sessions and not erased.archive_rows:
+    if not was_stored:
         printing.note("Nothing is stored under that name. Check it, and the namespace.")
         raise typer.Exit(1)
 
@@ -150,7 +150,7 @@ def move(
         return printing.emit(done)
     counts = f"Moved sessions: {done.sessions:,}, runs: {done.runs:,}, unfinished: {done.unfinished_runs:,}."
     said = counts if done.sessions else "The move is finished, and no session was left to copy."
-    printing.say(f"{said} Give the cluster's URL to all producers, servers and workers.")
+    printing.say(f"{said}{_schedules(done.schedules)} Give the cluster's URL to all producers, servers and workers.")
 
 
 @retention.command("set")
@@ -206,6 +206,10 @@ def rotate(url: Url = None, namespace: Namespace = None, json: Json = False) -> 
     if json:
         return printing.emit({"key": keyring.ring.write_id, "sessions": sessions})
     printing.say(f"Sessions rewritten: {sessions:,}. The namespace now needs no key but {keyring.ring.write_id}.")
+
+
+def _schedules(count: int) -> str:
+    return f" Schedules: {count:,}." if count else ""
 
 
 def _listed(erased: Erased) -> str:

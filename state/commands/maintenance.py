@@ -96,6 +96,8 @@ class Beat(NamedTuple):
     """Some holders of other workers, which were subscribed at their last beat."""
     has_runs: bool = False
     """Whether the partition may have anything to sweep."""
+    next_tick: InSeconds | None = None
+    """When the first of the partition's stored schedules is due."""
 
 
 class Listing(TypedDict):

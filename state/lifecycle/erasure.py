@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from perdure.state import commands
 from perdure.state.common import codec, identifiers
 from perdure.state.common.checks import millis
 from perdure.state.common.errors import Conflict
-from perdure.state.lifecycle import archiver, writes
+from perdure.state.lifecycle import archiver, schedules, writes
 from perdure.state.model.snapshot import Snapshot
 from perdure.state.partitions import forks as fork_lists
 from perdure.state.partitions import relay
@@ -64,14 +64,21 @@ class Erased:
     documents: int = 0
     values: int = 0
     archive_rows: int = 0
+    schedules: int = 0
 
 
-async def erase(pipelines: Pipelines, sessions: Sequence[Located], *, forks: bool, dry_run: bool) -> Erased:
-    """What belongs to a session goes before it, so that a second try after a crash still finds the rest."""
+async def erase(
+    pipelines: Pipelines, sessions: Sequence[Located], *, forks: bool, dry_run: bool, unscheduled: Iterable[str] = ()
+) -> Erased:
+    """What belongs to a session goes before it, so that a second try after a crash still finds the rest.
+
+    `unscheduled` are the ids of schedules that the caller has erased, which are counted too.
+    """
     binding, _ = await snapshots.heads(pipelines.first, ())
     if binding:
         await snapshots.archive_of(pipelines.first).check(binding)
     erasure = _Erasure(forks=forks)
+    erasure.schedules.update(unscheduled)
     while not dry_run and any(await pipelines.run_everywhere(commands.maintenance.catch_up())):
         pass  # an earlier try may have died with runs left to delete
     for session in sessions:
@@ -116,6 +123,7 @@ class _Erasure:
     def __init__(self, *, forks: bool) -> None:
         self._erased, self._takes_forks = Erased(), forks
         self._seen: set[str] = set()
+        self.schedules: set[str] = set()
         self.moves: dict[Pipeline, dict[str, None]] = {}
 
     async def request(self, waiting: list[tuple[Located, str]], dry_run: bool = False) -> None:
@@ -131,6 +139,7 @@ class _Erasure:
             # A fork in another partition is listed before it is made, and its id may then have gone to another session.
             if tree[0].exists and not tree[0].is_part and source in ("", _about(tree[0], b"source")):
                 self._seen.add(session)
+                self.schedules |= await schedules.erase(pipeline.all, ("session", session), dry_run=dry_run)
                 self.count(tree)
                 found.append((pipeline, tree))
                 waiting += self._forks_of(pipeline, tree)
@@ -197,6 +206,7 @@ class _Erasure:
     async def finish(self) -> Erased:
         for pipeline, moves in self.moves.items():
             self._erased.archive_rows += await archiver.settle(pipeline, list(moves))
+        self._erased.schedules = len(self.schedules)
         return self._erased
 
     async def _halt_and_remove(self, pipeline: Pipeline, tree: list[Snapshot]) -> None:

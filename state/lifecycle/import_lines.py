@@ -2,18 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from perdure.state.common import codec, identifiers, json_lines
-from perdure.state.common.errors import CorruptData
+from perdure.state.common.errors import CorruptData, InvalidInput
 from perdure.state.common.json_lines import BadLine
+from perdure.state.lifecycle.schedules import Portable
 from perdure.state.model.events import StoredEntry
 from perdure.state.model.snapshot import LISTS, SETS, Snapshot, kind_of, payload_start
 from perdure.state.queries import invariants, volumes
 from perdure.state.redis import keys
+from perdure.state.schedules.records import Definition
 
 LONGEST_LINE = 512 * 1024 * 1024
 
@@ -115,13 +117,32 @@ class _State(_Strict):
     items: list[str | _Content] = []
 
 
+class _Scope(_Strict):
+    owner: _Hash = ""
+    handlers: dict[_Handler, bool] = {}
+
+
+class _ScheduleState(_Strict):
+    due: _Count
+    tick: _Count = 0
+    run: _RunId = ""
+    scope: _Scope = _Scope()
+
+
+class _Schedule(_Strict):
+    type: Literal["schedule"]
+    definition: dict[str, Any]
+    state: _ScheduleState
+
+
 class _End(_Strict):
     type: Literal["end"]
     sessions: _Count
+    schedules: _Count = 0
 
 
 _LINE: TypeAdapter[Any] = TypeAdapter(
-    Annotated[Header | _Session | _Entry | _Run | _Document | _State | _End, Field(discriminator="type")]
+    Annotated[Header | _Session | _Entry | _Run | _Document | _State | _Schedule | _End, Field(discriminator="type")]
 )
 
 
@@ -227,15 +248,24 @@ class Parsed:
         return reference
 
 
-def trees(file: IO[bytes]) -> Iterator[tuple[str, list[Parsed]]]:
-    """The export's id, and each session with those that belong to it. Only its end shows that the file is whole."""
-    export, tree, count, number, ended = "", list[Parsed](), 0, 0, False
+def trees(
+    file: IO[bytes], on_schedule: Callable[[str, int, Portable], None] | None = None
+) -> Iterator[tuple[str, list[Parsed]]]:
+    """The export's id, and each session with those that belong to it. Only its end shows that the file is whole.
+
+    `on_schedule` is given the export's id, and each schedule with the number of its line.
+    """
+    export, tree, count, schedules, number, ended = "", list[Parsed](), 0, 0, 0, False
     for number, line in json_lines.read(file, LONGEST_LINE):
         kind = _checked(number, line, first=not export)
         if ended or (kind == "perdure-export" and export):
             raise BadLine(number, "a second export starts here, or lines follow the end. Import one export at a time")
         if kind == "perdure-export":
             export = line["id"]
+        elif kind == "schedule":
+            schedules += 1
+            if on_schedule:
+                on_schedule(export, number, _schedule(number, line))
         elif kind not in ("session", "end") and tree:
             try:
                 tree[-1].add(number, line)
@@ -252,11 +282,20 @@ def trees(file: IO[bytes]) -> Iterator[tuple[str, list[Parsed]]]:
             if ended := kind == "end":
                 if line["sessions"] != count:
                     raise BadLine(number, f"the export had {line['sessions']} sessions, and this file has {count}")
+                if (had := line.get("schedules", 0)) != schedules:
+                    raise BadLine(number, f"the export had {had} schedules, and this file has {schedules}")
             else:
                 tree.append(Parsed(number, line))
                 count += 1
     if not ended:
         raise BadLine(max(number, 1), "the file ends here, before the export does" if number else "the file is empty")
+
+
+def _schedule(number: int, line: dict[str, Any]) -> Portable:
+    try:
+        return Portable(Definition.of(line["definition"]), line["state"])
+    except InvalidInput as error:
+        raise BadLine(number, f"this schedule is not valid: {str(error).rstrip('.')}") from None
 
 
 def _checked(number: int, line: Any, *, first: bool) -> str:

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from perdure.state.common import codec, encryption
-from perdure.state.common.errors import Conflict
+from perdure.state.common.errors import Conflict, CorruptData
 from perdure.state.lifecycle import archiver, restore, writes
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.model.snapshot import Snapshot, Write, payload_start
@@ -16,6 +17,8 @@ from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
 from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
+from perdure.state.schedules import storage
+from perdure.state.schedules.scripts import CONTENTS
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ async def rotate(pipelines: Pipelines, progress: Progress) -> int:
         total += rewritten
     for pipeline in pipelines:
         await _rewrite_actions(pipeline)
+        await _rewrite_schedules(pipeline)
         await archiver.settle(pipeline, await run_queries.index(pipeline, "moves"))
     await stage(pipelines, "retire")
     return total
@@ -128,6 +132,17 @@ async def _rewrite_actions(pipeline: Pipeline) -> None:
         ]
         await pipeline.run(writes.write(list(swaps)))
         before = action_queries.serial_of(members[-1])
+
+
+async def _rewrite_schedules(pipeline: Pipeline) -> None:
+    async for page in storage.pages(pipeline):
+        swaps: list[Write] = []
+        for stored in page:
+            with suppress(CorruptData):  # no key can read it, and `perdure doctor` says so
+                if (new := _anew(stored.content)) != stored.content:
+                    swaps.append((b"HSWAP", CONTENTS.encode(), stored.id.encode(), stored.content, new))
+        if swaps:
+            await pipeline.run(writes.write(swaps))
 
 
 def _journal_is_stale(snapshot: Snapshot) -> bool:

@@ -10,7 +10,7 @@ from perdure.state import commands
 from perdure.state.common import identifiers
 from perdure.state.common.errors import Conflict, InvalidInput, NotFound, PerdureError, StoreUnavailable
 from perdure.state.common.waiting import all_of
-from perdure.state.lifecycle import archiver, export_lines, importing, writes
+from perdure.state.lifecycle import archiver, export_lines, importing, schedules, writes
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.model.snapshot import Snapshot, Write, kind_of, record
 from perdure.state.partitions import settings
@@ -32,6 +32,7 @@ class Moved:
     sessions: int
     runs: int
     unfinished_runs: int
+    schedules: int = 0
 
 
 @dataclass(frozen=True)
@@ -209,7 +210,7 @@ async def _copy(source: Pipeline, target: Pipelines, left: Departure, progress: 
         await _write(target.first, (await snapshots.read_keys(source, names)).writes(journal=""))
     for unsettled in snapshots.in_groups(await run_queries.index(source, "moves")):
         await _copy_moves(target, unsettled)
-    return moved
+    return replace(moved, schedules=await schedules.copy(source, target, move))
 
 
 async def _copy_settings(source: Pipeline, target: Pipelines, move: str) -> None:

@@ -19,6 +19,7 @@ from perdure.consumers.worker.upkeep.errands import Errands
 from perdure.consumers.worker.upkeep.lookout import Lookout
 from perdure.consumers.worker.upkeep.presence import Presence, Round
 from perdure.consumers.worker.upkeep.scheduler import Scheduler
+from perdure.consumers.worker.upkeep.stored_scheduler import StoredScheduler
 from perdure.state import commands
 from perdure.state.commands.maintenance import Beat, Interrupted
 from perdure.state.common.errors import IncompatibleStore, StoreError
@@ -73,10 +74,12 @@ class Heartbeat:
         self._failing: set[Address | None] = set()
         self._news, self._collected_at = News(), 0.0
         self._lookout = Lookout(self.link, settings.lease)
+        self._stored_scheduler: StoredScheduler | None = None
 
     @property
     def next_beat(self) -> float:
         due = min((each.due for each in self._presences if each.partition not in self._visiting), default=math.inf)
+        due = min(due, self._stored_scheduler.next_turn) if self._stored_scheduler else due
         return min(due, self._collected_at + _SLOW_NODE_SECONDS) if self._errands else due
 
     def hurry(self, at: float = 0.0) -> None:
@@ -90,6 +93,8 @@ class Heartbeat:
         self._tenant_limits = limits.tenant_gates(app.tenant_limits)
         for presence in self._presences if schedules else ():
             presence.scheduler = Scheduler(self.link, app.__perdure__.schedules, presence.partition)
+        if schedules:
+            self._stored_scheduler = StoredScheduler(self._store, self.link, lambda n: self._presences[n].is_failing)
         self.hurry()
 
     def add_process(self, *, later: bool = False) -> str:
@@ -125,6 +130,8 @@ class Heartbeat:
         round = Round(holders, self._register, cache(partial(self._beat_call, list(holders))), sweep, self._watched())
         self._visit([each for each in self._presences if each.due <= soon], round)
         self._collect()
+        if self._stored_scheduler:
+            self._stored_scheduler.take_turn()
         news, self._news = self._news, News()
         return news
 
@@ -157,6 +164,8 @@ class Heartbeat:
 
     def close(self) -> None:
         """Where Redis is away, the leases run out instead."""
+        if self._stored_scheduler:
+            self._stored_scheduler.close()
         self._errands.wait(_CLOSING_SECONDS)
         with suppress(StoreError):
             self._collect()
@@ -222,6 +231,8 @@ class Heartbeat:
 
     def _take(self, partition: int, beat: Beat) -> None:
         self._news.hung.update(beat.hung)
+        if self._stored_scheduler:
+            self._stored_scheduler.expect(partition, None if beat.next_tick is None else beat.next_tick - beat.time)
         for lane, depth in beat.lane_depths.items():
             self._news.lanes.setdefault(lane, {}).update({partition: depth} if depth else {})
         if partition == self._watched():

@@ -1,12 +1,10 @@
 """Fire an app's schedules. Every worker tries each tick, and the store lets one through."""
 
 import logging
-import math
 from collections.abc import Sequence
-from datetime import datetime
 
 from perdure.consumers.definitions.app import Scheduled
-from perdure.consumers.definitions.schedule import Schedule, tick_after, tick_until
+from perdure.consumers.definitions.schedule import Schedule
 from perdure.state import commands
 from perdure.state.commands.client import Submission
 from perdure.state.common import identifiers
@@ -14,10 +12,9 @@ from perdure.state.common.errors import StoreFull
 from perdure.state.queries import runs as run_queries
 from perdure.state.redis import partitions
 from perdure.state.redis.link import Link
+from perdure.state.schedules.cron import MISSED_SECONDS
 
 log = logging.getLogger("perdure.worker")
-
-_MISSED_SECONDS = 60.0
 
 
 class Scheduler:
@@ -47,17 +44,17 @@ class Scheduler:
             self._expect(scheduled, self._link.run(commands.maintenance.tick(schedule.name), self._partition).latest)
         if self._due[schedule.name] > now:
             return
-        at = max(self._due[schedule.name], tick_until(schedule, now))
-        time = datetime.fromtimestamp(at, schedule.timezone).isoformat()
+        at = schedule.__perdure__.latest(self._due[schedule.name], now)
+        time = schedule.__perdure__.local(at).isoformat()
         submission = Submission(
             partitions.new_id(self._partition, self._count),
             scheduled.handler,
             scheduled.input,
             session=schedule.session,
             principal=schedule.principal,
-            metadata={"schedule": schedule.name, "tick": time},
+            metadata=schedule.__perdure__.metadata(schedule.name, at),
         )
-        missed = schedule.missed == "skip" and now - at > _MISSED_SECONDS
+        missed = schedule.missed == "skip" and now - at > MISSED_SECONDS
         is_alone = schedule.overlap == "skip"
         overlaps = is_alone and self._goes_on_elsewhere(schedule)
         tick = commands.maintenance.tick(
@@ -69,9 +66,8 @@ class Scheduler:
         self._expect(scheduled, latest)
 
     def _expect(self, scheduled: Scheduled, latest: float) -> None:
-        name, due = scheduled.schedule.name, tick_after(scheduled.schedule, latest)
-        if math.isfinite(due):
-            self._link.run(commands.maintenance.expect_tick(name, scheduled.handler, due), self._partition)
+        name, due = scheduled.schedule.name, scheduled.schedule.__perdure__.after(latest)
+        self._link.run(commands.maintenance.expect_tick(name, scheduled.handler, due), self._partition)
         self._due[name] = due
 
     def _goes_on_elsewhere(self, schedule: Schedule) -> bool:

@@ -85,6 +85,10 @@ function keys.effect_away(id) return call.prefix .. 'effect_away:' .. id end
 function keys.effect_watchers(id) return call.prefix .. 'effect_watchers:' .. id end
 function keys.loans() return call.prefix .. 'loans' end
 function keys.loans_due() return call.prefix .. 'loans_due' end
+function keys.schedule(id) return call.prefix .. 'schedule:' .. id end
+function keys.schedule_names() return call.prefix .. 'schedule_names' end
+function keys.schedules_due() return call.prefix .. 'schedules_due' end
+function keys.schedules_by(id) return call.prefix .. 'schedules_by:' .. id end
 function keys.wake(id) return call.prefix .. 'wake:' .. id end
 function keys.changed(id) return call.prefix .. 'changed:' .. id end
 function keys.halt(id) return call.prefix .. 'halt:' .. id end

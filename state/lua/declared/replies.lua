@@ -31,8 +31,9 @@ end
 ---@param r BeatFields
 ---@return Beat
 function replies.Beat(r)
-  if not (r.has_runs) then return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false, r.others or false } end
-  return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false, r.others or false, r.has_runs or false }
+  if not (r.has_runs or r.next_tick) then return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false, r.others or false } end
+  if not (r.next_tick) then return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false, r.others or false, r.has_runs or false } end
+  return { r.unregistered or false, r.hung or false, r.interrupted or false, r.lane_depths or false, r.time or false, r.more or false, r.others or false, r.has_runs or false, r.next_tick or false }
 end
 
 ---@param r BegunFields
@@ -76,6 +77,12 @@ function replies.Departure(r)
   return { r.state or false, r.move or false, r.turn or false, r.workers or false }
 end
 
+---@param r DueSchedulesFields
+---@return DueSchedules
+function replies.DueSchedules(r)
+  return { r.schedules or false, r.time or false, r.seen or false, r.next_look or false }
+end
+
 ---@param r EntriesFields
 ---@return Entries
 function replies.Entries(r)
@@ -93,6 +100,12 @@ end
 ---@return Expired
 function replies.Expired(r)
   return { r.session or false, r.head or false }
+end
+
+---@param r FoundScheduleFields
+---@return FoundSchedule
+function replies.FoundSchedule(r)
+  return { r.stored or false, r.time or false, r.known or false }
 end
 
 ---@param r GrantedFields
@@ -278,6 +291,18 @@ end
 ---@return StoredRun
 function replies.StoredRun(r)
   return { r.record or false, r.host or false, r.context or false, r.error or false, r.counters or false, r.behind or false, r.steps or false, r.cursor or false, r.has_backlog or false, r.marker or false, r.result or false }
+end
+
+---@param r StoredScheduleFields
+---@return StoredSchedule
+function replies.StoredSchedule(r)
+  return { r.id or false, r.revision or false, r.state or false, r.content or false, r.look_at or false }
+end
+
+---@param r StoredSchedulesFields
+---@return StoredSchedules
+function replies.StoredSchedules(r)
+  return { r.schedules or false, r.more or false }
 end
 
 ---@param r StoredSessionFields

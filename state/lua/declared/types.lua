@@ -82,6 +82,7 @@
 ---@field more boolean|false Work is left, so the next beat is due now.
 ---@field others? string[]|false Some holders of other workers, which were subscribed at their last beat.
 ---@field has_runs? boolean|false Whether the partition may have anything to sweep.
+---@field next_tick? any|false When the first of the partition's stored schedules is due.
 
 ---@class Begun
 
@@ -170,6 +171,14 @@
 ---@field value Payload
 ---@field change Payload
 
+---@class DueSchedules
+
+---@class DueSchedulesFields
+---@field schedules? StoredSchedule[]|false
+---@field time any|false
+---@field seen any|false Since when workers have been firing the due schedules without a break.
+---@field next_look? any|false
+
 -- How another partition uses a business key.
 ---@class Elsewhere
 ---@field partition number
@@ -220,6 +229,13 @@
 ---@field whole boolean It holds the whole tree.
 ---@field change Payload
 ---@field summary Payload
+
+---@class FoundSchedule
+
+---@class FoundScheduleFields
+---@field stored StoredSchedule|false
+---@field time any|false
+---@field known? string[]|false Those of the `handlers` that a worker has declared.
 
 ---@class Granted
 
@@ -590,9 +606,38 @@
 ---@field last_token? string The latest request of an operator, so that a resend is recognised.
 ---@field importing? boolean It was imported, and its steps are not back in their places yet.
 
+---@class ScheduleChange
+---@field id string
+---@field replaces string
+---@field state? ScheduleState None leaves it as it is.
+---@field look_at number
+---@field input? TickInput
+
+-- Times are in milliseconds.
+---@class ScheduleState
+---@field revision string Each write has a new one, and names the one that it replaces.
+---@field handler string
+---@field due number The first tick that has been neither fired nor skipped.
+---@field partition number Where its runs go.
+---@field queue? string
+---@field owner? string The hash of its principal.
+---@field session? string The hash of its session.
+---@field scope? ScopeFields The confines of the token that made it, which hold for each tick.
+---@field tick? number The latest tick that was fired or skipped.
+---@field run? string Of the latest tick that fired.
+---@field run_partition? number
+---@field sending? Sending
+---@field imported? string The export or the move that it came from.
+
 ---@class ScopeFields
 ---@field owner? string The hash of the principal.
 ---@field handlers? table<string, boolean>
+
+-- A tick on its way to another partition.
+---@class Sending
+---@field run string
+---@field tick number
+---@field following number
 
 ---@class Settled
 
@@ -770,6 +815,21 @@
 ---@field marker string|false
 ---@field result string|false
 
+---@class StoredSchedule
+
+---@class StoredScheduleFields
+---@field id string|false The hash of its name.
+---@field revision string|false Empty if the state is missing or unreadable.
+---@field state string|false
+---@field content string|false
+---@field look_at? number|false When a worker is next to look at it.
+
+---@class StoredSchedules
+
+---@class StoredSchedulesFields
+---@field schedules? StoredSchedule[]|false
+---@field more boolean|false
+
 ---@class StoredSession
 
 ---@class StoredSessionFields
@@ -859,6 +919,16 @@
 ---@field unseen? string The mark of the signals to give back.
 ---@field again? boolean Another pass is needed.
 ---@field length? number Of the list that is being sorted.
+
+---@class TickInput
+---@field submission SubmissionFields
+---@field unless_unfinished? string The last tick's run, if ticks may not overlap.
+---@field scope? ScopeFields
+
+---@class TickPermit
+---@field id string
+---@field run string
+---@field input? TickInput Only to deliver it.
 
 ---@class Ticked
 
@@ -1391,6 +1461,46 @@
 ---@field volume string
 ---@field at? string
 ---@field known string
+
+---@class schedules.advance
+---@field changes ScheduleChange[]
+
+---@class schedules.deliver
+---@field ticks TickPermit[]
+
+---@class schedules.due
+---@field place number
+
+---@class schedules.find
+---@field id string
+---@field handlers string[]
+
+---@class schedules.is_foreign
+---@field session string
+---@field owner? string
+---@field scope? ScopeFields
+
+---@class schedules.page
+---@field by? 'owner'|'session'
+---@field of? string
+---@field after string
+---@field count number
+
+---@class schedules.permit
+---@field ticks TickPermit[]
+
+---@class schedules.put
+---@field id string
+---@field replaces string
+---@field state ScheduleState
+---@field content Payload
+
+---@class schedules.recall
+---@field ticks TickPermit[]
+
+---@class schedules.remove
+---@field id string
+---@field revision string
 
 ---@class worker.back_off
 ---@field report Report

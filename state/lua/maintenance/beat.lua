@@ -140,6 +140,7 @@ return function(args)
     more = more,
     others = args.is_watching and some_others(args.holders),
     has_runs = has_runs,
+    next_tick = positions.score(keys.schedules_due(), 0),
   }
   return replies.Beat(beat)
 end

@@ -3,6 +3,7 @@
 local call = require('lib.core.call')
 local clock = require('lib.core.clock')
 local jobs = require('lib.steps.jobs')
+local journal = require('lib.sessions.journal')
 local keys = require('declared.keys')
 local meta = require('lib.core.meta')
 local positions = require('lib.core.positions')
@@ -24,6 +25,11 @@ local function duties_by_queue()
   local function count_run(id) count(runs.peek(id) and meta.setting(keys.routes(), runs.peek(id).handler)) end
   for _, tick in ipairs(redis.call('ZRANGEBYSCORE', keys.ticks(), '-inf', clock.timers, 'LIMIT', 0, 1000)) do
     count(meta.setting(keys.routes(), string.match(tick, '^%S+')))
+  end
+  local due = redis.call('ZRANGEBYSCORE', keys.schedules_due(), '-inf', clock.timers, 'LIMIT', 0, 500)
+  for _, json in ipairs(due[1] and redis.call('HMGET', keys.schedule('states'), unpack(due)) or {}) do
+    local state = journal.decode(json) or {}
+    count(type(state.queue) == 'string' and state.queue or meta.setting(keys.routes(), tostring(state.handler)))
   end
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', keys.deadlines(), '-inf', clock.timers, 'LIMIT', 0, 100)) do
     count_run(id)
@@ -72,7 +78,12 @@ return function(args)
   for _, queue in ipairs(redis.call('SMEMBERS', keys.queues())) do
     if string.sub(queue, 1, #prefix) == prefix and queue ~= keys.queue(jobs.PARKED) then
       lanes[#lanes + 1] = describe_queue(string.sub(queue, #prefix + 1), duties)
+      duties[string.sub(queue, #prefix + 1)] = nil
     end
+  end
+  -- A schedule may be the first to use its queue.
+  for name in pairs(duties) do
+    lanes[#lanes + 1] = describe_queue(name, duties)
   end
   local scored = redis.call('ZRANGE', keys.holders(), 0, -1, 'WITHSCORES')
   for i = 1, #scored, 2 do

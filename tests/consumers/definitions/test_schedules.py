@@ -6,7 +6,6 @@ import pytest
 
 from apps import effects
 from perdure import Agent, App, Context, InvalidInput, Schedule, tool
-from perdure.consumers.definitions.schedule import tick_after, tick_until
 from perdure.consumers.worker.upkeep.scheduler import Scheduler
 from perdure.state import commands
 from perdure.state.redis.link import Link
@@ -81,15 +80,15 @@ def test_a_tick_waits_while_redis_is_full(site):
     ],
 )
 def test_clock_changes(cron, start, expected):
-    schedule = Schedule("s", cron, "t", timezone="Europe/Paris")
+    schedule = Schedule("s", cron, "t", timezone="Europe/Paris").__perdure__
     ticks = [datetime.fromisoformat(start).timestamp()]
     for _ in expected:
-        ticks.append(tick_after(schedule, ticks[-1]))
+        ticks.append(schedule.after(ticks[-1]))
     assert [datetime.fromtimestamp(tick, UTC).strftime("%d %H:%M") for tick in ticks[1:]] == expected
     # A worker that starts at any moment in between finds no tick that the others did not.
     for tick, following in pairwise(ticks[1:]):
         for time in range(int(tick), int(following), 900):
-            assert tick_until(schedule, time) <= tick and tick_after(schedule, time) == following
+            assert schedule.until(time) <= tick and schedule.after(time) == following
 
 
 def test_an_agent_is_scheduled_in_a_session(memory):

@@ -1,0 +1,1 @@
+"""Cron expressions, and the schedules that clients make at run time."""
