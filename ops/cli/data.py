@@ -71,7 +71,7 @@ def import_(
     with printing.progress("Importing") as progress:
         done = admin.import_(sys.stdin.buffer if file == "-" else file, progress=progress)
     if json:
-        return printing.emit(done)
+        return _emit_counts(done)
     skipped = f" Sessions that were imported before: {done.skipped:,}." if done.skipped else ""
     counts = f"sessions: {done.sessions:,}, runs: {done.runs:,}, unfinished: {done.unfinished_runs:,}"
     printing.say(f"Imported {counts}.{_schedules(done.schedules)}{skipped}")
@@ -98,7 +98,7 @@ def erase(
     erased = erase(dry_run=not yes)
     was_stored = erased.sessions or erased.archive_rows or erased.schedules
     if json:
-        printing.emit(erased)
+        _emit_counts(erased)
     elif was_stored:
         printing.say(f"Removed {_listed(erased)}.")
     if not was_stored:
@@ -147,7 +147,7 @@ def move(
     with printing.progress("Moving") as progress:
         done = admin.move(to, progress=progress)
     if json:
-        return printing.emit(done)
+        return _emit_counts(done)
     counts = f"Moved sessions: {done.sessions:,}, runs: {done.runs:,}, unfinished: {done.unfinished_runs:,}."
     said = counts if done.sessions else "The move is finished, and no session was left to copy."
     printing.say(f"{said}{_schedules(done.schedules)} Give the cluster's URL to all producers, servers and workers.")
@@ -206,6 +206,11 @@ def rotate(url: Url = None, namespace: Namespace = None, json: Json = False) -> 
     if json:
         return printing.emit({"key": keyring.ring.write_id, "sessions": sessions})
     printing.say(f"Sessions rewritten: {sessions:,}. The namespace now needs no key but {keyring.ring.write_id}.")
+
+
+def _emit_counts(counts: object) -> None:
+    """With no schedules, it prints what it did before there were any."""
+    printing.emit({name: count for name, count in vars(counts).items() if count or name != "schedules"})
 
 
 def _schedules(count: int) -> str:

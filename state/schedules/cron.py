@@ -48,7 +48,7 @@ def parse(expression: object, timezone: object, name: str) -> Cron:
         raise InvalidInput(
             f"timezone= of {name} is {checks.brief(timezone)}: pass an IANA name, such as 'Europe/Paris'."
         )
-    if problem := "it is too long" if len(expression) > _LONGEST_EXPRESSION else _problem(expression):
+    if problem := "it is too long" if len(expression) > _LONGEST_EXPRESSION else _problem(expression, zone):
         raise InvalidInput(
             f"The cron expression {checks.brief(expression)} of {name} is not valid ({problem}). "
             "Give minute, hour, day, month and weekday, such as '0 9 * * mon-fri'."
@@ -72,9 +72,9 @@ _loaded_zone = lru_cache(_KEPT)(ZoneInfo)  # by itself it keeps only 8, and read
 
 
 @lru_cache(_KEPT)
-def _problem(expression: str) -> str | None:
+def _problem(expression: str, zone: tzinfo) -> str | None:
     try:
-        next(CronSim(expression, datetime.now(UTC)))
+        next(CronSim(expression, datetime.now(zone)))
     except (CronSimError, StopIteration, ValueError) as error:
         return str(error) or "it never fires"
     return None

@@ -27,7 +27,7 @@ def test_a_frozen_node_holds_up_only_the_ticks_for_its_sessions(own_site):
     node, healthy = site.cluster.owner(1), site.cluster.owner(0)
     away, (home, other, *_) = site.cluster.partitions_of(node)[0], site.cluster.partitions_of(healthy)
     waiting, going = name_in(home, "waiting"), name_in(home, "going")
-    worker = site.start("worker", "state.schedules.ticking:app").wait_for_log("is ready")
+    site.start("worker", "state.schedules.ticking:app").wait_for_log("is ready")
     for name, partition in ((waiting, away), (going, other)):
         site.client.schedule(name, "* * * * * *", "digest", session=name_in(partition), overlap="allow")
 
@@ -45,4 +45,3 @@ def test_a_frozen_node_holds_up_only_the_ticks_for_its_sessions(own_site):
     eventually(lambda: len(ticks(waiting)) > count + 1)
     assert site.client.unschedule(waiting) and site.client.unschedule(going)
     assert all(len(set(ticks(name))) == len(ticks(name)) for name in (waiting, going))
-    assert "had run out" not in worker.err

@@ -183,6 +183,7 @@ def test_idle_schedules_cost_a_worker_nothing_and_due_ones_fire_in_short_scripts
     site.raw.flushall()
 
 
+@pytest.mark.slow
 def test_a_burst_worker_fires_what_is_due(site):
     go_to(site, "2040-01-01T07:00Z")
     site.client.schedule(NAME, DAILY, "digest")

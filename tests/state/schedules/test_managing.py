@@ -62,6 +62,7 @@ def test_bad_input_is_refused_at_once_with_its_fix(memory):
     assert memory.client.schedules() == []
 
 
+@pytest.mark.slow
 def test_the_commands(site):
     site.cli("schedules", "add", "digest-42", DAILY, "digest", '{"user": 42}', "--timezone", "Europe/Paris")
     assert "for the agent coach" in site.cli("schedules", "add", "morning", DAILY, "coach", "Wake up").out

@@ -1,7 +1,9 @@
 """Stored schedules under encryption, erasure, export, retention and the archive."""
 
 import io
+import itertools
 import os
+import signal
 
 import pytest
 
@@ -79,6 +81,29 @@ def test_an_export_carries_schedules_with_their_ticks(elsewhere, site):
     assert site.admin.import_(io.BytesIO(data)).schedules == 0
     # The first one's run came along, and is unfinished.
     assert target.at("02T09:00") == ["01T08:00", "01T08:30", "02T08:30"]
+
+
+@pytest.mark.slow
+@pytest.mark.one_server("a cluster has a point for each partition")
+def test_an_erasure_and_an_import_go_on_after_a_kill_on_the_way(site):
+    ticker = Ticker(site)
+    for name, session in ((NAME, SESSION), ("alone", None)):
+        site.client.schedule(name, DAILY, "digest", {"user": SECRET}, principal="ann", session=session)
+    ticks, before = ticker.at("01T08:00:01"), site.client.schedules()
+    site.admin.export("ann.jsonl", principal="ann")
+    for point in itertools.count(2, 3):
+        killed = [site.start("erase", "--principal", "ann", "--yes", DIE_AT=str(point)).wait().code]
+        site.admin.erase(principal="ann")
+        assert keys_with(site.raw, SECRET) == site.client.schedules() == []
+        killed.append(site.start("import", "ann.jsonl", DIE_AT=str(point)).wait().code)
+        site.admin.import_("ann.jsonl")
+        assert (ticker.fire(), site.client.schedules()) == (ticks, before)
+        # What a killed import has staged expires by itself.
+        for staged in site.raw.keys(site.key("staged", "*")):
+            site.raw.delete(staged)
+        if -signal.SIGKILL not in killed:
+            break
+    assert killed == [0, 0] and point > 10
 
 
 def test_neither_the_archive_nor_retention_stops_a_schedule(archive, site):
