@@ -7,9 +7,10 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from perdure.producers import background, batches, feeds, questions, reruns, submissions
+from perdure.producers import background, batches, feeds, questions, reruns, schedules, submissions
 from perdure.producers.background import wait
 from perdure.producers.batches import RunFilter, RunPage
+from perdure.producers.schedules import ScheduleFilter, ScheduleInfo, ScheduleOptions, SchedulePage
 from perdure.producers.service import Service
 from perdure.producers.session_service import DocumentSnapshot, SessionService
 from perdure.producers.submissions import SubmitOptions
@@ -271,6 +272,20 @@ class Client(Blocking):
 
     def session(self, session_id: str) -> Session:
         return Session(self, checks.text(session_id, "The session id"))
+
+    def schedule(
+        self, name: str, cron: str, target: str, input: object = None, **options: Unpack[ScheduleOptions]
+    ) -> ScheduleInfo:
+        """Submit `input` to an agent or a task at each tick. This replaces a schedule of the same name."""
+        return wait(schedules.put(self._service, name, cron, target, input, options))
+
+    def schedules(self, **filters: Unpack[ScheduleFilter]) -> SchedulePage:
+        """The schedules that `schedule` made."""
+        return wait(schedules.page(self._service, filters))
+
+    def unschedule(self, name: str) -> bool:
+        """Remove a schedule. Its runs go on. False if there was none."""
+        return wait(schedules.remove(self._service, name))
 
     def pending(self) -> list[RunInfo]:
         """The unfinished runs, oldest first, each with what it waits for."""
