@@ -40,7 +40,20 @@ $(VENV)/stack-installed: $(VENV)/installed
 	$(BIN)/pip install -q -c constraints.txt aiosqlite ipykernel playwright pyright pyyaml schemathesis
 	@touch $@
 
-test-stack: setup $(VENV)/stack-installed
+CHAT_SOURCE := tests/stack/chat
+CHAT_BUILD := .venv-chat
+$(CHAT_BUILD)/installed: $(CHAT_SOURCE)/package.json
+	@scripts/ensure-programs npm
+	mkdir -p $(CHAT_BUILD) && cp $< $(CHAT_BUILD)/
+	cd $(CHAT_BUILD) && npm install --no-audit --no-fund --no-package-lock --loglevel error
+	@touch $@
+
+# Compiling it checks its types.
+$(CHAT_BUILD)/front_ends.js: $(CHAT_SOURCE)/front_ends.ts $(CHAT_SOURCE)/tsconfig.json $(CHAT_BUILD)/installed
+	cp $(CHAT_SOURCE)/front_ends.ts $(CHAT_SOURCE)/tsconfig.json $(CHAT_BUILD)/
+	cd $(CHAT_BUILD) && node_modules/.bin/tsc --noEmitOnError
+
+test-stack: setup $(VENV)/stack-installed $(CHAT_BUILD)/front_ends.js
 	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget pg_createcluster:postgresql spin gcc
 	$(BIN)/pytest -q -n 2 --dist worksteal tests/stack
 
@@ -69,6 +82,8 @@ $(MCP_BUILD)/server.js: $(MCP_SOURCE)/server.ts $(MCP_SOURCE)/tsconfig.json $(MC
 	cd $(MCP_BUILD) && node_modules/.bin/tsc --noEmitOnError
 
 BIOME := cd $(MCP_SOURCE) && $(CURDIR)/$(MCP_BUILD)/node_modules/.bin/biome check --error-on-warnings
+CHAT_BIOME := $(CHAT_BUILD)/node_modules/.bin/biome check --error-on-warnings --indent-style=space --line-width=120 \
+  $(CHAT_SOURCE)
 
 test-providers: setup $(MCP_BUILD)/server.js
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/providers
@@ -146,7 +161,7 @@ $(LUA_TOOLS)/bin/stylua:
 	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches the Lua checkers." >&2; exit 1; }
 	micromamba create -q -y -p $(CURDIR)/$(LUA_TOOLS) -c conda-forge lua-language-server=3.17.1 stylua=2.5.2
 
-lint: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/server.js
+lint: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/server.js $(CHAT_BUILD)/front_ends.js
 	@scripts/ensure-programs luacheck:lua-check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -157,13 +172,15 @@ lint: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/server.js
 	luacheck --quiet state/lua
 	$(LUA_TOOLS)/bin/lua-language-server --check state/lua --configpath $(CURDIR)/.luarc.json --checklevel Warning
 	$(BIOME)
+	$(CHAT_BIOME)
 
-format: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/installed
+format: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/installed $(CHAT_BUILD)/installed
 	$(BIN)/python scripts/declare_lua.py
 	$(LUA_TOOLS)/bin/stylua state/lua
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIOME) --write
+	$(CHAT_BIOME) --write
 
 bench: setup $(VENV)/stack-installed
 	$(BIN)/pip install -q -c constraints.txt py-spy

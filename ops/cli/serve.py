@@ -28,6 +28,10 @@ def serve(
     allow_host: Annotated[
         list[str] | None, typer.Option(help="A name under which clients reach this server. Repeat it for more.")
     ] = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(help="A site whose pages may call the API, such as https://app.example.com. Repeat it for more."),
+    ] = None,
     max_body: Annotated[int, typer.Option(help="The largest request body, in bytes.")] = _MAX_BODY,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
@@ -43,9 +47,11 @@ def serve(
     if wrong := [name for name in allow_host or () if guard.host_name(name) is None]:
         raise InvalidInput(f"--allow-host is {checks.brief(wrong[0])}: pass a name alone, such as perdure.example.com.")
     hosts = list(filter(None, map(guard.host_name, [host, *(allow_host or ())])))
+    origins = list(map(guard.checked_origin, options.cleaned(allow_origin) or ()))
     known = token_files.Tokens(tokens and _tokens_path(tokens))
     with application.listen(host, port, known) as listener:
-        application.run(Service(options.locate(url, namespace), namespace), known, listener, hosts, max_body)
+        service = Service(options.locate(url, namespace), namespace)
+        application.run(service, known, listener, hosts, origins, max_body)
 
 
 def _tokens_path(given: Path) -> Path:

@@ -16,6 +16,7 @@ from starlette.exceptions import HTTPException
 
 from perdure.ops.server import attention, connections, fleet, guard, pages, replies, runs, sessions
 from perdure.ops.server.caller import Caller
+from perdure.ops.server.chat import served
 from perdure.ops.server.tokens import SECRET_VARIABLE, Tokens
 from perdure.producers.service import Service
 from perdure.state.common import checks
@@ -49,6 +50,7 @@ def build(service: Service, tokens: Tokens) -> FastAPI:
     app.state.service, app.state.tokens, app.state.samples = service, tokens, pages.Samples()
     for module in (runs, sessions, attention, fleet, pages):
         app.include_router(module.router)
+    app.include_router(served.router(), prefix="/v1")
     for kind in (PerdureError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, replies.explain)
     app.add_exception_handler(Conflict, _explain_conflict)
@@ -81,10 +83,17 @@ def listen(host: str, port: int, tokens: Tokens) -> socket.socket:
         ) from None
 
 
-def run(service: Service, tokens: Tokens, listener: socket.socket, hosts: Sequence[str], max_body: int) -> None:
+def run(
+    service: Service,
+    tokens: Tokens,
+    listener: socket.socket,
+    hosts: Sequence[str],
+    origins: Sequence[str],
+    max_body: int,
+) -> None:
     app = build(service, tokens)
     address, port = listener.getsockname()[:2]
-    app.add_middleware(guard.Guard, tokens, hosts, not guard.is_loopback(address), max_body)
+    app.add_middleware(guard.Guard, tokens, hosts, origins, not guard.is_loopback(address), max_body)
     most = connections.make_room()
     server = connections.Server(
         uvicorn.Config(
@@ -110,6 +119,8 @@ def run(service: Service, tokens: Tokens, listener: socket.socket, hosts: Sequen
         log.info("It takes up to %d connections. For more, raise the limit on open files.", most)
     if not tokens.required:
         log.info("It has no tokens, so any program on this machine can use it.")
+    if origins and not tokens.required:
+        log.warning("With no tokens, the pages of %s can read and change every run.", ", ".join(origins))
     server.run([listener])
     log.info("The server has stopped")
 

@@ -15,10 +15,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from perdure.ops.server.replies import refusal
 from perdure.ops.server.tokens import Tokens
 from perdure.state.common import checks
+from perdure.state.common.errors import InvalidInput
 
 # These hold no data, and a browser or a probe must reach them before it can have a token.
 _OPEN_PATHS = re.compile(r"/|/healthz|/openapi\.json|/assets/[\w.-]+")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
+_ORIGIN = re.compile(rf"[a-z][a-z0-9+.-]*://{_HOST.pattern}")
 _LINGER_SECONDS = 1.0
 _BODY_SECONDS, _SLOWEST_BYTES_A_SECOND = 10.0, 1000
 _TOO_SLOW = (
@@ -32,11 +34,23 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_PREFLIGHT = {"Access-Control-Allow-Methods": "GET, POST", "Access-Control-Max-Age": "600"}
 
 
 def host_name(host: str) -> str | None:
     found = _HOST.fullmatch(host.lower())
     return found and (found[1] or found[2])
+
+
+def checked_origin(given: str) -> str:
+    """As a browser sends it: in lower case, with no path and no default port."""
+    origin = given.lower().removesuffix("/")
+    if not _ORIGIN.fullmatch(origin):
+        raise InvalidInput(
+            f"--allow-origin is {checks.brief(given)}: pass one site's scheme, name and any port, "
+            "such as https://app.example.com or http://localhost:3000."
+        )
+    return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
 
 
 def is_loopback(name: str) -> bool:
@@ -61,9 +75,11 @@ async def _linger(receive: Receive) -> None:
 class Guard:
     """`public` says that the server listens beyond loopback, and so is rightly called by any of its addresses."""
 
-    def __init__(self, app: ASGIApp, tokens: Tokens, hosts: Iterable[str], public: bool, max_body: int) -> None:
+    def __init__(
+        self, app: ASGIApp, tokens: Tokens, hosts: Iterable[str], origins: Iterable[str], public: bool, max_body: int
+    ) -> None:
         self._app, self._tokens, self._public, self._max_body = app, tokens, public, max_body
-        self._hosts = frozenset(hosts)
+        self._hosts, self._origins = frozenset(hosts), frozenset(origins)
         self._too_large = f"The body is larger than {max_body:,} bytes. Store it elsewhere and pass a reference."
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -96,6 +112,7 @@ class Guard:
                 is_answering = True
                 # Keeping the connection would mean reading the rest of a body that was refused.
                 MutableHeaders(scope=message).update(_HEADERS | ({"Connection": "close"} if has_more else {}))
+                MutableHeaders(scope=message).update(self._cors_headers(scope, headers))
             elif has_more and not message.get("more_body"):
                 await send({**message, "more_body": True})
                 await _linger(receive)
@@ -113,10 +130,16 @@ class Guard:
             return refusal(403, "foreign_host", message)
         if _OPEN_PATHS.fullmatch(scope["path"]) and scope["method"] in ("GET", "HEAD"):
             return None
-        if self._is_cross_site(headers, host):
-            return refusal(
-                403, "cross_site", "A page of another site may not call this server. Call it from your backend."
+        if self._is_allowed_origin(scope, headers):
+            if scope["method"] == "OPTIONS":  # a browser sends no token with a preflight
+                asked = headers.get("access-control-request-headers", "")
+                return Response(status_code=204, headers=_PREFLIGHT | {"Access-Control-Allow-Headers": asked})
+        elif self._is_cross_site(headers, host):
+            message = (
+                "A page of another site may not call this server. "
+                "Call it from your backend, or pass that site to --allow-origin."
             )
+            return refusal(403, "cross_site", message)
         if (token := self._tokens.find(bearer(headers))) is None:
             message = "Send a valid token in the header 'Authorization: Bearer TOKEN'."
             return refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
@@ -124,6 +147,16 @@ class Guard:
         if int(headers.get("content-length", 0)) > self._max_body:
             return refusal(413, "too_large", self._too_large)
         return None
+
+    def _is_allowed_origin(self, scope: Scope, headers: Headers) -> bool:
+        return headers.get("origin") in self._origins and scope["path"].startswith("/v1/")
+
+    def _cors_headers(self, scope: Scope, headers: Headers) -> dict[str, str]:
+        """Refusals have them too, or the page could not tell its user why."""
+        if not self._is_allowed_origin(scope, headers):
+            return {}
+        exposed = {"Access-Control-Expose-Headers": "Location, Retry-After"}
+        return {"Access-Control-Allow-Origin": headers["origin"], "Vary": "Origin", **exposed}
 
     def _is_ours(self, name: str | None) -> bool:
         """A page that rebinds its own domain to our address still sends that domain here."""

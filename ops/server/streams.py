@@ -42,6 +42,11 @@ async def _after(
 After = Annotated[str | None, Depends(_after)]
 
 
+def has_valid_token(request: Request) -> bool:
+    """Whether the token that opened a stream has since been neither revoked nor changed."""
+    return bool(request.app.state.tokens.find(bearer(request.headers)) == request.scope["token"])
+
+
 async def unless_stopping(request: Request, work: asyncio.Task[T]) -> T | None:
     """A wait must hold up neither the server's stop, nor resources for a client that has gone."""
     try:
@@ -75,7 +80,7 @@ async def _events(
     state, sent = request.app.state, -math.inf
     reading: asyncio.Task[list[Event]] | None = None
     try:
-        while state.tokens.find(bearer(request.headers)) == request.scope["token"]:
+        while has_valid_token(request):
             if check is not None and any(isinstance(event, RunAccepted) for event in page):
                 await check()
             if page or time.monotonic() - sent > _PING_SECONDS:
