@@ -6,7 +6,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from perdure.ops.server.chat import inputs
-from perdure.ops.server.chat.inputs import Body, ChatInput, Decision, Id, UserMessage
+from perdure.ops.server.chat.chats import Answer
+from perdure.ops.server.chat.inputs import Body, ChatInput, Id, Reply, UserMessage
 from perdure.ops.server.chat.streaming import Chunks
 from perdure.ops.server.chat.transcript import (
     CALL_DENIED,
@@ -20,11 +21,12 @@ from perdure.ops.server.chat.transcript import (
     Status,
     Text,
     call_of,
+    text_of,
 )
 from perdure.ops.server.replies import to_json
 from perdure.state.common import codec
-from perdure.state.common.errors import InvalidInput
 from perdure.state.model.prompts import File
+from perdure.state.model.questions import Question
 from perdure.state.model.views import Approval
 
 _DECISION_SCHEMA = {
@@ -45,12 +47,6 @@ class Request(Body):
     run_id: Id
     messages: list[dict[str, Any]]
     resume: list[_Resume] | None = Field(None, max_length=inputs.MOST_REPLIES)
-
-
-class _Decision(Body):
-    approved: bool
-    reason: str | None = None
-    edited_args: Any = None
 
 
 class _Source(Body):
@@ -81,7 +77,8 @@ def read(body: object) -> tuple[ChatInput, "Writer"]:
     request = inputs.parse(Request, body)
     said = [each for each in request.messages if each.get("role") not in ("system", "developer", "activity")]
     message = _user_message(said[-1]) if said and said[-1].get("role") == "user" else None
-    return ChatInput(request.thread_id, message, list(map(_decision, request.resume or ()))), Writer(request)
+    replies = [Reply(r.interrupt_id, r.payload if r.status == "resolved" else None) for r in request.resume or ()]
+    return ChatInput(request.thread_id, message, replies), Writer(request)
 
 
 def _user_message(plain: object) -> UserMessage:
@@ -101,16 +98,6 @@ def _content(part: _Content) -> str | File:
     return decode(source.value, source.mime_type, name if isinstance(name, str) else None)
 
 
-def _decision(entry: _Resume) -> Decision:
-    if entry.status == "cancelled":
-        return Decision(entry.interrupt_id, False)
-    payload = {"approved": entry.payload} if isinstance(entry.payload, bool) else entry.payload
-    decision = inputs.parse(_Decision, payload, "resume.payload")
-    if decision.edited_args is not None:
-        raise InvalidInput("A call's arguments cannot be edited from a chat. Deny it, and say what to change.")
-    return Decision(entry.interrupt_id, decision.approved, decision.reason)
-
-
 class Writer:
     """Text is taken back with a snapshot, which replaces all the client's messages. So it keeps a copy of them."""
 
@@ -124,8 +111,8 @@ class Writer:
         self._open: dict[str, str] = {}
         """The messages that take deltas, with their roles."""
 
-    def begin(self, run_id: str) -> Chunks:
-        yield {"type": "RUN_STARTED", **self._ids, "metadata": {"perdure": {"runId": run_id}}}
+    def begin(self, answer: Answer) -> Chunks:
+        yield {"type": "RUN_STARTED", **self._ids, "metadata": {"perdure": {"runId": answer.run}}}
 
     def update(self, part: Part) -> Chunks:
         match part:
@@ -153,7 +140,10 @@ class Writer:
             case Paused():
                 for approval in ending.approvals:
                     yield from self._call(call_of(approval))
-                outcome = {"type": "interrupt", "interrupts": list(map(_interrupt, ending.approvals))}
+                for question in ending.questions:
+                    yield from self.update(text_of(question))
+                interrupts = [*map(_approval_interrupt, ending.approvals), *map(_question_interrupt, ending.questions)]
+                outcome = {"type": "interrupt", "interrupts": interrupts}
                 yield {"type": "RUN_FINISHED", **self._ids, "outcome": outcome}
             case Finished():
                 yield {"type": "RUN_FINISHED", **self._ids} | (
@@ -218,7 +208,17 @@ def _call_ids(message: dict[str, Any]) -> list[str]:
     return [str(call.get("id")) for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
 
 
-def _interrupt(approval: Approval) -> dict[str, Any]:
+def _question_interrupt(question: Question) -> dict[str, Any]:
+    return {
+        "id": question.id,
+        "reason": "input_required",
+        "message": question.question,
+        "responseSchema": {"type": "string", "enum": question.choices} if question.choices else {},
+        "metadata": {"problem": question.problem} if question.problem else {},
+    } | ({"expiresAt": question.expires} if question.expires else {})
+
+
+def _approval_interrupt(approval: Approval) -> dict[str, Any]:
     return {
         "id": approval.id,
         "reason": "tool_call",

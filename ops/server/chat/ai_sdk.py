@@ -6,7 +6,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from perdure.ops.server.chat import inputs
-from perdure.ops.server.chat.inputs import Body, ChatInput, Decision, Id, UserMessage
+from perdure.ops.server.chat.chats import Answer
+from perdure.ops.server.chat.inputs import Body, ChatInput, Id, Reply, UserMessage
 from perdure.ops.server.chat.streaming import Chunks
 from perdure.ops.server.chat.transcript import (
     CALL_FAILED,
@@ -19,6 +20,7 @@ from perdure.ops.server.chat.transcript import (
     Status,
     Text,
     call_of,
+    text_of,
 )
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model.prompts import File
@@ -64,13 +66,13 @@ def read(body: object) -> tuple[ChatInput, "Writer"]:
     target = next((each for each in named if each.get("role") == "assistant"), request.messages[-1])
     message = inputs.parse(_Message, target, "message")
     if message.role == "assistant":
-        return ChatInput(request.id, None, _decisions(message), message.id), Writer(message.parts)
+        return ChatInput(request.id, None, _replies(message), message.id), Writer(message.parts)
     if message.role != "user":
         raise InvalidInput("The last message must be the user's. An agent's instructions are set on the server.")
     before = [inputs.parse(_Message, m, "message") for m in request.messages[-2:-1] if m.get("role") == "assistant"]
-    decisions = [decision for each in before for decision in _decisions(each)]
+    replies = [reply for each in before for reply in _replies(each)]
     regenerates = request.trigger == "regenerate-message"
-    return ChatInput(request.id, _user_message(message), decisions, None, regenerates), Writer([])
+    return ChatInput(request.id, _user_message(message), replies, None, regenerates), Writer([])
 
 
 def _user_message(message: _Message) -> UserMessage:
@@ -82,12 +84,11 @@ def _user_message(message: _Message) -> UserMessage:
     return inputs.user_message(message.id, parts)
 
 
-def _decisions(message: _Message) -> list[Decision]:
-    replies = [part.approval for part in message.parts if part.state == "approval-responded" and part.approval]
+def _replies(message: _Message) -> list[Reply]:
+    given = [part.approval for part in message.parts if part.state == "approval-responded" and part.approval]
     return [
-        Decision(each.id.partition("~")[0], each.approved, each.reason)
-        for each in replies[-inputs.MOST_REPLIES :]
-        if each.approved is not None
+        Reply(each.id.partition("~")[0], {"approved": each.approved, "reason": each.reason})
+        for each in given[-inputs.MOST_REPLIES :]
     ]
 
 
@@ -113,8 +114,8 @@ class Writer:
         for part in held:
             self._hold(part)
 
-    def begin(self, run_id: str) -> Chunks:
-        self._message_id = run_id
+    def begin(self, answer: Answer) -> Chunks:
+        self._message_id = answer.id
         yield from ()
 
     def update(self, part: Part) -> Chunks:
@@ -273,6 +274,10 @@ class Writer:
     def _ask(self, paused: Paused) -> Chunks:
         calls = list(map(call_of, paused.approvals))
         yield from self._take_back()
+        for question in paused.questions[:1]:  # the user's next message answers it
+            yield from self._text(text_of(question))
+            data = {"question": question.question, "choices": question.choices, "problem": question.problem}
+            yield from self._part(Status(question.id, "question", data))
         # The client sends its replies only when all the calls of its last step have one, or a result.
         is_blocked = any(state in ("input-available", "approval-responded") for state in self._calls.values())
         if is_blocked and not any(call.id in self._calls for call in calls):
@@ -281,5 +286,5 @@ class Writer:
             yield from self._show(call)
             # The client gives a reply to the first message that has the request's id.
             yield from self._request(
-                call, f"{call.request}~{self._message_id}" if paused.is_behind else call.request or ""
+                call, f"{call.request}~{self._message_id}" if paused.is_repeat else call.request or ""
             )

@@ -1,74 +1,63 @@
-"""Act on a front end's request, and find the run whose answer it is to get. Each action is safe to repeat."""
+"""Act on a front end's request, and find the answer that it is to get. Each action is safe to repeat."""
 
-import logging
-from collections import OrderedDict
-from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from typing import cast
+from typing import NamedTuple
 
-from perdure.ops.server.chat.inputs import ChatInput, Decision, UserMessage
+from perdure.ops.server.chat import pending, typed_answers
+from perdure.ops.server.chat.inputs import ChatInput, UserMessage
 from perdure.ops.server.chat.visitor import Visitor
-from perdure.ops.server.replies import Forbidden
-from perdure.producers import batches, submissions
+from perdure.producers import batches, questions, submissions, submitter
 from perdure.producers.batches import RunFilter
+from perdure.producers.service import Service
 from perdure.producers.submissions import SubmitOptions
+from perdure.state.commands.client import Submission
 from perdure.state.common import checks, codec, identifiers
 from perdure.state.common.errors import Conflict, ForeignSession, InvalidInput, NotFound
 from perdure.state.model import views
-from perdure.state.model.actions import Note
-from perdure.state.model.views import Approval, RunInfo, StoredRun
+from perdure.state.model.views import RunInfo, StoredRun
 from perdure.state.queries import runs as run_queries
-
-log = logging.getLogger("perdure.action")
 
 MESSAGE_FIELD = "chat_message"
 """In a run's metadata, the id of the user's message."""
 
 _RECENT_RUNS = 20
-_RESUMABLE_FOR = timedelta(hours=1)
-_MOST_DELIVERED = 50_000
 
 
-class Deliveries:
-    """The answers that this process has sent to their end.
+class Answer(NamedTuple):
+    """What the assistant says to one message of the user's."""
 
-    A client that lost its connection may come back after the run has ended, and its request does not say so. To send
-    an answer again does no harm, since the client replaces the message of that id. So this need not be stored.
-    """
+    run: str
+    since: int = 0
+    """If that message answered a question, the revision of its `TypedAnswer`. The run began before it."""
 
-    def __init__(self) -> None:
-        self._runs: OrderedDict[str, datetime | None] = OrderedDict()
-
-    def add(self, run: RunInfo) -> None:
-        self._runs[run.id] = run.ended
-        if len(self._runs) > _MOST_DELIVERED:
-            self._runs.popitem(last=False)
-
-    def is_due(self, run: RunInfo) -> bool:
-        if run.ended is None:
-            return True
-        return self._runs.get(run.id) != run.ended and datetime.now(UTC) - run.ended < _RESUMABLE_FOR
+    @property
+    def id(self) -> str:
+        return f"{self.run}~{self.since}" if self.since else self.run
 
 
-async def accept(visitor: Visitor, agent: str, input: ChatInput) -> str:
-    """Returns the id of the run to follow."""
+async def accept(visitor: Visitor, agent: str, input: ChatInput) -> Answer:
     # All are checked first, so that a refusal changes nothing.
-    allowed = [each for each in input.decisions if await _is_open(visitor, input.chat, each)]
+    checked = [
+        await pending.check(visitor, await _run_in(visitor, input.chat, reply.id.partition(":")[0]), reply)
+        for reply in input.replies
+    ]
+    replies = [reply for reply in checked if reply is not None]
     if input.message is not None:
-        run_id = await _submit(visitor, agent, input.chat, input.message)
+        answer = await _say(visitor, agent, input.chat, input.message, {reply.id for reply in replies})
     elif input.continues is not None:
-        run_id = (await _run_in(visitor, input.chat, input.continues)).record["id"]
-    elif run := await latest(visitor, agent, input.chat):
-        run_id = run.id
+        run_id, _, since = input.continues.partition("~")
+        await _run_in(visitor, input.chat, run_id)
+        answer = Answer(run_id, int(since) if since.isdecimal() else 0)
+    elif run := await latest_run(visitor, agent, input.chat):
+        answer = await latest_answer(visitor, run)
     else:
         raise InvalidInput("The chat has no answer to go on with, and the last message is not a user's. Send one.")
-    for decision in allowed:
-        await _decide(visitor, decision)
-    return run_id
+    for reply in replies:
+        await pending.apply(visitor, reply)
+    return answer
 
 
-async def latest(visitor: Visitor, agent: str, chat: str) -> RunInfo | None:
+async def latest_run(visitor: Visitor, agent: str, chat: str) -> RunInfo | None:
     """A chat that is out of reach looks the same as a new one."""
     filters = RunFilter(agent=agent, session=chat, limit=_RECENT_RUNS)
     runs = (await visitor.run(batches.page(visitor.service, filters, visitor.scope))).runs
@@ -77,31 +66,55 @@ async def latest(visitor: Visitor, agent: str, chat: str) -> RunInfo | None:
     return next((run for run in runs if MESSAGE_FIELD in run.metadata), runs[0])
 
 
-async def open_approvals(visitor: Visitor, run: StoredRun) -> list[Approval]:
-    if not any(step.record.get("wait") == "approval" for step in run.steps):
-        return []
-    run_id = run.record["id"]
-    found = await visitor.read(run_id, run_queries.stored([run_id], inputs=True))
-    return [approval for each in found for approval in views.approvals(each)]
+async def latest_answer(visitor: Visitor, run: RunInfo) -> Answer:
+    listed, _ = await typed_answers.read(visitor, run.session_id)
+    return Answer(run.id, max((each.revision for each in listed if each.run == run.id), default=0))
 
 
-async def _submit(visitor: Visitor, agent: str, chat: str, message: UserMessage) -> str:
-    options = SubmitOptions(session=chat, principal=visitor.principal, busy="steer")
-    options |= SubmitOptions(metadata={MESSAGE_FIELD: message.id}) | cast(SubmitOptions, visitor.options)
-    options["key"] = codec.as_text(["chat", visitor.principal, agent, chat, message.id])
-    submission = replace(submissions.for_agent(agent, message.prompt, options), scope=visitor.scope)
+async def _say(visitor: Visitor, agent: str, chat: str, message: UserMessage, replied: set[str]) -> Answer:
+    latest = await latest_run(visitor, agent, chat)
+    submission = _submission(visitor, agent, chat, message, latest)
+    if latest is None:
+        return await _submit(visitor, chat, submission)
+    asked = [] if latest.ended else await visitor.run(questions.listed(visitor.service, chat))
+    asked = pending.oldest_first(question for question in asked if question.id not in replied)
+    if typed := typed_answers.find((await typed_answers.read(visitor, chat))[0], message):
+        for question in asked:
+            if question.id == typed.question:  # the first request was cut before it gave the answer
+                await typed_answers.give(visitor, chat, message, question, typed.run)
+    elif asked and not await visitor.run(_is_stored(visitor.service, submission)):
+        typed = await typed_answers.give(visitor, chat, message, asked[0], latest.id)
+    return Answer(typed.run, typed.revision) if typed else await _submit(visitor, chat, submission)
+
+
+def _submission(visitor: Visitor, agent: str, chat: str, message: UserMessage, latest: RunInfo | None) -> Submission:
+    key = codec.as_text(["chat", visitor.principal, agent, chat, message.id])
+    options = SubmitOptions(session=chat, key=key, principal=visitor.principal, metadata={MESSAGE_FIELD: message.id})
+    # A run that is in a tool may wait for days. A message that joins it gets its next words, which one in line misses.
+    if visitor.debounce and not (latest and any(step.kind != "model" for step in latest.steps)):
+        options["debounce"] = visitor.debounce
+    else:
+        options["busy"] = "steer"
+    options["labels"] = visitor.labels
+    return replace(submissions.for_agent(agent, message.prompt, options), scope=visitor.scope)
+
+
+async def _is_stored(service: Service, submission: Submission) -> bool:
+    _, earlier = await submitter.find(await submitter.place(service.pipelines, submission), submission)
+    return earlier is not None
+
+
+async def _submit(visitor: Visitor, chat: str, submission: Submission) -> Answer:
     foreign = ForeignSession(f"The chat {checks.brief(chat)} is another's. Start a chat with a new id.")
     try:
         run_id = await visitor.run(visitor.service.submit(submission))
     except ForeignSession:
         raise foreign from None
     except Conflict:
-        if not await visitor.reaches(chat):
-            raise foreign from None
-        raise Conflict("A message cannot be edited once it has been sent. Send the change as a new message.") from None
+        raise Conflict(typed_answers.NO_EDITING) if await visitor.reaches(chat) else foreign from None
     if not await visitor.reaches(chat):  # a key is looked up before the scope is
         raise foreign
-    return run_id
+    return Answer(run_id)
 
 
 async def _run_in(visitor: Visitor, chat: str, run_id: str) -> StoredRun:
@@ -110,20 +123,3 @@ async def _run_in(visitor: Visitor, chat: str, run_id: str) -> StoredRun:
             if views.run_info(run).session_id == chat:
                 return run
     raise NotFound(f"This chat has no answer or request {checks.brief(run_id)}. Send a new message.")
-
-
-async def _is_open(visitor: Visitor, chat: str, decision: Decision) -> bool:
-    run = await _run_in(visitor, chat, decision.id.partition(":")[0])
-    approval = next((each for each in await open_approvals(visitor, run) if each.id == decision.id), None)
-    if approval is not None and not await visitor.may_approve(approval):
-        raise Forbidden(f"You may not approve or deny this call of {approval.tool}. It waits for someone who may.")
-    return approval is not None
-
-
-async def _decide(visitor: Visitor, decision: Decision) -> None:
-    action, verdict = ("approve", "approved") if decision.is_approved else ("deny", "denied")
-    note = Note(visitor.principal, decision.reason or None, visitor.token)
-    with suppress(Conflict):  # someone else was first, and the stream shows what they decided
-        await visitor.run(visitor.service.decide(decision.id, verdict, note))
-        fields = {"action": action, "subject": decision.id, "token": visitor.token, "by": visitor.principal}
-        log.info("%s %s, from a chat, by %s", action, decision.id, checks.brief(note.by), extra={"fields": fields})

@@ -7,7 +7,9 @@ also has the requests and failures that have since been dealt with.
 import time
 from contextlib import suppress
 
-from perdure.ops.server.chat import chats
+from perdure.ops.server.chat import chats, pending, typed_answers
+from perdure.ops.server.chat.chats import Answer
+from perdure.ops.server.chat.descendants import Descendants
 from perdure.ops.server.chat.transcript import Ending, Failed, Finished, Paused, Transcript
 from perdure.ops.server.chat.visitor import Visitor
 from perdure.producers.feeds import SessionEvents
@@ -46,16 +48,18 @@ class _EventsSince(SessionEvents):
 
 
 class Follower:
-    def __init__(self, visitor: Visitor, run_id: str) -> None:
-        self.transcript = Transcript(run_id)
+    def __init__(self, visitor: Visitor, answer: Answer) -> None:
+        self.transcript = Transcript(answer.id, answer.run)
         self.info: RunInfo | None = None
-        self._visitor, self._run_id = visitor, run_id
-        self._feed = _EventsSince(visitor.service, run_id)
+        self._visitor, self._run_id, self._since = visitor, answer.run, answer.since
+        self._feed = _EventsSince(visitor.service, answer.run)
+        self._descendants = Descendants(visitor, self.transcript)
         self._is_replaced = False
         self._asked_at: float | None = None
 
     def close(self) -> None:
         self._feed.close()
+        self._descendants.close()
 
     async def advance(self) -> Ending | None:
         """Wait up to a second for news, and put it in the transcript."""
@@ -71,6 +75,7 @@ class Follower:
         self.info, answer = run_queries.outcome(run)
         while page := await self._visitor.run(self._feed.first_page()):
             await self._apply(page)
+        await self._descendants.catch_up()
         if self._is_replaced:
             return Finished()
         if self.info.status is Status.DONE:
@@ -88,8 +93,15 @@ class Follower:
         for event in page:
             if self._is_replaced:
                 return
-            if isinstance(event, live.Noted) and event.kind == "joined" and event.run_id:
-                await self._note_join(event.run_id, event.details["into"])
+            match event:
+                case live.Noted(kind="joined", run_id=str(guest)):
+                    await self._note_join(guest, event.details["into"])
+                case live.Noted(kind="spawned", run_id=self.transcript.run):
+                    self._descendants.follow(self.transcript.run)
+                case live.DocumentChanged(name=typed_answers.DOCUMENT, revision=self._since):
+                    self.transcript.start_here()
+                case live.ProgressReported() if event.run_id != self.transcript.run:
+                    continue
             self.transcript.apply(event)
 
     async def _note_join(self, guest: str, host: str) -> None:
@@ -107,14 +119,20 @@ class Follower:
             return Failed(str(info.status), f"{_PROBLEMS[info.status]} (Reference: {info.joined_id or info.id})")
         if is_behind and not await self._visitor.reaches(info.session_id):
             return None
-        approvals = await chats.open_approvals(self._visitor, active)
-        approvals = [each for each in approvals if each.id not in self.transcript.decided]
+        if any(step.record.get("wait") == "inner" for step in active.steps):  # it may have begun before this message
+            self._descendants.follow(info.joined_id or info.id)
+        runs = [active, *await self._descendants.asking()]
+        approvals, questions = await pending.requests_of(self._visitor, runs)
+        approvals = [each for each in approvals if each.id not in self.transcript.closed]
+        questions = [each for each in questions if each.id not in self.transcript.closed]
         own = [each for each in approvals if await self._visitor.may_approve(each)]
         self.transcript.set_waiting([each for each in approvals if each not in own])
-        if not own:
+        if not own and not questions:
             self._asked_at = None
             return None
         # Calls of one response ask a moment apart, and the user should get their requests together.
         self._asked_at = self._asked_at or time.monotonic()
-        is_busy = any(step.status in (Status.QUEUED, Status.RUNNING) for step in info.steps)
-        return None if is_busy and time.monotonic() - self._asked_at < _GATHER_SECONDS else Paused(own, is_behind)
+        is_busy = any(step.record["place"] in ("queued", "running") for run in runs for step in run.steps)
+        if is_busy and time.monotonic() - self._asked_at < _GATHER_SECONDS:
+            return None
+        return Paused(own, questions, is_repeat=is_behind or self._since > 0)

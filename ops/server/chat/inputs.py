@@ -41,21 +41,20 @@ class UserMessage:
 
 
 @dataclass(frozen=True)
-class Decision:
-    """The user's reply to a request for approval."""
+class Reply:
+    """To a request for approval or a question. The `payload` is None if the user declines to give one."""
 
     id: str
-    is_approved: bool
-    reason: str | None = None
+    payload: Any
 
 
 @dataclass(frozen=True)
 class ChatInput:
-    """With no `message`, it asks for the rest of the answer that `continues` names, or else of the latest."""
+    """With no `message`, it asks for the rest of the answer whose id is `continues`, or else of the latest."""
 
     chat: str
     message: UserMessage | None = None
-    decisions: list[Decision] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)
     continues: str | None = None
     regenerates: bool = False
 

@@ -1,7 +1,7 @@
 """The chat routes in an app's own FastAPI, whose visitors are its users."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException
@@ -9,9 +9,11 @@ from starlette.concurrency import run_in_threadpool
 
 from perdure.ops.server.chat import routes
 from perdure.ops.server.chat.visitor import Visitor
+from perdure.producers import submissions
 from perdure.producers.async_client import AsyncClient
 from perdure.producers.background import await_
 from perdure.state.common import checks, codec
+from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.scope import Scope
 from perdure.state.model.views import Approval
@@ -23,13 +25,16 @@ def chat_router(
     agents: Iterable[str],
     principal: Callable[..., Any],
     may_approve: Callable[[str, Approval], bool | Awaitable[bool]] | None = None,
+    debounce: Duration | None = None,
+    labels: Mapping[str, str] | Callable[[str], Mapping[str, str] | Awaitable[Mapping[str, str]]] | None = None,
     max_body: int = codec.MAX_INPUT_BYTES,
 ) -> APIRouter:
     """Routes for AG-UI (`/ag-ui/AGENT`) and for the AI SDK's `useChat` (`/chat/AGENT`), to include in a FastAPI app.
 
     `agents` names those that users may chat with. `principal` is a FastAPI dependency that gives the logged-in
     user's id as text, or raises. `may_approve(principal, approval)` says whether that user may decide a request in
-    their own chat. Without it they may decide none. `max_body` is the largest request, in bytes.
+    their own chat. Without it they may decide none. `debounce` and `labels` are as in `submit`, and `labels` may also be
+    a function of the principal. `max_body` is the largest request, in bytes.
     """
     if not isinstance(client, AsyncClient):
         raise InvalidInput(f"The client is {type(client).__name__}: pass an AsyncClient.")
@@ -42,6 +47,9 @@ def chat_router(
         raise InvalidInput(
             f"may_approve= is {checks.brief(may_approve)}: pass a function of a principal and a request."
         )
+    pause = None if debounce is None else checks.seconds(debounce, "debounce=")
+    if labels is not None and not callable(labels):
+        submissions.checked_labels(labels)
     checks.count(max_body, "max_body=", most=4 * codec.MAX_INPUT_BYTES)
 
     async def login(user: Annotated[Any, Depends(principal)], agent: str) -> Visitor:
@@ -58,7 +66,8 @@ def chat_router(
         async def is_allowed(approval: Approval) -> bool:
             return may_approve is not None and await _call(may_approve, user, approval) is True
 
-        return Visitor(client.__perdure__, await_, Scope(user, names), is_allowed)
+        own = await _call(labels, user) if callable(labels) else labels
+        return Visitor(client.__perdure__, await_, Scope(user, names), is_allowed, debounce=pause, labels=own)
 
     return routes.build(login, login, max_body)
 

@@ -10,6 +10,8 @@ from starlette.responses import StreamingResponse
 
 from perdure.ops.server import replies
 from perdure.ops.server.chat import ag_ui, ai_sdk, chats, inputs, streaming
+from perdure.ops.server.chat.chats import Answer
+from perdure.ops.server.chat.deliveries import Deliveries
 from perdure.ops.server.chat.inputs import ChatInput
 from perdure.ops.server.chat.streaming import Writer
 from perdure.ops.server.chat.visitor import Visitor
@@ -28,10 +30,10 @@ _STREAM: dict[int | str, dict[str, Any]] = {
 
 
 def build(sender: Login, reader: Login, max_body: int) -> APIRouter:
-    router, deliveries = APIRouter(tags=["chat"]), chats.Deliveries()
+    router, deliveries = APIRouter(tags=["chat"]), Deliveries()
 
-    def stream(visitor: Visitor, run_id: str, writer: Writer, *, regenerates: bool = False) -> Response:
-        frames = streaming.answer(visitor, run_id, writer, deliveries, regenerates=regenerates)
+    def stream(visitor: Visitor, answer: Answer, writer: Writer, *, regenerates: bool = False) -> Response:
+        frames = streaming.send(visitor, answer, writer, deliveries, regenerates=regenerates)
         return StreamingResponse(frames, media_type="text/event-stream", headers={**_HEADERS, **writer.headers})
 
     async def post(
@@ -39,10 +41,10 @@ def build(sender: Login, reader: Login, max_body: int) -> APIRouter:
     ) -> Response:
         try:
             input, writer = read(await inputs.read_json(request, max_body))
-            run_id = await chats.accept(visitor, checks.name(agent, "The agent's name"), input)
+            answer = await chats.accept(visitor, checks.name(agent, "The agent's name"), input)
         except PerdureError as error:
             return await refuse(request, error)
-        return stream(visitor, run_id, writer, regenerates=input.regenerates)
+        return stream(visitor, answer, writer, regenerates=input.regenerates)
 
     streams = partial(router.api_route, response_class=StreamingResponse)
 
@@ -62,12 +64,12 @@ def build(sender: Login, reader: Login, max_body: int) -> APIRouter:
     ) -> Response:
         """The chat's latest answer from its start, unless it has been sent to its end."""
         try:
-            run = await chats.latest(visitor, agent, chat)
+            run = await chats.latest_run(visitor, agent, chat)
+            if run is None or not deliveries.is_due(run):
+                return Response(status_code=204, headers=_HEADERS)
+            return stream(visitor, await chats.latest_answer(visitor, run), ai_sdk.Writer([]))
         except PerdureError as error:
             return await refuse(request, error)
-        if run is None or not deliveries.is_due(run):
-            return Response(status_code=204, headers=_HEADERS)
-        return stream(visitor, run.id, ai_sdk.Writer([]))
 
     return router
 

@@ -6,7 +6,8 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from perdure.ops.server.chat.chats import Deliveries
+from perdure.ops.server.chat.chats import Answer
+from perdure.ops.server.chat.deliveries import Deliveries
 from perdure.ops.server.chat.follower import Follower
 from perdure.ops.server.chat.transcript import Ending, Failed, Finished, Part
 from perdure.ops.server.chat.visitor import Visitor
@@ -27,18 +28,18 @@ class Writer(Protocol):
     headers: Mapping[str, str]
     last_line: str
 
-    def begin(self, run_id: str) -> Chunks: ...
+    def begin(self, answer: Answer) -> Chunks: ...
     def update(self, part: Part) -> Chunks: ...
     def end(self, ending: Ending) -> Chunks: ...
 
 
-async def answer(
-    visitor: Visitor, run_id: str, writer: Writer, deliveries: Deliveries, *, regenerates: bool = False
+async def send(
+    visitor: Visitor, answer: Answer, writer: Writer, deliveries: Deliveries, *, regenerates: bool = False
 ) -> AsyncIterator[str]:
-    follower, ending, is_first = Follower(visitor, run_id), None, True
+    follower, ending, is_first = Follower(visitor, answer), None, True
     advancing: asyncio.Task[Ending | None] | None = None
     try:
-        yield _frames(writer.begin(run_id)) or ": started\n\n"
+        yield _frames(writer.begin(answer)) or ": started\n\n"
         sent = time.monotonic()
         while ending is None:
             advancing = advancing or asyncio.create_task(follower.advance())
@@ -49,7 +50,7 @@ async def answer(
                 return
             frames = ""
             if advancing.done():
-                ending, advancing = _result(advancing, run_id), None
+                ending, advancing = _result(advancing, answer.run), None
                 if ending is not None:
                     follower.transcript.drop_unfinished_text()
                 if regenerates and is_first and isinstance(ending, Finished):

@@ -4,17 +4,19 @@ A protocol's writer sends the difference between these parts and those that its 
 continuation and a retried model request are all one case.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from perdure.state.model import live_events as live
 from perdure.state.model import step_ids
 from perdure.state.model.exchanges import ToolCall
+from perdure.state.model.questions import Question
 from perdure.state.model.views import Approval
 
 # A tool's exception may hold anything, and is written for the model and the app's developers.
 CALL_FAILED = "The call failed."
 CALL_DENIED = "The call was not approved."
+_ASKING_TOOL = "ask_user"
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Status:
     """Something that the user may be shown while they wait. A later one with the same id replaces it."""
 
     id: str
-    kind: Literal["progress", "waiting"]
+    kind: Literal["progress", "waiting", "handoff", "question"]
     data: dict[str, Any]
 
 
@@ -66,9 +68,10 @@ class Finished:
 class Paused:
     """The run waits for this user."""
 
-    approvals: list[Approval] = field(default_factory=list)
-    is_behind: bool = False
-    """They are an earlier answer's requests, which hold this one up."""
+    approvals: list[Approval]
+    questions: list[Question]
+    is_repeat: bool
+    """An earlier answer may have shown the same requests."""
 
 
 @dataclass(frozen=True)
@@ -91,11 +94,17 @@ def call_of(approval: Approval) -> Call:
     return Call(call_id(run, step), approval.tool, approval.arguments, request=approval.id)
 
 
+def text_of(question: Question) -> Text:
+    """A question is said like any answer, so a page that shows only text needs no change."""
+    return Text(question.id, text=question.question, is_whole=True)
+
+
 class Transcript:
-    def __init__(self, run: str) -> None:
-        self.run = run
+    def __init__(self, id: str, run: str) -> None:
+        self._id, self.run = id, run
         """The run whose responses are shown."""
-        self.decided: set[str] = set()
+        self.closed: set[str] = set()
+        """The ids of the approvals and questions that no longer wait."""
         self._parts: dict[str, Part] = {}
         self._changed: dict[str, Part] = {}
         self._planned: dict[str, tuple[str, ToolCall]] = {}
@@ -105,7 +114,14 @@ class Transcript:
         changed, self._changed = self._changed, {}
         return list(changed.values())
 
+    def start_here(self) -> None:
+        """What came so far belongs to an earlier message. Its calls that are still going are shown when they end."""
+        self._parts, self._changed = {}, {}
+
     def apply(self, event: live.Event) -> None:
+        if isinstance(event, live.ProgressReported):
+            data = {"done": event.done, "total": event.total, "message": event.message}
+            self._put(Status(f"{self._id}:progress", "progress", data))
         if event.run_id is None or event.step is None:
             return
         place = step_ids.place_of(event.step)
@@ -115,8 +131,10 @@ class Transcript:
         match event:
             case live.StepStarted() if id in self._planned and not (place and place.approval):
                 self._call(id)
+            case live.QuestionClosed():
+                self.closed.add(event.id)
             case live.ApprovalDecided():
-                self.decided.add(event.id)
+                self.closed.add(event.id)
                 call = self._call(id)
                 call.request, call.is_approved = event.id, event.decision == "approved"
                 if event.arguments and isinstance(call.arguments, dict):
@@ -129,7 +147,7 @@ class Transcript:
 
     def set_waiting(self, approvals: list[Approval]) -> None:
         """Say which calls wait for someone else's approval, if any ever did."""
-        id, data = f"{self.run}:waiting", {"approvals": [approval.tool for approval in approvals]}
+        id, data = f"{self._id}:waiting", {"approvals": [approval.tool for approval in approvals]}
         if (status := Status(id, "waiting", data)) != self._parts.get(id) and (approvals or id in self._parts):
             self._put(status)
 
@@ -156,10 +174,13 @@ class Transcript:
             case live.ModelReplied():
                 text.text, text.is_whole, self._last_text = event.text, True, event.text.strip()
                 for number, call in enumerate(event.tool_calls, 1):
-                    self._planned[f"{self.run}:{step_ids.call_of(step, number)}"] = id, call
+                    if call.name != _ASKING_TOOL:  # its question is shown in its place
+                        self._planned[f"{self.run}:{step_ids.call_of(step, number)}"] = id, call
             case _:
                 return
         self._put(text)
+        if isinstance(event, live.ModelReplied) and event.handoff:
+            self._put(Status(f"{id}:handoff", "handoff", {"agent": event.handoff}))
 
     def _call(self, id: str) -> Call:
         """A call is shown once it starts. Before that it may yet be refused, or need approval."""

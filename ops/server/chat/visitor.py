@@ -1,7 +1,7 @@
 """Who is chatting, and the store as they may reach it."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from perdure.producers.service import Service
@@ -26,8 +26,8 @@ class Visitor:
     may_approve: Callable[[Approval], Awaitable[bool]]
     token: str | None = None
     """The name of the HTTP API's token."""
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """More options for each submission."""
+    debounce: float | None = None
+    labels: Mapping[str, str] | None = None
     must_leave: Callable[[], str | None] = lambda: None
     """Why an open stream has to end now, if it has."""
 
