@@ -83,7 +83,7 @@ $(MCP_BUILD)/server.js: $(MCP_SOURCE)/server.ts $(MCP_SOURCE)/tsconfig.json $(MC
 
 BIOME := cd $(MCP_SOURCE) && $(CURDIR)/$(MCP_BUILD)/node_modules/.bin/biome check --error-on-warnings
 CHAT_BIOME := $(CHAT_BUILD)/node_modules/.bin/biome check --error-on-warnings --indent-style=space --line-width=120 \
-  $(CHAT_SOURCE)
+  $(CHAT_SOURCE) examples/support_desk
 
 test-providers: setup $(MCP_BUILD)/server.js
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/providers
@@ -173,6 +173,7 @@ lint: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/server.js $(CHAT_BUILD)/front_e
 	$(LUA_TOOLS)/bin/lua-language-server --check state/lua --configpath $(CURDIR)/.luarc.json --checklevel Warning
 	$(BIOME)
 	$(CHAT_BIOME)
+	$(CHAT_BUILD)/node_modules/.bin/tsc --noEmit --strict --checkJs --target es2023 examples/support_desk/page/*.js
 
 format: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/installed $(CHAT_BUILD)/installed
 	$(BIN)/python scripts/declare_lua.py

@@ -6,7 +6,7 @@ import os
 from pydantic import BaseModel
 from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, FunctionModel
 
-from perdure import Agent, App, Context, Retry, Transient, tool
+from perdure import Agent, App, Context, Retry, Transient, ask_user, tool
 from perdure.testing import Reply, fake_model
 from support import ledger
 
@@ -44,13 +44,28 @@ def doubt() -> None:
     raise ValueError(SECRET)
 
 
+@tool(replay="safe")
+async def interview(ctx: Context) -> str:
+    ctx.progress(1, 2, "Asking")
+    cents = await ctx.ask("cents", "How much?", returns=int)
+    return await ctx.call("pay", refund, {"cents": cents})
+
+
+@tool(replay="safe")
+async def delegate(ctx: Context) -> str:
+    return await ctx.call("interview", interview, {})
+
+
 CALLS = {
+    "ask": [("ask_user", {"question": "Which one?", "choices": ["Red", "Blue"]})],
+    "twice": [("ask_user", {"question": "Why?"}), ("ask_user", {"question": "Why?"})],
+    "transfer": [("transfer_to_clerk", {})],
     "look": [("look_up", {"order": 7})],
     "story": [("look_up", {"order": 7})],
     "refund": [("refund", {"cents": 5})],
     "both": [("refund", {"cents": 5}), ("refund", {"cents": 6})],
     "beside": [("wait", {}), ("refund", {"cents": 5})],
-    **{name: [(name, {})] for name in ("wait", "stumble", "park", "doubt")},
+    **{name: [(name, {})] for name in ("wait", "delegate", "stumble", "park", "doubt")},
 }
 
 
@@ -83,7 +98,8 @@ class Verdict(BaseModel):
     score: int
 
 
-TOOLS = [look_up, refund, wait, stumble, park, doubt]
-helper = Agent("helper", FunctionModel(stream_function=respond), tools=TOOLS)
+TOOLS = [look_up, refund, wait, stumble, park, doubt, ask_user, delegate]
+clerk = Agent("clerk", fake_model(lambda request: "The clerk here."))
+helper = Agent("helper", FunctionModel(stream_function=respond), tools=TOOLS, handoffs=[clerk])
 judge = Agent("judge", fake_model([Reply(calls=[("final_result", {"score": 3})])]), output_type=Verdict)
-app = App([helper, judge])
+app = App([helper, clerk, judge], [interview, refund])

@@ -23,7 +23,7 @@ from perdure.state.queries.live import Position
 
 _LOOK_SECONDS = 1.0
 _GATHER_SECONDS = 2.0
-_DELTAS = (live.TextDelta, live.ThinkingDelta, live.OutputDelta)
+_FREQUENT = (live.TextDelta, live.ThinkingDelta, live.OutputDelta, live.ProgressReported)
 
 # A run's own error may quote a provider, a query or a path, so the user gets only these and the run's id.
 _PROBLEMS = {
@@ -56,6 +56,7 @@ class Follower:
         self._descendants = Descendants(visitor, self.transcript)
         self._is_replaced = False
         self._asked_at: float | None = None
+        self._look_at = 0.0
 
     def close(self) -> None:
         self._feed.close()
@@ -68,8 +69,9 @@ class Follower:
             with suppress(WaitTimeout):
                 page = await self._visitor.run(self._feed.next_page())
             await self._apply(page)
-            if page and all(isinstance(event, _DELTAS) for event in page):
+            if page and time.monotonic() < self._look_at and all(isinstance(event, _FREQUENT) for event in page):
                 return None
+        self._look_at = time.monotonic() + _LOOK_SECONDS
         # The state is read first, so that the events which follow hold all that led to it.
         run = await self._stored(self._run_id)
         self.info, answer = run_queries.outcome(run)

@@ -33,8 +33,8 @@ def chat_router(
 
     `agents` names those that users may chat with. `principal` is a FastAPI dependency that gives the logged-in
     user's id as text, or raises. `may_approve(principal, approval)` says whether that user may decide a request in
-    their own chat. Without it they may decide none. `debounce` and `labels` are as in `submit`, and `labels` may also be
-    a function of the principal. `max_body` is the largest request, in bytes.
+    their own chat. Without it they may decide none. `debounce` and `labels` are as in `submit`, and `labels` may also
+    be a function of the principal. `max_body` is the largest request, in bytes.
     """
     if not isinstance(client, AsyncClient):
         raise InvalidInput(f"The client is {type(client).__name__}: pass an AsyncClient.")

@@ -170,6 +170,47 @@ def test_a_message_that_joins_a_run_takes_over_its_answer(site, api, open_page):
     assert (view.texts, outputs(view)) == (["wait", "One moment.", "and then", "You said and then."], ["Went."])
 
 
+def answer(page, protocol, text):
+    """Each protocol's own way: a message, or the reply to an interrupt."""
+    return page.send(text) if protocol == "chat" else page.reply({page.settled().requests[0]["id"]: text})
+
+
+def test_a_message_answers_a_question_and_a_handoff_goes_on_in_the_stream(site, api, open_page):
+    page = open_page(api)
+    view = page.send("ask slowly").settled()
+    assert (view.texts, view.calls) == (["ask slowly", "One moment.", "Which one?"], [])
+    assert "Blue" in str([view.data, view.requests])
+    page.send("blue").until(lambda view: view.texts[-1] == "Once upon")
+    page.stop().settled()
+    page.reconnect().until(lambda view: view.busy)
+    ledger.open_gate()
+    assert page.settled().texts == [*view.texts, "blue", "Once upon a time."]
+    assert [m.content for m in site.client.session("c").messages() if m.role == "tool"] == ["Blue"]
+
+    view = page.send("transfer").settled()
+    assert (view.texts[-2:], view.data[-1]) == (["One moment.", "The clerk here."], ["handoff", {"agent": "clerk"}])
+    assert page.send("hello").settled().texts[-1] == "The clerk here."
+    assert len(site.client.runs().runs) == 3
+
+
+def test_the_progress_and_requests_of_descendants_reach_the_user(site, api, open_page, protocol):
+    page = open_page(api)
+    view = page.send("delegate").settled()
+    assert (view.texts[-1], ["progress", {"done": 1, "total": 2, "message": "Asking"}] in view.data) == (
+        "How much?",
+        True,
+    )
+    assert answer(page, protocol, "a lot").settled().texts.count("How much?") == 2
+    (request,) = answer(page, protocol, "12").settled().requests
+    assert (request["name"], request["input"]) == ("refund", {"cents": 12})
+    view = page.reply({request["id"]: True}).settled()
+    assert (view.texts.count("Refunded 12."), view.error, ledger.count("refund")) == (1, None, 1)
+    assert {call["name"]: call["output"] for call in view.calls} == {
+        "delegate": "Refunded 12.",
+        "refund": "Refunded 12.",
+    }
+
+
 def test_a_run_that_cannot_go_on_ends_the_stream_with_an_error(site, api, open_page):
     endings = {
         "fail": "could not finish",

@@ -2,6 +2,7 @@
 
 import io
 import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
@@ -9,10 +10,11 @@ from fastapi import FastAPI, Header
 from fastapi.testclient import TestClient
 
 from apps import chatting
-from perdure import AsyncClient, Client, InvalidInput
+from perdure import AsyncClient, Client, InvalidInput, StoreUnavailable
 from perdure.chat import chat_router
+from perdure.producers import questions
 from perdure.state.common import encryption
-from support import ledger
+from support import eventually, ledger
 from support.chat import chunks, decided, refusal, said, text_of
 from support.stores import keys_with
 
@@ -72,12 +74,44 @@ def test_a_user_reaches_only_their_own_chats_and_what_the_app_lets_them_approve(
     assert send(strict, decided(request)).status_code == 403
     (other,) = [each.id for each in memory.client.approvals() if each.id != request]
     assert "may not approve or deny" in refusal(send(http, decided(other, False)))[1]
+    edit = {"interruptId": request, "status": "resolved", "payload": {"approved": True, "editedArgs": {"cents": 9}}}
+    thread = {"threadId": "c", "runId": "r", "messages": [], "resume": [edit]}
+    assert "cannot be edited" in refusal(http.post("/ag-ui/helper", json=thread))[1]
     assert (len(memory.client.approvals()), ledger.count()) == (2, 0)
 
     memory.client.deny(other)
     assert [text_of(send(http, decided(request))).count("Refunded 5.") for _ in range(2)] == [1, 1]
     assert ledger.count() == 1
     assert [action.by for action in memory.admin.actions() if action.action == "approve"] == ["ann"]
+
+
+def test_a_message_answers_one_question_however_often_it_is_sent(memory, monkeypatch):
+    async def cut(*_):
+        raise StoreUnavailable("between listing the answer and giving it")
+
+    memory.run_app(chatting.app)
+    http, first = mount(memory), said("Because", "m2")
+    assert [text_of(send(http, said("twice"))) for _ in range(2)] == ["One moment.Why?"] * 2
+    eventually(lambda: len(memory.client.questions()) == 2)
+    assert send(http, first, who="bob").status_code == 403
+    with monkeypatch.context() as patch:
+        patch.setattr(questions, "answer", cut)
+        assert send(http, first).status_code == 503
+    assert [text_of(send(http, first)) for _ in range(2)] == ["Why?"] * 2
+    assert (len(memory.client.questions()), send(http, said("Edited", "m2")).status_code) == (1, 409)
+    assert sorted(text_of(send(http, said("So", "m3"))).split()) == ["Because", "So"]
+    assert (send(http, first).status_code, len(memory.client.runs().runs)) == (200, 1)
+
+
+def test_messages_in_a_burst_get_one_answer_in_the_last_stream(memory):
+    http = mount(memory, debounce=0.05, labels=lambda principal: {"user": principal})
+    with ThreadPoolExecutor() as threads:
+        streams = []
+        for text in ("one", "two", "three"):
+            streams.append(threads.submit(send, http, said(text, text)))
+            eventually(lambda: len(memory.client.runs(labels={"user": "ann"}).runs) == len(streams))
+        memory.run_app(chatting.app)
+        assert [text_of(stream.result()) for stream in streams] == ["", "", "You said three."]
 
 
 def test_a_bad_request_is_refused_with_its_cause(memory):
@@ -103,8 +137,6 @@ def test_a_bad_request_is_refused_with_its_cause(memory):
     )
     thread = {"threadId": "c", "runId": "r", "messages": []}
     assert "no answer to go on with" in refusal(http.post("/ag-ui/helper", json=thread))[1]
-    edit = {"interruptId": "i", "status": "resolved", "payload": {"approved": True, "editedArgs": {"cents": 9}}}
-    assert "cannot be edited" in refusal(http.post("/ag-ui/helper", json=thread | {"resume": [edit]}))[1]
     assert memory.client.runs().runs == []
 
 
@@ -116,6 +148,8 @@ def test_a_bad_option_is_refused(memory):
         ({"agents": []}, "is empty"),
         ({"principal": "ann"}, "pass a function"),
         ({"may_approve": True}, "pass a function"),
+        ({"debounce": -1}, "debounce="),
+        ({"labels": ["web"]}, "pass a mapping"),
     ]:
         with pytest.raises(InvalidInput, match=words):
             chat_router(**good | bad)
