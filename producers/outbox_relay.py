@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from perdure.producers.service import OUTAGE_PATIENCE
 from perdure.producers.submitter import Submitter
 from perdure.state.commands.client import Submission
-from perdure.state.common import codec, identifiers
+from perdure.state.common import codec, encryption, identifiers
 from perdure.state.common.errors import Conflict, CorruptData
 from perdure.state.lifecycle.restore import restore_all
 from perdure.state.redis.pipeline import Pipelines
@@ -58,6 +58,7 @@ class _Relay:
         self._namespace, self._thread = store.keys.namespace, ThreadPoolExecutor(1, "perdure-outbox")
         self._pipelines = Pipelines(store, restore_all, OUTAGE_PATIENCE, replicated=bool(store.replicas))
         self._submitter = Submitter(self._pipelines)
+        self._has_warned = False
 
     async def take_page(self) -> bool:
         """Returns whether there were any rows."""
@@ -111,6 +112,11 @@ class _Relay:
 
     async def _submit(self, data: bytes) -> str | None:
         """Returns why it can never be submitted, if so."""
+        if encryption.ring.encrypts and not (bytes(data[:1]) == encryption.MARK or self._has_warned):
+            self._has_warned = True
+            log.warning(
+                "An outbox has rows that are not encrypted. Set %s where they are written.", encryption.VARIABLE
+            )
         try:
             await self._submitter.submit(Submission(**codec.decode(bytes(data))))
         except (Conflict, CorruptData) as error:

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from perdure.consumers.definitions.callback_binding import CallbackBinding
@@ -12,10 +13,13 @@ from perdure.consumers.definitions.target import Target
 from perdure.consumers.errors import ToolError
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.state.common import checks, codec
+from perdure.state.model import edits
 from perdure.state.model.events import Asked
 from perdure.state.model.outcomes import Outcome, Prechecked
 from perdure.state.model.status_text import by_whom
 from perdure.state.queries import runs as run_queries
+
+_FIELDS_CHECKED = 20
 
 
 class _Prepared(NamedTuple):
@@ -54,8 +58,10 @@ class PrecheckAttempt(FunctionAttempt):
         edit, asked = self.lease.given()["arguments"], await self._prepare(target, self.lease.input(), context, values)
         try:
             meant = _shown(target, target.values(self.lease, asked.input | edit))
+            self._check_fields(target, asked, edit, meant)
         except BadArguments as problem:
-            return await self._judge(target, asked, context, f"The edited arguments are not valid: {problem}")
+            refusal = f"The edited arguments are not valid, so none of the edit was taken: {problem}"
+            return await self._judge(target, asked, context, refusal)
         call, why = await self._prepare(target, edited := self.lease.input() | edit, context), None
         digest = self.lease.record["approval"]["digest"]
         if codec.fingerprint(asked.shown) != digest and not await self._was_asked_as(digest, asked):
@@ -63,6 +69,19 @@ class PrecheckAttempt(FunctionAttempt):
         elif codec.fingerprint(call.shown) != codec.fingerprint(meant):
             why = "The hook before_tool has changed the edited arguments."
         return replace(await self._judge(target, call, context, why), edited=edited, input=call.input)
+
+    def _check_fields(self, target: Target, asked: _Prepared, edit: dict[str, Any], meant: Any) -> None:
+        """A model drops a misspelt field and fills in a missing one, so the tool would get what nobody has seen."""
+        for path, is_given in islice(edits.surprises(edit, asked.shown, meant), _FIELDS_CHECKED):
+            place = ".".join(map(str, path))[:200]
+            if not is_given:
+                raise BadArguments(f"{place} is left out, which would reset it. Give the whole of {path[0]}")
+            try:
+                other = _shown(target, target.values(self.lease, asked.input | edits.without(edit, path)))
+            except BadArguments:
+                continue
+            if path[1:] and other == meant:
+                raise BadArguments(f"{place}: there is no such field")
 
     async def _prepare(
         self, target: Target, input: Any, context: Context, values: dict[str, Any] | None = None

@@ -39,7 +39,14 @@ _PASSING = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
 # Deadlocks and failures to serialize, which asyncpg gives no class of their own.
 _PASSING_STATES = ("40001", "40P01")
 
+# The result while the function runs. Nobody sees it, unless the function commits past SQLAlchemy.
+_UNFINISHED = b"-"
+
 _next_pruning: WeakKeyDictionary[sa.Engine, float] = WeakKeyDictionary()
+
+
+class _CommittedEarly(ToolError):
+    pass
 
 
 def step_for(engine: Any, function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
@@ -92,6 +99,7 @@ class _Transaction:
     def _begin(self, connection: sa.Connection) -> bytes | None:
         app_tables.check_atomic(connection, "ctx.transaction")
         if (stored := self._take_row(connection)) is None:
+            connection.execute(rows.update().where(*self._is_own).values(result=_UNFINISHED))
             sa.event.listen(connection, "commit", self._refuse_commit)
             self._is_acting = True
         return stored
@@ -99,6 +107,7 @@ class _Transaction:
     def _store(self, connection: sa.Connection, value: Any) -> bytes:
         if inspect.isawaitable(value) or inspect.isgenerator(value):
             raise InvalidInput("The function of ctx.transaction gave work that has yet to run. Have it do the work.")
+        value = list(map(_plain_row, value)) if isinstance(value, list) else _plain_row(value)
         result = codec.encode_inline(codec.plain_result(value, self._attempt.tool.name)[0])
         connection.execute(rows.update().where(*self._is_own).values(result=result))
         self._is_acting = False
@@ -124,6 +133,11 @@ class _Transaction:
             return None
         if (stored := connection.scalar(sa.select(rows.c.result).where(*self._is_own))) is None:
             raise Transient("a later attempt has taken its place")
+        if bytes(stored) == _UNFINISHED:
+            raise _CommittedEarly(
+                "The function of ctx.transaction committed by itself, as COMMIT and executescript do, and then did not "
+                "finish. Some of its work is stored, so it is not run again."
+            )
         return bytes(stored)
 
     async def _after(self, error: Exception) -> bytes:
@@ -132,6 +146,8 @@ class _Transaction:
         try:
             if stored := await self._in_transaction(self._take_row):
                 return stored
+        except _CommittedEarly:
+            raise
         except Exception:
             raise Transient(why) from None
         if isinstance(error, ToolError | Transient):
@@ -168,3 +184,7 @@ class _Transaction:
         await self._in_transaction(prune)
         if len(old) == _PRUNED_ROWS:
             _next_pruning[self._inner] = 0
+
+
+def _plain_row(value: Any) -> Any:
+    return tuple(value) if isinstance(value, sa.Row) else value

@@ -1,7 +1,7 @@
 """The policy of each handler, as a worker registers it for the scripts to read."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from perdure.consumers.definitions import limits
 from perdure.consumers.definitions.agent import Agent
@@ -69,4 +69,11 @@ def _agent_entry(app: App, handler: str, agent: BaseAgent) -> CatalogEntry:
 
     hooks, options = agent.hooks, (agent.model, *agent.fallbacks, agent.instructions, agent.choose_tools)
     reads = any(map(callable, (*options, hooks.before_model, hooks.after_model)))
-    return replace(entry, reads=reads, model=models.first_gate(agent, app.model_limits))
+    return replace(entry, reads=reads, model=models.first_gate(agent, app.model_limits), team=_team(app, agent))
+
+
+def _team(app: App, agent: Agent) -> list[str]:
+    names = list(agent.handoffs)
+    for name in names:
+        names += [other for other in cast(Agent, app.agents[name]).handoffs if other not in names]
+    return names

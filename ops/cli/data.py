@@ -114,7 +114,8 @@ def migrate(url: Url = None, namespace: Namespace = None, json: Json = False) ->
     if json:
         printing.emit(done)
     elif done.before == done.after:
-        printing.say(f"The namespace is in format {done.after}, the newest. Nothing was changed.")
+        changes = f"Runs newly found by tenant or parent: {done.indexed:,}." if done.indexed else "Nothing was changed."
+        printing.say(f"The namespace is in format {done.after}, the newest. {changes}")
     else:
         printing.say(
             f"The namespace went from format {done.before} to {done.after}. Sessions changed: {done.sessions:,}."

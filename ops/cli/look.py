@@ -41,7 +41,7 @@ def status(
         printing.say(f"{MOVING}\n")
     printing.say(
         f"Unfinished runs: {found.pending}   Parked steps: {found.parked}   Uncertain steps: {found.uncertain}   "
-        f"Open approvals: {found.approvals}\n"
+        f"Open approvals: {found.approvals}   Open questions: {found.questions}\n"
     )
     print_queues(found.queues)
     printing.say("")

@@ -138,9 +138,9 @@ class Drill:
                     continue
                 if now.approvals:
                     wait(asyncio.wait_for(self._approve(client.__perdure__), 1))  # Redis may be killed meanwhile
+                elif now.questions:
+                    wait(asyncio.wait_for(self._answer(client.__perdure__), 1))
                 elif not any(queue.queued or queue.running for queue in now.queues):
-                    if wait(asyncio.wait_for(self._answer(client.__perdure__), 1)):
-                        continue
                     if not any(queue.delayed for queue in now.queues):
                         time.sleep(5 * _POLL_SECONDS)  # a trap after the last marker springs just after it
                         if not self._replace_killed_worker(client, link):
@@ -155,13 +155,11 @@ class Drill:
             self._asked.add(request.id)
             await service.decide(request.id, "approved", Note("perdure drill"))
 
-    async def _answer(self, service: Service) -> bool:
-        """With the signal of the question's name, or else its first choice. Returns whether any was open."""
-        found = await questions.listed(service, None)
-        for question in found:
+    async def _answer(self, service: Service) -> None:
+        """With the signal of the question's name, or else its first choice."""
+        for question in await questions.listed(service, None):
             value = self._signals.get(question.name, (question.choices or ["yes"])[0])
             await questions.answer(service, question.id, value, Note("perdure drill"))
-        return bool(found)
 
     def _replace_killed_worker(self, client: Client, link: Link) -> bool:
         sprung = not self._killed and any(mark.point == "sprung" for mark in trace.read(self._trace))

@@ -58,6 +58,7 @@ class _Reading(Collector):
         yield _gauge("parked_steps", "Steps in the dead-letter queue.", now.parked)
         yield _gauge("uncertain_steps", "Calls that are held until a person finds out what happened.", now.uncertain)
         yield _gauge("approvals_pending", "Open requests for approval.", now.approvals)
+        yield _gauge("questions_pending", "Open questions.", now.questions)
         yield _gauge("workers", "Workers whose lease is running.", len(now.workers))
         yield _gauge(
             "orphaned_steps", "Steps whose lease has run out, and that no worker has taken back.", now.orphaned

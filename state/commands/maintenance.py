@@ -46,6 +46,7 @@ class CatalogEntry:
     limits: list[Limit] | None = None
     model: ModelGates | None = None
     tenants: bool = False
+    team: Sequence[str] = ()
 
     def fields(self) -> CatalogFields:
         policy = Policy(
@@ -54,6 +55,7 @@ class CatalogEntry:
             writes=[*map(opaque, self.writes), *[WORKSPACE] * self.workspace] or None, budget=self.budget,
             converses=self.handler.startswith("agent:") or None, harness=self.harness or None,
             delegates=self.delegates or None, limits=self.limits, model=self.model, tenants=self.tenants or None,
+            team=dict.fromkeys(self.team, True) or None,
         )  # fmt: skip
         return {"handler": self.handler, "queue": self.queue, "policy": policy, "subscriptions": self.subscriptions}
 

@@ -15,10 +15,10 @@ from perdure.state.common.structure import SEQUENCES, SETS, dump, fields_of, is_
 _PROBLEMS_SHOWN = 10
 
 
-def read(adapter: TypeAdapter[Any], plain: Any) -> Any:
+def read(adapter: TypeAdapter[Any], plain: Any, *, by_name: bool | None = None) -> Any:
     """A dataclass's field with init=False may be given, if its value is what the class makes of the others."""
     try:
-        return _validate(adapter, plain)
+        return _validate(adapter, plain, by_name)
     except ValidationError as error:
         places = [each["loc"] for each in error.errors() if each["type"] == "unexpected_keyword_argument"]
         if not places:
@@ -26,7 +26,7 @@ def read(adapter: TypeAdapter[Any], plain: Any) -> Any:
         rest = json.loads(dump(plain))
         with suppress(ValidationError, LookupError, PydanticSerializationError):
             given = {(place[-1], dump(_pop(rest, place))) for place in places}
-            if given <= set(_derived_fields(value := _validate(adapter, rest))):
+            if given <= set(_derived_fields(value := _validate(adapter, rest, by_name))):
                 return value
         raise
 
@@ -58,13 +58,14 @@ def _derived_fields(value: Any) -> Iterator[tuple[str, str]]:
             yield from _derived_fields(part)
 
 
-def _validate(adapter: TypeAdapter[Any], plain: Any) -> Any:
+def _validate(adapter: TypeAdapter[Any], plain: Any, by_name: bool | None) -> Any:
     """As JSON, so that strict models take a date as text."""
     try:
-        return adapter.validate_json(to_json(plain))
+        return adapter.validate_json(to_json(plain), by_name=by_name)
     except PydanticSerializationError:
         pass
     except ValidationError as error:
         if error.errors()[0]["type"] != "json_invalid":
             raise
-    return adapter.validate_python(plain)  # pydantic's JSON has no lone surrogates, and no deep nesting
+    # pydantic's JSON has no lone surrogates, and no deep nesting.
+    return adapter.validate_python(plain, by_name=by_name)

@@ -22,7 +22,7 @@ from perdure.state.redis.scripts import Call, script
 
 _TRIES = 20
 _OPERATED = ("retried", "discarded", "cancelled", "decided", "resolved")
-_LISTED_BY = ("handler", "status", "owner", "batch", "key")
+_LISTED_BY = ("handler", "status", "owner", "batch", "key", "tenant", "parent", "starter", "labels")
 
 
 class Erasure(NamedTuple):

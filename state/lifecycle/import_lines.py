@@ -70,6 +70,11 @@ class _RunRecord(_Strict):
     owner: _Hash = ""
     tenant: _Hash = ""
     batch: _Hash = ""
+    starter: _RunId = ""
+    labels: list[_Hash] = []
+    priority: _Count = 0
+    debounce: _Count = 0
+    quiet: _Count = 0
 
 
 class _Step(_Strict):
@@ -83,6 +88,8 @@ class _Step(_Strict):
     since: _Count
     due: _Count = 0
     deadline: _Count = 0
+    priority: _Count = 0
+    asked_in: _Hash = ""
 
 
 class _Run(_Strict):

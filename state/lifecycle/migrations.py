@@ -23,6 +23,8 @@ class Migrated:
     before: int
     after: int
     sessions: int
+    indexed: int = 0
+    """The runs that searches by tenant or parent did not find before."""
 
 
 class Migration(NamedTuple):
@@ -44,6 +46,16 @@ def _migrate(
     """After 'begin' sessions may need the format, and after 'finish' all do. `page` was made from the entry `head`."""
 
 
+class Reindexed(NamedTuple):
+    added: int
+    last: str | None
+    """Unless that was the end."""
+
+
+@script("lifecycle.reindex")
+def _reindex(after: str | None) -> Call[Reindexed]: ...
+
+
 async def migrate(pipelines: Pipelines, progress: Progress) -> Migrated:
     """A session changes in one script, and is marked by it. So a second run goes on with those that are left."""
     formats = [each.format for each in await pipelines.run_everywhere(_migrate("ask"))]
@@ -61,7 +73,16 @@ async def migrate(pipelines: Pipelines, progress: Progress) -> Migrated:
         # An older version may go on working until every partition is ready.
         for pipeline in behind:
             await pipeline.run(_migrate("finish", format=format))
-    return Migrated(before, format, changed)
+    return Migrated(before, format, changed, sum([await _index_runs(pipeline) for pipeline in pipelines]))
+
+
+async def _index_runs(pipeline: Pipeline) -> int:
+    """The first release ignores these lists, so they are no new format."""
+    total, last = await pipeline.run(_reindex(None))
+    while last is not None:
+        added, last = await pipeline.run(_reindex(last))
+        total += added
+    return total
 
 
 async def _left(pipeline: Pipeline, format: int) -> list[str]:

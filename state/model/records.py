@@ -78,6 +78,8 @@ class Policy(TypedDict):
     converses: bool | None
     """It is an agent, whose leases carry the session's checkpoint and model."""
     harness: bool | None
+    team: dict[str, bool] | None
+    """The agents to which its sessions can be handed, directly or not."""
     delegates: bool | None
     """It is an agent in another's tools, and does nothing but run that agent as a child."""
     budget: Budget | None

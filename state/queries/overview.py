@@ -62,6 +62,7 @@ class Overview:
     """Steps whose worker's lease has run out, and that no other has taken back yet."""
     moving: bool = False
     """Whether a move to a cluster has begun, so that the namespace takes no writes here."""
+    questions: int = 0
 
 
 def _names(listed: bytes | None) -> tuple[str, ...]:
@@ -104,7 +105,7 @@ class StoredFleet(NamedTuple):
     time: int
     pending: int
     waiting: dict[str, Waiting]
-    """For 'parked', 'uncertain' and 'approval'."""
+    """For 'parked', 'uncertain', 'approval' and 'question'."""
     ended: dict[str, int]
     """The runs that ever ended, by status."""
     lanes: list[Lane]
@@ -123,7 +124,7 @@ class Fleet:
     overview: Overview
     time: int
     longest_waits: dict[str, float]
-    """In seconds, for 'parked', 'uncertain' and 'approval'."""
+    """In seconds, for 'parked', 'uncertain', 'approval' and 'question'."""
     ended: dict[str, int]
     processes: list[Process]
     memory: dict[str, int]
@@ -161,11 +162,11 @@ def _fleet(parts: Sequence[StoredFleet]) -> Fleet:
     if messages and (own := lanes.get(DEFAULT_QUEUE) or next(iter(lanes.values()), None)):
         own[0] = own[0]._replace(due=own[0].due + 1)  # any worker will do, and one is enough
     queues = tuple(_queue(name, own, workers, now) for name, own in lanes.items())
-    kinds = ("parked", "uncertain", "approval")
-    parked, uncertain, approvals = (sum(part.waiting[kind].steps for part in parts) for kind in kinds)
+    kinds = ("parked", "uncertain", "approval", "question")
+    parked, uncertain, approvals, questions = (sum(part.waiting[kind].steps for part in parts) for kind in kinds)
     orphaned = sum(each.running for part in parts for each in part.processes if each.lease_ends < part.time)
     pending = sum(part.pending for part in parts)
-    overview = Overview(pending, parked, uncertain, approvals, queues, workers, orphaned, parts[0].is_moving)
+    overview = Overview(pending, parked, uncertain, approvals, queues, workers, orphaned, parts[0].is_moving, questions)
     memory = {name: int(size) for name, size in re.findall(r"^(used_memory|maxmemory):(\d+)", parts[0].memory, re.M)}
     waits = {kind: max(_age(part.waiting[kind].since, part.time) for part in parts) for kind in kinds}
     ended = Counter[str]()

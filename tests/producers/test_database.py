@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from perdure import App, Context, InvalidInput, Retry, RunFailed, ToolError, tool
+from perdure import Admin, App, Client, Context, InvalidInput, Retry, RunFailed, ToolError, Transient, tool
 from perdure.consumers.execution import transactions
 from perdure.sql import Outbox
 from perdure.state.common import encryption
@@ -235,3 +235,31 @@ def test_an_outbox_refuses_what_it_could_not_relay(database, tmp_path):
             with pytest.raises(InvalidInput, match=fix):
                 wrong()
     other.dispose()
+
+
+def test_a_function_that_commits_past_sqlalchemy_is_not_run_again_and_rows_are_data(database, site):
+    def sneaky(connection):
+        connection.execute(INSERT, {"item": "once"})
+        connection.connection.commit()
+        raise Transient("try again")
+
+    async def t(ctx: Context):
+        with pytest.raises(ToolError, match="committed by itself"):
+            await ctx.transaction("sneaky", database.engine, sneaky)
+        return await ctx.transaction(
+            "read", database.engine, lambda c: c.execute(sa.text("select * from parcels")).all()
+        )
+
+    site.serve(tasks=[tool(t, replay="safe")])
+    assert site.client.enqueue("t").result(40) == [["once"]]
+
+
+def test_the_relay_warns_of_a_writer_that_has_no_key(database, site):
+    with database.engine.begin() as connection:
+        Outbox(database.engine).enqueue(connection, "note", {"number": 1}, labels={"plan": "pro"}, key="k")
+    os.environ[encryption.VARIABLE] = site.cli("encryption", "new-key").out.strip()
+    database.worker(site).wait_for_log("rows that are not encrypted")
+    encryption.load()
+    with Client(site.url) as client:
+        assert eventually(lambda: client.runs(key="k", labels={"plan": "pro"}).runs)
+    site.admin = Admin(site.url)

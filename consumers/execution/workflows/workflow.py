@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import inspect
 import math
 import sys
 from abc import ABC, abstractmethod
@@ -124,6 +125,10 @@ class Workflow(ABC):
         if kwargs:
             input["kwargs"] = {key: codec.comparable(value) for key, value in kwargs.items()}
         operation = self._operation(name, "step", ["step", input])
+        # The step would be uncertain, though its function is never entered. One that is stored needs no function.
+        misfit = kwargs and _misfit(function, kwargs)
+        if misfit and operation.id not in await self.branches.look_up(self._stored_times):
+            raise InvalidInput(f"kwargs= of the step {checks.brief(name)} does not fit its function, which {misfit}.")
         work = self._step_work(operation, name, StepCall(function, args, dict(kwargs or ()), options))
         ended: StepResult = await self._operate(Pending(operation.id, f"its step {checks.brief(name)}", work, True))
         return ended.value
@@ -343,6 +348,16 @@ class Workflow(ABC):
         if not progress.at:  # the first release did not store it
             self.branches.reached[operation.id].at = max((child.at for child in ended), default=0)
         return ended
+
+
+def _misfit(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> str | None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind_partial(**kwargs)
+    except TypeError as error:
+        return str(error) if "keyword" in str(error) else None
+    except ValueError:  # some built-in functions have no signature
+        pass
+    return None
 
 
 def _inherited(caller: Context) -> dict[str, Any]:

@@ -228,6 +228,12 @@ function replies.Progress(r)
   return { r.state or false, r.event or false, r.payload or false, r.lease or false, r.offset or false, r.at or false }
 end
 
+---@param r ReindexedFields
+---@return Reindexed
+function replies.Reindexed(r)
+  return { r.added or false, r.last or false }
+end
+
 ---@param r ReleasedFields
 ---@return Released
 function replies.Released(r)

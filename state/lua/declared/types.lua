@@ -492,6 +492,7 @@
 ---@field writes? string[] The documents' hashes, and the workspace, that only one step at a time may write.
 ---@field converses? boolean It is an agent, whose leases carry the session's checkpoint and model.
 ---@field harness? boolean
+---@field team? table<string, boolean> The agents to which its sessions can be handed, directly or not.
 ---@field delegates? boolean It is an agent in another's tools, and does nothing but run that agent as a child.
 ---@field budget? Budget
 ---@field limits? Limit[]
@@ -533,6 +534,12 @@
 ---@field lease? Granted|false
 ---@field offset? number|false How many of its children's inputs are stored.
 ---@field at? number|false When it finished, by the timers' clock.
+
+---@class Reindexed
+
+---@class ReindexedFields
+---@field added number|false
+---@field last? string|false Unless that was the end.
 
 ---@class Released
 
@@ -800,7 +807,7 @@
 ---@class StoredFleetFields
 ---@field time number|false
 ---@field pending number|false
----@field waiting? any[]|false For 'parked', 'uncertain' and 'approval'.
+---@field waiting? any[]|false For 'parked', 'uncertain', 'approval' and 'question'.
 ---@field ended? any[]|false The runs that ever ended, by status.
 ---@field lanes? Lane[]|false
 ---@field processes? Process[]|false
@@ -1127,6 +1134,9 @@
 ---@class lifecycle.move_settle
 ---@field moves string[]
 ---@field done? number[]
+
+---@class lifecycle.reindex
+---@field after? string
 
 ---@class lifecycle.request_restore
 ---@field sessions string[]

@@ -5,6 +5,7 @@ local budget = require('lib.core.budget')
 local clock = require('lib.core.clock')
 local keys = require('declared.keys')
 local places = require('lib.steps.places')
+local questions = require('lib.steps.questions')
 local recovery = require('lib.steps.recovery')
 local runs = require('lib.runs.runs')
 local scans = require('lib.core.scans')
@@ -31,6 +32,8 @@ local function put_back(step, run)
   elseif place == 'uncertain' then
     places.set_aside(step, 'uncertain')
     redis.call('ZADD', keys.uncertain(), clock.now, steps.ref(step))
+  elseif wait == 'question' then
+    questions.open(step, due)
   elseif (place == 'delayed' or place == 'waiting') and (not wait or wait == 'inner' or wait == 'approval') then
     places.delay(step, due and due - 1, wait)
   else

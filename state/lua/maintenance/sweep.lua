@@ -17,6 +17,7 @@ local meta = require('lib.core.meta')
 local misplaced = require('lib.steps.misplaced')
 local places = require('lib.steps.places')
 local recovery = require('lib.steps.recovery')
+local questions = require('lib.steps.questions')
 local replies = require('declared.replies')
 local residence = require('lib.sessions.residence')
 local runs = require('lib.runs.runs')
@@ -44,7 +45,9 @@ local function repair(step, run)
   elseif step.place == 'parked' then
     places.move(step, 'parked')
     attention.list_parked(step)
-  elseif (step.place == 'delayed' or step.place == 'waiting') and not step.gate then
+  elseif step.wait == 'question' then
+    questions.open(step, step.due)
+  elseif (step.place == 'delayed' or step.place == 'waiting') and not step.gate and step.wait ~= 'pause' then
     places.delay(step, step.due and step.due - 1, step.wait)
   else
     places.enqueue(step)
@@ -58,7 +61,7 @@ local function clear_the_way(step)
   local window = step.place == 'queued' and windows.of(step)
   if window and redis.call('ZRANK', keys.line(window), step.job) == 0 then
     for _, job in ipairs(redis.call('HKEYS', keys.window(window))) do
-      if not jobs.step_of(job) then redis.call('HDEL', keys.window(window), job) end
+      if not (jobs.step_of(job) or windows.is_borrowed(job)) then redis.call('HDEL', keys.window(window), job) end
     end
     for _ = redis.call('HLEN', keys.window(window)) + 1, windows.SIZE do
       windows.let_next_in(step, window)

@@ -103,6 +103,8 @@ return function(args)
       waiting(keys.uncertain()),
       'approval',
       waiting(keys.approvals()),
+      'question',
+      waiting(keys.questions()),
     },
     ended = { 'done', done, 'failed', failed, 'cancelled', cancelled },
     lanes = lanes,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 
 import pytest
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from perdure import AsyncClient, Context, File, InvalidInput, InvalidResult, RunFailed, ToolError, tool
 from support import ledger
@@ -134,3 +134,40 @@ def test_what_is_no_type_is_refused_before_anything_acts(memory, kind):
     with pytest.raises(RunFailed, match="Pass a type such as"):
         run.result(40)
     assert ledger.count() == 0
+
+
+class ReadByAlias(BaseModel):
+    cents: int = Field(0, validation_alias="amount")
+
+
+class WrittenByAlias(BaseModel):
+    cents: int = Field(0, serialization_alias="amount")
+
+
+class Blob(BaseModel):
+    data: bytes
+
+
+@pytest.mark.parametrize(
+    ("value", "returns"),
+    [(ReadByAlias(amount=5), ReadByAlias), (b"hello", bytes), ([b"\xff\xfe>?"], list[bytes]), (Blob(data=b"hi"), Blob)],
+)
+def test_aliases_and_bytes_come_back_as_they_were(memory, value, returns):
+    memory.serve(tasks=[tool(lambda: value, name="t")])
+    assert memory.client.enqueue("t").result(40, returns=returns) == value
+
+
+def test_a_stored_field_is_never_replaced_by_its_default(memory):
+    memory.serve(tasks=[tool(lambda: {"all": [WrittenByAlias(cents=5)]}, name="t")])
+    with pytest.raises(InvalidResult, match=r"WrittenByAlias\.cents is stored under an alias"):
+        memory.client.enqueue("t").result(40, returns=dict[str, list[WrittenByAlias]])
+
+
+def test_a_misspelt_keyword_parks_before_its_step_can_be_uncertain(memory):
+    async def t(ctx: Context):
+        await ctx.step("first", load, 1)
+        await ctx.step("load", load, kwargs={"numbr": 1})
+
+    memory.serve(tasks=[tool(t, replay="safe")])
+    why = memory.reaches(memory.client.enqueue("t"), "parked").waits_for
+    assert "kwargs= of the step 'load'" in why and "'numbr'" in why

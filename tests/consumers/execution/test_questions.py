@@ -146,7 +146,7 @@ def test_an_answer_is_not_given_to_a_question_that_has_changed(site):
     site.reaches(run, "waiting")
     assert site.admin.doctor(app).problems == []
     words[0] = "Refund 500?"
-    assert "Refund 500?" in site.admin.doctor(app).problems[0]
+    assert "Refund 500?" in str(site.admin.doctor(app))
     site.client.answer(question.id, "yes")
     assert "Refund 500?" in site.reaches(run, "parked").waits_for
 

@@ -40,7 +40,7 @@ def test_every_route_needs_a_token_of_its_role(site):
     producer = token("shop", "produce")
     api = site.api("--tokens", FILE, PERDURE_TOKEN=ADMIN)
     assert (reader not in FILE.read_text(), FILE.stat().st_mode & 0o777) == (True, 0o600)
-    produced = ("/v1/runs", "/signals", "/cancel", "/answer")
+    produced = ("/v1/runs", "/signals", "/cancel", "/answer", "/schedules/x")
     for method, path in [*routes(api), ("GET", "/dashboard/fleet"), ("GET", "/dashboard/runs/x/timeline")]:
         for secret, allowed in [
             (None, False),
@@ -82,16 +82,19 @@ def test_a_confined_token_reaches_nothing_of_others(site, confines):
     ids = {"approvals": eventually(site.client.approvals)[0].id, "uncertain": site.admin.uncertain()[0].id}
     before = [site.events(run) for run in (wire, flaky, doubtful)]
 
+    lists = ("/v1/runs", "/v1/approvals", "/v1/parked", "/v1/uncertain", "/v1/questions", "/v1/schedules")
     for session in ("bob wire", "nobody's"):
         assert api.submit(403, secret, task="note", session=session)["error"]["code"] == "foreign_session"
         for method, path in routes(api, run_id=flaky.id, session_id=session, name="default", id="ID"):
             path = path.replace("ID", ids.get(path.split("/")[-3 if "ID" in path else 0], ""))
             body = {"signals": {"name": "go"}, "resolve": {"decision": "fail"}}.get(path.rpartition("/")[2])
             body = {"runs": [flaky.id]} if path.startswith("/v1/parked/") else body
-            if path not in ("/healthz", "/v1/runs", "/v1/approvals", "/v1/parked", "/v1/uncertain"):
+            body = {"cron": "0 8 * * *", "task": "note", "session": session} if method == "PUT" else body
+            body = {"value": "yes"} if path.endswith("/answer") else body
+            if path not in ("/healthz", *lists):
                 response = api.request(method, path, json=body, headers={"Authorization": f"Bearer {secret}"})
                 assert response.status_code in (403, 404), (method, path, response.text)
-    for path in ("/v1/runs", "/v1/approvals", "/v1/parked", "/v1/uncertain"):
+    for path in lists:
         assert api.every(path, token=secret) == []
     assert (
         api.every("/v1/runs", token=secret, principal="bob")

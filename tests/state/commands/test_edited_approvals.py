@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from pydantic import SecretStr
+from pydantic import BaseModel, Field, SecretStr
 
 from perdure import Agent, Conflict, Context, Done, Hooks, InvalidInput, RunFailed, ToolError, tool
 from perdure.state.common import encryption
@@ -182,3 +182,32 @@ def test_over_http_and_what_is_refused(site):
     assert "pass a mapping" in site.cli("approvals", "approve", id, "--arguments", "null", code=1).err
     site.api().ask("POST", f"/v1/approvals/{id}/approve", {"arguments": {"cents": 500}})
     assert run.result(40) == "500 for 7"
+
+
+class Address(BaseModel):
+    city: str
+    zip: str = "00000"
+    floor: int = Field(0, validation_alias="level")
+
+
+@pytest.mark.parametrize(
+    ("to", "problem"),
+    [
+        ({"city": "B"}, "to.zip is left out"),
+        ({"city": "B", "zipp": "9"}, "to.zipp: there is no such field"),
+        ({"city": "B", "zip": "9"}, None),
+        ({"city": "B", "zip": "9", "level": 2}, None),
+    ],
+)
+def test_an_edit_inside_a_model_changes_only_what_it_says(memory, to, problem):
+    @tool(approval=True)
+    def ship(to: Address):
+        return to
+
+    memory.serve(tasks=[ship])
+    run = memory.client.enqueue("ship", {"to": {"city": "A", "zip": "12345"}})
+    memory.client.approve(request(memory).id, arguments={"to": to})
+    if problem:
+        assert f"none of the edit was taken: {problem}" in request(memory, 2).problem
+    else:
+        assert run.result(40) == {"city": "B", "zip": "9", "floor": to.get("level", 0)}

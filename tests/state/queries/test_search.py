@@ -59,8 +59,17 @@ def test_archived_runs_are_found_and_erased_ones_leave_no_list(archive, site):
     runs, children = fill(site)
     site.admin.archive(idle=0)
     check(site, runs, children)
-    site.admin.erase(all=True)
+    for run in runs:
+        site.admin.erase(session=site.client.run(run).info().session_id)
     assert site.cluster or site.raw.keys(site.key("runs_by", "*")) == []
+
+
+def test_migrate_lists_the_runs_of_a_release_that_kept_no_such_lists(site):
+    runs, children = fill(site)
+    site.needs_one_server()
+    site.raw.delete(*site.raw.keys(site.key("runs_by", "tenant:*")), *site.raw.keys(site.key("runs_by", "parent:*")))
+    assert [site.admin.migrate().indexed for _ in range(2)] == [6, 0]
+    check(site, runs, children)
 
 
 def test_a_search_reads_only_the_runs_of_its_rarest_filter(site):

@@ -16,15 +16,16 @@ function handoffs.of_run(run, handed)
   return run and 'agent:' .. string.match(handed, '^%S*') == run.handler and handed or nil
 end
 
--- Give a run's first request to the agent that has the session, if the app still has that. Returns whether it did.
+-- Give a run's first request to the agent that has the session, if that is still in the team. Returns whether it did.
 ---@param step Step
 ---@param run Run
-function handoffs.reroute(step, run, handed)
-  local handler = handoffs.of_run(run, handed) and 'agent:' .. string.match(handed, '%S+$')
-  local queue = handler and meta.setting(keys.routes(), handler)
-  if not queue or handler == step.handler then return false end
+function handoffs.reroute(step, run, team)
+  local handed = redis.call('HGET', keys.about(run.session), 'handed')
+  local name = handed and handoffs.of_run(run, handed) and string.match(handed, '%S+$')
+  if not (name and team[name]) then return false end
   places.leave(step)
-  step.handler, step.queue, step.model = handler, step.routed and queue or step.queue, nil
+  step.handler, step.model = 'agent:' .. name, nil
+  step.queue = step.routed and meta.setting(keys.routes(), step.handler) or step.queue
   places.enqueue(step)
   return true
 end

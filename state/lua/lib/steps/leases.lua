@@ -97,8 +97,7 @@ end
 local function is_put_off(step, run, policy)
   local due = run.debounce and steering.gather(run)
   if due then return places.delay(step, due) or true end
-  local handed = not policy.harness and redis.call('HGET', keys.about(step.session), 'handed')
-  return handed and handoffs.reroute(step, run, handed)
+  return policy.team and step.handler == run.handler and handoffs.reroute(step, run, policy.team)
 end
 
 -- Every claim passes here before any intent. Returns the step's policy, or puts the step where it waits.
