@@ -23,6 +23,7 @@ NAMES = (
     "long_run",
     "deltas",
     "pages",
+    "search",
     "archiving",
     "million",
     "cluster",

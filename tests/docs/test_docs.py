@@ -10,6 +10,7 @@ import pytest
 
 from perdure import Client
 from perdure.testing import Reply
+from support import eventually
 from support.site import TESTS
 
 ROOT = Path(TESTS).parent
@@ -63,7 +64,7 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [heading.lower().replace(",", "").replace(" ", "-") for heading in headings]
 
 
 def test_the_files_that_the_architecture_names_exist():
@@ -75,3 +76,30 @@ def test_the_files_that_the_architecture_names_exist():
 def test_the_fixtures_share_one_store_that_a_plain_client_finds(perdure_client, perdure_admin):
     run = Client().enqueue("note")
     assert ([info.id for info in perdure_client.pending()], perdure_admin.status().pending) == ([run.id], 1)
+
+
+def test_the_team_guide_as_a_new_user_would_follow_it(site, capsys, monkeypatch):
+    calls = {
+        "Research tea for me": [
+            ("transfer_to_lead", {}),
+            ("read_all", {"sources": ["leaves"]}),
+            ("editor", {"prompt": "draft"}),
+            ("keep_watching", {"topic": "tea"}),
+        ],
+        "leaves": [("ask_user", {"question": "Green or black?"})],
+    }
+
+    def script(request):
+        own = calls.get(request.prompt, ())
+        return Reply(calls=[own[request.turn]]) if request.turn < len(own) else " ".join(request.results[:2]) or "fine"
+
+    site.model(script)
+    team, reading = examples(ROOT / "docs/guides/team-of-agents.md")
+    exec(team, scope := {})
+    site.run_app(scope["app"])
+    monkeypatch.setenv("PERDURE_URL", site.url)
+    exec(reading, {"input": lambda question: "Green"})
+    assert capsys.readouterr().out.endswith('Read: 1 of 1\nlead has the conversation now. ["Green"]\n')
+    site.skip(8 * 86400)
+    (watch,) = site.client.runs(agent="watch").runs
+    eventually(lambda: site.client.run(watch.id).info().steps[0].step == "2")
