@@ -29,6 +29,8 @@ class Answer(NamedTuple):
     run: str
     since: int = 0
     """If that message answered a question, the revision of its `TypedAnswer`. The run began before it."""
+    is_new: bool = False
+    """This request started the run."""
 
     @property
     def id(self) -> str:
@@ -46,7 +48,7 @@ async def accept(visitor: Visitor, agent: str, input: ChatInput) -> Answer:
         answer = await _say(visitor, agent, input.chat, input.message, {reply.id for reply in replies})
     elif input.continues is not None:
         run_id, _, since = input.continues.partition("~")
-        await _run_in(visitor, input.chat, run_id)
+        await _run_in(visitor, input.chat, run_id, top_run_of=agent)
         answer = Answer(run_id, int(since) if since.isdecimal() else 0)
     elif run := await latest_run(visitor, agent, input.chat):
         answer = await latest_answer(visitor, run)
@@ -114,12 +116,14 @@ async def _submit(visitor: Visitor, chat: str, submission: Submission) -> Answer
         raise Conflict(typed_answers.NO_EDITING) if await visitor.reaches(chat) else foreign from None
     if not await visitor.reaches(chat):  # a key is looked up before the scope is
         raise foreign
-    return Answer(run_id)
+    return Answer(run_id, is_new=run_id == submission.run)
 
 
-async def _run_in(visitor: Visitor, chat: str, run_id: str) -> StoredRun:
+async def _run_in(visitor: Visitor, chat: str, run_id: str, top_run_of: str | None = None) -> StoredRun:
+    """A user knows the ids of the child runs that ask them, but may not follow those."""
     if identifiers.is_run_id(run_id) and await visitor.reaches(chat):
         for run in await visitor.read(run_id, run_queries.stored([run_id])):
-            if views.run_info(run).session_id == chat:
+            info = views.run_info(run)
+            if info.session_id == chat and (top_run_of is None or (info.name, info.parent_id) == (top_run_of, None)):
                 return run
     raise NotFound(f"This chat has no answer or request {checks.brief(run_id)}. Send a new message.")

@@ -44,7 +44,7 @@ def build(sender: Login, reader: Login, max_body: int) -> APIRouter:
             answer = await chats.accept(visitor, checks.name(agent, "The agent's name"), input)
         except PerdureError as error:
             return await refuse(request, error)
-        return stream(visitor, answer, writer, regenerates=input.regenerates)
+        return stream(visitor, answer, writer, regenerates=input.regenerates and not answer.is_new)
 
     streams = partial(router.api_route, response_class=StreamingResponse)
 

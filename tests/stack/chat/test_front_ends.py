@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from apps import chatting
 from apps.chatting import SECRET
 from perdure.ops.server import tokens
 from support import eventually, ledger
@@ -16,8 +17,13 @@ STORY = ["story", "One moment.", "Once upon a time."]
 
 @pytest.fixture
 def api(site):
-    site.worker(app="chatting")
+    site.run_app(chatting.app)
     return site.api()
+
+
+def start_worker(site, *flags, **env):
+    """Without waiting for it, so that it starts alongside the server."""
+    return site.start("worker", "apps.chatting:app", *flags, **env)
 
 
 def outputs(view):
@@ -48,10 +54,10 @@ def test_a_conversation_with_tools_files_and_a_typed_answer(site, api, open_page
 
 @pytest.mark.parametrize("opening", ["Once upon", "There was"])
 def test_the_text_appears_once_across_a_workers_death(site, open_page, opening):
-    doomed, page = site.worker("--lease", 1, app="chatting"), open_page(site.api())
+    doomed, page = start_worker(site, "--lease", 1), open_page(site.api())
     page.send("story").until(lambda view: view.texts[-1:] == ["Once upon"])
     doomed.kill()
-    site.worker(app="chatting", OPENING=opening)
+    start_worker(site, OPENING=opening)
     (run,) = site.client.runs().runs
     eventually(lambda: site.events(run, "aborted"))
     page.until(lambda view: view.texts[-1] == opening)
@@ -61,15 +67,15 @@ def test_the_text_appears_once_across_a_workers_death(site, open_page, opening):
     assert (view.thinking, view.calls, view.error) == (f"Begin with {opening}.", [LOOKED_UP], None)
 
 
-@pytest.mark.parametrize("ends_meanwhile", [False, True])
+@pytest.mark.parametrize(("protocol", "ends_meanwhile"), [("chat", False), ("chat", True), ("ag-ui", False)])
 def test_a_client_reconnects_after_the_server_and_the_worker_have_died(site, open_page, ends_meanwhile):
-    doomed, api = site.worker("--lease", 1, app="chatting", OPENING="In a land"), site.api()
+    doomed, api = start_worker(site, "--lease", 1, OPENING="In a land"), site.api()
     page = open_page(api)
     page.send("story").until(lambda view: view.texts[-1:] == ["In a land"])
     api.command.kill()
     doomed.kill()
     assert page.settled().error
-    site.worker(app="chatting")
+    start_worker(site)
     site.api("--port", api.port)
     if ends_meanwhile:
         ledger.open_gate()
@@ -96,6 +102,7 @@ def test_a_reloaded_page_gets_the_answer_and_a_stopping_server_says_so(site, api
     ledger.open_gate()
     view = second.settled()
     assert (view.texts, view.calls, view.error) == (STORY[1:], [LOOKED_UP], None)
+    assert first.resend().settled().texts == STORY
 
 
 def test_approvals_are_decided_in_the_chat(site, api, open_page):
@@ -126,12 +133,12 @@ def test_approvals_are_decided_in_the_chat(site, api, open_page):
 
 
 def test_an_approved_call_is_made_once_across_a_workers_death(site, open_page):
-    doomed, page = site.worker("--lease", 1, app="chatting", OPENING="In a land"), open_page(site.api())
+    doomed, page = start_worker(site, "--lease", 1, OPENING="In a land"), open_page(site.api())
     (request,) = page.send("refund slowly").settled().requests
     page.reply({request["id"]: True}).until(lambda view: view.texts[-1] == "In a land")
     doomed.kill()
     ledger.open_gate()
-    site.worker(app="chatting")
+    start_worker(site)
     view = page.settled()
     assert (view.texts, outputs(view)) == (["refund slowly", "One moment.", "Once upon a time."], ["Refunded 5."])
     assert ledger.count("refund") == 1
@@ -139,7 +146,7 @@ def test_an_approved_call_is_made_once_across_a_workers_death(site, open_page):
 
 def test_a_user_who_may_not_approve_waits_for_someone_who_may(site, open_page):
     secret = tokens.add(Path("tokens.toml"), "ann", "produce", "ann", [])
-    site.worker(app="chatting")
+    site.run_app(chatting.app)
     page = open_page(site.api("--tokens", "tokens.toml"), token=secret)
     view = page.send("refund").until(lambda view: view.data)
     assert (view.busy, view.requests, view.data) == (True, [], [["waiting", {"approvals": ["refund"]}]])
@@ -182,9 +189,9 @@ def test_a_message_answers_a_question_and_a_handoff_goes_on_in_the_stream(site, 
     assert "Blue" in str([view.data, view.requests])
     page.send("blue").until(lambda view: view.texts[-1] == "Once upon")
     page.stop().settled()
-    page.reconnect().until(lambda view: view.busy)
     ledger.open_gate()
-    assert page.settled().texts == [*view.texts, "blue", "Once upon a time."]
+    eventually(lambda: not site.client.pending())
+    assert page.reconnect().settled().texts == [*view.texts, "blue", "Once upon a time."]
     assert [m.content for m in site.client.session("c").messages() if m.role == "tool"] == ["Blue"]
 
     view = page.send("transfer").settled()

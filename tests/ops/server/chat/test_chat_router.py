@@ -5,6 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
+import pydantic_ai
 import pytest
 from fastapi import FastAPI, Header
 from fastapi.testclient import TestClient
@@ -12,8 +13,10 @@ from fastapi.testclient import TestClient
 from apps import chatting
 from perdure import AsyncClient, Client, InvalidInput, StoreUnavailable
 from perdure.chat import chat_router
+from perdure.harnesses import PydanticAI
 from perdure.producers import questions
 from perdure.state.common import encryption
+from perdure.testing import Reply, fake_model
 from support import eventually, ledger
 from support.chat import chunks, decided, refusal, said, text_of
 from support.stores import keys_with
@@ -112,6 +115,31 @@ def test_messages_in_a_burst_get_one_answer_in_the_last_stream(memory):
             eventually(lambda: len(memory.client.runs(labels={"user": "ann"}).runs) == len(streams))
         memory.run_app(chatting.app)
         assert [text_of(stream.result()) for stream in streams] == ["", "", "You said three."]
+
+
+def test_a_child_run_cannot_be_followed(memory):
+    memory.run_app(chatting.app)
+    http = mount(memory)
+    assert text_of(send(http, said("delegate"))) == "One moment.How much?"
+    (question,) = memory.client.questions()
+    assert send(http, {"id": question.run_id, "role": "assistant", "parts": []}).status_code == 404
+
+
+def test_a_wrapped_agent_shows_its_own_calls_and_approvals(memory):
+    def pay() -> str:
+        ledger.write("pay")
+        return "Paid."
+
+    model = fake_model(lambda request: request.results[0] if request.turn else Reply(calls=[("pay", {})]))
+    wrapped = pydantic_ai.Agent(model, tools=[pydantic_ai.Tool(pay, requires_approval=True)])
+    memory.serve(agents=[PydanticAI("helper", wrapped)])
+    http = mount(memory, may_approve=lambda *_: True)
+    (asked,) = [each for each in chunks(send(http, said("hi"))) if each["type"] == "tool-approval-request"]
+    reply = decided(asked["approvalId"])
+    reply["parts"][0]["toolCallId"] = asked["toolCallId"]
+    response = send(http, reply)
+    calls = [(each["toolCallId"], each.get("output")) for each in chunks(response) if "toolCallId" in each]
+    assert (calls, text_of(response), ledger.count()) == ([(asked["toolCallId"], "Paid.")], "Paid.", 1)
 
 
 def test_a_bad_request_is_refused_with_its_cause(memory):
