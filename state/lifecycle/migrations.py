@@ -60,7 +60,7 @@ async def migrate(pipelines: Pipelines, progress: Progress) -> Migrated:
     """A session changes in one script, and is marked by it. So a second run goes on with those that are left."""
     formats = [each.format for each in await pipelines.run_everywhere(_migrate("ask"))]
     before = format = min(formats)
-    changed = 0
+    changed, indexed = 0, sum([await _index_runs(pipeline) for pipeline in pipelines])
     while step := STEPS.get(format + 1):
         format += 1
         behind = [pipeline for pipeline in pipelines if formats[pipeline.partition] < format]
@@ -73,7 +73,7 @@ async def migrate(pipelines: Pipelines, progress: Progress) -> Migrated:
         # An older version may go on working until every partition is ready.
         for pipeline in behind:
             await pipeline.run(_migrate("finish", format=format))
-    return Migrated(before, format, changed, sum([await _index_runs(pipeline) for pipeline in pipelines]))
+    return Migrated(before, format, changed, indexed)
 
 
 async def _index_runs(pipeline: Pipeline) -> int:

@@ -455,6 +455,94 @@ class TreeFleet(HeldBackFleet):
                 self.send(commands.operator.cancel(run=run, compensate=True))
 
 
+class TeamFleet(HeldBackFleet):
+    """Trees that ask, start runs and are paused, with priorities among tenants."""
+
+    operations = ("ask", "ask", "second ask", "start", "call", "map", "never step", "withdraw the question")
+
+    def submit(self, task, session, delay, deadline):
+        number = len(self.runs)
+        options = {"tenant": pick(self.tenants, number), "priority": pick((None, 1, 9), number)}
+        self.runs.append(self.send(commands.client.submit(Submission(f"run_{number:020}", task, {}, **options)))[0])
+
+    def take(self, lease):
+        run = lease.run
+        while run and lease.mode is None:
+            record = json.loads(self.site.raw.hget(self.site.key("run", run), "state") or "{}")
+            assert "paused" not in record, "a step started in a paused tree"
+            run = record.get("parent")
+        super().take(lease)
+
+    def operate(self, lease, name, suspend):
+        operation = Operation.named(lease, "ask" if "withdraw" in name else name, "step", name)
+        if "withdraw" in name:
+            self.send(commands.nested.observe(lease, next(self.numbers), f"-{operation.id}", {operation.id: "ask"}))
+            self.waits[lease] = [id for id in self.waits.get(lease, ()) if id != operation.id]
+        elif name == "start":
+            started = Submission(identifiers.child_run_id(lease.run, operation.id, 0), "task:never", {})
+            self.send(commands.nested.start(operation, input={}, submission=started, result=Commit.of(started.run)))
+        elif name.endswith("ask"):
+            call = commands.nested.ask(operation, input={}, unanswered="no", delay=None if name == "ask" else 45)
+            if self.send(call).state == "wait":
+                self.waits.setdefault(lease, []).append(operation.id)
+                self.live.remove(lease)
+                self.report(lease, Suspend(tuple(self.waits[lease]), name))
+        else:
+            super().operate(lease, name, suspend)
+
+    def answer_questions(self):
+        for question in self.site.client.questions():
+            run, step, attempt = identifiers.split_step_id(question.id)
+            self.send(commands.operator.answer(run=run, step=step, attempt=attempt, answer=Commit.of("yes")))
+
+    def set_paused(self, paused, chance=lambda: True):
+        for info in self.site.client.pending():
+            if chance():
+                self.send(commands.operator.pause_run(run=info.id, paused=paused))
+
+    def clear_the_way(self):
+        super().clear_the_way()
+        self.set_paused(False)
+        self.answer_questions()
+
+    def play(self, dice):
+        def number():
+            return dice.randrange(10**6)
+
+        moves = {
+            lambda: self.work([(number(), number())]): 50,
+            lambda: self.submit(dice.choice(["task:flow", dice.choice(TASKS)]), None, None, None): 10,
+            lambda: self.operate_on_a_run(number(), dice.choice(["cancel", "compensate", "retry", "retry"])): 6,
+            lambda: self.set_paused(True, lambda: dice.random() < 0.2): 4,
+            lambda: self.set_paused(False, lambda: dice.random() < 0.5): 4,
+            lambda: self.skip_time(50): 8,
+            lambda: self.live and self.die("crash"): 1,
+            lambda: self.zombies and self.thaw(number(), number()): 2,
+            self.answer_questions: 3,
+            self.lose_jobs: 1,
+            self.archive: 2,
+            self.wake_the_wanted: 3,
+        }
+        for _ in range(8):
+            self.submit("task:flow", None, None, None)
+        for _ in range(10):
+            for move in dice.choices(list(moves), list(moves.values()), k=10):
+                move()
+            self.guarantees_hold()
+
+
+def test_questions_pauses_and_priorities_in_random_trees_converge(archive, site):
+    site.raw.config_set("appendonly", "no")
+    machine = type("Fleet", (TeamFleet,), {"site": site, "seen": Counter()})
+    for number in range(int(EXAMPLES) // 15):
+        fleet = machine()
+        print(f"seed {number}")
+        fleet.play(random.Random(number))
+        fleet.teardown()
+        assert site.raw.keys(site.key.prefix + "questions*") == site.raw.keys(site.key("paused", "*")) == []
+    assert min(machine.seen[each] for each in ("ask", "answer", "start", "pause_run", "observe")) > 0
+
+
 def test_every_effect_and_signal_of_random_trees_is_accounted_for(archive, site):
     site.raw.config_set("appendonly", "no")
     machine = type("Fleet", (TreeFleet,), {"site": site, "seen": Counter()})

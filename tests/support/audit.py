@@ -45,7 +45,9 @@ class Audit:
                     finished[f"{run}:{event.step}"] = entry.time
 
         def is_owed(run):
-            return run is not None and (run in compensating or is_owed(infos[run].parent_id))
+            return run is not None and (
+                run in compensating or (not infos[run].detached and is_owed(infos[run].parent_id))
+            )
 
         owed = {step for step in finished if is_owed(step.partition(":")[0])}
         standing = owed.difference(*undone.values())

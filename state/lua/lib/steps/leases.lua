@@ -241,7 +241,7 @@ function leases.start(step, run, policy, taker, journal_token)
   )
   -- A harness takes no prompt once it has begun.
   local takes_prompts = not step.harness or run.debounce and step.attempt == 1 and not intent.resumed
-  if run.steered and policy.converses and takes_prompts then steering.absorb(run) end
+  if run.steered and takes_prompts and (step.handler == run.handler or policy.converses) then steering.absorb(run) end
   if step.unconfirmed then loans.confirm(step) end
   if policy.writes or step.next_writer then take_documents(step, policy) end
   if step.job then
