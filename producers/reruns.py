@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from contextlib import suppress
+from itertools import compress
 from typing import NamedTuple
 
 from perdure.producers.service import Service
@@ -14,18 +15,21 @@ from perdure.state.common.errors import Conflict, InvalidInput
 from perdure.state.model import views
 from perdure.state.model.recorded import Journal
 from perdure.state.model.records import Run
-from perdure.state.model.reruns import Effect, Plan, Tree
+from perdure.state.model.reruns import Effect, Plan, Tree, runs_started_by
 from perdure.state.model.views import StoredRun
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
+from perdure.state.redis.pipeline import Pipeline
 
 _NAMES_SHOWN = 10
+_GUARDS = (" (business key)", " (compensation)", " (not known)")
 _INHERITED = ("queue", "principal", "tenant", "metadata", "labels")
 
 
 class Rerun(NamedTuple):
     id: str
     repeats: list[Effect]
+    is_new: bool
 
 
 async def effects(service: Service, run_id: str, from_step: str | None) -> list[Effect]:
@@ -34,10 +38,12 @@ async def effects(service: Service, run_id: str, from_step: str | None) -> list[
 
 async def rerun(service: Service, run_id: str, from_step: str | None, repeat_effects: bool, key: str | None) -> Rerun:
     checks.optional_text(key, "The key")
+    if not isinstance(repeat_effects, bool):
+        raise InvalidInput(f"repeat_effects= is {checks.brief(repeat_effects)}: pass True or False.")
     stored, plan, repeats = await _plan(service, run_id, from_step)
-    if not repeat_effects and any(each.has_key or each.has_compensation for each in repeats):
+    if not repeat_effects and any(each.has_key or each.has_compensation or each.is_unknown for each in repeats):
         raise Conflict(
-            f"A rerun of {run_id} would repeat an effect that has a business key or a compensation. It would run "
+            f"A rerun of {run_id} could repeat an effect that has a business key or a compensation. It would run "
             f"again: {described(repeats)}. Start from a later step, or pass repeat_effects=True (--repeat-effects)."
         )
     if len(codec.to_json(plan.kept)) > codec.MAX_RESULT_BYTES:
@@ -53,16 +59,18 @@ async def rerun(service: Service, run_id: str, from_step: str | None, repeat_eff
     submission = Submission(
         identifiers.new_run_id(), record["handler"], plan.input, session=session, key=key, kept=plan.kept,
         priority=record.get("priority"), budget=None if "agents_budget" in record else record.get("budget"),
-        trace=traces.current(), **{name: context.get(name) for name in _INHERITED},
+        trace=traces.current(), rerun_of=f"{run_id} {from_step or '1'}",
+        **{name: context.get(name) for name in _INHERITED},
     )  # fmt: skip
-    return Rerun(await service.submit(submission), repeats)
+    new_id = await service.submit(submission)
+    return Rerun(new_id, repeats, new_id == submission.run)
 
 
 def described(effects: list[Effect]) -> str:
-    counts = Counter((each.name, each.has_key, each.has_compensation) for each in effects)
+    counts = Counter((each.name, each.has_key, each.has_compensation, each.is_unknown) for each in effects)
     shown = [
-        checks.brief(name) + f" {count:,} times" * (count > 1) + " (business key)" * key + " (compensation)" * undo
-        for (name, key, undo), count in sorted(counts.items(), key=lambda each: not any(each[0][1:]))[:_NAMES_SHOWN]
+        checks.brief(name) + f" {count:,} times" * (count > 1) + "".join(compress(_GUARDS, guards))
+        for (name, *guards), count in sorted(counts.items(), key=lambda each: not any(each[0][1:]))[:_NAMES_SHOWN]
     ]
     return ", ".join(shown) + f", and {len(counts) - _NAMES_SHOWN:,} more" * (len(counts) > _NAMES_SHOWN)
 
@@ -75,21 +83,36 @@ async def _plan(service: Service, run_id: str, from_step: str | None) -> tuple[S
         raise run_queries.no_such_run(run_id)
     _check(record := found[0].record)
     snapshot = await snapshots.read(pipeline, record["session"])
-    spawned = [event for run, event in snapshot.events(b'"spawned"') if run == run_id and "total" in event]
-    children = [identifiers.child_run_id(run_id, event["step"], n) for event in spawned for n in range(event["total"])]
-    journals: dict[str, Journal] = {}
-    for group in snapshots.in_groups(children):
-        trees = await asyncio.gather(*(snapshots.read_tree(pipeline, identifiers.opaque(child)) for child in group))
-        journals |= {each.session: Journal(each) for tree in trees for each in tree}
-    ends = {}
+    children = [child for run, event in snapshot.events(b"") if run == run_id for child in runs_started_by(run, event)]
+    journals, ends = await _journals_from(service, pipeline, children), {}
     for child in await pipeline.run(run_queries.stored(children, result=True, only={})):
         info, answer = run_queries.outcome(child)
-        if info.ended is not None:
+        # One that was only stopped with its parent, or left behind, runs again.
+        if info.ended is not None and child.record.get("cause") != "parent":
             ends[info.id] = [info.id, str(info.status), info.error, answer, child.record["ended"], info.incomplete]
     plan = Tree(run_id, journals, Journal(snapshot), ends).plan(record["handler"], from_step)
     compensated = await pipeline.run(commands.client.compensated(list({a.handler for a in plan.repeats if a.handler})))
-    repeats = [Effect(a.run, a.step, a.name, a.has_key, a.undoable or a.handler in compensated) for a in plan.repeats]
+    repeats = [
+        Effect(a.run, a.step, a.name, a.has_key, a.undoable or a.handler in compensated, a.is_unknown)
+        for a in plan.repeats
+    ]
     return found[0], plan, repeats
+
+
+async def _journals_from(service: Service, pipeline: Pipeline, runs: list[str]) -> dict[str, Journal]:
+    """Of these runs, and of all that they have started, by session."""
+    journals, waiting = dict[str, Journal](), [(pipeline, run) for run in runs]
+    while waiting:
+        group, waiting[-snapshots.AT_ONCE :] = waiting[-snapshots.AT_ONCE :], []
+        found = await asyncio.gather(*(snapshots.read(home, identifiers.opaque(run)) for home, run in group))
+        for (home, run), snapshot in zip(group, found, strict=True):
+            if snapshot.exists:
+                journals[snapshot.session] = Journal(snapshot)
+            elif (other := await service.pipelines.of_run(run)) is not home:  # a move parts it from its starter
+                waiting.append((other, run))
+            own = (event for whose, event in snapshot.events(b"") if whose == run)
+            waiting += [(home, child) for event in own for child in runs_started_by(run, event)]
+    return journals
 
 
 def _check(record: Run) -> None:

@@ -93,7 +93,8 @@ class NestedOperations(Workflow):
                 self._replay.forget(operation)
         async with self._writing:
             (records := self.branches.seen.records).append(record)
-            if not await self.runtime.pipeline.run(commands.nested.observe(self.lease, len(records), record, signals)):
+            number = len(records) - len(self._kept_records)
+            if not await self.runtime.pipeline.run(commands.nested.observe(self.lease, number, record, signals)):
                 raise MustWait
 
     async def _confirmed(self) -> None:

@@ -132,14 +132,20 @@ async def list_effects(caller: Reader, run_id: str, from_step: str | None = None
     return Json(Page(await reruns.effects(caller.service, run_id, from_step), None))
 
 
-@router.post("/{run_id}/rerun", status_code=201, response_model=bodies.NewRun)
+@router.post(
+    "/{run_id}/rerun",
+    status_code=201,
+    response_model=bodies.NewRun,
+    responses={200: {"model": bodies.NewRun, "description": "The key's earlier run."}},
+)
 async def rerun(caller: Operator, run_id: str, body: bodies.Rerun | None = None, key: Key = None) -> Response:
     """Start a new run that keeps what this one did before a step."""
     await caller.check_run(run_id)
+    await caller.check_session((await caller.service.info(run_id)).session_id)
     body, key = body or bodies.Rerun(), _own_key(caller, key or None)
     new = await reruns.rerun(caller.service, run_id, body.from_step, body.repeat_effects, key)
     caller.did("rerun", run_id, None)
-    return Json(bodies.NewRun(*new), 201, {"Location": f"/v1/runs/{new.id}"})
+    return Json(bodies.NewRun(new.id, new.repeats), 201 if new.is_new else 200, {"Location": f"/v1/runs/{new.id}"})
 
 
 @router.post("/{run_id}/pause", response_model=bodies.Changed)

@@ -79,6 +79,8 @@ class Submission:
     debounce: float | None = None
     kept: dict[str, Any] | None = None
     """What a rerun keeps of the run before it. state/model/reruns.py has its form."""
+    rerun_of: str | None = None
+    """That run, and the step from which this one goes on."""
 
     @property
     def session_hash(self) -> str:
@@ -86,7 +88,8 @@ class Submission:
 
     def fingerprint(self) -> str:
         """What a second use of the key must agree on."""
-        return codec.fingerprint([self.handler, self.session, self.principal, self.input])[:32]
+        work = [self.handler, self.session, self.principal, self.input]
+        return codec.fingerprint(work if self.rerun_of is None else [*work, self.rerun_of])[:32]
 
     def repeats(self, fingerprint: str, input: Any) -> bool:
         """Whether it is the same work as a stored run's, though its own fingerprint may be another."""

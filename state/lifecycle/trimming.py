@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from perdure.state.common import identifiers
 from perdure.state.lifecycle import erasure
-from perdure.state.model.events import StoredEntry
+from perdure.state.model.events import StoredEntry, entry_order
 from perdure.state.model.leases import Lease
 from perdure.state.model.snapshot import Snapshot, record
 from perdure.state.queries import snapshots
@@ -36,10 +36,15 @@ async def trim(pipeline: Pipeline, lease: Lease) -> None:
     snapshot = await snapshots.read(pipeline, lease.session)
     own = [(entry, record(entry.event)) for entry in snapshot.entries if entry.run.decode() == lease.run]
     restarts = [place for place, (_, event) in enumerate(own) if event.get("restarts")]
-    old = []
-    for entry, event in own[: restarts[-2] + 1] if restarts[1:] else ():
+    if not restarts[1:]:
+        return
+    old, passes = [], own[: restarts[-2] + 1]
+    times = range(entry_order(passes[0][0].id.decode())[0], entry_order(own[restarts[-1]][0].id.decode())[0])
+    await _erase(pipeline, snapshot.members("derived"), times)  # the runs of its notices
+    for entry, event in passes:
         if event.get("type") == "spawned":
-            children = [identifiers.child_run_id(lease.run, event["step"], n) for n in range(event["total"])]
+            runs = (identifiers.child_run_id(lease.run, event["step"], n) for n in range(event["total"]))
+            children = list(map(identifiers.opaque, runs))
             # An effect that a child has handed over since can still be undone, which takes the child's journal.
             if snapshot.lists.get(f"undo:{lease.run}") or not await _erase(pipeline, children):
                 continue
@@ -50,12 +55,13 @@ async def trim(pipeline: Pipeline, lease: Lease) -> None:
             return
 
 
-async def _erase(pipeline: Pipeline, children: list[str]) -> bool:
-    """Returns whether all are gone. One that has yet to end stays."""
+async def _erase(pipeline: Pipeline, sessions: list[str], times: range = range(2**63)) -> bool:
+    """Those whose last entry is of these times. Returns whether all are gone, since one that has yet to end stays."""
     are_gone = True
-    for sessions in snapshots.in_groups(list(map(identifiers.opaque, children))):
-        _, heads = await snapshots.heads(pipeline, sessions)
-        if left := [(session, head.entry) for session, head in zip(sessions, heads, strict=True) if head.entry]:
+    for group in snapshots.in_groups(sessions):
+        _, heads = await snapshots.heads(pipeline, group)
+        stored = ((session, head.entry) for session, head in zip(group, heads, strict=True) if head.entry)
+        if left := [(session, head) for session, head in stored if entry_order(head)[0] in times]:
             are_gone &= (await erasure.expire(pipeline, left)).sessions == len(left)
     return are_gone
 

@@ -66,6 +66,8 @@ class Marker(_AttemptEvent):
     """Which parts of the result are files."""
     undoable: bool | None = None
     """Its tool has a compensation."""
+    started: str | None = None
+    """The run that a `ctx.start` made."""
     restarts: bool | None = None
     """A task called `ctx.restart`, and `data` is its new arguments."""
 

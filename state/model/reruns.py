@@ -1,6 +1,6 @@
 """What a rerun keeps of a run, and which of that run's effects it may repeat. All is read from snapshots."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -9,16 +9,18 @@ from perdure.state.common.errors import InvalidInput, NotFound
 from perdure.state.model import attachments, prompts, step_ids
 from perdure.state.model.events import StoredEntry, entry_order
 from perdure.state.model.history import History
-from perdure.state.model.observations import Observations
+from perdure.state.model.observations import PATCHED, UNPATCHED, WAIVED, Observations
 from perdure.state.model.recorded import Journal, Recorded
 from perdure.state.model.snapshot import record
 
 _NAMES_SHOWN = 20
 
+Event = tuple[StoredEntry, dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Effect:
-    """A finished call of a `never` tool or step."""
+    """A finished call of a `never` tool or step, or a `ctx.transaction`."""
 
     run_id: str
     step: str
@@ -26,6 +28,8 @@ class Effect:
     """The tool's or the `ctx.step`'s."""
     has_key: bool
     has_compensation: bool
+    is_unknown: bool
+    """It stands for the effects of a run that still goes on, or whose history is gone."""
 
 
 class Acted(NamedTuple):
@@ -38,6 +42,7 @@ class Acted(NamedTuple):
     undoable: bool
     handler: str | None
     """Unless it is a step inside a tool."""
+    is_unknown: bool = False
 
 
 class KeptOperation(TypedDict):
@@ -57,6 +62,8 @@ class KeptWorkflow(TypedDict):
     operations: dict[str, KeptOperation]
     """By the hashes of their names, in the order in which they began."""
     patches: dict[str, bool]
+    records: list[str]
+    """Of its observations."""
     until: int
     """The time of the point from which the rerun goes on."""
 
@@ -79,6 +86,8 @@ class Tree:
     def __init__(self, run: str, journals: Mapping[str, Journal], journal: Journal, ends: Mapping[str, Any]) -> None:
         self._run, self._journals, self._journal, self._ends = run, journals, journal, ends
         self._own = _entries_of(journal, run)
+        self._kept_before = journal.content(journal.snapshot.hashes[f"run:{run}"].get(b"rerun:given", b""))
+        """If the run is a rerun itself."""
 
     def plan(self, handler: str, from_step: str | None) -> Plan:
         return self._of_agent(from_step or "1") if handler.startswith("agent:") else self._of_task(from_step)
@@ -86,9 +95,8 @@ class Tree:
     def _of_task(self, from_step: str | None) -> Plan:
         step = str(max((int(e["step"]) for _, e in self._own if str(e.get("step")).isdigit()), default=1))
         input, recorded = self._journal.arguments_of_task(self._run, step), Recorded(self._journal, self._run, step)
-        stored = self._journal.snapshot.hashes[f"run:{self._run}"].get(b"rerun:given", b"")
-        before = (step == "1" and self._journal.content(stored)) or {"operations": {}, "patches": {}}
-        seen = Observations(recorded.observations)
+        before = (step == "1" and self._kept_before) or {"operations": {}, "patches": {}, "records": []}
+        seen = Observations(dict.fromkeys([*before["records"], *recorded.observations]))
         begun: dict[str, KeptOperation] = before["operations"] | dict(self._operations(recorded, seen))
         start = None if from_step is None else identifiers.opaque(from_step)[:16]
         if start not in begun and from_step not in (None, "1", step):
@@ -105,7 +113,9 @@ class Tree:
             return Plan(input, None, repeats)
         patches = before["patches"] | {name_hash(id): is_taken for id, is_taken in seen.patches.items()}
         until = max((each["at"] for each in kept.values()), default=1)
-        return Plan(input, KeptWorkflow(operations=kept, patches=patches, until=until), repeats)
+        # The ids of a later pass's timeouts would be others in the new run.
+        records = _records_before(seen.records, begun, set(earlier), kept) if step == "1" else []
+        return Plan(input, KeptWorkflow(operations=kept, patches=patches, records=records, until=until), repeats)
 
     def _operations(self, recorded: Recorded, seen: Observations) -> Iterator[tuple[str, KeptOperation]]:
         """One that did not finish has no time."""
@@ -159,20 +169,27 @@ class Tree:
                 for number, result in turn.results.items()
                 if number not in (place.call, turn.marker.get("accepted")) and f"{place.turn}.{number}" not in edited
             }
-            kept = {"response": turn.marker["response"], "calls": calls}
+            of_kept = [(call, each) for call, each in self._effects_by_call(place.turn) if call in calls]
+            kept = {"response": turn.marker["response"], "calls": calls, "effects": of_kept}
 
-        def is_repeated(step: str) -> bool:
-            turn, call, *_ = f"{step}.".split(".")
-            return turn.isdigit() and (int(turn) > place.turn or (int(turn) == place.turn and call not in calls))
-
-        repeats = self._acted(
-            self._journal, self._run, (each for each in self._own if is_repeated(each[1].get("step", "")))
-        )
+        later = (each for each in self._own if _turn_of(each[1]) > place.turn)
+        repeats = [each for call, each in self._effects_by_call(place.turn) if call not in calls]
+        repeats += self._acted(self._journal, self._run, later)
         if place.turn == 1:
-            return self._from_start()._replace(
-                kept=kept, repeats=list(repeats), fork_at=(self._before("1", "intent"), state_until)
-            )
-        return Plan([], kept, list(repeats), (until, state_until))
+            return Plan(self._from_start().input, kept, repeats, (self._before("1", "intent"), state_until))
+        return Plan([], kept, repeats, (until, state_until))
+
+    def _effects_by_call(self, turn: int) -> list[tuple[str, Acted]]:
+        """Of one response's calls, with those that a rerun has kept."""
+        before = self._kept_before["effects"] if turn == 1 and self._kept_before else ()
+        found, by_call = [(call, Acted(*each)) for call, each in before], dict[str, list[Event]]()
+        for entry, event in self._own:
+            number, call, *_ = f"{event.get('step')}.".split(".")
+            if number == str(turn):
+                by_call.setdefault(call, []).append((entry, event))
+        return found + [
+            (call, each) for call, own in by_call.items() for each in self._acted(self._journal, self._run, own)
+        ]
 
     def _from_start(self) -> Plan:
         """The prompts that joined it before its first response are part of its input."""
@@ -180,7 +197,8 @@ class Tree:
         exchange = history.started.get(self._run) or history.unstarted.get(self._run)
         said = exchange.prompts if exchange else [self._journal.content(self._own[0][0].data)]
         until, repeats = self._before("1", "intent"), self._acted(self._journal, self._run, self._own)
-        return Plan(prompts.joined(said), None, list(repeats), (until, until))
+        inherited = [Acted(*each) for _, each in self._kept_before["effects"]] if self._kept_before else []
+        return Plan(prompts.joined(said), None, [*inherited, *repeats], (until, until))
 
     def _before(self, step: str, *kinds: str) -> str:
         """The session's entry before the step's first of these kinds, or else before the run's end."""
@@ -196,29 +214,65 @@ class Tree:
                 break
         return history
 
-    def _acted(
-        self, journal: Journal, run: str, entries: Iterable[tuple[StoredEntry, dict[str, Any]]]
-    ) -> Iterator[Acted]:
-        """The effects in these entries, and in the children that they start."""
+    def _acted(self, journal: Journal, run: str, entries: Iterable[Event]) -> Iterator[Acted]:
+        """The effects in these entries, and in the runs that they start."""
         called: dict[str, tuple[str, str | None]] = {}
         for entry, event in entries:
-            step = event.get("step", "")
-            if event.get("type") == "intent" and event.get("replay") == "never":
-                if "." not in step or step_ids.place_of(step):
+            step, kind = event.get("step", ""), event.get("type")
+            if kind == "intent" and ("." not in step or step_ids.place_of(step)):
+                if event["replay"] == "never":
                     called[step] = handlers.parse(event["handler"]).name, event["handler"]
-                elif entry.data:
-                    called[step] = journal.content(entry.data)["name"], None
-            elif event.get("type") == "marker" and step in called and event["ok"] and "reused" not in event:
+            elif kind == "intent" and (input := journal.content(entry.data)):
+                if event["replay"] == "never" or "transaction" in input:
+                    called[step] = input["name"], None
+            elif kind == "marker" and step in called and event["ok"] and "reused" not in event:
                 name, handler = called[step]
                 yield Acted(run, step, name, "effect" in event, "undoable" in event, handler)
-            for index in range(event["total"]) if event.get("type") == "spawned" else ():
-                child = identifiers.child_run_id(run, step, index)
-                if own := self._journals.get(identifiers.opaque(child)):
-                    yield from self._acted(own, child, _entries_of(own, child))
+            for other in runs_started_by(run, event):
+                own = self._journals.get(identifiers.opaque(other))
+                if own is not None:
+                    yield from self._acted(own, other, _entries_of(own, other))
+                if ("started" in event and own is None) or (own is not None and not _is_whole(own, other)):
+                    yield Acted(other, "", f"all that {other} did", False, False, None, is_unknown=True)
 
 
-def _entries_of(journal: Journal, run: str) -> list[tuple[StoredEntry, dict[str, Any]]]:
+def runs_started_by(run: str, event: Mapping[str, Any]) -> list[str]:
+    if event.get("type") == "spawned":
+        return [identifiers.child_run_id(run, event["step"], index) for index in range(event["total"])]
+    return [event["started"]] if "started" in event else []
+
+
+def _is_whole(journal: Journal, run: str) -> bool:
+    """Not if it still goes on, or if it has restarted and its first passes are gone."""
+    state = record(journal.snapshot.hashes.get(f"run:{run}", {}).get(b"state"))
+    return "status" in state and ((run, "1") in journal.own or not journal.own)
+
+
+def _records_before(
+    records: list[str], begun: Container[str], earlier: Container[str], kept: Container[str]
+) -> list[str]:
+    """The observations that a rerun is given again, so that its races have the same winners.
+
+    Sleeps and timeouts are not in the journal, so the last is the last that names an operation from before the step.
+    """
+    found, certain = [], 0
+    for text in records:
+        items = [(item[0], name_hash(item)) for item in text.split()]
+        if any(sign.isdigit() and name in begun and name not in kept for sign, name in items):
+            break
+        if items[0][0] not in (PATCHED, UNPATCHED, WAIVED):
+            found.append(text)
+            certain = len(found) if any(name in earlier for _, name in items) else certain
+    return found[:certain]
+
+
+def _entries_of(journal: Journal, run: str) -> list[Event]:
     return [(entry, record(entry.event)) for entry in journal.snapshot.entries if entry.run.decode() == run]
+
+
+def _turn_of(event: Mapping[str, Any]) -> int:
+    turn = str(event.get("step")).partition(".")[0]
+    return int(turn) if turn.isdigit() else 0
 
 
 def _is_after(entry: StoredEntry, other: str) -> bool:

@@ -3,8 +3,10 @@
 import asyncio
 
 import pytest
+import sqlalchemy as sa
 
 from perdure import Agent, App, Conflict, Context, Document, File, NotFound, RunFailed, SignalTimeout, ToolError, tool
+from perdure.ops.server import tokens
 from perdure.testing import Reply, fake_model
 from support import eventually, ledger
 
@@ -167,3 +169,77 @@ def test_a_rerun_by_command_and_over_http(site):
     assert len(api.every(f"/v1/runs/{run.id}/effects")) == 2
     new = api.ask("POST", f"/v1/runs/{run.id}/rerun", {"from_step": "b"}, status=201)
     assert (site.client.run(new["id"]).result(30), new["repeats"][0]["name"]) == (["a 1", "b 3"], "b")
+
+
+@tool(compensate=lambda: None)
+def pay():
+    return act("pay")
+
+
+def test_the_effects_that_an_agents_rerun_kept_are_guarded_in_its_own_rerun(memory):
+    model = fake_model([Reply(calls=[("mail", {}), ("pay", {})]), "done"])
+    memory.serve(agents=[Agent("a", model, tools=[pay, tool(lambda: act("mail"), name="mail")])])
+    (run := memory.client.submit("a", "go")).result(30)
+    for _ in range(2):
+        (run := run.rerun("1.1")).result(30)
+        with pytest.raises(Conflict, match="'pay'"):
+            run.rerun()
+    assert (ledger.count("mail"), ledger.count("pay")) == (3, 1)
+
+
+def test_started_runs_restarts_and_transactions_hide_no_effect(site):
+    engine = sa.create_engine("sqlite:///shop.db")
+
+    async def thrice(ctx: Context, n: int = 0):
+        await (ctx.restart({"n": n + 1}) if n < 2 else ctx.step("last", act, "last"))
+
+    async def t(ctx: Context):
+        await ctx.start("start", pay)
+        await ctx.call("call", "thrice")
+        await ctx.transaction("book", engine, lambda connection: 1)
+
+    site.serve(tasks=[tool(t, replay="safe"), tool(thrice, replay="safe"), pay])
+    (run := site.client.enqueue("t")).result(30)
+    eventually(lambda: not site.client.pending())
+    listed = [(each.name.split()[0], each.has_compensation or each.is_unknown) for each in run.effects()]
+    assert listed == [("start", False), ("pay", True), ("last", False), ("all", True), ("book", False)]
+    with pytest.raises(Conflict, match="not known"):
+        run.rerun("call")
+    run.rerun("book", key="k").result(30)
+    with pytest.raises(Conflict, match="belongs to"):
+        run.rerun("call", key="k", repeat_effects=True)
+    engine.dispose()
+
+
+@pytest.mark.parametrize("race", ["a timeout around a child", "a timeout around a step", "a step beats a child"])
+def test_what_timed_out_or_lost_before_the_step_does_so_again(both, race):
+    async def slow(ctx: Context):
+        await ctx.wait_for("never")
+
+    async def t(ctx: Context):
+        if race == "a step beats a child":
+            racers = [asyncio.create_task(each) for each in (ctx.call("slow", "slow"), ctx.step("quick", act, "quick"))]
+            outcome = (await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED))[0].pop().result()
+        else:
+            try:
+                async with asyncio.timeout(0.05):
+                    outcome = await (ctx.call("slow", "slow") if "child" in race else ctx.step("s", ledger.await_gate))
+            except TimeoutError:
+                outcome = "timed out"
+        written = await ctx.step("write", lambda: ledger.open_gate() or act("write"))
+        await ctx.sleep("again", 0.01)
+        return [outcome, written]
+
+    both.serve(tasks=[tool(t, replay="safe"), tool(slow, replay="safe")])
+    outcome, _ = (run := both.client.enqueue("t")).result(30)
+    for number in (2, 3):
+        eventually(lambda: not both.client.pending())
+        run = run.rerun("write")
+        assert run.result(30) == [outcome, f"write {number}"]
+
+
+def test_a_token_cannot_rerun_into_a_session_that_it_may_not_use(site, tmp_path):
+    secret = tokens.add(tmp_path / "tokens.toml", "ops", "operate", None, ["t"])
+    api, run = site.api("--tokens", "tokens.toml"), site.client.enqueue("t", session="s")
+    run.cancel(), site.client.enqueue("other", session="s")
+    api.ask("POST", f"/v1/runs/{run.id}/rerun", token=secret, status=404)

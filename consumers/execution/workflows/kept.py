@@ -4,6 +4,7 @@ from typing import Any
 
 from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import codec
+from perdure.state.model.observations import Observations
 from perdure.state.model.reruns import KeptOperation, KeptWorkflow, name_hash
 
 # A loop of waits in which the code never comes to a new step must not spin for ever.
@@ -14,6 +15,8 @@ class Kept:
     def __init__(self, step: str, kept: KeptWorkflow) -> None:
         self._step, self._operations, self._until = step, kept["operations"], kept["until"]
         self.patches = {f"{step}.{name}": is_taken for name, is_taken in kept["patches"].items()}
+        self.records = kept["records"]
+        self._winners = set(Observations(self.records).expected)
         self._skips_left = _MOST_SKIPPED_WAITS
 
     def times(self) -> dict[str, float]:
@@ -29,12 +32,14 @@ class Kept:
             self._skips_left = 0
 
     def answer(self, operation: Operation, *, is_alone: bool) -> Progress | None:
-        """The journal has no sleeps. One that comes before the first new step is over, unless it is in a race."""
+        """The journal has no sleeps. One that comes before the first new step is over, unless it lost a race."""
         if (found := self.of(operation)) is not None:
             event: dict[str, Any] = {"attachments": found.get("attachments")}
             value = codec.encode_inline(found["value"])
             return Progress("failed" if found["failed"] else "done", codec.to_json(event), value, at=found["at"])
         has_time = operation.wait and operation.input and operation.input[1:] != [None, None]
+        if has_time and operation.id in self._winners:
+            return Progress("due", at=self._until)
         if has_time and is_alone and self._skips_left:
             self._skips_left -= 1
             return Progress("due", at=self._until)

@@ -75,6 +75,9 @@ class Workflow(ABC):
         self._times: dict[str, float] | None = None
         self._reading = asyncio.Lock()
         self._kept = Kept(lease.step, cast(KeptWorkflow, lease.kept())) if lease.granted.kept else None
+        self._kept_records = self._kept.records if self._kept else ()
+        if self._kept_records:
+            self.remember(())
 
     @abstractmethod
     async def observe(self, record: str, signals: Mapping[str, str]) -> None: ...
@@ -114,14 +117,18 @@ class Workflow(ABC):
         return len(self.branches.reached)
 
     def remember(self, records: Iterable[str]) -> None:
-        seen = self.branches.seen = Observations(records)
+        seen = self.branches.seen = Observations([*self._kept_records, *records])
         self._unasked_patches = seen.required
 
-    async def step(self, name: str, function: Callable[..., Any], args: tuple[Any, ...], options: StepOptions) -> Any:
+    async def step(
+        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], options: StepOptions, is_sql: bool = False
+    ) -> Any:
         kwargs = options.pop("kwargs", None)
         input: dict[str, Any] = {"name": name, "args": [codec.comparable(arg) for arg in args]}
         if kwargs is not None and not (isinstance(kwargs, Mapping) and all(isinstance(key, str) for key in kwargs)):
             raise InvalidInput(f"kwargs= of the step {checks.brief(name)} must be a mapping of names to values.")
+        if is_sql:
+            input["transaction"] = True  # so that a rerun lists it among the effects, though it is safe
         if kwargs:
             input["kwargs"] = {key: codec.comparable(value) for key, value in kwargs.items()}
         operation = self._operation(name, "step", ["step", input])
@@ -142,7 +149,7 @@ class Workflow(ABC):
         from perdure.consumers.execution import transactions
 
         safe = cast(StepOptions, {**options, "replay": "safe"})
-        return await self.step(name, transactions.step_for(engine, function), args, safe)
+        return await self.step(name, transactions.step_for(engine, function), args, safe, True)
 
     async def wait(self, name: str, until: object, *, signal: bool) -> Any:
         delay, at = checks.moment(until, "timeout=" if signal else "The time to sleep")

@@ -36,6 +36,7 @@ return function(args)
   sessions.index_fork('SADD', started.session)
 
   local marker = { type = 'marker', step = id, attempt = memo.attempt, hash = args.result.hash, ok = true }
+  marker.started = started.run
   memo.entry = journal.record(run, marker, values.keep(run.session, args.result.result))
   memos.save(run.id, id, memo)
   return memos.result(run, memo)

@@ -147,3 +147,17 @@ def test_a_restart_that_cannot_work_says_why(memory):
     for name, why in (("again", "arguments of ctx.restart are not valid"), ("keyed", "cannot restart")):
         with pytest.raises(RunFailed, match=why):
             memory.client.enqueue(name).result(30)
+
+
+def test_the_runs_of_old_passes_notices_go_with_them(memory):
+    async def t(ctx: Context):
+        await ctx.restart(await ctx.ask("again", "Again?"))
+
+    memory.serve(tasks=[tool(t, replay="safe")], on={"question": tool(lambda: None, name="notify")})
+    memory.client.enqueue("t")
+    for _ in range(6):
+        (question,) = eventually(memory.client.questions)
+        eventually(lambda: len(memory.client.pending()) == 1)
+        memory.client.answer(question.id, {})
+    eventually(memory.client.questions)
+    assert len(memory.client.runs().runs) <= 3

@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure import Agent, App, InvalidInput, RunFailed, tool
+from perdure import Agent, App, Budget, InvalidInput, RunFailed, tool
 from perdure.events import ModelReplied
 from perdure.harnesses import Harness
 from perdure.testing import Reply, fake_model
@@ -155,3 +155,25 @@ def test_a_harness_gets_a_burst_as_one_prompt(memory):
 def test_a_debounce_that_cannot_work_is_refused(memory, options):
     with pytest.raises(InvalidInput, match="debounce="):
         memory.client.submit("a", "hi", **{"session": "s", "debounce": 1} | options)
+
+
+def test_the_budget_is_that_of_the_agent_that_was_addressed(memory):
+    billing = Agent("billing", obedient("billing"), tools=[invoice], budget=Budget(steps=1))
+    fronts = {"free": None, "front": Budget(steps=3)}
+    memory.serve(agents=[Agent(name, obedient(name), handoffs=[billing], budget=fronts[name]) for name in fronts])
+    free, run = (memory.client.submit(name, "transfer_to_billing" + " invoice" * 4) for name in fronts)
+    assert free.result(30) == "billing"
+    memory.reaches(run, "failed")
+    run.retry()
+    with pytest.raises(RunFailed, match="budget is spent"):
+        run.result(30)
+
+
+def test_a_paused_prompt_does_not_join_its_burst(memory):
+    _, say = listening(memory)
+    first, second = say("1"), say("2")
+    second.pause()
+    memory.skip(101)
+    assert (first.result(30), second.status()) == ("answer 1", "waiting")
+    second.resume()
+    assert second.result(30) == "answer 2"

@@ -32,9 +32,8 @@ function steering.gather(host)
   for _, id in ipairs(redis.call('LRANGE', keys.inbox(host.session), 0, MOST_PER_ROUND - 1)) do
     local run = runs.load(id)
     -- A run that an operator has retried is in line too, and has begun.
-    if not (run and run.debounce and run.handler == host.handler and run.owner == host.owner) or run.last_token then
-      break
-    end
+    if not (run and run.debounce) or run.last_token or run.paused then break end
+    if run.handler ~= host.handler or run.owner ~= host.owner then break end
     burst[#burst + 1], listed[id], quiet = id, true, math.max(quiet, run.quiet)
     budget.spend(1)
   end
@@ -70,7 +69,7 @@ function steering.absorb(host)
   local waiting = host.steered or {}
   for i = 1, math.min(#waiting, MOST_PER_ROUND) do
     local run = runs.load(waiting[i])
-    local step = run and run.turn == 'inbox' and steps.load(run.id, '1')
+    local step = run and run.turn == 'inbox' and not run.paused and steps.load(run.id, '1')
     if run and step and step.attempt == 0 and take_in_signals(host, run) then
       run.joined, run.last =
         host.id, journal.record(run, { type = 'joined', into = host.id }, journal.data(run.session, run.first))

@@ -115,8 +115,10 @@ function leases.admit(step, run, holder, has_waited)
   if step.mode == 'screen' then step.mode = nil end
   if step.cut and attention.refuse_replay(step, run, policy.replay) then return end
 
-  if policy.budget and not run.budget then
-    run.budget, run.budgeted, run.agents_budget = policy.budget, true, true
+  -- After a handoff it is still the run of the agent that was addressed.
+  local addressed = policy.converses and step.handler ~= run.handler and (holders.policy(run, holder) or {}) or policy
+  if addressed.budget and not run.budget then
+    run.budget, run.budgeted, run.agents_budget = addressed.budget, true, true
     runs.save(run)
   end
   if policy.converses and step.id == '1' and step.attempt == 0 and is_put_off(step, run, policy) then return end
