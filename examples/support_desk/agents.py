@@ -13,7 +13,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from perdure import Agent, App, Context, ToolError, ask_user, tool
+from perdure import Agent, App, Context, RunFailed, ToolError, ask_user, tool
 from perdure.testing import Reply, fake_model
 
 CENTS = {"teapot": 2400, "sofa": 89000, "lamp": 3100}
@@ -40,7 +40,10 @@ async def refund(ctx: Context, item: str) -> str:
     for month in range(3):
         await ctx.step(f"invoice {month}", asyncio.sleep, PAUSE / 3, replay="safe")
         ctx.progress(month + 1, 3, "Checking your invoices")
-    return await ctx.call("pay", pay, {"item": item, "cents": CENTS[item]})
+    try:
+        return await ctx.call("pay", pay, {"item": item, "cents": CENTS[item]})
+    except RunFailed:  # it was declined, or staff found that the bank had not paid
+        return f"The {item} has not been refunded."
 
 
 def front_script(request):

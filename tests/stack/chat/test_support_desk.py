@@ -64,7 +64,12 @@ def test_a_customer_gets_a_refund_across_a_workers_death_and_is_told_of_errors(s
         site.client.approve(site.client.approvals()[0].id)
         expect(said.last).to_have_text("I have refunded 890.00 for the sofa.")
 
-        say("One more refund")
+        say("A third refund")
+        click("lamp")
+        click("Decline")
+        expect(said.last).to_have_text("The lamp has not been refunded.")
+
+        say("Refund it after all")
         click("lamp")
         click("Confirm")
         expect(problem).to_contain_text("An action was interrupted.")
