@@ -17,7 +17,8 @@ async def listed(service: Service, session: str | None) -> list[Question]:
     return (await attention.questions(service.pipelines, Paging(), checks.optional_text(session, "session="))).items
 
 
-async def answer(service: Service, id: str, value: object, note: Note) -> None:
+async def answer(service: Service, id: str, value: object, note: Note, token: str = "") -> None:
+    """An answer that comes again with its `token` is no conflict."""
     missing = NotFound(f"{checks.brief(id)} names no question. Take the id from `perdure questions list`.")
     if not (parts := identifiers.split_step_id(checks.text(id, "The id"))):
         raise missing
@@ -27,7 +28,9 @@ async def answer(service: Service, id: str, value: object, note: Note) -> None:
         for question in views.open_questions(stored):
             if question.id == id:
                 questions.check_choice(question, plain)
-    call = commands.operator.answer(run=run, step=step, attempt=attempt, answer=Commit(codec.to_json(plain)), note=note)
+    call = commands.operator.answer(
+        run=run, step=step, attempt=attempt, answer=Commit(codec.to_json(plain)), note=note, token=token
+    )
     verdict = await service.about(run, call)
     if verdict.state == "missing":
         raise missing

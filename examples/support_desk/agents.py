@@ -49,8 +49,12 @@ async def refund(ctx: Context, item: str) -> str:
 def front_script(request):
     if "refund" not in request.prompt.lower():
         return Reply("Hello! I can help with a refund.", delay=PAUSE)
+    if "none of them" in request.results:
+        return "Then I cannot refund it. Is there anything else?"
     if not CENTS.keys() & request.results:
-        return Reply(calls=[("ask_user", {"question": "Which order is it about?", "choices": list(CENTS)})])
+        return Reply(
+            calls=[("ask_user", {"question": "Which order is it about?", "choices": [*CENTS, "none of them"]})]
+        )
     return Reply("Billing will take it from here.", calls=[("transfer_to_billing", {})])
 
 

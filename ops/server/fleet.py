@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from perdure.ops.admin import service as operate
-from perdure.ops.server import bodies, gauges, schedules
+from perdure.ops.server import bodies, gauges
 from perdure.ops.server.caller import Caller, Cursor, FleetOperator, FleetReader, Limit
 from perdure.ops.server.replies import Json, refusal
 from perdure.producers.service import Service
@@ -23,7 +23,6 @@ from perdure.state.redis import nodes
 
 log = logging.getLogger("perdure.server")
 router = APIRouter(tags=["fleet"])
-router.include_router(schedules.router)
 
 _LOOK_SECONDS = 2.0  # well within a scrape's or a probe's timeout
 

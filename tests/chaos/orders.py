@@ -153,6 +153,20 @@ class Order:
             raise Broken("unexpected", "a run that raised is done")
         return Expected(("hotel", "flight", "insurance"), undone=True)
 
+    def subscribe(self):
+        """With a priority, and paused for a moment."""
+        client, insist = self._trial.client, self._trial.insist
+        self._submit(client.enqueue, "subscribe", {"order": self.number}, priority=5)
+        self._attend_until(lambda: insist(client.questions, session=self.session))
+        insist(self.run.pause)
+        for question in insist(client.questions, session=self.session):
+            with suppress(Conflict):  # its first try was stored
+                insist(client.answer, question.id, "gold")
+        insist(self.run.resume)
+        self.run = client.run(self._finish())
+        self._finish()
+        return Expected(("gold-1", "gold-2", "gold-3", "bonus"))
+
     def cancelled_trip(self):
         self._enqueue("trip", fate="ends", sold_out=False)
         payments = self._chance.randrange(4)
@@ -195,8 +209,8 @@ class Order:
     def _enqueue(self, task, **arguments):
         self._submit(self._trial.client.enqueue, task, {"order": self.number, **arguments})
 
-    def _submit(self, submit, name, input):
-        options = {"session": self.session, "tenant": f"tenant {self.number % 5}", "metadata": {"order": self.number}}
+    def _submit(self, submit, name, input, **options):
+        options |= {"session": self.session, "tenant": f"tenant {self.number % 5}", "metadata": {"order": self.number}}
         self.run = self._trial.insist(submit, name, input, key=f"{name} {self.number}", queue=self._queue, **options)
 
     def _signal(self, name):

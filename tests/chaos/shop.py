@@ -223,12 +223,22 @@ async def trip(ctx: Context, order: int, fate: str, sold_out: bool):
         raise ToolError("The trip is sold out.")
 
 
+@tool(**WORKFLOW)
+async def subscribe(ctx: Context, order: int, plan: str | None = None, month: int = 1):
+    """It asks for a plan, pays for three months in a pass each, and starts a run that outlives it."""
+    plan = plan or await ctx.ask("plan", "Which plan?")
+    await _pay(ctx, order, f"{plan}-{month}")
+    if month < 3:
+        await ctx.restart({"order": order, "plan": plan, "month": month + 1})
+    return await ctx.start("bonus", pay, {"order": order, "what": "bonus"})
+
+
 clerk = Agent("clerk", "openai-chat:scripted", tools=[look_up, pay, ship], retry=PATIENT, timeout=30, stall_timeout=3)
 wrapped = pydantic_ai.Agent("openai-chat:scripted", tools=[ship.function])
 harness = PydanticAI("harness", wrapped, tools=[look_up, pay], retry=PATIENT, timeout=TIMEOUT)
 app = App(
     [clerk, harness],
-    [pay, pay_once, wire, look_up, fulfil, renew, offer, take_tips, empty_jar, trip, fly, give_up_on_flight],
+    [pay, pay_once, wire, look_up, fulfil, renew, offer, take_tips, empty_jar, trip, fly, give_up_on_flight, subscribe],
     tenant_limits={"*": Limit(concurrency=40)},
 )
 dials = host.install()

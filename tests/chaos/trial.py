@@ -30,6 +30,8 @@ _SHARES = {
     "cancelled_trip": 2, "tips": 3, "harness": 1, "wire": 1,
 }  # fmt: skip
 _ORDERS = tuple(Counter(_SHARES).elements())
+_SUBSCRIPTIONS = ("subscribe",) * 3
+"""They test no defence that can be taken out, so a trial of one has none."""
 _MOST_OPEN, _MOST_QUEUED, _MOST_FAULTS, _TRIES = 600, 60, 8, 12
 _MOST_KEPT, _STORIES = 2000, 5
 _STANDSTILL_SECONDS = 120
@@ -65,7 +67,10 @@ class Trial:
 
     def __init__(self, site, *, seed, without="", kinds=tuple(faults.KINDS), say=None):
         self.site, self._seed, self._without, self._say = site, seed, without, say
-        self._kinds, self._orders = faults.deal(kinds, seed), faults.deal(_ORDERS, seed)
+        self._kinds, self._orders = (
+            faults.deal(kinds, seed),
+            faults.deal(_ORDERS + (() if without else _SUBSCRIPTIONS), seed),
+        )
         self._outcome, self._lock, self._halted = Outcome(), threading.Lock(), threading.Event()
         self._numbers, self._dealt, self._moved = itertools.count(), 0, time.monotonic()
         self._open, self._inflicting, self._crashes = {}, set(), []

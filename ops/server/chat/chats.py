@@ -81,9 +81,11 @@ async def _say(visitor: Visitor, agent: str, chat: str, message: UserMessage, re
     asked = [] if latest.ended else await visitor.run(questions.listed(visitor.service, chat))
     asked = pending.oldest_first(question for question in asked if question.id not in replied)
     if typed := typed_answers.find((await typed_answers.read(visitor, chat))[0], message):
-        for question in asked:
-            if question.id == typed.question:  # the first request was cut before it gave the answer
-                await typed_answers.give(visitor, chat, message, question, typed.run)
+        # The first request may have been cut before it gave the answer, or have come too late.
+        own = next((question for question in asked if question.id == typed.question), None)
+        typed = await typed_answers.apply(
+            visitor, typed, pending.checked_answer(own, message.prompt) if own else message.prompt
+        )
     elif asked and not await visitor.run(_is_stored(visitor.service, submission)):
         typed = await typed_answers.give(visitor, chat, message, asked[0], latest.id)
     return Answer(typed.run, typed.revision) if typed else await _submit(visitor, chat, submission)

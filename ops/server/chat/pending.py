@@ -71,7 +71,8 @@ def checked_answer(question: Question, answer: Any) -> Any:
     return answer
 
 
-async def apply(visitor: Visitor, reply: CheckedReply) -> None:
+async def apply(visitor: Visitor, reply: CheckedReply, token: str = "") -> bool:
+    """Returns whether it was taken, now or by an earlier call with this token."""
     if isinstance(decision := reply.value, Decision):
         action, verdict = ("approve", "approved") if decision.approved else ("deny", "denied")
         work = visitor.service.decide(
@@ -79,11 +80,15 @@ async def apply(visitor: Visitor, reply: CheckedReply) -> None:
         )
     else:
         action = "answer"
-        work = questions.answer(visitor.service, reply.id, reply.value, Note(visitor.principal, None, visitor.token))
+        work = questions.answer(
+            visitor.service, reply.id, reply.value, Note(visitor.principal, None, visitor.token), token
+        )
     with suppress(Conflict):  # someone else was first, and the stream shows what came of that
         await visitor.run(work)
         fields = {"action": action, "subject": reply.id, "token": visitor.token, "by": visitor.principal}
         log.info("%s %s, in a chat, by %s", action, reply.id, checks.brief(visitor.principal), extra={"fields": fields})
+        return True
+    return False
 
 
 def _decision(payload: Any) -> Decision:

@@ -36,8 +36,11 @@ async def read(visitor: Visitor, chat: str) -> tuple[list[TypedAnswer], int]:
     return [TypedAnswer(**each) for each in found.value.get("answers", ())], found.revision
 
 
-async def give(visitor: Visitor, chat: str, message: UserMessage, question: Question, run: str) -> TypedAnswer:
-    """It is listed before it is given, so a crash between the two is mended by sending the message again."""
+async def give(visitor: Visitor, chat: str, message: UserMessage, question: Question, run: str) -> TypedAnswer | None:
+    """It is listed before it is given, so a crash between the two is mended by sending the message again.
+
+    None if the question was closed in another way first. The message is then an ordinary one.
+    """
     if not isinstance(message.prompt, str):
         raise InvalidInput("The assistant waits for an answer to its question. Send that first, as text alone.")
     answer = pending.checked_answer(question, codec.plain_input(message.prompt, "The answer", MAX_ANSWER_BYTES))
@@ -53,8 +56,12 @@ async def give(visitor: Visitor, chat: str, message: UserMessage, question: Ques
         except Conflict:
             if (await read(visitor, chat))[1] == revision:  # it did not lose a race, so another try is no use
                 raise
-    await pending.apply(visitor, pending.CheckedReply(typed.question, answer))
-    return typed
+    return await apply(visitor, typed, answer)
+
+
+async def apply(visitor: Visitor, typed: TypedAnswer, answer: object) -> TypedAnswer | None:
+    token = codec.fingerprint([typed.message, typed.question])[:16]
+    return typed if await pending.apply(visitor, pending.CheckedReply(typed.question, answer), token) else None
 
 
 def find(listed: list[TypedAnswer], message: UserMessage) -> TypedAnswer | None:

@@ -3,6 +3,7 @@
 import io
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Annotated
 
 import pydantic_ai
@@ -11,7 +12,7 @@ from fastapi import FastAPI, Header
 from fastapi.testclient import TestClient
 
 from apps import chatting
-from perdure import AsyncClient, Client, InvalidInput, StoreUnavailable
+from perdure import AsyncClient, Client, Conflict, InvalidInput, StoreUnavailable
 from perdure.chat import chat_router
 from perdure.harnesses import PydanticAI
 from perdure.producers import questions
@@ -200,3 +201,19 @@ def test_a_chat_is_encrypted_exported_and_erased(key, site):
     site.admin.import_(io.BytesIO(exported.getvalue()))
     assert text_of(send(http, message, chat="saucer")) == "You said teapot."
     assert len(site.client.runs().runs) == 1
+
+
+def test_a_message_that_comes_too_late_for_its_question_is_not_lost(memory, monkeypatch):
+    async def second(service, id, value, note, token):
+        with suppress(Conflict):
+            await answer(service, id, "From staff", note)
+        await answer(service, id, value, note, token)
+
+    memory.run_app(chatting.app)
+    http, answer = mount(memory), questions.answer
+    send(http, said("twice"))
+    eventually(lambda: len(memory.client.questions()) == 2)
+    monkeypatch.setattr(questions, "answer", second)
+    assert [send(http, said("Mine", "m2")).status_code for _ in range(2)] == [200] * 2
+    assert len(memory.client.questions()) == 1
+    assert [message.content for message in memory.client.session("c").messages()].count("Mine") == 1
