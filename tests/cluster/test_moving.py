@@ -9,7 +9,7 @@ import pytest
 
 from apps import crossing, keepsakes
 from perdure import Admin, Client, Conflict, IncompatibleStore, StoreUnavailable
-from perdure.state.common import encryption
+from perdure.state.common import encryption, identifiers
 from support import eventually, ledger, states
 from support.cluster import name_in
 from support.stores import keys_with
@@ -64,12 +64,17 @@ def test_runs_in_every_state_go_on_after_a_move_that_is_killed_again_and_again(k
 
     paid = ledger.count("pay")
     assert site.admin.resume("later")
-    site.run_app(keepsakes.app, queues=["default", "later"])
+    worker = site.run_app(keepsakes.app, queues=["default", "later"])
     assert site.client.enqueue("pay", {"text": states.TEXT}, key="anonymous").status() == "done"
     states.finish(site, ids)
     assert ledger.count("pay") == paid
+    worker.close()
     site.admin.erase(principal="ann")
-    assert len(archive.sql("select * from perdure_sessions")) <= 1
+    # Months were skipped, so the worker may have archived the later of the two runs with no principal too.
+    rows = {session for (session,) in archive.sql("select session from perdure_sessions")}
+    others = site.client.runs().runs
+    assert [run.principal for run in others] == [None, None]
+    assert rows <= {identifiers.opaque(run.id) for run in others}
 
 
 def test_business_keys_that_were_erased_or_interrupted_still_hold(elsewhere, site):

@@ -35,6 +35,7 @@ def test_the_readme_as_a_new_user_would_follow_it(site, shop, capsys, monkeypatc
     assert capsys.readouterr().out.startswith("Refunded 2400 cents, reference run_")
 
 
+@pytest.mark.slow
 def test_the_example_tests_pass(shop, tmp_path):
     (tmp_path / "trials.py").write_text(examples(ROOT / "docs/reference/workflows.md")[0])
     (tmp_path / "test_examples.py").write_text("\n".join(examples(ROOT / "docs/guides/testing.md")))

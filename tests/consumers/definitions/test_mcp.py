@@ -64,6 +64,7 @@ def test_a_server_that_dies_mid_call_leaves_it_uncertain_and_is_started_again(si
     assert run.result(60) == "survived"
 
 
+@pytest.mark.slow
 def test_a_real_worker_repeats_a_tool_that_the_user_calls_safe(site, tmp_path):
     site.model(lambda request: "|".join(request.results) or Reply(calls=[("shop_die_once", {})]))
     (tmp_path / "with_mcp.py").write_text(

@@ -19,6 +19,7 @@ def start(site, function, arguments=None, *, session=None, **options):
     return site.client.enqueue("t", arguments, session=session)
 
 
+@pytest.mark.slow
 def test_a_sleep_of_ten_leases_across_restarts_wakes_once_and_holds_no_worker(site):
     worker = site.worker("--lease", 0.5, app="effects")
     run = site.client.enqueue("nap", {"seconds": 5})
@@ -35,6 +36,7 @@ def test_a_sleep_of_ten_leases_across_restarts_wakes_once_and_holds_no_worker(si
     assert len([entry for entry in site.events(run, "intent") if entry.details.get("resumed")]) == 1
 
 
+@pytest.mark.slow
 def test_a_batch_of_1000_resumes_at_the_item_where_it_stopped(site):
     site.worker(app="effects")
     crashes = [100, 200, 300, 400, 500, 600, 999]
@@ -114,6 +116,7 @@ def test_a_retry_makes_again_only_the_step_that_failed_the_run(both):
     assert ledger.order() == ["first choice", "fallback", "last", "last"]
 
 
+@pytest.mark.slow
 def test_a_long_batch_outlives_its_tools_timeout_and_a_hung_step_does_not(site):
     async def t(ctx: Context):
         for item in range(20):

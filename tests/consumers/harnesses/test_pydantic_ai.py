@@ -73,6 +73,7 @@ def test_its_prompts_deps_retries_and_output_type_are_its_own(site):
     assert "1.r2c1" in site.cli("show", run.id).out
 
 
+@pytest.mark.slow
 def test_its_approvals_and_perdures_tools_wait_with_no_worker(site):
     agent = pydantic_ai.Agent(fake_model(calling([("wipe", {"disk": "a"}), ("wipe", {"disk": "b"})], [("nap", {})])))
 

@@ -116,6 +116,7 @@ def test_the_programs_gateway_counts_as_an_agent_does(wire, reported):
     assert counted == priced({"m": ALL_PRICES}, "m")
 
 
+@pytest.mark.slow
 def test_a_runs_usage_is_exactly_the_sum_of_its_steps(site):
     """With prices that no float holds, a broken stream, a refused request and a summary."""
     tokens, call = Tokens(input=1003, output=77, cached=701, cache_written=113), [("note", {})]

@@ -147,6 +147,7 @@ def test_one_crasher_among_200_healthy_steps_is_the_only_one_parked(site):
     assert crasher.result(30) == "fixed"
 
 
+@pytest.mark.slow
 def test_a_step_that_takes_its_whole_worker_down_parks_too(site):
     run = site.client.enqueue("kill_host")
     while run.status() != "parked":
@@ -195,6 +196,7 @@ def test_sigterm_lets_running_steps_finish_and_claims_no_more(site):
     assert site.admin.status().workers == ()
 
 
+@pytest.mark.slow
 def test_a_drain_hands_steps_back_without_blame(site):
     safe, never = site.client.enqueue("note", {"gate": "go"}), site.client.enqueue("pay", {"gate": "go"})
     for deploy in range(1, 8):
@@ -225,6 +227,7 @@ def test_a_draining_worker_and_a_new_one_of_the_same_name_strand_nothing(site):
 
 
 @pytest.mark.parametrize("agent", ["claude", "responses"])
+@pytest.mark.slow
 def test_thinking_signatures_go_back_unchanged_after_a_restart(site, agent):
     signature = "EqQBCgIYAh+/==\u00e9"
     model = site.model([Reply(thinking="Hmm.", signature=signature, calls=[("note", {"gate": "go"})]), "done"])

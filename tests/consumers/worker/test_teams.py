@@ -67,7 +67,7 @@ def test_they_are_encrypted_and_go_on_after_an_export_and_are_erased(encrypted, 
     reminder = client.run(there.result(40))
     assert eventually(lambda: reminder.info().progress).message == "s3cr3t"
     assert client.submit("front", "who", session="s").result(40) == "billing"
-    client.run(first.id).rerun("2.1")
+    client.run(first.id).rerun("2.1", repeat_effects=True)
     eventually(client.questions)
     assert keys_with(elsewhere.raw, "s3cr3t") == []
 

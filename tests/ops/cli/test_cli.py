@@ -8,6 +8,7 @@ from perdure.testing import Fault, Reply
 from support import eventually, ledger
 
 
+@pytest.mark.slow
 def test_submit_and_look(site):
     site.model([Reply(calls=[("note", {})]), "[red]the answer\x1b[2J"])
     run = site.cli("submit", "chat", "hello", "--session", "s", "--key", "k").out.strip()
@@ -28,6 +29,7 @@ def test_submit_and_look(site):
     assert site.cli("doctor", "--json").json()["problems"] == []
 
 
+@pytest.mark.slow
 def test_run_works_in_the_foreground_and_stops_its_worker(site):
     model = site.model([Reply(calls=[("pay", {})]), "paid"])
     assert site.cli("run", "apps.agents:app", "chat", "pay").out == "paid\n"

@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from support import eventually, ledger
 from support.api import scrape
 from support.server import free_port
@@ -104,6 +106,7 @@ def test_the_fleets_gauges(site):
     )
 
 
+@pytest.mark.slow
 def test_demand_wakes_a_fleet_from_zero_and_a_burst_worker_brings_it_back(site):
     api = site.api()
 

@@ -150,6 +150,7 @@ def test_those_who_wait_are_told_and_a_batch_goes_on(site):
     assert parent.status() != "cancelled"
 
 
+@pytest.mark.slow
 def test_retention_deletes_only_finished_sessions_and_by_the_longest_rule(archive, site):
     site.run_app(keepsakes.app)
     client, text = site.client, {"text": "t"}

@@ -65,6 +65,7 @@ def test_everything_works_over(guarded, kind):
     assert {entry["object"] for entry in site.raw.acl_log()} <= {"config|get", "client|setinfo"}
 
 
+@pytest.mark.slow
 def test_failures_are_explained_without_the_password(guarded):
     site, urls = guarded, guarded.urls
     site.raw.execute_command("ACL", "SETUSER", "narrow", "on", f">{PASSWORD}", "~other:*", "+@all")

@@ -7,6 +7,7 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pytest
 from rq import Queue
 from rq.job import Job
 from rq.serializers import JSONSerializer
@@ -57,6 +58,7 @@ def test_rq_sees_queued_delayed_running_and_parked_steps_and_our_workers(site):
     assert running.result(30) == "receipt"  # `rq info` ran RQ's reaper, which left it alone
 
 
+@pytest.mark.slow
 def test_a_stock_worker_runs_an_agent_beside_ours(site):
     site.model([Reply(calls=[("pay", {})]), "paid"])
     ours = site.worker("--concurrency", 1, app="agents")
@@ -71,6 +73,7 @@ def test_a_stock_worker_runs_an_agent_beside_ours(site):
     assert site.raw.keys("rq:job:*") == []
 
 
+@pytest.mark.slow
 def test_a_stock_worker_follows_the_replay_policy(site):
     run = site.client.enqueue("pay", {"gate": "go"})
     stock_worker(site)
