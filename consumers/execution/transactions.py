@@ -25,6 +25,7 @@ from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.state.common import checks, codec, redaction
 from perdure.state.common.errors import InvalidInput
+from perdure.state.model.status_text import COMMITTED_EARLY
 from perdure.state.queries import runs as run_queries
 from perdure.state.sql import app_tables
 from perdure.state.sql.app_tables import transactions as rows
@@ -135,7 +136,7 @@ class _Transaction:
             raise Transient("a later attempt has taken its place")
         if bytes(stored) == _UNFINISHED:
             raise _CommittedEarly(
-                "The function of ctx.transaction committed by itself, as COMMIT and executescript do, and then did not "
+                f"{COMMITTED_EARLY}, as COMMIT and executescript do, and then did not "
                 "finish. Some of its work is stored, so it is not run again."
             )
         return bytes(stored)

@@ -20,21 +20,18 @@ class _Stored(RootModel[Any]):
     model_config = ConfigDict(val_json_bytes="base64")
 
 
-class _WithFiles(RootModel[Any]):
-    """A file has its bytes already, which must not be decoded again."""
-
-
 def reader(returns: Any) -> Reader:
     """Make it before the call that gives the result, so that a bad type is refused before anything has acted."""
     if returns is None:
         return lambda value, _: value
-    adapter = _adapter(returns, _Stored)
+    adapter = _adapter(returns)
 
     def read(value: Any, what: str) -> Any:
         try:
-            typed = reading.read(
-                _adapter(returns, _WithFiles) if _has_files(value) else adapter, value, by_name=True
-            ).root
+            if _has_files(value):  # a file has its bytes already, which are no JSON
+                typed = adapter.validate_python(value, strict=False, by_name=True).root
+            else:
+                typed = reading.read(adapter, value, by_name=True).root
         except Exception as error:
             why = reading.problems(error) if isinstance(error, ValidationError) else error_text(error)
             raise InvalidResult(f"{what} does not fit returns={_name(returns)}: {why}", value) from None
@@ -69,21 +66,21 @@ def _unread_fields(typed: Any, stored: Any) -> Iterator[str]:
         yield from (name for key, part in typed.items() for name in _unread_fields(part, stored.get(key)))
 
 
-def _new_adapter(returns: Any, base: type[RootModel[Any]]) -> TypeAdapter[Any]:
+def _new_adapter(returns: Any) -> TypeAdapter[Any]:
     """The model around the type says how results store bytes."""
-    return TypeAdapter(create_model("Result", __base__=base, root=(returns, ...)))
+    return TypeAdapter(create_model("Result", __base__=_Stored, root=(returns, ...)))
 
 
 # Not for other types: unions are equal in any order, though the order decides which member is chosen.
 _of_class = lru_cache(maxsize=256)(_new_adapter)
 
 
-def _adapter(returns: Any, base: type[RootModel[Any]]) -> TypeAdapter[Any]:
+def _adapter(returns: Any) -> TypeAdapter[Any]:
     advice = "Pass a type such as Order, list[Order] or Order | None"
     if isinstance(returns, list | tuple | set | dict | str) or inspect.isroutine(returns):
         raise InvalidInput(f"returns= is {checks.brief(returns)}, which is not a type. {advice}.")
     try:
-        adapter: TypeAdapter[Any] = (_of_class if isinstance(returns, type) else _new_adapter)(returns, base)
+        adapter: TypeAdapter[Any] = (_of_class if isinstance(returns, type) else _new_adapter)(returns)
         adapter.rebuild()
     except Exception as error:
         why = error_text(error, named=False).partition("\n")[0].partition(". ")[0][:300]

@@ -94,12 +94,17 @@ async def erase(
     return await erasure.finish()
 
 
-async def expire(pipeline: Pipeline, sessions: Sequence[tuple[str, str]]) -> Erased:
-    """Each is a session, and the last entry that it had when it was found to be too old."""
+async def expire(pipeline: Pipeline, sessions: Sequence[tuple[str, str]], *, keep_results: bool = False) -> Erased:
+    """Each is a session, and the last entry that it had when it was found to be too old.
+
+    With `keep_results`, one that has the result of a business key stays.
+    """
     erasure = _Erasure(forks=False)
 
     async def expire_one(session: str, head: str) -> None:
         tree = await snapshots.read_tree(pipeline, session)
+        if keep_results and any(snapshot.effects() for snapshot in tree):
+            return
         if tree[0].head == head and not _unfinished(tree) and await erasure.remove(pipeline, tree):
             erasure.count(tree)
 

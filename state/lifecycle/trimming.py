@@ -3,8 +3,9 @@
 The pass before the present one is kept, for readers who are a little behind and for whoever looks into a failure.
 """
 
+import random
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from perdure.state.common import identifiers
 from perdure.state.lifecycle import erasure
@@ -17,7 +18,7 @@ from perdure.state.redis.scripts import Call, script
 
 # A fork is made from these, and the session's documents outlive a pass.
 _KEPT = ("input", "document", "files")
-_ENTRIES_AT_ONCE = 200
+_ENTRIES_AT_ONCE, _SECOND_LOOKS = 200, 20
 
 
 class Trimmed(TypedDict):
@@ -41,7 +42,14 @@ async def trim(pipeline: Pipeline, lease: Lease) -> None:
     old, passes = [], own[: restarts[-2] + 1]
     times = range(entry_order(passes[0][0].id.decode())[0], entry_order(own[restarts[-1]][0].id.decode())[0])
     await _erase(pipeline, snapshot.members("derived"), times)  # the runs of its notices
+    # Children that stayed before are mostly there to stay, so a pass looks at only a few of them again.
+    stayed = [
+        entry.id for entry, event in passes if event.get("type") == "spawned" and _pass_of(event) < int(lease.step) - 2
+    ]
+    passed_over = set(random.sample(stayed, max(len(stayed) - _SECOND_LOOKS, 0)))
     for entry, event in passes:
+        if entry.id in passed_over:
+            continue
         if event.get("type") == "spawned":
             runs = (identifiers.child_run_id(lease.run, event["step"], n) for n in range(event["total"]))
             children = list(map(identifiers.opaque, runs))
@@ -55,14 +63,21 @@ async def trim(pipeline: Pipeline, lease: Lease) -> None:
             return
 
 
+def _pass_of(event: dict[str, Any]) -> int:
+    return int(event["step"].partition(".")[0])
+
+
 async def _erase(pipeline: Pipeline, sessions: list[str], times: range = range(2**63)) -> bool:
-    """Those whose last entry is of these times. Returns whether all are gone, since one that has yet to end stays."""
+    """Those whose last entry is of these times. Returns whether all are gone.
+
+    One that has yet to end stays, and so does one that has the result of a business key.
+    """
     are_gone = True
     for group in snapshots.in_groups(sessions):
         _, heads = await snapshots.heads(pipeline, group)
         stored = ((session, head.entry) for session, head in zip(group, heads, strict=True) if head.entry)
         if left := [(session, head) for session, head in stored if entry_order(head)[0] in times]:
-            are_gone &= (await erasure.expire(pipeline, left)).sessions == len(left)
+            are_gone &= (await erasure.expire(pipeline, left, keep_results=True)).sessions == len(left)
     return are_gone
 
 

@@ -46,6 +46,8 @@ class Intent(_AttemptEvent):
     resumed: bool | None = None
     own: bool | None = None
     """The tool is a harness's own, and `data` is its arguments."""
+    seen: int | None = None
+    """Of a step inside a tool: how many records of observations that tool had by then."""
     worker: str
 
 
@@ -137,6 +139,8 @@ class Spawned(_Event):
     step: str
     handler: str
     total: int
+    seen: int | None = None
+    """As in an `Intent`."""
 
 
 class Signalled(_Event):

@@ -1,6 +1,6 @@
 """What a rerun keeps of a run, and which of that run's effects it may repeat. All is read from snapshots."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
@@ -12,6 +12,7 @@ from perdure.state.model.history import History
 from perdure.state.model.observations import PATCHED, UNPATCHED, WAIVED, Observations
 from perdure.state.model.recorded import Journal, Recorded
 from perdure.state.model.snapshot import record
+from perdure.state.model.status_text import COMMITTED_EARLY
 
 _NAMES_SHOWN = 20
 
@@ -29,7 +30,7 @@ class Effect:
     has_key: bool
     has_compensation: bool
     is_unknown: bool
-    """It stands for the effects of a run that still goes on, or whose history is gone."""
+    """It stands for half a transaction, or for what a run did that still goes on or whose history is gone."""
 
 
 class Acted(NamedTuple):
@@ -49,7 +50,10 @@ class KeptOperation(TypedDict):
     kind: str
     name: str | None
     """Only a step's is known."""
+    seen: int
+    """How many records of observations came before it."""
     at: int
+    """When it finished, or 0 if it has no result to keep."""
     failed: bool
     value: Any
     """Its result or its error. For children, how each ended."""
@@ -96,8 +100,10 @@ class Tree:
         step = str(max((int(e["step"]) for _, e in self._own if str(e.get("step")).isdigit()), default=1))
         input, recorded = self._journal.arguments_of_task(self._run, step), Recorded(self._journal, self._run, step)
         before = (step == "1" and self._kept_before) or {"operations": {}, "patches": {}, "records": []}
-        seen = Observations(dict.fromkeys([*before["records"], *recorded.observations]))
-        begun: dict[str, KeptOperation] = before["operations"] | dict(self._operations(recorded, seen))
+        # A marker has all the records, and the memos only those that the run has added.
+        inherited = len(before["records"])
+        seen = Observations([*before["records"], *recorded.observations[inherited * recorded.is_finished :]])
+        begun: dict[str, KeptOperation] = before["operations"] | dict(self._operations(recorded, seen, inherited))
         start = None if from_step is None else identifiers.opaque(from_step)[:16]
         if start not in begun and from_step not in (None, "1", step):
             known = [checks.brief(each["name"]) for each in begun.values() if each["name"] is not None]
@@ -106,26 +112,33 @@ class Tree:
                 f"Its steps are: {', '.join(known[:_NAMES_SHOWN]) or 'none'}{', ...' * (len(known) > _NAMES_SHOWN)}."
             )
         earlier = list(begun)[: list(begun).index(start)] if start in begun else []
-        kept = {name: begun[name] for name in earlier if begun[name]["at"]}
-        repeats = [Acted(*acted) for name, each in begun.items() if name not in kept for acted in each["effects"]]
+        kept = {name: begun[name] for name in earlier}
+        repeats = [
+            Acted(*acted)
+            for name, each in begun.items()
+            if not (name in kept and each["at"])
+            for acted in each["effects"]
+        ]
         repeats += self._acted(self._journal, self._run, self._journal.own.get((self._run, step), ()))
         if start not in begun:
             return Plan(input, None, repeats)
         patches = before["patches"] | {name_hash(id): is_taken for id, is_taken in seen.patches.items()}
-        until = max((each["at"] for each in kept.values()), default=1)
+        until = max([1, *(each["at"] for each in kept.values())])
         # The ids of a later pass's timeouts would be others in the new run.
-        records = _records_before(seen.records, begun, set(earlier), kept) if step == "1" else []
+        records = _records_before(seen.records, begun, start) if step == "1" else []
         return Plan(input, KeptWorkflow(operations=kept, patches=patches, records=records, until=until), repeats)
 
-    def _operations(self, recorded: Recorded, seen: Observations) -> Iterator[tuple[str, KeptOperation]]:
-        """One that did not finish has no time."""
+    def _operations(
+        self, recorded: Recorded, seen: Observations, inherited: int
+    ) -> Iterator[tuple[str, KeptOperation]]:
         journal = self._journal
         for id in dict.fromkeys(event["step"] for _, event in journal.inside.get((self._run, recorded.step), ())):
             if (memo := recorded.memos.get(id)) is None:
                 continue
             kind, effects = recorded.kind(id), list(self._acted(journal, self._run, journal.own[self._run, id]))
             name = recorded.step_input(id)["name"] if kind == "step" else None
-            found = KeptOperation(kind=kind, name=name, at=0, failed=False, value=None, effects=effects)
+            records = inherited + journal.own[self._run, id][0][1].get("seen", 0)
+            found = KeptOperation(kind=kind, name=name, seen=records, at=0, failed=False, value=None, effects=effects)
             if kind == "children" and memo["ended"] == memo["total"]:
                 ends = [self._ends.get(recorded.child(id, index)) for index in range(memo["total"])]
                 if None not in ends:
@@ -228,6 +241,8 @@ class Tree:
             elif kind == "marker" and step in called and event["ok"] and "reused" not in event:
                 name, handler = called[step]
                 yield Acted(run, step, name, "effect" in event, "undoable" in event, handler)
+            elif kind == "aborted" and step in called and COMMITTED_EARLY in str(journal.content(entry.data)):
+                yield Acted(run, step, called[step][0], False, False, None, is_unknown=True)
             for other in runs_started_by(run, event):
                 own = self._journals.get(identifiers.opaque(other))
                 if own is not None:
@@ -248,22 +263,15 @@ def _is_whole(journal: Journal, run: str) -> bool:
     return "status" in state and ((run, "1") in journal.own or not journal.own)
 
 
-def _records_before(
-    records: list[str], begun: Container[str], earlier: Container[str], kept: Container[str]
-) -> list[str]:
-    """The observations that a rerun is given again, so that its races have the same winners.
-
-    Sleeps and timeouts are not in the journal, so the last is the last that names an operation from before the step.
-    """
-    found, certain = [], 0
-    for text in records:
-        items = [(item[0], name_hash(item)) for item in text.split()]
-        if any(sign.isdigit() and name in begun and name not in kept for sign, name in items):
+def _records_before(records: list[str], begun: Mapping[str, KeptOperation], start: str) -> list[str]:
+    """The observations that a rerun is given again, so that its races have the same winners. Each keeps its place."""
+    names, found = list(begun), list[str]()
+    for text in records[: max(begun[name]["seen"] for name in names[: names.index(start) + 1])]:
+        winners = (begun.get(name_hash(item)) for item in text.split() if item[0].isdigit())
+        if any(each is not None and not each["at"] for each in winners):
             break
-        if items[0][0] not in (PATCHED, UNPATCHED, WAIVED):
-            found.append(text)
-            certain = len(found) if any(name in earlier for _, name in items) else certain
-    return found[:certain]
+        found.append("" if text.startswith((PATCHED, UNPATCHED, WAIVED)) else text)
+    return found
 
 
 def _entries_of(journal: Journal, run: str) -> list[Event]:

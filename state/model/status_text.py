@@ -22,6 +22,7 @@ _CAUSES = {
     "deadline": "its run's deadline passed",
     "budget": "its budget is spent",
 }
+COMMITTED_EARLY = "The function of ctx.transaction committed by itself"
 INCOMPLETE = {"cut": "cut at the model's token limit", "empty": "empty"}
 HOW_TO_DECLARE = "(a tool that knows it failed can raise ToolError, or Transient if nothing happened)"
 """Stored after a `never` tool's exception. The first release knows it by these words."""

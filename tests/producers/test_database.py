@@ -251,7 +251,9 @@ def test_a_function_that_commits_past_sqlalchemy_is_not_run_again_and_rows_are_d
         )
 
     site.serve(tasks=[tool(t, replay="safe")])
-    assert site.client.enqueue("t").result(40) == [["once"]]
+    run = site.client.enqueue("t")
+    assert run.result(40) == [["once"]]
+    assert [(each.name, each.is_unknown) for each in run.effects()] == [("sneaky", True), ("read", False)]
 
 
 def test_the_relay_warns_of_a_writer_that_has_no_key(database, site):

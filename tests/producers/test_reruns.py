@@ -243,3 +243,35 @@ def test_a_token_cannot_rerun_into_a_session_that_it_may_not_use(site, tmp_path)
     api, run = site.api("--tokens", "tokens.toml"), site.client.enqueue("t", session="s")
     run.cancel(), site.client.enqueue("other", session="s")
     api.ask("POST", f"/v1/runs/{run.id}/rerun", token=secret, status=404)
+
+
+def test_timeouts_and_losers_from_long_before_the_step_hold_in_every_rerun(memory):
+    async def kid(ctx: Context):
+        await ctx.call("pay", pay)
+        await ctx.wait_for("never")
+
+    async def t(ctx: Context):
+        outcomes = []
+        for name, wait in (
+            ("signal", ctx.wait_for),
+            ("question", lambda n: ctx.ask(n, "Yes?")),
+            ("kid", lambda n: ctx.call(n, n)),
+        ):
+            try:
+                async with asyncio.timeout(3600):
+                    outcomes.append(await wait(name))
+            except TimeoutError:
+                outcomes.append(await ctx.step(f"after the {name}", act, name))
+        await ctx.sleep("filing", 3600)
+        return [*outcomes, await ctx.step("write", act, "write")]
+
+    memory.serve(tasks=[tool(t, replay="safe"), tool(kid, replay="safe"), pay])
+    run = memory.client.enqueue("t")
+    for _ in range(4):
+        memory.skip(3601)
+    assert run.result(30) == ["signal 1", "question 1", "kid 1", "write 1"]
+    for number in (2, 3):
+        eventually(lambda: not memory.client.pending())
+        assert [each.name for each in run.effects("write")] == ["pay", "write"]
+        run = run.rerun("write", repeat_effects=True)
+        assert (run.result(30), ledger.count("pay")) == (["signal 1", "question 1", "kid 1", f"write {number}"], 1)

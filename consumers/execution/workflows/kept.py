@@ -20,15 +20,15 @@ class Kept:
         self._skips_left = _MOST_SKIPPED_WAITS
 
     def times(self) -> dict[str, float]:
-        return {f"{self._step}.{name}": each["at"] for name, each in self._operations.items()}
+        return {f"{self._step}.{name}": each["at"] for name, each in self._operations.items() if each["at"]}
 
     def of(self, operation: Operation) -> KeptOperation | None:
         """It is kept by its name, whatever its arguments are now."""
         found = self._operations.get(name_hash(operation.id))
-        return found if found and found["kind"] == operation.kind else None
+        return found if found and found["at"] and found["kind"] == operation.kind else None
 
     def note(self, operation: Operation) -> None:
-        if operation.wait is None and self.of(operation) is None:
+        if operation.wait is None and name_hash(operation.id) not in self._operations:
             self._skips_left = 0
 
     def answer(self, operation: Operation, *, is_alone: bool) -> Progress | None:

@@ -41,7 +41,7 @@ return function(args)
     local input = values.keep(run.session, args.input)
     steps.set_payload(question, 'input', input)
     local intent = { type = 'intent', step = id, attempt = question.attempt, handler = step.handler, question = true }
-    intent.replay, intent.worker = 'safe', step.holder
+    intent.replay, intent.worker, intent.seen = 'safe', step.holder, step.seen
     journal.record(run, intent, input)
     -- The clock is rounded down, and a timer must never be early.
     questions.open(question, args.at or (args.delay and clock.timers + args.delay + math.min(args.delay, 1)))

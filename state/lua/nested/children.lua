@@ -13,7 +13,7 @@ local DEEPEST = 16
 ---@return Progress
 return function(args)
   local id = args.operation.id
-  local reply, _, run, memo, is_new = memos.enter(args.operation)
+  local reply, step, run, memo, is_new = memos.enter(args.operation)
   if reply then return reply end
   local hash = memos.key(run.id, id)
   if is_new then
@@ -21,7 +21,7 @@ return function(args)
     memo.total, memo.limit, memo.loaded, memo.started, memo.ended = args.total, args.limit, 0, 0, 0
     memo.handler, memo.step_input = args.handler, args.step_input
     redis.call('HSET', hash, id .. ':context', call.payload(args.context))
-    journal.record(run, { type = 'spawned', step = id, handler = args.handler, total = args.total })
+    journal.record(run, { type = 'spawned', step = id, handler = args.handler, total = args.total, seen = step.seen })
   end
 
   local before = memo.loaded + memo.started

@@ -25,7 +25,7 @@ return function(args)
 
   memo.attempt = (memo.attempt or 0) + 1
   local intent = { type = 'intent', step = id, attempt = memo.attempt, handler = step.handler, replay = 'never' }
-  intent.worker = step.holder
+  intent.worker, intent.seen = step.holder, step.seen
   journal.record(run, intent, values.keep(run.session, args.input))
   started.owner, started.tenant, started.priority = run.owner, run.tenant, run.priority
   submissions.accept(started, run)

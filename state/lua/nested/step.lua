@@ -66,6 +66,7 @@ return function(args)
   end
 
   local intent = { type = 'intent', replay = args.replay, worker = step.holder, own = args.handler and true }
+  if step.seen then intent.seen = step.seen end
   leases.begin_attempt(nested, run, args.token, intent, is_new and input)
   -- A tool's deadline counts from its latest step, so that a long batch is never interrupted for being long.
   indexes.raise(keys.held(step.holder), clock.now + args.timeout, steps.ref(step))

@@ -150,7 +150,13 @@ class Blob(BaseModel):
 
 @pytest.mark.parametrize(
     ("value", "returns"),
-    [(ReadByAlias(amount=5), ReadByAlias), (b"hello", bytes), ([b"\xff\xfe>?"], list[bytes]), (Blob(data=b"hi"), Blob)],
+    [
+        (ReadByAlias(amount=5), ReadByAlias),
+        (b"hello", bytes),
+        ([b"\xff\xfe>?"], list[bytes]),
+        (Blob(data=b"hi"), Blob),
+        ((File(b"text", "text/plain"), b"abcd", order(1)), tuple[File, bytes, Order]),
+    ],
 )
 def test_aliases_and_bytes_come_back_as_they_were(memory, value, returns):
     memory.serve(tasks=[tool(lambda: value, name="t")])

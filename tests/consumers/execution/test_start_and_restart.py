@@ -161,3 +161,12 @@ def test_the_runs_of_old_passes_notices_go_with_them(memory):
         memory.client.answer(question.id, {})
     eventually(memory.client.questions)
     assert len(memory.client.runs().runs) <= 3
+
+
+def test_a_business_keys_result_outlives_the_pass_that_made_it(memory):
+    async def t(ctx: Context, n: int = 0):
+        receipt = await ctx.call("charge", "charge")
+        return receipt if n == 5 else await ctx.restart({"n": n + 1})
+
+    memory.serve(tasks=[tool(t, replay="safe"), tool(lambda: "receipt", name="charge", key=lambda: "k")])
+    assert (memory.client.enqueue("t").result(30), len(memory.client.runs(agent="charge").runs)) == ("receipt", 3)
