@@ -5,6 +5,7 @@ from collections import defaultdict
 import pytest
 
 from perdure import Agent, Context, tool
+from perdure.consumers.execution.output import OutputWriter
 from perdure.testing import Reply, fake_model
 from support.counting import watched
 
@@ -50,7 +51,9 @@ def commands_by_script(site, start):
         ("agent", {"client.submit": (1, 23), "worker.claim": (1, 22), "worker.commit": (5, 119)}),
     ],
 )
-def test_calls_and_commands_do_not_creep_up(site, name, most):
+def test_calls_and_commands_do_not_creep_up(site, monkeypatch, name, most):
+    # Whether a quick answer's live text is stored before its marker, which then deletes it, depends on the load.
+    monkeypatch.setattr(OutputWriter, "activate", lambda *_: None)
     site.serve(agents=[Agent("agent", fake_model(ask), tools=[nothing])], tasks=[nothing, workflow])
     client = site.client
     found = commands_by_script(site, lambda: client.submit(name, "Go.") if name == "agent" else client.enqueue(name))
