@@ -64,7 +64,12 @@ $(PROGRAMS)/installed: tests/consumers/harnesses/conformance/package.json
 	cd $(PROGRAMS) && npm install --no-audit --no-fund --no-package-lock --loglevel error
 	@touch $@
 
-test-harnesses: setup $(PROGRAMS)/installed
+$(VENV)/harnesses-installed: $(VENV)/installed
+	$(BIN)/pip install -q -c constraints.txt asyncssh claude-agent-sdk langchain langchain-openai langgraph \
+	  langgraph-checkpoint-conformance openai-agents
+	@touch $@
+
+test-harnesses: setup $(VENV)/harnesses-installed $(PROGRAMS)/installed
 	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/consumers/harnesses/conformance
 
@@ -161,7 +166,7 @@ $(LUA_TOOLS)/bin/stylua:
 	@command -v micromamba >/dev/null || { echo "Install micromamba, which fetches the Lua checkers." >&2; exit 1; }
 	micromamba create -q -y -p $(CURDIR)/$(LUA_TOOLS) -c conda-forge lua-language-server=3.17.1 stylua=2.5.2
 
-lint: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/server.js $(CHAT_BUILD)/front_ends.js
+lint: setup $(VENV)/harnesses-installed $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/server.js $(CHAT_BUILD)/front_ends.js
 	@scripts/ensure-programs luacheck:lua-check
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

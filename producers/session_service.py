@@ -75,6 +75,9 @@ class SessionService:
     async def files(self) -> dict[str, bytes]:
         return trees.files_of((await self._volume(WORKSPACE)).tree)
 
+    async def workspace(self) -> Volume:
+        return await self._volume(WORKSPACE)
+
     async def write_files(self, files: object) -> None:
         verdict = "stale"
         while verdict == "stale":

@@ -47,7 +47,7 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
         return attempt.failed(f"The arguments for {tool.name} are not valid: {problem}")
     except Transient as error:
         return attempt.raised(error)
-    files = await runtime.open(target.workspace, lease.session) if target.workspace and may_write else None
+    files = await runtime.open(target.workspace, lease, attempt.output) if target.workspace and may_write else None
     if target.hooks.after_tool or files:
         attempt.review = partial(_review, attempt, target.hooks.after_tool, files)
     return await _call(attempt, target, values, files)

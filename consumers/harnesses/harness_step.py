@@ -35,7 +35,7 @@ class HarnessAttempt(ToolAttempt):
             if overtaken := await runtime.histories.overtaken(lease):
                 return overtaken
             raise CorruptData(history.damage.get(lease.run, "journal entries of this run are missing"))
-        stores = Stores(runtime, lease.session, harness.name, harness.workspace)
+        stores = Stores(self, harness.name, harness.workspace)
         await stores.load()
         self.operations = HarnessOperations(self, harness, history, stores)
         await self.operations.load()

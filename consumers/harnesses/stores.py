@@ -2,7 +2,7 @@
 
 import asyncio
 
-from perdure.consumers.execution.runtime import Runtime
+from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.journaled import TreeFiles
 from perdure.state.model import trees
@@ -11,10 +11,11 @@ from perdure.state.queries.volumes import Volume
 
 
 class Stores:
-    def __init__(self, runtime: Runtime, session: str, agent: str, workspace: Workspace | None) -> None:
+    def __init__(self, attempt: FunctionAttempt, agent: str, workspace: Workspace | None) -> None:
         self.state: dict[str, bytes] = {}
         self.files: Files | None = None
-        self._runtime, self._session, self._agent, self._workspace = runtime, session, agent, workspace
+        self._attempt, self._runtime, self._session = attempt, attempt.runtime, attempt.lease.session
+        self._agent, self._workspace = agent, workspace
         self._volume, self._stored = Volume(HARNESS), dict[str, bytes]()
         self._tree_then: Tree = {}
 
@@ -26,7 +27,7 @@ class Stores:
     async def load_workspace(self) -> None:
         if self._workspace is None:
             return
-        fresh = await self._runtime.open(self._workspace, self._session)
+        fresh = await self._runtime.open(self._workspace, self._attempt.lease, self._attempt.output)
         if isinstance(self.files, TreeFiles) and isinstance(fresh, TreeFiles):
             self.files.tree, self.files.volume = fresh.tree, fresh.volume
         else:

@@ -54,6 +54,17 @@ class ProcessSpec:
     """For bubblewrap: where to listen, inside its network."""
 
 
+class Opening(NamedTuple):
+    """What an attempt opens its session's workspace with."""
+
+    volumes: Volumes
+    scratch: Scratch
+    session: str
+    """Its opaque id."""
+    context: Any
+    """The attempt's `Context`, for the options that are functions."""
+
+
 class Backend(NamedTuple):
     """The engine's interface to a workspace."""
 
@@ -61,8 +72,10 @@ class Backend(NamedTuple):
     """Whether a command can change nothing but files that commit with its step."""
     journaled: bool
     """Whether the files are stored with the session."""
+    confined: bool
+    """Whether commands have a network of their own, from which they reach only the hosts that are listed."""
     check: Callable[[], None]
-    open: Callable[[Volumes, Scratch, str], Awaitable["Files"]]
+    open: Callable[[Opening], Awaitable["Files"]]
     process_spec: Callable[[Sequence[str], str, str, Sequence[str]], ProcessSpec]
     ignores: Callable[[str], bool]
 
@@ -70,7 +83,7 @@ class Backend(NamedTuple):
 class Workspace(ABC):
     """`Virtual`, `Sandbox` or `Local`."""
 
-    _sealed = _journaled = True
+    _sealed = _journaled = _confined = False
 
     def __init__(self, *, timeout: Duration, max_output: int) -> None:
         self.timeout = checks.seconds(timeout, "The workspace's timeout=", positive=True)
@@ -78,14 +91,16 @@ class Workspace(ABC):
 
     @property
     def __perdure__(self) -> Backend:
-        return Backend(self._sealed, self._journaled, self._check, self._open, self._process_spec, self._ignores)
+        return Backend(
+            self._sealed, self._journaled, self._confined, self._check, self._open, self._process_spec, self._ignores
+        )
 
     @abstractmethod
     def _check(self) -> None:
         """Raise `InvalidInput` if this machine cannot provide the workspace."""
 
     @abstractmethod
-    async def _open(self, volumes: Volumes, scratch: Scratch, session: str) -> "Files": ...
+    async def _open(self, opening: Opening) -> "Files": ...
 
     def _process_spec(self, arguments: Sequence[str], disk: str, home: str, programs: Sequence[str]) -> ProcessSpec:
         """How to start a real program here. `programs` are more of the host's paths to show, read-only."""

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property, partial
 
 from perdure.consumers.errors import ToolError
-from perdure.consumers.workspaces.base import ROOT, CommandResult, Files, PathInfo, Workspace, outside
+from perdure.consumers.workspaces.base import ROOT, CommandResult, Files, Opening, PathInfo, Workspace, outside
 from perdure.consumers.workspaces.disk import Disk, TooMuch
 from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.common import checks
@@ -16,7 +16,7 @@ from perdure.state.common.checks import Duration, brief
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import trees
 from perdure.state.model.trees import FOLDER, WORKSPACE, FilesEdit, Tree
-from perdure.state.queries.volumes import Volume, Volumes
+from perdure.state.queries.volumes import Volume
 
 Seed = Mapping[str, str | bytes] | str | os.PathLike[str] | None
 Execute = Callable[["TreeFiles", str, float, Callable[[str], None]], Awaitable[CommandResult]]
@@ -25,6 +25,8 @@ _MOST_LINKS = 40
 
 
 class Journaled(Workspace):
+    _sealed = _journaled = _confined = True
+
     def __init__(
         self, *, seed: Seed, ignore: Iterable[str], max_bytes: int, timeout: Duration, max_output: int
     ) -> None:
@@ -56,15 +58,17 @@ class Journaled(Workspace):
         name = path.rpartition("/")[2]
         return any(fnmatchcase(name, pattern) for pattern in self._patterns)
 
-    async def _open(self, volumes: Volumes, scratch: Scratch, session: str) -> "TreeFiles":
-        volume = await volumes.load(session, WORKSPACE)
+    async def _open(self, opening: Opening) -> "TreeFiles":
+        volume = await opening.volumes.load(opening.session, WORKSPACE)
         tree = dict(volume.tree)
         if self._given_seed and not volume.seeded:
             # Files that the app wrote before the first run take precedence over the seed.
             for path, node in sorted((await asyncio.to_thread(lambda: self._seed)).items()):
                 if all(tree.get(parent) == FOLDER for parent in trees.parents(path)):
                     tree.setdefault(path, node)
-        return TreeFiles(self, volume, tree, partial(self._execute, scratch, session), lambda: bool(self._seed))
+        return TreeFiles(
+            self, volume, tree, partial(self._execute, opening.scratch, opening.session), lambda: bool(self._seed)
+        )
 
     @abstractmethod
     async def _execute(

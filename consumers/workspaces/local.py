@@ -16,6 +16,7 @@ from perdure.consumers.workspaces.base import (
     CommandResult,
     Environment,
     Files,
+    Opening,
     PathInfo,
     ProcessSpec,
     Workspace,
@@ -27,7 +28,6 @@ from perdure.state.common import checks
 from perdure.state.common.checks import Duration, brief
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import trees
-from perdure.state.queries.volumes import Volumes
 
 MAX_FILE_BYTES = 64 * MIB
 
@@ -39,8 +39,6 @@ class Local(Workspace):
         env: Variables for commands, beside PATH: a mapping, or the names of the worker's own to pass on.
         timeout: Of one command, as is `max_output`.
     """
-
-    _sealed = _journaled = False
 
     def __init__(
         self, folder: str | os.PathLike[str], *, env: Environment = (), timeout: Duration = 120.0, max_output: int = MIB
@@ -55,8 +53,8 @@ class Local(Workspace):
         if not self.folder.is_dir():
             raise InvalidInput(f"The Local workspace {self.folder} is not a folder on this machine. Make it first.")
 
-    async def _open(self, volumes: Volumes, scratch: Scratch, session: str) -> "FolderFiles":
-        return FolderFiles(self, scratch)
+    async def _open(self, opening: Opening) -> "FolderFiles":
+        return FolderFiles(self, opening.scratch)
 
     def _process_spec(self, arguments: Sequence[str], disk: str, home: str, programs: Sequence[str]) -> ProcessSpec:
         env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "LANG": "C.UTF-8"} | self._env()

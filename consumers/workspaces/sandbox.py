@@ -60,7 +60,7 @@ class Sandbox(Journaled):
         super().__init__(seed=seed, ignore=ignore, max_bytes=max_bytes, timeout=timeout, max_output=max_output)
         if not isinstance(network, bool):
             raise InvalidInput(f"The workspace's network= is {checks.brief(network)}: pass True or False.")
-        self.network, self._sealed = network, not network
+        self.network, self._sealed, self._confined = network, not network, not network
         self._env = environment(env, "The workspace's env=")
         self.max_memory = checks.count(max_memory, "The workspace's max_memory=", most=2**50)
         self.max_disk = checks.count(max_disk, "The workspace's max_disk=", most=2**50)

@@ -31,6 +31,8 @@ class Volume:
     seeded: bool = False
     weight: int = 0
     """Of the changes since the tree was last stored whole."""
+    seed: Tree = field(default_factory=dict)
+    """What the session started with."""
 
     def edit(self, tree: Tree, *, seeded: bool = False) -> trees.FilesEdit | None:
         """The arguments with which a script stores the new tree. None if nothing changed."""

@@ -33,7 +33,7 @@ class ClaudeCode(Program):
 
     def _launch(self, setting: Setting) -> Launch:
         servers = {"mcpServers": {"perdure": {"type": "http", "url": f"{setting.url}/mcp"}}}
-        disallowed = _CLAUDE_OFF + ",WebSearch,WebFetch" * self._workspace.__perdure__.sealed
+        disallowed = _CLAUDE_OFF + ",WebSearch,WebFetch" * self._workspace.__perdure__.confined
         arguments = ["--print", "--permission-mode", "bypassPermissions", "--disallowed-tools", disallowed]
         arguments += ["--mcp-config", f"{setting.home}/perdure/mcp.json", *["--continue"] * setting.resume]
         arguments += [f"--model={self.model_name}"] * bool(self.model_name)

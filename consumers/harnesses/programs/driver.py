@@ -287,7 +287,7 @@ class Driver:
             if text and not aside:
                 self._turn.emit(text, thinking=thinking)
 
-        body = self._wire.restore(asked.body, self._follows, offline=self._backend.sealed)
+        body = self._wire.restore(asked.body, self._follows, offline=self._backend.confined)
         reply = Reply()
         used = partial(self._provider.usage, reply, str(body.get("model")), self._harness.prices)
         try:

@@ -42,7 +42,7 @@ class ProgramProcess:
             for disk in disks:
                 stack.callback(self._scratch.discard, disk)
             stack.callback(self.gateway.close)
-            listener = None if self._backend.sealed else stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            listener = None if self._backend.confined else stack.enter_context(socket.create_server(("127.0.0.1", 0)))
             process_spec = await self._prepare(listener.getsockname()[1] if listener else _PORT_INSIDE)
             process_spec.port = None if listener else _PORT_INSIDE
             program = await stack.enter_async_context(process.started(process_spec))
