@@ -23,7 +23,7 @@ demo: setup
 	$(BIN)/perdure demo
 
 test: setup
-	@scripts/ensure-programs bwrap:bubblewrap
+	@scripts/ensure-programs bwrap:bubblewrap curl git
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not slow'
 
 test-slow: setup

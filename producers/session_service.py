@@ -18,11 +18,12 @@ from perdure.state.model.exchanges import CallResult, Exchange, Message, Turn
 from perdure.state.model.history import History
 from perdure.state.model.trees import HARNESS, WORKSPACE, FilesEdit
 from perdure.state.model.usage import Usage
-from perdure.state.partitions import forks
+from perdure.state.partitions import forks, seeds
 from perdure.state.queries import folding, sessions, volumes
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries.live import Position
-from perdure.state.queries.volumes import Volume
+from perdure.state.queries.snapshots import Located
+from perdure.state.queries.volumes import Seed, Volume
 from perdure.state.redis import partitions
 from perdure.state.redis.pipeline import Pipeline
 from perdure.state.redis.scripts import Call
@@ -144,7 +145,9 @@ class SessionService:
         if max(len(entry["data"]) for entry in entries) > codec.MAX_RESULT_BYTES:
             raise InvalidInput("The session holds over 64 MiB of conversation, which is too much to fork.")
         edits = [documents.edit(name, Stored({}, doc.version, 0), doc.value) for name, doc in docs.items()]
-        files = [edit for name, head in heads.items() if (edit := await self._copy_of_volume(name, head))]
+        copied = {name: await self._volume(name, head) for name, head in heads.items()}
+        files = [edit for volume in copied.values() if (edit := await asyncio.to_thread(_copy_of, volume))]
+        workspace = copied.get(WORKSPACE, Volume(WORKSPACE))
         entries += [] if model is None else [commands.client.entry("model", model)]
         fork, target = identifiers.opaque(new_id), await pipeline.all.of_session(new_id)
         inherited, permit = None, None if target is pipeline else identifiers.new_token()
@@ -161,10 +164,13 @@ class SessionService:
             entries=entries,
             model=model,
             handed=" ".join(handed) if handed else None,
+            seed=workspace.shared and str(workspace.shared),
             edits=edits,
             files=files,
         )
-        if (verdict := await target.run(call)) == "erased":
+        async with seeds.holding(Located(target, fork), workspace.shared, seeds.content(workspace.seed)):
+            verdict = await target.run(call)
+        if verdict == "erased":
             raise NotFound(_ERASED_MEANWHILE)
         if verdict == "exists":
             raise Conflict(f"The session {checks.brief(new_id)} exists. Give the fork a new id.")
@@ -178,10 +184,6 @@ class SessionService:
 
     async def _volume(self, name: str, at: str | None = None) -> Volume:
         return await volumes.load(await self._pipeline(), self._session, Volume(name), at=at)
-
-    async def _copy_of_volume(self, name: str, at: str) -> FilesEdit | None:
-        source = await self._volume(name, at)
-        return await asyncio.to_thread(Volume(name).edit, source.tree, seeded=source.seeded)
 
     async def _entry_at(self, at: str | None) -> str:
         found = None
@@ -220,6 +222,10 @@ def _handed_after(entry: Entry, before: list[str] | None) -> list[str] | None:
         handed: list[str] | None = entry.data.get("handed", before) if isinstance(entry.data, dict) else before
         return handed if handed and handed[1:] else None
     return before
+
+
+def _copy_of(source: Volume) -> FilesEdit | None:
+    return Volume(source.name).edit(source.tree, seed=Seed(source.seed, source.shared) if source.seeded else None)
 
 
 def _fork_id(pipeline: Pipeline) -> str:

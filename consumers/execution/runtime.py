@@ -6,13 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.limits import Limit
 from perdure.consumers.execution.containment.threads import Threads
 from perdure.consumers.execution.deadlines import Deadlines
-from perdure.consumers.execution.output import Output, OutputWriter
+from perdure.consumers.execution.output import OutputWriter
 from perdure.consumers.execution.replay import Replays
-from perdure.consumers.workspaces.base import Files, Opening, Workspace
 from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state import commands
 from perdure.state.commands.worker import Settled
@@ -101,7 +99,3 @@ class Runtime:
 
     def in_partition(self, pipeline: Pipeline) -> "Runtime":
         return replace(self, pipeline=pipeline, volumes=Volumes(pipeline, self.volumes))
-
-    async def open(self, workspace: Workspace, lease: Lease, output: Output) -> Files:
-        context = Context(lease, self.deps, output)
-        return await workspace.__perdure__.open(Opening(self.volumes, self.scratch, lease.session, context))

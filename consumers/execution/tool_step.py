@@ -17,6 +17,7 @@ from perdure.consumers.execution import restarts
 from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations
+from perdure.consumers.execution.opening import open_workspace
 from perdure.consumers.execution.precheck_step import PrecheckAttempt
 from perdure.consumers.execution.reconcile_step import ReconcileAttempt, VerifyAttempt
 from perdure.consumers.execution.runtime import Runtime
@@ -24,7 +25,7 @@ from perdure.consumers.execution.workflows import mismatch, tasks
 from perdure.consumers.execution.workflows.pending import Restart, Suspended
 from perdure.consumers.execution.workflows.workflow import is_broken_code, with_culprits
 from perdure.consumers.workspaces.base import Files
-from perdure.consumers.workspaces.journaled import TreeFiles
+from perdure.consumers.workspaces.tree_files import TreeFiles
 from perdure.state.common.redaction import error_text
 from perdure.state.model import evidence, status_text
 from perdure.state.model.leases import Lease
@@ -47,7 +48,7 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
         return attempt.failed(f"The arguments for {tool.name} are not valid: {problem}")
     except Transient as error:
         return attempt.raised(error)
-    files = await runtime.open(target.workspace, lease, attempt.output) if target.workspace and may_write else None
+    files = await open_workspace(attempt, target.workspace) if target.workspace and may_write else None
     if target.hooks.after_tool or files:
         attempt.review = partial(_review, attempt, target.hooks.after_tool, files)
     return await _call(attempt, target, values, files)

@@ -3,8 +3,9 @@
 import asyncio
 
 from perdure.consumers.execution.function_attempt import FunctionAttempt
+from perdure.consumers.execution.opening import open_workspace
 from perdure.consumers.workspaces.base import Files, Workspace
-from perdure.consumers.workspaces.journaled import TreeFiles
+from perdure.consumers.workspaces.tree_files import TreeFiles
 from perdure.state.model import trees
 from perdure.state.model.trees import HARNESS, WORKSPACE, FilesEdit, Node, Tree
 from perdure.state.queries.volumes import Volume
@@ -27,7 +28,7 @@ class Stores:
     async def load_workspace(self) -> None:
         if self._workspace is None:
             return
-        fresh = await self._runtime.open(self._workspace, self._attempt.lease, self._attempt.output)
+        fresh = await open_workspace(self._attempt, self._workspace)
         if isinstance(self.files, TreeFiles) and isinstance(fresh, TreeFiles):
             self.files.tree, self.files.volume = fresh.tree, fresh.volume
         else:

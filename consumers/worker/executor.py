@@ -19,6 +19,7 @@ from perdure.consumers.execution.containment import spawning
 from perdure.consumers.execution.containment.remains import STUCK_SECONDS, RemainsReporter
 from perdure.consumers.execution.containment.scope import Scope
 from perdure.consumers.execution.containment.threads import Threads
+from perdure.consumers.execution.opening import NotOpened
 from perdure.consumers.execution.output import OutputWriter
 from perdure.consumers.execution.replay import Replays
 from perdure.consumers.execution.runtime import Histories, OnSent, Review, Runtime
@@ -34,6 +35,7 @@ from perdure.consumers.worker.replication import Replication
 from perdure.consumers.worker.revocations import Revocations
 from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.upkeep.janitor import Janitor
+from perdure.consumers.workspaces.sandbox import Sandbox
 from perdure.state import commands
 from perdure.state.commands.worker import Settled
 from perdure.state.common import handlers
@@ -114,6 +116,8 @@ class Executor:
         self._audit = Audit(pipelines, holder)
         watchers = self._revocations.run(self._listener), self._audit.run()
         self._watchers = [asyncio.create_task(watcher) for watcher in watchers]
+        if any(isinstance(agent.workspace, Sandbox) for agent in app.agents.values()):
+            self._watchers.append(asyncio.create_task(self._runtime.scratch.kept.keep_sweeping(pipelines)))
         self._replication = Replication(store) if store.replicas else None
         # What one partition tells another must outlive a failover, as a `never` tool's intent does.
         self._across = self._replication.pipelines if self._replication else pipelines
@@ -330,6 +334,8 @@ class Executor:
             from perdure.consumers.harnesses.harness_step import HarnessAttempt
 
             return await HarnessAttempt(runtime, lease, cast(Harness, runnable)).run()
+        except NotOpened as unstarted:
+            return unstarted.outcome
         except CorruptData as error:
             return Park("corrupt", str(error))
         except Exception as error:

@@ -24,6 +24,8 @@ from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.startup import preload
 from perdure.consumers.worker.upkeep.errands import Errands
 from perdure.consumers.worker.upkeep.heartbeat import Heartbeat, News
+from perdure.consumers.workspaces import kept
+from perdure.consumers.workspaces.sandbox import Sandbox
 from perdure.state.commands.maintenance import Interrupted
 from perdure.state.common.errors import InvalidInput, StoreError, StoreUnavailable
 from perdure.state.queries import overview
@@ -75,6 +77,10 @@ class Supervisor:
     def run(self, until: Callable[[], bool] | None = None) -> None:
         """Work until SIGTERM, SIGINT or `until`, and then drain. A second signal ends the drain."""
         _raise_file_limit()
+        disks = ExitStack()
+        if any(isinstance(agent.workspace, Sandbox) for agent in self._app.agents.values()):
+            with suppress(OSError):  # the step that needs a disk says so
+                disks.enter_context(kept.attached())  # so that they outlast each of its processes
         try:
             with self._signals() as alarm:
                 while self._children or not self._stopping:
@@ -96,6 +102,7 @@ class Supervisor:
                     time.sleep(0.01)
                 self._release(child, "drain")
             self.heartbeat.close()
+            disks.close()
         log.info("Worker %s has stopped", self.heartbeat.id)
 
     def stop_condition(self) -> Callable[[], bool] | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from perdure.consumers.errors import ToolError
+from perdure.consumers.workspaces import proxy
 from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
@@ -16,6 +17,7 @@ from perdure.state.queries.volumes import Volumes
 ROOT = "/workspace"
 MIB = 1024 * 1024
 MAX_COMMAND_BYTES = 100_000
+SYSTEM_FILES = os.path.join(os.path.dirname(__file__), "etc")
 
 Environment = Mapping[str, str] | list[str] | tuple[str, ...]
 
@@ -52,6 +54,10 @@ class ProcessSpec:
     """The folders that count against `disk`."""
     port: int | None = None
     """For bubblewrap: where to listen, inside its network."""
+    hosts: Sequence[proxy.Host] = ()
+    """For bubblewrap: those that it may reach through the proxy."""
+    lock: int | None = None
+    """A descriptor that stays open until all of the program has ended, even if the worker dies."""
 
 
 class Opening(NamedTuple):
@@ -63,6 +69,12 @@ class Opening(NamedTuple):
     """Its opaque id."""
     context: Any
     """The attempt's `Context`, for the options that are functions."""
+    seconds: float
+    """How long the attempt has."""
+
+
+class NoSeed(Exception):
+    """The session's seed could not be fetched. Its cause says why."""
 
 
 class Backend(NamedTuple):
@@ -78,12 +90,22 @@ class Backend(NamedTuple):
     open: Callable[[Opening], Awaitable["Files"]]
     process_spec: Callable[[Sequence[str], str, str, Sequence[str]], ProcessSpec]
     ignores: Callable[[str], bool]
+    hosts: Sequence[proxy.Host]
+    setup_seconds: float
+    """How much longer than its timeout a command may take, because its disk is set up first."""
 
 
 class Workspace(ABC):
     """`Virtual`, `Sandbox` or `Local`."""
 
     _sealed = _journaled = _confined = False
+    _setup_seconds, _is_altered = 0.0, False
+    _hosts: Sequence[proxy.Host] = ()
+
+    def __init_subclass__(cls) -> None:
+        # What another's subclass runs, and where, is unknown. So its commands do not inherit `safe`.
+        if not cls.__module__.startswith("perdure.") and vars(cls).keys() & {"_open", "_execute", "_process_spec"}:
+            cls._is_altered = True
 
     def __init__(self, *, timeout: Duration, max_output: int) -> None:
         self.timeout = checks.seconds(timeout, "The workspace's timeout=", positive=True)
@@ -91,8 +113,17 @@ class Workspace(ABC):
 
     @property
     def __perdure__(self) -> Backend:
+        sealed = self._sealed and not self._is_altered
         return Backend(
-            self._sealed, self._journaled, self._confined, self._check, self._open, self._process_spec, self._ignores
+            sealed,
+            self._journaled,
+            self._confined,
+            self._check,
+            self._open,
+            self._process_spec,
+            self._ignores,
+            self._hosts,
+            self._setup_seconds,
         )
 
     @abstractmethod

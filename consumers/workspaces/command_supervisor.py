@@ -76,8 +76,8 @@ def _start(order: dict[str, object], arguments: list[str], env: dict[str, str]) 
     os._exit(127)
 
 
-def _listen_inside(container: int, port: int, control: socket.socket) -> None:
-    """Give the worker a listening socket of the container's own network, which is its one way out."""
+def _listen_inside(container: int, ports: list[int], control: socket.socket) -> None:
+    """Give the worker listening sockets of the container's own network, which are its only ways out."""
     if helper := os.fork():
         os.waitpid(helper, 0)
         return
@@ -86,8 +86,9 @@ def _listen_inside(container: int, port: int, control: socket.socket) -> None:
         for namespace in (fcntl.ioctl(network, _NS_GET_USERNS), network):
             if ctypes.CDLL(None).setns(namespace, 0):
                 raise OSError("setns")
-        listener = socket.create_server(("0.0.0.0", port))  # its loopback may not be up yet, and it has no other
-        socket.send_fds(control, [b"\n"], [listener.fileno()])
+        # Its loopback may not be up yet, and it has no other.
+        listeners = [socket.create_server(("0.0.0.0", port)) for port in ports]
+        socket.send_fds(control, [b"\n"], [listener.fileno() for listener in listeners])
     finally:
         os._exit(0)
 
@@ -145,19 +146,21 @@ def main() -> None:
         return
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if order["lock"] is not None:
+        os.set_inheritable(order["lock"], False)
     arguments = order["arguments"]
-    if order["port"]:
+    if order["ports"]:
         (told, tell), (held, release) = os.pipe(), os.pipe()
         for descriptor in (tell, held):
             os.set_inheritable(descriptor, True)
         arguments[1:1] = ["--info-fd", str(tell), "--block-fd", str(held)]
     child = _start(order, arguments, order["env"])
     try:
-        if order["port"]:
+        if order["ports"]:
             os.close(tell)
             with open(told, "rb") as info:
                 if about := info.read():
-                    _listen_inside(json.loads(about)["child-pid"], order["port"], control)
+                    _listen_inside(json.loads(about)["child-pid"], order["ports"], control)
             os.write(release, b"\n")
         verdict = _watch(order, order["written"], child, control)
     finally:

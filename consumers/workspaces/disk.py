@@ -1,6 +1,9 @@
 """A tree as a real folder. Untrusted code may be at work in it, so no link is ever followed."""
 
+import asyncio
+import contextvars
 import errno
+import hashlib
 import os
 import stat
 import subprocess
@@ -29,6 +32,8 @@ class Disk:
         self.tree: Tree = {}
         """The folder's content when it was last written or scanned."""
         self.stamps: dict[str, tuple[int, ...]] = {}
+        self.ignored: list[str] = []
+        """The files and folders that the last scan passed over."""
 
     def write(self, tree: Tree) -> None:
         """Make the folder hold this tree, by writing only the paths that differ."""
@@ -47,19 +52,41 @@ class Disk:
         self.tree = tree
 
     def scan(self, max_bytes: int, ignores: Callable[[str], bool], *, repair: bool = True) -> Tree:
-        """With `repair`, unreadable files and folders are made readable."""
+        """`ignores` is given a folder's path with '/' after it. With `repair`, what is unreadable is made readable."""
         if repair:
             os.chmod(self.path, 0o700)
         scan = _Scan(self, max_bytes, ignores, repair)
         with _closing(os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)) as root:
             scan.folder(root, "")
-        self.tree, self.stamps = scan.tree, scan.stamps
+        self.tree, self.stamps, self.ignored = scan.tree, scan.stamps, scan.ignored
         return scan.tree
+
+    def read(self, path: str, most: int) -> bytes:
+        """The start of a plain file. Anything else is empty."""
+        with (
+            suppress(OSError),
+            self._parent_of(path) as (parent, name),
+            _closing(os.open(name, _FILE_FLAGS, dir_fd=parent)) as descriptor,
+        ):
+            return os.read(descriptor, most)
+        return b""
+
+    def measure_ignored(self) -> tuple[int, str]:
+        """The bytes that the ignored paths take, and a hash that changes when a name among them comes or goes."""
+        size, hashed, ahead = 0, hashlib.sha256(), [os.path.join(self.path, path) for path in sorted(self.ignored)]
+        hashed.update(os.fsencode("\0".join(ahead)))
+        while ahead:
+            with suppress(OSError):
+                size += (found := os.lstat(path := ahead.pop())).st_blocks * 512
+                if stat.S_ISDIR(found.st_mode):
+                    hashed.update(b"%d " % found.st_mtime_ns)
+                    ahead += [f"{path}/{name}" for name in sorted(os.listdir(path))]
+        return size, hashed.hexdigest() if self.ignored else ""
 
     @contextmanager
     def _parent_of(self, path: str) -> Iterator[tuple[int, str]]:
         *folders, name = path.split("/")
-        descriptor = os.open(self.path, _FOLDER_FLAGS)
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         for folder in folders:
             with _closing(descriptor) as outer:
                 descriptor = os.open(folder, _FOLDER_FLAGS, dir_fd=outer)
@@ -71,13 +98,16 @@ class _Scan:
     def __init__(self, disk: Disk, max_bytes: int, ignores: Callable[[str], bool], repair: bool) -> None:
         self.tree: Tree = {}
         self.stamps: dict[str, tuple[int, ...]] = {}
+        self.ignored: list[str] = []
         self._disk, self._max_bytes, self._ignores, self._repair = disk, max_bytes, ignores, repair
         self._size, self._settled = 0, time.time_ns() - _UNSETTLED_NANOSECONDS
 
     def folder(self, descriptor: int, prefix: str) -> None:
         with os.scandir(descriptor) as entries:
             for entry in entries:
-                if self._ignores(path := prefix + entry.name):
+                path = prefix + entry.name
+                if self._ignores(path + "/" * entry.is_dir(follow_symlinks=False)):
+                    self.ignored.append(path)
                     continue
                 if trees.path_problem(path):
                     raise TooMuch(f"the path {checks.brief(path)}, which is too long or too deep")
@@ -126,6 +156,11 @@ class _Scan:
             raise TooMuch(too_much)
 
 
+def in_background(work: Callable[..., None], *arguments: object) -> None:
+    """Outside the attempt's context, so that the attempt's end does not stop it."""
+    contextvars.Context().run(lambda: asyncio.get_running_loop().run_in_executor(None, work, *arguments))
+
+
 def remove(path: str, parent: int | None = None) -> None:
     """`shutil.rmtree` fails on folders that are very deep, or closed to their owner."""
     subprocess.run(
@@ -137,8 +172,12 @@ def remove(path: str, parent: int | None = None) -> None:
 
 
 def _create(parent: int, name: str, node: Node) -> None:
-    with suppress(FileNotFoundError, IsADirectoryError):
-        os.unlink(name, dir_fd=parent)  # such as a pipe, which no tree holds
+    try:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=parent)  # such as a pipe, which no tree holds
+    except IsADirectoryError:
+        if node != FOLDER:
+            remove(name, parent)  # an ignored one
     if node == FOLDER:
         with suppress(FileExistsError):
             os.mkdir(name, dir_fd=parent)

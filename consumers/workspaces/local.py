@@ -13,6 +13,7 @@ from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces import process
 from perdure.consumers.workspaces.base import (
     MIB,
+    SYSTEM_FILES,
     CommandResult,
     Environment,
     Files,
@@ -57,6 +58,8 @@ class Local(Workspace):
         return FolderFiles(self, opening.scratch)
 
     def _process_spec(self, arguments: Sequence[str], disk: str, home: str, programs: Sequence[str]) -> ProcessSpec:
+        if home and not os.path.exists(identity := os.path.join(home, ".gitconfig")):
+            shutil.copyfile(os.path.join(SYSTEM_FILES, "gitconfig"), identity)
         env = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "LANG": "C.UTF-8"} | self._env()
         return ProcessSpec(list(arguments), env, str(self.folder))
 

@@ -7,9 +7,10 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
+from perdure.consumers.workspaces import proxy
 from perdure.consumers.workspaces.base import CommandResult, ProcessSpec
 
 _SUPERVISOR = str(Path(__file__).with_name("command_supervisor.py"))
@@ -21,6 +22,7 @@ class Process:
         assert supervisor.stdout is not None
         self.output = supervisor.stdout
         self._spec, self._supervisor, self._control = spec, supervisor, control
+        self._listeners: list[socket.socket] | None = None
 
     async def give_input(self, data: bytes) -> None:
         assert self._supervisor.stdin is not None
@@ -30,7 +32,12 @@ class Process:
         self._supervisor.stdin.close()
 
     async def listener(self) -> socket.socket | None:
-        """The socket at the spec's `port`. None if the container could not be made."""
+        """The socket at the next of the spec's ports. None if the container could not be made."""
+        if self._listeners is None:
+            self._listeners = await self._received()
+        return self._listeners.pop(0) if self._listeners else None
+
+    async def _received(self) -> list[socket.socket]:
         readable, loop = asyncio.Event(), asyncio.get_running_loop()
         loop.add_reader(self._control, readable.set)
         try:
@@ -38,10 +45,11 @@ class Process:
         finally:
             loop.remove_reader(self._control)
         if self._control.recv(1, socket.MSG_PEEK) != b"\n":
-            return None
-        listener = socket.socket(fileno=socket.recv_fds(self._control, 1, 1)[1][0])
-        listener.set_inheritable(False)
-        return listener
+            return []
+        listeners = [socket.socket(fileno=descriptor) for descriptor in socket.recv_fds(self._control, 1, 2)[1]]
+        for listener in listeners:
+            listener.set_inheritable(False)
+        return listeners
 
     async def ended(self, output: str) -> CommandResult:
         """Call it once the output has closed."""
@@ -66,15 +74,19 @@ async def started(spec: ProcessSpec) -> AsyncIterator[Process]:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *filter(None, [spec.lock])],
                 env={},
                 cwd="/",
                 start_new_session=True,  # it must outlive a signal to the worker's group, to clean up after it
             )
         control.setblocking(False)
         try:
-            await asyncio.get_running_loop().sock_sendall(control, json.dumps(vars(spec)).encode() + b"\n")
-            yield Process(spec, supervisor, control)
+            order = vars(spec) | {"ports": [proxy.PORT] * bool(spec.hosts) + [spec.port] * bool(spec.port)}
+            await asyncio.get_running_loop().sock_sendall(control, json.dumps(order).encode() + b"\n")
+            process = Process(spec, supervisor, control)
+            listener = await process.listener() if spec.hosts else None
+            async with proxy.serving(listener, spec.hosts) if listener else nullcontext():
+                yield process
         finally:
             with suppress(OSError):
                 control.shutdown(socket.SHUT_WR)

@@ -1,24 +1,21 @@
-"""A process's temporary folders. They are copies, so they are kept briefly, and a dead process's are swept away."""
+"""A process's temporary folders. A dead process's are swept away."""
 
-import asyncio
-import contextvars
 import fcntl
 import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from perdure.consumers.workspaces.disk import Disk, remove
+from perdure.consumers.workspaces.disk import Disk, in_background, remove
+from perdure.consumers.workspaces.kept import KeptDisks
 
 _PREFIX = "perdure-disks-"
-KEPT_SECONDS = 60.0
-_MOST_KEPT = 32
 
 
 class Scratch:
     def __init__(self) -> None:
         self._root: tuple[str, int] | None = None
-        self._kept: dict[str, tuple[Disk, asyncio.TimerHandle]] = {}
+        self.kept = KeptDisks()
 
     def new_disk(self) -> Disk:
         if self._root is None:
@@ -31,32 +28,15 @@ class Scratch:
             self._root = path, lock
         return Disk(tempfile.mkdtemp(dir=self._root[0]))
 
-    def take(self, name: str) -> Disk:
-        """The disk that was kept under this name, or a new one. It has one user at a time."""
-        if name not in self._kept:
-            return self.new_disk()
-        disk, expiry = self._kept.pop(name)
-        expiry.cancel()
-        return disk
-
-    def keep(self, name: str, disk: Disk) -> None:
-        if name in self._kept or len(self._kept) >= _MOST_KEPT:
-            self._expire(name if name in self._kept else next(iter(self._kept)))
-        self._kept[name] = disk, asyncio.get_running_loop().call_later(KEPT_SECONDS, self._expire, name)
-
     def discard(self, disk: Disk) -> None:
-        # Outside the attempt's context, so that its end does not stop this.
-        contextvars.Context().run(lambda: asyncio.get_running_loop().run_in_executor(None, remove, disk.path))
+        in_background(remove, disk.path)
 
     def close(self) -> None:
+        self.kept.close()
         if self._root is not None:
             remove(self._root[0])
             os.close(self._root[1])
-        self._root, self._kept = None, {}
-
-    def _expire(self, name: str) -> None:
-        if name in self._kept:
-            self.discard(self.take(name))
+        self._root = None
 
 
 def sweep() -> None:

@@ -8,8 +8,9 @@ from typing import Any
 from perdure.consumers.errors import ToolError
 from perdure.consumers.workspaces.base import MIB, ROOT, CommandResult
 from perdure.consumers.workspaces.disk import TooMuch
-from perdure.consumers.workspaces.journaled import Journaled, Seed, TreeFiles, undone
-from perdure.consumers.workspaces.scratch import Scratch
+from perdure.consumers.workspaces.journaled import Journaled, undone
+from perdure.consumers.workspaces.seeding import SeedOption
+from perdure.consumers.workspaces.tree_files import TreeFiles
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
@@ -22,13 +23,15 @@ _LIMIT_PASSED = "resource limit exceeded: "
 
 class Virtual(Journaled):
     """Args:
-    seed: Each session's first files: a folder, or a mapping of paths to text or bytes.
+    seed: Each session's first files: a `Git` repository, a folder, or a mapping of paths to text or bytes.
     max_bytes: Of all its files.
     timeout: Of one command, as is `max_output`.
     """
 
+    _has_git = False
+
     def __init__(
-        self, *, seed: Seed = None, max_bytes: int = 16 * MIB, timeout: Duration = 30.0, max_output: int = MIB
+        self, *, seed: SeedOption = None, max_bytes: int = 16 * MIB, timeout: Duration = 30.0, max_output: int = MIB
     ) -> None:
         super().__init__(seed=seed, ignore=(), max_bytes=max_bytes, timeout=timeout, max_output=max_output)
 
@@ -37,13 +40,7 @@ class Virtual(Journaled):
         super()._check()
 
     async def _execute(
-        self,
-        scratch: Scratch,
-        session: str,
-        files: TreeFiles,
-        command: str,
-        timeout: float,
-        on_output: Callable[[str], None],
+        self, files: TreeFiles, command: str, timeout: float, on_output: Callable[[str], None]
     ) -> CommandResult:
         shell = _bashkit().Bash(
             username="agent",
@@ -51,7 +48,7 @@ class Virtual(Journaled):
             timeout_seconds=timeout,
             max_commands=_MAX_COMMANDS,
             max_loop_iterations=_MAX_COMMANDS,
-            max_memory=max(2 * self.max_bytes, 16 * MIB),
+            max_memory=max(2 * files.max_bytes, 16 * MIB),
         )
         given = await asyncio.to_thread(_fill, shell.fs(), files.tree)
         try:
@@ -62,7 +59,7 @@ class Virtual(Journaled):
         result = self._result(ended)
         on_output(result.output)
         try:
-            files.tree = await asyncio.to_thread(_Reader(shell.fs(), files.tree, given, self.max_bytes).tree)
+            files.tree = await asyncio.to_thread(_Reader(shell.fs(), files.tree, given, files.max_bytes).tree)
         except TooMuch as error:
             return undone(result, error)
         return result

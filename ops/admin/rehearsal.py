@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any
@@ -17,6 +17,7 @@ from perdure.state.common import codec, handlers, identifiers
 from perdure.state.common.errors import ArchiveUnavailable, CorruptData, InvalidInput
 from perdure.state.common.redaction import error_text
 from perdure.state.lifecycle import import_lines
+from perdure.state.lifecycle.import_seeds import ImportedSeeds
 from perdure.state.model import documents
 from perdure.state.model.documents import Document, Stored, WrongShape
 from perdure.state.model.recorded import Journal
@@ -79,7 +80,7 @@ def rehearse_export(app: apps.App, file: IO[bytes]) -> list[Hazard]:
         await _list_tools(app)
         async with aclosing(Replayer(app, read)) as replayer:
             rehearsal, hazards = _Rehearsal(app, replayer, with_ended=True), list[Hazard]()
-            for _, parsed in import_lines.trees(file):
+            for _, parsed in import_lines.trees(file, seeds):
                 tree.clear()
                 tree.update({each.snapshot.session: each.snapshot for each in parsed})
                 for snapshot in tree.values():
@@ -91,7 +92,8 @@ def rehearse_export(app: apps.App, file: IO[bytes]) -> list[Hazard]:
             )
         return _in_order(hazards)
 
-    return asyncio.run(of_all())
+    with closing(ImportedSeeds()) as seeds:
+        return asyncio.run(of_all())
 
 
 async def _list_tools(app: apps.App) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import IO, Any
@@ -14,8 +14,10 @@ from perdure.state.common.waiting import all_of
 from perdure.state.lifecycle import export_lines, import_lines, importing, schedules
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.lifecycle.import_lines import Parsed
+from perdure.state.lifecycle.import_seeds import ImportedSeeds
 from perdure.state.lifecycle.schedules import Holder, Portable
 from perdure.state.model.snapshot import Snapshot
+from perdure.state.partitions import seeds
 from perdure.state.queries import snapshots
 from perdure.state.queries.snapshots import Located
 from perdure.state.redis import keys
@@ -56,10 +58,15 @@ async def export(
 
     header = {"type": "perdure-export", "format": keys.FORMAT, "id": identifiers.new_token()}
     write([header | {"namespace": pipelines.store.keys.namespace, "time": datetime.now(UTC).isoformat()}])
-    outcome, written, done = Transferred(), 0, 0
+    outcome, written, done, digests = Transferred(), 0, 0, set[str]()
     for group in snapshots.in_groups(sessions, _TREES_AT_ONCE):
         for tree in await asyncio.gather(*(snapshots.read_steady_tree(*each) for each in group)):
             if tree[0].exists and not tree[0].is_part:
+                for ref in filter(None, map(seeds.named_by, tree)):
+                    if ref.digest not in digests:
+                        files = await seeds.read(pipelines, ref)
+                        await asyncio.to_thread(write, [{"type": "seed", "digest": ref.digest, "files": files}])
+                        digests.add(ref.digest)
                 await asyncio.to_thread(write, export_lines.of_tree(tree))
                 outcome.add(tree)
                 written += len(tree)
@@ -84,6 +91,10 @@ class Import:
         self._schedules: dict[str, tuple[str, int, Portable]] = {}
 
     async def run(self) -> Transferred:
+        with closing(ImportedSeeds()) as self._seeds:
+            return await self._run()
+
+    async def _run(self) -> Transferred:
         async for export, trees in self._read(0):
             await all_of([self._check(export, tree) for tree in trees])
         await self._each_schedule(schedules.check, "Nothing was stored. Remove it, or import into another namespace.")
@@ -116,7 +127,7 @@ class Import:
 
     async def _read(self, passes_done: int) -> AsyncIterator[tuple[str, list[list[Parsed]]]]:
         self._file.seek(self._start)
-        trees = import_lines.trees(self._file, None if passes_done else self._note_schedule)
+        trees = import_lines.trees(self._file, self._seeds, None if passes_done else self._note_schedule)
         while found := await asyncio.to_thread(
             lambda: [each for _, each in zip(range(_TREES_AT_ONCE), trees, strict=False)]
         ):
@@ -149,10 +160,10 @@ class Import:
 
     async def _place(self, export: str, tree: list[Parsed]) -> None:
         for each in tree:
-            if (verdict := await importing.place(self._home(tree), self._token, export, each.snapshot)) not in (
-                "ok",
-                "imported",
-            ):
+            user = Located(self._home(tree), each.snapshot.session)
+            async with seeds.holding(user, seeds.named_by(each.snapshot), self._seeds.change_of):
+                verdict = await importing.place(user.pipeline, self._token, export, each.snapshot)
+            if verdict not in ("ok", "imported"):
                 raise Conflict(
                     f"{_obstacle(each, verdict)} It came during the import. Remove it, and import again for the rest."
                 )

@@ -201,6 +201,7 @@ def amend(
     entries: list[NewEntry] | None = None,
     model: Inline | None = None,
     handed: str | None = None,
+    seed: str | None = None,
     edits: list[DocumentEdit] | None = None,
     files: list[FilesEdit] | None = None,
     token: Token = "",

@@ -13,7 +13,7 @@ from perdure.state.common.errors import Conflict
 from perdure.state.lifecycle import archiver, schedules, writes
 from perdure.state.model.snapshot import Snapshot
 from perdure.state.partitions import forks as fork_lists
-from perdure.state.partitions import relay
+from perdure.state.partitions import relay, seeds
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
 from perdure.state.queries.snapshots import Located
@@ -91,6 +91,7 @@ async def erase(
         erasure.moves.setdefault(pipeline, {}).update(dict.fromkeys(left))
     if not dry_run:
         await relay.drain(pipelines, range(len(pipelines)))  # for the reservations of the runs' keys
+        await asyncio.gather(*map(erasure.remove_unused_seeds, pipelines))
     return await erasure.finish()
 
 
@@ -115,6 +116,13 @@ async def expire(pipeline: Pipeline, sessions: Sequence[tuple[str, str]], *, kee
     return erased
 
 
+async def remove_unused_seeds(pipeline: Pipeline) -> None:
+    """An erasure removes those that it leaves unused. This is for the ones that a crash left."""
+    erasure = _Erasure(forks=False)
+    await erasure.remove_unused_seeds(pipeline)
+    await erasure.finish()
+
+
 def retention(name: str | None = None, keep: float | None = None) -> Call[dict[str, float]]:
     """Set or unset one, if it is named. Returns all of them, in seconds."""
 
@@ -130,6 +138,7 @@ class _Erasure:
         self._seen: set[str] = set()
         self.schedules: set[str] = set()
         self.moves: dict[Pipeline, dict[str, None]] = {}
+        self._seeds: dict[str, Pipeline] = {}
 
     async def request(self, waiting: list[tuple[Located, str]], dry_run: bool = False) -> None:
         """Each is a session, and the source that lists it as a fork, if any."""
@@ -183,6 +192,9 @@ class _Erasure:
             about = (await snapshots.read_keys(home, [f"about:{source}"])).hashes.get(f"about:{source}", {})
             mark = about.get(b"forked", b"")
             await pipeline.run(fork_lists.permit_fork(source=source, fork=fork, permit=None))
+        for ref in set(filter(None, map(seeds.named_by, tree))):
+            self._seeds[ref.id] = pipeline.all.home_of(ref.id)
+            await self._seeds[ref.id].run(seeds.due([ref.id]))  # so that a second try after a crash finds it
         for snapshot in reversed(tree):
             if not await self._remove_one(pipeline, snapshot):
                 return False
@@ -208,7 +220,22 @@ class _Erasure:
             self.moves.setdefault(pipeline, {})[reply.move] = None
         return not reply.changed
 
+    async def remove_unused_seeds(self, pipeline: Pipeline) -> None:
+        reviewed: set[str] = set()
+        while due := set(await pipeline.run(seeds.due())) - reviewed:
+            await asyncio.gather(*(self._remove_if_unused(pipeline, seed) for seed in due))
+            reviewed |= due
+
+    async def _remove_if_unused(self, home: Pipeline, seed: str) -> None:
+        if (found := await seeds.review(home, seed)).is_unused:
+            call = _erase(seed, head=found.head, forked=found.mark, token=identifiers.new_token(), staged=0, items=())
+            if move := (await home.run(call)).move:
+                self.moves.setdefault(home, {})[move] = None
+            await seeds.review(home, seed)  # which takes it off the list
+
     async def finish(self) -> Erased:
+        for seed, home in self._seeds.items():
+            await self._remove_if_unused(home, seed)
         for pipeline, moves in self.moves.items():
             self._erased.archive_rows += await archiver.settle(pipeline, list(moves))
         self._erased.schedules = len(self.schedules)

@@ -10,7 +10,7 @@ from perdure.state.model.snapshot import Snapshot, kind_of, payload_start, recor
 
 # These say where the session is on this server.
 _LOCAL_FIELDS = {
-    "about": (b"archived", b"stored", b"moving", b"woken", b"imported", b"importing", b"forked"),
+    "about": (b"archived", b"stored", b"moving", b"woken", b"imported", b"importing", b"forked", b"disk"),
     "effect": (b"since",),
 }
 

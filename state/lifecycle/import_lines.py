@@ -10,9 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from perdure.state.common import codec, identifiers, json_lines
 from perdure.state.common.errors import CorruptData, InvalidInput
 from perdure.state.common.json_lines import BadLine
+from perdure.state.lifecycle.import_seeds import ImportedSeeds, as_imported
 from perdure.state.lifecycle.schedules import Portable
 from perdure.state.model.events import StoredEntry
 from perdure.state.model.snapshot import LISTS, SETS, Snapshot, kind_of, payload_start
+from perdure.state.partitions.seeds import named_by
 from perdure.state.queries import invariants, volumes
 from perdure.state.redis import keys
 from perdure.state.schedules.records import Definition
@@ -142,6 +144,12 @@ class _Schedule(_Strict):
     state: _ScheduleState
 
 
+class _Seed(_Strict):
+    type: Literal["seed"]
+    digest: _Hash
+    files: dict[str, Any]
+
+
 class _End(_Strict):
     type: Literal["end"]
     sessions: _Count
@@ -149,14 +157,17 @@ class _End(_Strict):
 
 
 _LINE: TypeAdapter[Any] = TypeAdapter(
-    Annotated[Header | _Session | _Entry | _Run | _Document | _State | _Schedule | _End, Field(discriminator="type")]
+    Annotated[
+        Header | _Session | _Entry | _Run | _Document | _State | _Schedule | _Seed | _End, Field(discriminator="type")
+    ]
 )
 
 
 class Parsed:
     """One session, and the lines that it came from."""
 
-    def __init__(self, number: int, line: dict[str, Any]) -> None:
+    def __init__(self, number: int, line: dict[str, Any], seeds: ImportedSeeds) -> None:
+        self._seeds = seeds
         self.number, self.top, self.expected = number, line["top"], line["lines"]
         self.snapshot = Snapshot(line["id"])
         self.lines_of_runs: dict[str, int] = {}
@@ -182,6 +193,8 @@ class Parsed:
         heads = {b"files:" + name.encode(): volume.head.encode() for name, volume in self._volumes.items()}
         if any(field.startswith(b"files:") and heads.get(field) != at for field, at in snapshot.own("about").items()):
             raise BadLine(self.number, "this session lacks the latest change of its files")
+        if any(volume.shared not in (None, named_by(snapshot)) for volume in self._volumes.values()):
+            raise BadLine(self.number, "this session names another seed than its files do")
 
     def _add_entry(self, number: int, line: dict[str, Any]) -> str | None:
         event, head = line["event"], self.snapshot.head or "0-0"
@@ -190,10 +203,9 @@ class Parsed:
         if event.get("type") == "marker" and "data" in line:
             event["hash"] = codec.marker_hash(codec.to_json(line["data"]))
         if event.get("type") == "files":
-            try:
-                volumes.replayed(self._volumes, line["id"], event, line.get("data"))
-            except CorruptData as error:
-                return str(error)
+            if volumes.seed_named_in(line.get("data")):
+                line["data"]["seed"] = str(as_imported(line["data"]["seed"]))
+            volumes.replayed(self._volumes, line["id"], event, line.get("data"), self._seeds.tree_of)
         payloads = [self._stored(line[name]) if name in line else b"" for name in ("data", "extra")]
         self.snapshot.entries.append(StoredEntry(line["id"].encode(), line["run"].encode(), _dump(event), *payloads))
         self._lines_of_entries.append(number)
@@ -220,6 +232,8 @@ class Parsed:
 
     def _add_state(self, _: int, line: dict[str, Any]) -> str | None:
         name = line["key"]
+        if kind_of(name) == "about" and "digest" in line.get("fields", ()):
+            return "a session cannot be a seed"
         own = rf"(about|signals|receipts|signal_keys|inbox|forks|derived):{self.snapshot.session}|effect:[0-9a-f]{{32}}"
         of_run = _KEY_OF_RUN.fullmatch(name)
         if not re.fullmatch(own, name) and not (of_run and (of_run[1] or of_run[2]) in self.lines_of_runs):
@@ -228,6 +242,9 @@ class Parsed:
             self.snapshot.lists[name] = [self._item(name, b"", item) for item in line.get("items", ())]
         else:
             fields = {field.encode(): value for field, value in line.get("fields", {}).items()}
+            if kind_of(name) == "about" and b"seed" in fields:
+                self._seeds.check(ref := as_imported(fields[b"seed"]))
+                fields[b"seed"] = str(ref)
             self.snapshot.hashes[name] = {field: self._item(name, field, value) for field, value in fields.items()}
         return None
 
@@ -256,7 +273,7 @@ class Parsed:
 
 
 def trees(
-    file: IO[bytes], on_schedule: Callable[[str, int, Portable], None] | None = None
+    file: IO[bytes], seeds: ImportedSeeds, on_schedule: Callable[[str, int, Portable], None] | None = None
 ) -> Iterator[tuple[str, list[Parsed]]]:
     """The export's id, and each session with those that belong to it. Only its end shows that the file is whole.
 
@@ -273,10 +290,10 @@ def trees(
             schedules += 1
             if on_schedule:
                 on_schedule(export, number, _schedule(number, line))
-        elif kind not in ("session", "end") and tree:
+        elif kind == "seed" or (kind not in ("session", "end") and tree):
             try:
-                tree[-1].add(number, line)
-            except (ValueError, RecursionError) as error:
+                seeds.add(line["digest"], line["files"]) if kind == "seed" else tree[-1].add(number, line)
+            except (ValueError, RecursionError, CorruptData) as error:
                 raise error if isinstance(error, BadLine) else BadLine(number, str(error)) from None
         elif kind not in ("session", "end") or not (tree or line.get("top", True)):
             raise BadLine(number, "the line of its session is missing before it")
@@ -292,7 +309,7 @@ def trees(
                 if (had := line.get("schedules", 0)) != schedules:
                     raise BadLine(number, f"the export had {had} schedules, and this file has {schedules}")
             else:
-                tree.append(Parsed(number, line))
+                tree.append(Parsed(number, line, seeds))
                 count += 1
     if not ended:
         raise BadLine(max(number, 1), "the file ends here, before the export does" if number else "the file is empty")

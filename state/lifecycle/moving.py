@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 from perdure.state import commands
@@ -13,10 +14,12 @@ from perdure.state.common.waiting import all_of
 from perdure.state.lifecycle import archiver, export_lines, importing, schedules, writes
 from perdure.state.lifecycle.archiver import Progress
 from perdure.state.model.snapshot import Snapshot, Write, kind_of, record
-from perdure.state.partitions import settings
+from perdure.state.partitions import seeds, settings
 from perdure.state.queries import actions as action_queries
 from perdure.state.queries import runs as run_queries
 from perdure.state.queries import snapshots
+from perdure.state.queries.snapshots import Located
+from perdure.state.queries.volumes import SeedRef
 from perdure.state.redis.pipeline import Pipeline, Pipelines
 from perdure.state.redis.scripts import Call, script
 
@@ -238,9 +241,11 @@ async def _copy_tree(source: Pipeline, target: Pipelines, move: str, session: st
         return None
     home = target.home_of(session)
     for snapshot in map(_portable, tree):
-        if (verdict := await importing.check(home, move, snapshot)) == "ok":
-            await importing.stage(home, move, snapshot)
-            verdict = await importing.place(home, move, move, snapshot)
+        user = Located(home, snapshot.session)
+        async with seeds.holding(user, seeds.named_by(snapshot), partial(_read_seed, source, target)):
+            if (verdict := await importing.check(home, move, snapshot)) == "ok":
+                await importing.stage(home, move, snapshot)
+                verdict = await importing.place(home, move, move, snapshot)
         if verdict not in ("ok", "imported"):
             raise Conflict(f"The session {snapshot.session} cannot be moved ({verdict}). Run `perdure doctor`.")
     for snapshot in tree:
@@ -254,6 +259,14 @@ async def _copy_tree(source: Pipeline, target: Pipelines, move: str, session: st
             if snapshot.head.encode() == snapshot.own("about")[b"archived"]:
                 await archiver.take_out(home, snapshot, int(version), 0)
     return tree
+
+
+async def _read_seed(source: Pipeline, target: Pipelines, ref: SeedRef) -> object:
+    """One that was archived comes back to Redis, and its rows go."""
+    _, (head,) = await snapshots.heads(source, [ref.id])
+    if head.version:
+        await _copy_moves(target, [f"{ref.id} {head.version} {head.version}"], target.home_of(ref.id))
+    return await seeds.read(source.all, ref)
 
 
 def _portable(snapshot: Snapshot) -> Snapshot:

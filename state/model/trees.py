@@ -2,10 +2,11 @@
 
 import base64
 import binascii
+import hashlib
 import os
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -139,6 +140,15 @@ def files_of(tree: Tree) -> dict[str, bytes]:
     return {path: node.data for path, node in sorted(tree.items()) if node.kind == "file"}
 
 
+def digest(tree: Tree) -> str:
+    """Of all but its times, which differ between checkouts of the same files."""
+    hashed = hashlib.sha256(b"\xff")  # which starts no text, so that no session's id has this hash
+    for path, node in sorted(tree.items()):
+        hashed.update(b"%b\0%b %d %d\0" % (os.fsencode(path), node.kind.encode(), node.mode, len(node.data)))
+        hashed.update(node.data)
+    return hashed.hexdigest()[:32]
+
+
 def difference(old: Tree, new: Tree) -> dict[str, Any]:
     """Of a file that was there, only the blocks that changed are kept. So a log that grows costs what was added."""
     changed, parts = [], []
@@ -179,6 +189,14 @@ def apply(tree: Tree, change: Any) -> None:
             tree[path] = FOLDER if kind == "folder" else Node(kind, bytes(data), mode, modified)
     except (KeyError, TypeError, ValueError, AttributeError, ValidationError, binascii.Error, zlib.error):
         raise CorruptData("a stored change of files cannot be read") from None
+
+
+def applied(tree: Tree, changes: Iterable[Any]) -> Tree:
+    tree = dict(tree)
+    for change in changes:
+        apply(tree, change)
+    check(tree)
+    return tree
 
 
 def check(tree: Tree) -> None:

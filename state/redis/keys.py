@@ -23,7 +23,7 @@ _OURS = (
     "questions", "questions_in:", "paused:", "urgent:", "urgent_streak:", "borrowed:",
     "doc_line:", "receipts:", "lingering:", "outbox", "reservation:", "permit:", "effect_away:", "effect_watchers:",
     "loans", "loans_due",
-    "schedule:", "schedule_names", "schedules_due", "schedules_by:",
+    "schedule:", "schedule_names", "schedules_due", "schedules_by:", "seeds", "seed_users:",
 )  # fmt: skip
 _CHANNELS = ("wake:", "changed:", "halt:", "live:", "relay:")
 OURS = {name.rstrip(":"): name for name in _OURS + _CHANNELS}

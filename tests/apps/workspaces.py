@@ -12,7 +12,13 @@ async def append_line(ctx: Context):
     await ledger.await_gate()
 
 
-kinds = {"virtual": Virtual(), "sandbox": Sandbox(), "local": Local(os.environ["TEST_FOLDER"])}
+SETUP = "mkdir -p deps; echo set up >> deps/log"
+kinds = {
+    "virtual": Virtual(seed=os.environ.get("SEED")),
+    "sandbox": Sandbox(),
+    "installing": Sandbox(ignore=["deps"], setup=SETUP),
+    "local": Local(os.environ["TEST_FOLDER"]),
+}
 app = App(
     Agent(name, "openai-chat:scripted", workspace=workspace, builtins=True, tools=[append_line])
     for name, workspace in kinds.items()

@@ -155,7 +155,8 @@ class Driver:
             return
         name = call.name.removeprefix(self._traits.prefix)
         if call.name.startswith(self._traits.prefix) and name in harness.tools:
-            result = await self._operations.make(call, None, "never", name=name)
+            async with self._running.lending_disk():
+                result = await self._operations.make(call, None, "never", name=name)
             await self._running.write_workspace()
             # A program may refuse arguments that the tool took. The next attempt leaves it no such choice.
             await (self._give if self._turn.ctx.attempt == 1 else self._give_recorded)(piece, result)

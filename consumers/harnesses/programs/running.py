@@ -6,18 +6,20 @@ import re
 import socket
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from perdure.consumers.harnesses.programs.gateway import Gateway, GatewayRequest
 from perdure.consumers.harnesses.programs.spec import ProgramSpec, Setting
+from perdure.consumers.harnesses.programs.wires import GO_ON
 from perdure.consumers.harnesses.turn import Turn
-from perdure.consumers.workspaces import process
+from perdure.consumers.workspaces import process, proxy
 from perdure.consumers.workspaces.base import CommandResult, ProcessSpec
 from perdure.consumers.workspaces.disk import Disk
-from perdure.consumers.workspaces.journaled import TreeFiles
-from perdure.consumers.workspaces.sandbox import HOME, Sandbox
+from perdure.consumers.workspaces.sandbox import HOME, Sandbox, disk_for
+from perdure.consumers.workspaces.tree_files import TreeFiles
+from perdure.consumers.workspaces.working_disk import WorkingDisk
 from perdure.state.common import codec
 from perdure.state.model import trees
 
@@ -33,14 +35,20 @@ class ProgramProcess:
         self._spec, self._turn, self._backend = spec, turn, spec.workspace.__perdure__
         self._scratch = turn.__perdure__.runtime.scratch
         self._files = turn.workspace if isinstance(turn.workspace, TreeFiles) else None
+        self._disk: WorkingDisk | None = None
 
     @asynccontextmanager
     async def started(self, prompt: str) -> AsyncIterator[asyncio.Task[CommandResult]]:
         """Gives the task that ends when the program does."""
         async with AsyncExitStack() as stack:
-            self._home, self._disk, self._spare = disks = [self._scratch.new_disk() for _ in range(3)]
+            self._home, self._spare = disks = [self._scratch.new_disk() for _ in range(2)]
             for disk in disks:
                 stack.callback(self._scratch.discard, disk)
+            if self._files is not None and isinstance(sandbox := self._spec.workspace, Sandbox):
+                self._disk = await stack.enter_async_context(disk_for(sandbox, self._files))
+                trouble = await self._disk.set_up(self._turn.ctx.output)
+                prompt = prompt if prompt == GO_ON else f"{prompt}\n{trouble}".strip()
+                stack.callback(self._disk.expect_changes)  # it may write until it has ended
             stack.callback(self.gateway.close)
             listener = None if self._backend.confined else stack.enter_context(socket.create_server(("127.0.0.1", 0)))
             process_spec = await self._prepare(listener.getsockname()[1] if listener else _PORT_INSIDE)
@@ -55,13 +63,16 @@ class ProgramProcess:
 
     async def write_workspace(self) -> None:
         """A perdure tool may have changed the workspace."""
-        if self._files is not None and self._files.tree != self._disk.tree:
-            await asyncio.to_thread(self._disk.write, dict(self._files.tree))
+        if self._disk is not None:
+            await self._disk.write()
 
     async def read_workspace(self) -> None:
         """Raises `TooMuch`."""
-        if self._files is not None and isinstance(sandbox := self._spec.workspace, Sandbox):
-            self._files.tree = dict(await asyncio.to_thread(self._disk.scan, sandbox.max_bytes, self._backend.ignores))
+        if self._disk is not None:
+            await self._disk.read()
+
+    def lending_disk(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if self._disk is None else self._disk.lent()
 
     async def read_session(self, call_id: str | None) -> bool:
         """Take its session into the harness's state, once that has the call's result. False if it never does."""
@@ -107,15 +118,17 @@ class ProgramProcess:
     async def _prepare(self, port: int) -> ProcessSpec:
         spec, saved = self._spec, self._saved_files()
         seen_home = HOME if isinstance(spec.workspace, Sandbox) else self._home.path
-        url = f"http://127.0.0.1:{port}/{self.gateway.token}"
+        host = proxy.own_address(self._backend.hosts)
+        url = f"http://{host}:{port}/{self.gateway.token}"
         launch = spec.launch(Setting(seen_home, url, resume=any(map(self._is_session, saved))))
         trees.put_all(home := dict(spec.home), launch.home | saved, "the program's home folder")
         await asyncio.to_thread(self._home.write, home)
         await self.write_workspace()
         command, shown = spec.locate()
         process_spec = self._backend.process_spec(
-            [*command, *launch.arguments], self._disk.path, self._home.path, shown
+            [*command, *launch.arguments], self._disk.path if self._disk else "", self._home.path, shown
         )
+        process_spec.lock = self._disk.lock if self._disk else None
         secrets = {value.removeprefix("Bearer ") for value in spec.credentials.values()}
         env = {name: value for name, value in (process_spec.env | spec.env()).items() if value not in secrets}
         process_spec.env = env | launch.env

@@ -1,4 +1,4 @@
-"""Restore archived sessions on request, archive idle sessions, and delete sessions past their retention."""
+"""Restore archived sessions on request, archive idle ones, and delete expired sessions and unused seeds."""
 
 import asyncio
 import logging
@@ -18,6 +18,7 @@ log = logging.getLogger("perdure.worker")
 
 _POLL_SECONDS = 2.0
 _STRETCH_SECONDS = 0.1
+_SEEDS_SECONDS = 300.0
 
 
 class Janitor:
@@ -28,6 +29,7 @@ class Janitor:
         idle, last_errors = None if store.archive is None else archive_after, dict[str, str]()
         duties = [_Duties(pipeline, idle, last_errors) for pipeline in self._pipelines]
         self._tasks = [asyncio.create_task(each.keep_surveying()) for each in duties]
+        self._tasks += [asyncio.create_task(each.keep_reviewing_seeds()) for each in duties]
         if store.archive is not None:
             self._tasks += [asyncio.create_task(each.keep_restoring(listener)) for each in duties]
 
@@ -59,6 +61,14 @@ class _Duties:
         while True:
             await asyncio.sleep(delay)
             delay = rest if (more := await self._try(self._survey)) is None else more * self._stride
+
+    async def keep_reviewing_seeds(self) -> None:
+        while True:
+            await asyncio.sleep(_SEEDS_SECONDS)
+            await self._try(self._review_seeds)
+
+    async def _review_seeds(self) -> None:
+        await erasure.remove_unused_seeds(self._pipeline)
 
     async def _restore(self) -> float | None:
         """Returns how many sessions were restored."""

@@ -55,6 +55,7 @@ return function(args)
   -- Retention finds sessions by this key.
   redis.call('HSETNX', about, 'latest', '')
   if args.handed then redis.call('HSET', about, 'handed', args.handed) end
+  if args.seed then redis.call('HSET', about, 'seed', args.seed) end
   if args.model then redis.call('HSET', about, 'model', call.payload(args.model)) end
   documents.write(no_run, nil, args)
   return 'ok'

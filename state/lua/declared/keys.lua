@@ -95,6 +95,8 @@ function keys.schedule(id) return call.prefix .. 'schedule:' .. id end
 function keys.schedule_names() return call.prefix .. 'schedule_names' end
 function keys.schedules_due() return call.prefix .. 'schedules_due' end
 function keys.schedules_by(id) return call.prefix .. 'schedules_by:' .. id end
+function keys.seeds() return call.prefix .. 'seeds' end
+function keys.seed_users(id) return call.prefix .. 'seed_users:' .. id end
 function keys.wake(id) return call.prefix .. 'wake:' .. id end
 function keys.changed(id) return call.prefix .. 'changed:' .. id end
 function keys.halt(id) return call.prefix .. 'halt:' .. id end

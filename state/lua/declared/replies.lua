@@ -259,6 +259,12 @@ function replies.Result(r)
   return { r.state or false, r.handler or false, r.marker or false, r.result or false }
 end
 
+---@param r SeedReviewFields
+---@return SeedReview
+function replies.SeedReview(r)
+  return { r.is_unused or false, r.head or false, r.mark or false, r.users or false }
+end
+
 ---@param r SettledFields
 ---@return Settled
 function replies.Settled(r)
@@ -396,6 +402,12 @@ end
 ---@return Waiting
 function replies.Waiting(r)
   return { r.steps or false, r.since or false }
+end
+
+---@param r WorkspaceNotesFields
+---@return WorkspaceNotes
+function replies.WorkspaceNotes(r)
+  return { r.seed or false, r.disk or false, r.disk_version or false }
 end
 
 return replies

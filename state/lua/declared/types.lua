@@ -653,6 +653,14 @@
 ---@field owner? string The hash of the principal.
 ---@field handlers? table<string, boolean>
 
+---@class SeedReview
+
+---@class SeedReviewFields
+---@field is_unused boolean|false
+---@field head string|false
+---@field mark string|false
+---@field users? string[]|false Those whose grace is over, each followed by its score.
+
 -- A tick on its way to another partition.
 ---@class Sending
 ---@field run string
@@ -1022,6 +1030,13 @@
 ---@field operation string
 ---@field signal string The hash of its name.
 
+---@class WorkspaceNotes
+
+---@class WorkspaceNotesFields
+---@field seed string|false The shared seed that was chosen for the session.
+---@field disk string|false Tells the session's disks from those of an erased session with the same id.
+---@field disk_version string|false Changes whenever a command changes ignored files, on whichever worker.
+
 -- An attempt that went silent, and may still be at work.
 ---@class Zombie
 ---@field deadline number
@@ -1037,6 +1052,7 @@
 ---@field entries? NewEntry[]
 ---@field model? Payload
 ---@field handed? string
+---@field seed? string
 ---@field edits? DocumentEdit[]
 ---@field files? FilesEdit[]
 ---@field token string
@@ -1673,3 +1689,24 @@
 ---@field lease Fence
 ---@field head string
 ---@field entries Trimmed[]
+
+---@class workspaces.due_seeds
+---@field seeds string[]
+
+---@class workspaces.hold_seed
+---@field seed string
+---@field user string
+---@field grace number
+---@field digest string
+---@field files? FilesEdit
+---@field token string
+
+---@class workspaces.note
+---@field session string
+---@field seed? string
+---@field disk? string
+---@field disk_version? string
+
+---@class workspaces.review_seed
+---@field seed string
+---@field gone table<string, string>

@@ -53,6 +53,7 @@ def test_commands_end_when_their_worker_dies(site, agent, whole_worker):
         started.kill()
     else:
         os.kill(started.children()[0].pid, signal.SIGKILL)
+    if agent == "local" and not whole_worker:
         eventually(lambda: disks and not any(map(Path.exists, disks)), "the dead process's disks to be swept")
     assert psutil.wait_procs(sleepers, timeout=20)[1] == []
     if agent == "local" and not whole_worker:

@@ -11,7 +11,8 @@ import pytest
 
 from perdure import Agent, App, Context, InvalidInput, SessionBusy, ToolError, tool
 from perdure.testing import Reply, fake_model
-from perdure.workspaces import Local, Sandbox, Virtual
+from perdure.workspaces import Git, Local, Sandbox, Virtual
+from support.workspaces import bash, edit, read, serve, write
 
 
 def local(**options):
@@ -21,35 +22,6 @@ def local(**options):
 
 every = pytest.mark.parametrize("kind", [Virtual, Sandbox, local])
 journaled = pytest.mark.parametrize("kind", [Virtual, Sandbox])
-
-
-def _obey(request):
-    calls = json.loads(request.prompt)
-    return Reply(calls=[calls[request.turn]]) if request.turn < len(calls) else json.dumps(request.results)
-
-
-def serve(site, workspace, **options):
-    """Gives a function that makes calls one after another, and returns what the model was told."""
-    site.serve(agents=[Agent("a", fake_model(_obey), workspace=workspace, **{"builtins": True} | options)])
-    return lambda *calls, session="s": json.loads(
-        site.client.submit("a", json.dumps(calls), session=session).result(60)
-    )
-
-
-def bash(command, **more):
-    return "bash", {"command": command, **more}
-
-
-def read(path, **more):
-    return "read", {"path": path, **more}
-
-
-def write(path, content="x"):
-    return "write", {"path": path, "content": content}
-
-
-def edit(path, old, new, **more):
-    return "edit", {"path": path, "old": old, "new": new, **more}
 
 
 @every
@@ -252,12 +224,11 @@ def test_each_builtin_has_the_policy_that_its_workspace_allows():
         tools = Agent("a", "test", workspace=workspace, builtins=True).tools
         return {name: each.on_uncertain for name, each in tools.items() if each.replay == "never"}
 
-    assert [unsafe(each) for each in (Virtual(), Sandbox(), Sandbox(network=True), Local("."))] == [
-        {},
-        {},
-        {"bash": "report"},
-        {"bash": "report", "edit": "report"},
-    ]
+    class Elsewhere(Sandbox):
+        async def _execute(self, *arguments): ...
+
+    kinds = Virtual(), Sandbox(network=[]), Sandbox(network=True), Sandbox(network=["a.test"]), Elsewhere(), Local(".")
+    assert [unsafe(each) for each in kinds] == [{}, {}, *[{"bash": "report"}] * 3, {"bash": "report", "edit": "report"}]
 
 
 def test_without_bubblewrap_a_worker_says_so_and_does_not_start(site):
@@ -278,6 +249,13 @@ def test_without_bubblewrap_a_worker_says_so_and_does_not_start(site):
         (lambda: Virtual(seed={"a": "abc"}, max_bytes=2)._check(), "Raise max_bytes="),
         (lambda: Sandbox(mounts={"/workspace/x": "/"}), "outside /workspace"),
         (lambda: Sandbox(env="PATH"), "pass a list"),
+        (lambda: Sandbox(network="example.com"), "pass a list"),
+        (lambda: Sandbox(network=["https://example.com/"]), "no scheme or path"),
+        (lambda: Sandbox(ignore=["[z-a]"]), "as in a .gitignore"),
+        (lambda: Sandbox(setup=["npm", "ci"]), "setup="),
+        (lambda: Git("--upload-pack=x"), "pass a URL"),
+        (lambda: Git("a", ref="--all"), "pass a branch"),
+        (lambda: Git("a", credential="two\nlines"), "pass a token"),
         (lambda: Local("missing")._check(), "Make it first"),
     ],
 )
