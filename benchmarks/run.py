@@ -25,6 +25,7 @@ NAMES = (
     "pages",
     "search",
     "archiving",
+    "workspaces",
     "million",
     "cluster",
 )

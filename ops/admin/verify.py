@@ -101,7 +101,7 @@ async def _effects(pipeline: Pipeline, run_id: str, undone: set[str]) -> AsyncIt
             intents[event.step] = event
             arguments[event.step] = arguments.get(event.step) if entry.data is None else entry.data
         elif isinstance(event, Spawned):
-            children += [identifiers.child_run_id(run_id, event.step, index) for index in range(event.total)]
+            children += identifiers.child_run_ids(run_id, event.step, event.total)
         elif isinstance(event, Marker) and event.ok and event.step in intents and not event.reused:
             intent, step = intents[event.step], event.step
             kind, place = handlers.parse(intent.handler).kind, step_ids.place_of(step)

@@ -145,8 +145,10 @@ def rerun(
     client = Client(options.locate(url, namespace), namespace=namespace)
     if dry_run:
         effects = client.run(run).effects(from_step)
-        rows = ((e.run_id, e.step, printing.short(e.name), e.has_key, e.has_compensation) for e in effects)
-        headers = ("RUN", "STEP", "NAME", "BUSINESS KEY", "COMPENSATION")
+        rows = (
+            (e.run_id, e.step, printing.short(e.name), e.has_key, e.has_compensation, e.is_unknown) for e in effects
+        )
+        headers = ("RUN", "STEP", "NAME", "BUSINESS KEY", "COMPENSATION", "UNKNOWN")
         return printing.emit(effects) if json else printing.table(headers, rows, empty="No effect would run again.")
     new = background.wait(reruns.rerun(client.__perdure__, run, from_step, repeat_effects, key))
     if new.repeats:

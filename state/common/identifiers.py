@@ -19,6 +19,10 @@ def child_run_id(parent: str, operation: str, index: int) -> str:
     return "run_" + opaque(f"{parent}:{operation}:{index}")[:20]
 
 
+def child_run_ids(parent: str, operation: str, total: int) -> list[str]:
+    return [child_run_id(parent, operation, index) for index in range(total)]
+
+
 def split_step_id(text: str) -> tuple[str, str, int] | None:
     """The run, the step and the number in the id of an uncertain attempt or of a request for approval."""
     found = re.fullmatch(r"(run_[0-9a-f]{20}):([0-9a-z.]{1,100}):([0-9]{1,9})", text)

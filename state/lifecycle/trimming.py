@@ -51,7 +51,7 @@ async def trim(pipeline: Pipeline, lease: Lease) -> None:
         if entry.id in passed_over:
             continue
         if event.get("type") == "spawned":
-            runs = (identifiers.child_run_id(lease.run, event["step"], n) for n in range(event["total"]))
+            runs = identifiers.child_run_ids(lease.run, event["step"], event["total"])
             children = list(map(identifiers.opaque, runs))
             # An effect that a child has handed over since can still be undone, which takes the child's journal.
             if snapshot.lists.get(f"undo:{lease.run}") or not await _erase(pipeline, children):

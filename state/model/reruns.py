@@ -253,7 +253,7 @@ class Tree:
 
 def runs_started_by(run: str, event: Mapping[str, Any]) -> list[str]:
     if event.get("type") == "spawned":
-        return [identifiers.child_run_id(run, event["step"], index) for index in range(event["total"])]
+        return identifiers.child_run_ids(run, event["step"], event["total"])
     return [event["started"]] if "started" in event else []
 
 

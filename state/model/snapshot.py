@@ -79,7 +79,7 @@ class Snapshot:
         """The sessions that belong to this one. A map's children that never started are among them."""
         spawned = [(run, event) for run, event in self.events(b'"spawned"') if event.get("type") == "spawned"]
         children = [
-            identifiers.child_run_id(run, event["step"], n) for run, event in spawned for n in range(event["total"])
+            id for run, event in spawned for id in identifiers.child_run_ids(run, event["step"], event["total"])
         ]
         return [*map(identifiers.opaque, children), *self.members("derived")]
 
