@@ -1,7 +1,8 @@
 """The tools that `builtins=True` gives an agent."""
 
 import codecs
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
@@ -11,8 +12,10 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.tool import AnyTool, Tool, ToolOptions
-from perdure.consumers.errors import ToolError
-from perdure.consumers.workspaces.base import Files, Workspace
+from perdure.consumers.errors import ToolError, Transient
+from perdure.consumers.workspaces.base import Files, PathInfo, Workspace
+from perdure.consumers.workspaces.remote.files import RemoteFiles
+from perdure.consumers.workspaces.remote.operations import Unreachable
 from perdure.state.common import checks, codec
 from perdure.state.common.checks import brief
 from perdure.state.common.errors import InvalidInput
@@ -56,7 +59,8 @@ def edit(ctx: Context, path: str, old: str, new: str, replace_all: bool = False)
     Args:
         old: The exact text to replace. It must occur once, unless replace_all is set.
     """
-    file = _Text(ctx.workspace.read(path), path)
+    with _retried_if_unreachable():
+        file = _Text(ctx.workspace.read(path), path)
     if "\r\n" in file.text and "\r" not in old + new and file.text.count("\n") == file.text.count("\r\n"):
         old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")  # models write plain line feeds
     if not old or not (count := file.text.count(old)):
@@ -65,7 +69,8 @@ def edit(ctx: Context, path: str, old: str, new: str, replace_all: bool = False)
         raise ToolError(f"{brief(path)} has the old text {count:,} times. Give more of it, or set replace_all.")
     if count * len(new) > codec.MAX_RESULT_BYTES:
         raise ToolError("That would make the file too large.")
-    ctx.workspace.write(path, file.encoded(file.text.replace(old, codec.well_formed(new))))
+    with _retried_if_unreachable():
+        ctx.workspace.write(path, file.encoded(file.text.replace(old, codec.well_formed(new))))
     return f"Replaced {count:,} in {path}."
 
 
@@ -75,7 +80,7 @@ def list_files(ctx: Context, path: str = ".", depth: PositiveInt = 2) -> str:
     Args:
         depth: How many levels to show.
     """
-    found = ctx.workspace.walk(path)
+    found = _walk(ctx.workspace, path, depth)
     deepest = min((each.path.count("/") for each in found), default=0) + depth
     marks = {"folder": "/", "link": "@", "file": ""}
     shown = (each for each in found if each.path.count("/") < deepest and not _in_git(each.path))
@@ -105,7 +110,8 @@ async def bash(ctx: Context, command: str, timeout: PositiveFloat | None = None)
         timeout: In seconds.
     """
     seconds = timeout and min(timeout, checks.MAX_SECONDS)
-    result = await ctx.workspace.run(command, timeout=seconds, on_output=ctx.output)
+    with _retried_if_unreachable():
+        result = await ctx.workspace.run(command, timeout=seconds, on_output=ctx.output)
     if result.exit_code == 0:
         return result.output or "[No output.]"
     ending = f"[The command was stopped: {result.stopped}.]" if result.stopped else f"[Exit code {result.exit_code}.]"
@@ -168,16 +174,41 @@ class _Text:
 
 
 def _matching(files: Files, matches: SchemaValidator, path: str, glob: str) -> Iterator[str]:
-    for each in files.walk(path):
-        named = fnmatchcase(each.path.rpartition("/")[2], glob) or fnmatchcase(each.path, glob.replace("**/", "*"))
-        if each.kind == "file" and named and not _in_git(each.path):
-            try:
-                lines = codec.well_formed(_Text(files.read(each.path), each.path).text).split("\n")
-            except ToolError:
-                continue
-            for number, line in enumerate(lines, 1):
-                if matches.isinstance_python(line := line.removesuffix("\r")):
-                    yield f"{each.path}:{number}:{line[:_MATCH_CHARS]}\n"
+    def is_named(found: str) -> bool:
+        return fnmatchcase(found.rpartition("/")[2], glob) or fnmatchcase(found, glob.replace("**/", "*"))
+
+    chosen = (each for each in _walk(files, path) if each.kind == "file" and not _in_git(each.path))
+    for found, data in _contents(files, (each for each in chosen if is_named(each.path))):
+        try:
+            lines = codec.well_formed(_Text(data, found).text).split("\n")
+        except ToolError:
+            continue
+        for number, line in enumerate(lines, 1):
+            if matches.isinstance_python(line := line.removesuffix("\r")):
+                yield f"{found}:{number}:{line[:_MATCH_CHARS]}\n"
+
+
+def _walk(files: Files, path: str, depth: int | None = None) -> list[PathInfo]:
+    """A remote sandbox does not send what would be left out anyway."""
+    return files.survey(path, depth, closed=".git") if isinstance(files, RemoteFiles) else files.walk(path)
+
+
+def _contents(files: Files, chosen: Iterable[PathInfo]) -> Iterator[tuple[str, bytes]]:
+    if isinstance(files, RemoteFiles):
+        yield from files.read_all(chosen)
+        return
+    for each in chosen:
+        with suppress(ToolError):
+            yield each.path, files.read(each.path)
+
+
+@contextmanager
+def _retried_if_unreachable() -> Iterator[None]:
+    """These tools have no other effect. A user's tool may have, so a remote sandbox cannot raise `Transient` itself."""
+    try:
+        yield
+    except Unreachable as error:
+        raise Transient(str(error)) from None
 
 
 def _in_git(path: str) -> bool:

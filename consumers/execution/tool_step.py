@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +26,7 @@ from perdure.consumers.execution.workflows.pending import Restart, Suspended
 from perdure.consumers.execution.workflows.workflow import is_broken_code, with_culprits
 from perdure.consumers.workspaces.base import Files
 from perdure.consumers.workspaces.journaled import TreeFiles
+from perdure.consumers.workspaces.remote.files import RemoteFiles
 from perdure.state.common.redaction import error_text
 from perdure.state.model import evidence, status_text
 from perdure.state.model.leases import Lease
@@ -50,7 +52,22 @@ async def run_tool_step(runtime: Runtime, lease: Lease, target: Target) -> Outco
     files = await runtime.open(target.workspace, lease, attempt.output) if target.workspace and may_write else None
     if target.hooks.after_tool or files:
         attempt.review = partial(_review, attempt, target.hooks.after_tool, files)
+    if isinstance(files, RemoteFiles):
+        return await _call_with_sandbox(attempt, target, values, files)
     return await _call(attempt, target, values, files)
+
+
+async def _call_with_sandbox(
+    attempt: FunctionAttempt, target: Target, values: dict[str, Any], files: RemoteFiles
+) -> Outcome:
+    """The sandbox is taken before the tool starts, while a failure can still be retried under any policy."""
+    with closing(files):
+        try:
+            async with asyncio.timeout(attempt.tool.timeout):
+                await files.take()
+        except (ConnectionError, TimeoutError) as error:
+            return attempt.raised(Transient(str(error) or "the sandbox was not ready within the tool's timeout"))
+        return await _call(attempt, target, values, files)
 
 
 async def _call(attempt: FunctionAttempt, target: Target, values: dict[str, Any], files: Files | None) -> Outcome:
@@ -78,9 +95,15 @@ async def _call(attempt: FunctionAttempt, target: Target, values: dict[str, Any]
 
 async def _review(
     attempt: FunctionAttempt, hook: Callable[..., Any] | None, files: Files | None, commit: Commit
-) -> Commit:
+) -> Outcome:
     commit = await _after_tool(hook, attempt, commit) if hook else commit
-    edit = await asyncio.to_thread(files.edit) if isinstance(files, TreeFiles) else None
+    if isinstance(files, RemoteFiles):
+        try:
+            edit = await files.edit()
+        except ConnectionError as error:
+            return attempt.interrupted(str(error))
+    else:
+        edit = await asyncio.to_thread(files.edit) if isinstance(files, TreeFiles) else None
     return replace(commit, files=[edit]) if edit else commit
 
 
