@@ -1,15 +1,18 @@
 import json
 import os
+from pathlib import Path
 
 from perdure import App, Retry
 from perdure.workspaces import SSH
 from support import ledger, sandboxes
 
-ROOT = os.path.join(os.environ["TEST_FOLDER"], "sandboxes")
+OPTIONS = json.loads(os.environ["TEST_SSH"])
 
 
-class Stalling(sandboxes.Snapshots):
-    """Once the file `stall` is in a snapshot, it waits before it gives the id."""
+class Machine(sandboxes.Copying, SSH):
+    """The server is this machine. Once the file `stall` is in a snapshot, it waits before it gives the id."""
+
+    root = Path(OPTIONS["folder"])
 
     async def snapshot(self, name):
         snapshot = await super().snapshot(name)
@@ -19,7 +22,9 @@ class Stalling(sandboxes.Snapshots):
         return snapshot
 
 
-kinds = {"machine": Stalling(ROOT), "folder": sandboxes.FolderSnapshots(ROOT)}
-if "TEST_SSH" in os.environ:
-    kinds["a"] = SSH(**json.loads(os.environ["TEST_SSH"]))
-app = App(sandboxes.agent(name, workspace, retry=Retry(delay=0.01)) for name, workspace in kinds.items())
+class Folder(Machine):
+    saved = "files"
+
+
+kinds = {"a": SSH, "machine": Machine, "folder": Folder}
+app = App(sandboxes.agent(name, kind(**OPTIONS), retry=Retry(delay=0.01)) for name, kind in kinds.items())

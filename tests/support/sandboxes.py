@@ -1,4 +1,4 @@
-"""A sandbox service made of folders, for the tests of `RemoteWorkspace`. Its commands outlive their worker."""
+"""A sandbox service made of folders, for the tests of `RemoteWorkspace`."""
 
 import asyncio
 import codecs
@@ -45,7 +45,7 @@ class Folders(RemoteWorkspace):
             shutil.rmtree(self.root / name, ignore_errors=True)
 
 
-class Snapshots(Folders):
+class Copying:
     """Like a virtual machine's, a snapshot has the home folder too, with perdure's own notes."""
 
     rolls_back, saved = True, "."
@@ -60,8 +60,8 @@ class Snapshots(Folders):
         shutil.copytree(self.root / "snapshots" / snapshot.split()[-1], place, symlinks=True)
 
 
-class FolderSnapshots(Snapshots):
-    saved = "files"
+class Snapshots(Copying, Folders):
+    pass
 
 
 def obey(request):

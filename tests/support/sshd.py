@@ -1,5 +1,6 @@
 """An OpenSSH server of the test's own, on loopback, with its own keys, configuration and home folder."""
 
+import json
 import os
 import pwd
 import shutil
@@ -7,8 +8,9 @@ import subprocess
 from contextlib import suppress
 
 import psutil
+import pytest
 
-from support import eventually
+from support import eventually, ledger
 from support.server import die_with_parent, free_port
 
 
@@ -35,6 +37,11 @@ class Sshd:
             "known_hosts": str(self.folder / "known_hosts"),
             "folder": str(folder),
         }
+
+    def worker(self, site):
+        """Start `perdure worker` with sandboxes on this server."""
+        options = json.dumps(self.options(site.folder / "sandboxes"))
+        return site.worker("--processes", 1, "--lease", 1, app="remote", TEST_SSH=options)
 
     def __enter__(self):
         self.start()
@@ -79,3 +86,10 @@ class Sshd:
 
     def logins(self):
         return (self.folder / "log").read_text().count("Accepted publickey")
+
+
+@pytest.fixture(name="sshd")
+def sshd_fixture(tmp_path):
+    with Sshd(tmp_path / "sshd") as server:
+        yield server
+        ledger.open_gate()

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from perdure.consumers.errors import Transient
 from perdure.state.common import redaction
@@ -81,8 +81,9 @@ async def perform(service: Service, name: str, token: str, request: Request) -> 
     input = base64.b64encode(_joined(request.fields) + request.content).decode()
     output = _Output(token, request)
     running = asyncio.ensure_future(_execute(service, name, command, input, output.add))
+    ends: list[asyncio.Future[Any]] = [running, output.full]
     try:
-        await asyncio.wait([running, output.full], timeout=request.seconds, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(ends, timeout=request.seconds, return_when=asyncio.FIRST_COMPLETED)
         code = running.result() if running.done() else None
     finally:
         running.cancel()

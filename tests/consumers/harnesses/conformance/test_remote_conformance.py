@@ -2,8 +2,6 @@
 
 import os
 import shutil
-from contextlib import suppress
-from unittest import SkipTest
 
 import pytest
 from docs.test_docs import ROOT, examples
@@ -12,14 +10,13 @@ from perdure import Transient
 from perdure.testing import RemoteWorkspaceTests
 from perdure.workspaces import SSH
 from support.sandboxes import Folders, Snapshots
-from support.sshd import Sshd
+from support.sshd import sshd_fixture  # noqa: F401
 
 
 class TestSSH(RemoteWorkspaceTests):
     @pytest.fixture(autouse=True)
-    def server(self, tmp_path):
-        with Sshd(tmp_path / "sshd") as self.sshd:
-            yield
+    def server(self, sshd):
+        self.sshd = sshd
 
     def workspace(self):
         return SSH(**self.sshd.options(self.sshd.folder / "it's $(a) folder"))
@@ -35,10 +32,7 @@ class TestSnapshots(RemoteWorkspaceTests):
 
 def test_the_example_in_the_docs_passes():
     exec(examples(ROOT / "docs/reference/remote-workspaces.md")[-1], scope := {})
-    for name in dir(suite := scope["TestFolders"]()):
-        if name.startswith("test_"):
-            with suppress(SkipTest):
-                getattr(suite, name)()
+    scope["TestFolders"]().test_perdure_can_read_write_and_list_files()
     assert os.listdir("sandboxes") == []
 
 

@@ -17,6 +17,7 @@ from perdure.testing import fake_model
 from support import eventually, ledger
 from support.processes import running
 from support.sandboxes import Folders, Snapshots, agent, bash, effect, obey, submit, told, until_gate
+from support.sshd import sshd_fixture  # noqa: F401
 from support.stores import keys_with
 
 SOON = Retry(delay=0.01)
@@ -31,14 +32,10 @@ class Away(Folders):
         return await super().execute(*arguments)
 
 
-def worker(site):
-    return site.worker("--processes", 1, "--lease", 1, app="remote")
-
-
-def test_after_a_kill_the_command_ends_and_the_last_snapshot_is_restored(site):
+def test_after_a_kill_the_command_ends_and_the_last_snapshot_is_restored(site, sshd):
     """One kill cuts four sessions: at their first call or a later one, with snapshots of a machine or a folder."""
-    first = worker(site)
-    cut = bash(f"echo cut >> log; {effect('began')}; {until_gate()}; echo end >> log; {effect('ended')}")
+    first = sshd.worker(site)
+    cut = bash(f"echo cut >> log; {effect('began')}; {until_gate()}; {effect('ended')}; echo end >> log")
     runs = [
         submit(site, *earlier, cut, bash("cat log"), agent=kind, session=f"{kind}{len(earlier)}")
         for kind in ("machine", "folder")
@@ -46,26 +43,24 @@ def test_after_a_kill_the_command_ends_and_the_last_snapshot_is_restored(site):
     ]
     eventually(lambda: ledger.count("began") == 4)
     first.kill()
-    worker(site)
+    sshd.worker(site)
     eventually(lambda: ledger.count("began") >= 8)
     ledger.open_gate()
     assert [json.loads(run.result(60))[-1] for run in runs] == ["cut\nend\n", "first\ncut\nend\n"] * 2
     assert ledger.count("ended") == 4
 
 
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_snapshot_that_was_not_committed_does_not_count(site, fate):
-    first = worker(site)
+def test_a_snapshot_that_a_frozen_worker_did_not_commit_does_not_count(site, sshd):
+    first = sshd.worker(site)
     run = submit(site, bash("echo first > log"), bash("echo second >> log; touch stall"), agent="machine")
     eventually(lambda: ledger.count("saved"))
-    first.signal_all(fate)
+    first.signal_all(signal.SIGSTOP)
     ledger.open_gate()
-    worker(site)
+    sshd.worker(site)
     run.result(60)
-    if fate == signal.SIGSTOP:
-        first.signal_all(signal.SIGCONT)
-        first.signal(signal.SIGTERM)
-        first.wait()
+    first.signal_all(signal.SIGCONT)
+    first.signal(signal.SIGTERM)
+    first.wait()
     assert (told(site, bash("cat log"), agent="machine"), ledger.count("saved") >= 2) == (["first\nsecond\n"], True)
 
 

@@ -13,17 +13,10 @@ from perdure.workspaces import SSH
 from support import eventually, ledger
 from support.processes import running
 from support.sandboxes import agent, bash, effect, submit, told, until_gate
-from support.sshd import Sshd, new_key
+from support.sshd import Sshd, new_key, sshd_fixture  # noqa: F401
 from support.stores import keys_with
 
 SOON = Retry(1000, delay=0.02, max_delay=0.02)
-
-
-@pytest.fixture
-def sshd(tmp_path):
-    with Sshd(tmp_path / "sshd") as server:
-        yield server
-        ledger.open_gate()
 
 
 def ssh(sshd, kind=SSH, **options):
@@ -120,11 +113,7 @@ def test_output_is_live_and_an_interrupted_command_ends(site, sshd):
 
 
 def test_a_command_whose_worker_is_killed_is_uncertain_and_ends_before_the_next(site, sshd):
-    def worker():
-        options = json.dumps(sshd.options(site.folder / "sandboxes"))
-        return site.worker("--processes", 1, "--lease", 1, app="remote", TEST_SSH=options)
-
-    first, tick = worker(), "echo >> ticks"
+    first, tick = sshd.worker(site), "echo >> ticks"
     run = submit(
         site,
         bash(f"echo kept > file; {effect('began')}; {until_gate(tick)}; {effect('ended')}"),
@@ -135,7 +124,7 @@ def test_a_command_whose_worker_is_killed_is_uncertain_and_ends_before_the_next(
     (ticks,) = eventually(lambda: list(Path("sandboxes").glob("*/files/ticks")))
     size = ticks.stat().st_size
     eventually(lambda: ticks.stat().st_size > size + 2, "the command to outlive its worker")
-    worker()
+    sshd.worker(site)
     report, seen = json.loads(run.result(60))
     assert ("is uncertain" in report, seen, ledger.order()) == (True, "file\nkept\n", ["began"])
 
@@ -191,7 +180,7 @@ def test_an_unknown_host_key_is_refused_and_no_credential_is_stored_or_logged(si
     assert (ledger.count(), sshd.logins()) == (0, 0)
 
     hosts.write_text((sshd.folder / "known_hosts").read_text())
-    site.client.retry(run.id)
+    run.retry()
     assert (json.loads(run.result(60)), ledger.count()) == (["[No output.]"], 1)
     for secret in ("for commands", (sshd.folder / "client").read_text().splitlines()[2]):
         assert (secret in caplog.text, keys_with(site.raw, secret)) == (False, [])
