@@ -70,7 +70,7 @@ $(VENV)/harnesses-installed: $(VENV)/installed
 	@touch $@
 
 test-harnesses: setup $(VENV)/harnesses-installed $(PROGRAMS)/installed
-	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep
+	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep sshd:openssh-server
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/consumers/harnesses/conformance
 
 MCP_SOURCE := tests/providers/mcp_servers

@@ -6,6 +6,7 @@ from perdure.ops.testing.clock import Clock
 from perdure.ops.testing.fake_model import fake_model
 from perdure.ops.testing.harness import worker
 from perdure.ops.testing.model_server import ScriptedModel
+from perdure.ops.testing.remote_workspace import RemoteWorkspaceTests
 from perdure.ops.testing.replay import replay
 from perdure.ops.testing.script import Fault, Reply, Request
 
@@ -13,6 +14,7 @@ __all__ = [
     "Clock",
     "DrillReport",
     "Fault",
+    "RemoteWorkspaceTests",
     "Reply",
     "Request",
     "ScriptedModel",

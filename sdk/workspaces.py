@@ -2,7 +2,9 @@
 
 from perdure.consumers.workspaces.base import CommandResult, Files, PathInfo, Workspace
 from perdure.consumers.workspaces.local import Local
+from perdure.consumers.workspaces.remote.base import RemoteWorkspace
+from perdure.consumers.workspaces.remote.ssh import SSH
 from perdure.consumers.workspaces.sandbox import Sandbox
 from perdure.consumers.workspaces.virtual import Virtual
 
-__all__ = ["CommandResult", "Files", "Local", "PathInfo", "Sandbox", "Virtual", "Workspace"]
+__all__ = ["SSH", "CommandResult", "Files", "Local", "PathInfo", "RemoteWorkspace", "Sandbox", "Virtual", "Workspace"]

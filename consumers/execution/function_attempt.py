@@ -38,7 +38,7 @@ class FunctionAttempt(Attempt):
         self.tool = tool
         self._scope = scopes.of(lease)
         self.drafts: Drafts | None = None
-        self.review: Callable[[Commit], Awaitable[Commit]] | None = None
+        self.review: Callable[[Commit], Awaitable[Outcome]] | None = None
 
     async def call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Outcome:
         awaited = self.tool.is_async if function is self.tool.function else is_async(function)

@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from perdure.consumers.definitions.context import Context
@@ -104,4 +105,5 @@ class Runtime:
 
     async def open(self, workspace: Workspace, lease: Lease, output: Output) -> Files:
         context = Context(lease, self.deps, output)
-        return await workspace.__perdure__.open(Opening(self.volumes, self.scratch, lease.session, context))
+        is_held = partial(self.pipeline.run, commands.worker.still_held(lease))
+        return await workspace.__perdure__.open(Opening(self.volumes, self.scratch, lease.session, context, is_held))

@@ -5,6 +5,7 @@ import asyncio
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.workspaces.base import Files, Workspace
 from perdure.consumers.workspaces.journaled import TreeFiles
+from perdure.consumers.workspaces.remote.files import RemoteFiles
 from perdure.state.model import trees
 from perdure.state.model.trees import HARNESS, WORKSPACE, FilesEdit, Node, Tree
 from perdure.state.queries.volumes import Volume
@@ -27,6 +28,8 @@ class Stores:
     async def load_workspace(self) -> None:
         if self._workspace is None:
             return
+        if isinstance(self.files, RemoteFiles):
+            return await self.files.release()
         fresh = await self._runtime.open(self._workspace, self._attempt.lease, self._attempt.output)
         if isinstance(self.files, TreeFiles) and isinstance(fresh, TreeFiles):
             self.files.tree, self.files.volume = fresh.tree, fresh.volume
@@ -40,6 +43,8 @@ class Stores:
             found.append(await asyncio.to_thread(self._volume.edit, self._state_tree()))
         if isinstance(self.files, TreeFiles) and self.files.changed:
             found.append(await asyncio.to_thread(self.files.edit))
+        if isinstance(self.files, RemoteFiles):
+            found.append(await self.files.edit())
         return list(filter(None, found))
 
     async def note_stored(self) -> None:

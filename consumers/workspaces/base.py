@@ -63,6 +63,8 @@ class Opening(NamedTuple):
     """Its opaque id."""
     context: Any
     """The attempt's `Context`, for the options that are functions."""
+    is_held: Callable[[], Awaitable[bool]]
+    """Asks Redis whether the attempt still has its step."""
 
 
 class Backend(NamedTuple):

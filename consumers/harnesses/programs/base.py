@@ -66,7 +66,8 @@ class Program(Harness):
         kind = type(self).__name__
         if not isinstance(self.workspace, Sandbox | Local):
             raise InvalidInput(
-                f"{kind} is a real program, and needs real files: give {name} a Sandbox or a Local workspace."
+                f"{kind} is a real program, and needs real files on the worker's machine: "
+                f"give {name} a Sandbox or a Local workspace."
             )
         self._workspace = self.workspace
         provider, _, self.model_name = checks.text(model or "", f"model= of {name}").partition(":")
