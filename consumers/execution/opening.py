@@ -1,6 +1,7 @@
 """Open a step's workspace. The first step of a session may have to fetch its seed."""
 
 import time
+from functools import partial
 
 from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.retry import is_transient, try_later
@@ -8,6 +9,7 @@ from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.workspaces.base import Files, NoSeed, Opening, Workspace
 from perdure.consumers.workspaces.tree_files import TreeFiles
+from perdure.state import commands
 from perdure.state.common.redaction import error_text
 from perdure.state.model.outcomes import BackOff, Fail, Outcome
 
@@ -26,9 +28,10 @@ class NotOpened(Exception):
 async def open_workspace(attempt: FunctionAttempt, workspace: Workspace) -> Files:
     runtime, lease, tool, started = attempt.runtime, attempt.lease, attempt.tool, time.monotonic()
     context = Context(lease, runtime.deps, attempt.output)
+    is_held = partial(runtime.pipeline.run, commands.worker.still_held(lease))
     try:
         files = await workspace.__perdure__.open(
-            Opening(runtime.volumes, runtime.scratch, lease.session, context, tool.timeout)
+            Opening(runtime.volumes, runtime.scratch, lease.session, context, is_held, tool.timeout)
         )
     except NoSeed as error:
         cause = error.__cause__ or error

@@ -5,6 +5,7 @@ import asyncio
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.opening import open_workspace
 from perdure.consumers.workspaces.base import Files, Workspace
+from perdure.consumers.workspaces.remote.files import RemoteFiles
 from perdure.consumers.workspaces.tree_files import TreeFiles
 from perdure.state.model import trees
 from perdure.state.model.trees import HARNESS, WORKSPACE, FilesEdit, Node, Tree
@@ -28,6 +29,8 @@ class Stores:
     async def load_workspace(self) -> None:
         if self._workspace is None:
             return
+        if isinstance(self.files, RemoteFiles):
+            return await self.files.release()
         fresh = await open_workspace(self._attempt, self._workspace)
         if isinstance(self.files, TreeFiles) and isinstance(fresh, TreeFiles):
             self.files.tree, self.files.volume = fresh.tree, fresh.volume
@@ -41,6 +44,8 @@ class Stores:
             found.append(await asyncio.to_thread(self._volume.edit, self._state_tree()))
         if isinstance(self.files, TreeFiles) and self.files.changed:
             found.append(await asyncio.to_thread(self.files.edit))
+        if isinstance(self.files, RemoteFiles):
+            found.append(await self.files.edit())
         return list(filter(None, found))
 
     async def note_stored(self) -> None:
