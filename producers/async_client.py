@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from perdure.producers import batches, feeds, questions, reruns, schedules, submissions
+from perdure.producers import batches, feeds, questions, reruns, schedules, session_files, submissions
 from perdure.producers.background import await_
 from perdure.producers.batches import RunFilter, RunPage
 from perdure.producers.client import Connected, Handle
@@ -117,6 +117,9 @@ class AsyncSession(Handle):
 
     async def files(self) -> dict[str, bytes]:
         return await await_(SessionService(self._service, self.id).files())
+
+    async def diff(self) -> bytes:
+        return await await_(session_files.diff(self._service, self.id))
 
     async def write_files(self, files: Mapping[str, str | bytes | None]) -> None:
         await await_(SessionService(self._service, self.id).write_files(files))

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from perdure.producers import background, batches, feeds, questions, reruns, schedules, submissions
+from perdure.producers import background, batches, feeds, questions, reruns, schedules, session_files, submissions
 from perdure.producers.background import wait
 from perdure.producers.batches import RunFilter, RunPage
 from perdure.producers.schedules import ScheduleFilter, ScheduleInfo, ScheduleOptions, SchedulePage
@@ -194,6 +194,10 @@ class Session(Handle):
     def files(self) -> dict[str, bytes]:
         """The files of its `Virtual` or `Sandbox` workspace, by path. Links and empty folders are left out."""
         return wait(SessionService(self._service, self.id).files())
+
+    def diff(self) -> bytes:
+        """That workspace's changes since its seed, as a patch for `git apply`. `.git` is left out."""
+        return wait(session_files.diff(self._service, self.id))
 
     def write_files(self, files: Mapping[str, str | bytes | None]) -> None:
         """Write to that workspace, all at once, while no run is active. None removes a file or a folder."""

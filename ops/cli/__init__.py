@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from perdure.ops.cli import attention, data, look, prove, queues, schedules, serve, steer, submit, tail, work
+from perdure.ops.cli import attention, data, look, prove, queues, schedules, serve, sessions, steer, submit, tail, work
 from perdure.ops.printing import complain
 from perdure.ops.telemetry import logs
 from perdure.state.common.errors import PerdureError
@@ -36,7 +36,7 @@ cli = typer.Typer(
 for command in (
     work.demo, work.run, work.worker, submit.submit, submit.enqueue, submit.retry, submit.rerun,
     steer.cancel, steer.signal, steer.pause, steer.resume, look.status, look.pending, look.runs,
-    look.show, tail.tail,
+    look.show, tail.tail, sessions.files, sessions.fork,
     look.actions, serve.serve, prove.verify, prove.drill, look.doctor,
     data.archive, data.export, data.erase, data.migrate, data.move,
 ):  # fmt: skip

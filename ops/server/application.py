@@ -14,7 +14,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from perdure.ops.server import attention, connections, fleet, guard, pages, replies, runs, schedules, sessions
+from perdure.ops.server import attention, connections, files, fleet, guard, pages, replies, runs, schedules, sessions
 from perdure.ops.server.caller import Caller
 from perdure.ops.server.chat import served
 from perdure.ops.server.tokens import SECRET_VARIABLE, Tokens
@@ -48,7 +48,7 @@ def build(service: Service, tokens: Tokens) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.tokens, app.state.samples = service, tokens, pages.Samples()
-    for module in (runs, sessions, attention, schedules, fleet, pages):
+    for module in (runs, sessions, files, attention, schedules, fleet, pages):
         app.include_router(module.router)
     app.include_router(served.router(), prefix="/v1")
     for kind in (PerdureError, HTTPException, RequestValidationError):

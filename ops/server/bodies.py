@@ -92,6 +92,13 @@ class Rerun(_Body):
     repeat_effects: StrictBool = False
 
 
+class Fork(_Body):
+    id: str | None = Field(default=None, min_length=1)
+    """Of the new session. By default, a random one. A confined token cannot choose it."""
+    at: str | None = None
+    """A run's id for its end, RUN:STEP, or an event's cursor. By default, now."""
+
+
 class Resolve(Noted):
     decision: Literal["done", "not_done", "fail"]
     result: Any = None
@@ -133,6 +140,11 @@ class NewRun:
     id: str
     repeats: list[Effect]
     """The effects that it may repeat."""
+
+
+@dataclass
+class NewSession:
+    id: str
 
 
 @dataclass

@@ -8,9 +8,9 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from perdure.ops.server import bodies, streams
 from perdure.ops.server.caller import Cursor, Limit, Producer, Reader
-from perdure.ops.server.replies import Json
+from perdure.ops.server.replies import Forbidden, Json
 from perdure.ops.server.runs import Key
-from perdure.producers import feeds
+from perdure.producers import feeds, session_files
 from perdure.producers.session_service import SessionService
 from perdure.state.common import identifiers
 from perdure.state.common.paging import Page, page_of
@@ -26,7 +26,8 @@ class _AnyText(PathConvertor):
 
 
 register_url_convertor("any_text", _AnyText())
-router = APIRouter(prefix="/v1/sessions/{session_id:any_text}", tags=["sessions"])
+PREFIX = "/v1/sessions/{session_id:any_text}"
+router = APIRouter(prefix=PREFIX, tags=["sessions"])
 
 
 @router.get("/messages", response_model=Page[Message])
@@ -76,3 +77,17 @@ async def signal_session(caller: Producer, session_id: str, body: bodies.Signal,
     """Answer a `ctx.wait_for` of the active run, or else of the next."""
     await caller.check_session(session_id)
     return Json(bodies.Changed(await caller.service.signal(body.name, body.payload, key, run=None, session=session_id)))
+
+
+@router.post("/fork", status_code=201, response_model=bodies.NewSession)
+async def fork_session(caller: Producer, session_id: str, body: bodies.Fork | None = None) -> Response:
+    """Copy the conversation, documents and files to a new session, which has the same principal. Nothing runs."""
+    body = body or bodies.Fork()
+    if body.id is not None and caller.token.scope:
+        # Or it could learn which ids others have, and take those that they are yet to use.
+        raise Forbidden(f"The token {caller.token.name} is confined, so it may not choose a fork's id.")
+    await caller.check_session(session_id)
+    if body.at is not None and body.at.startswith("run_"):
+        await caller.check_run(body.at.partition(":")[0])
+    source = await session_files.existing(caller.service, session_id)
+    return Json(bodies.NewSession(await source.fork(body.id, body.at)), 201)
