@@ -21,7 +21,7 @@ from perdure.consumers.definitions.target import Target
 from perdure.consumers.definitions.tool import AnyTool, Tool, by_name
 from perdure.state.commands.client import plain_input_for
 from perdure.state.common import checks, handlers, loggers, settings
-from perdure.state.common.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput, MissingRequirement
 from perdure.state.common.redaction import error_text
 from perdure.state.model import prompts
 from perdure.state.model.records import Awaited
@@ -113,6 +113,8 @@ class Registry:
         self.unlisted = dict.fromkeys(self.servers, "it has not answered yet")
         """The MCP servers whose tools are not known yet, and why. Their agents cannot run."""
         self._listed: dict[ServerSetup, list[MCPTool]] = {}
+        self.left_out: dict[str, str] = {}
+        """The agents for which this machine lacks something, and what. Their steps wait for another worker."""
         self.subscriptions = self._subscribe(on)
         self.schedules = [self._schedule(app, schedule) for schedule in checks.several(schedules, "schedules=")]
         if len({scheduled.schedule.name for scheduled in self.schedules}) < len(self.schedules):
@@ -124,14 +126,23 @@ class Registry:
         return tuple(dict.fromkeys([checks.DEFAULT_QUEUE, *filter(None, named)]))
 
     def users_of(self, server: ServerSetup) -> list[BaseAgent]:
-        return [agent for agent in self._agents if server in _servers_of(agent)]
+        return [agent for agent in self._agents if server in _servers_of(agent) and agent.name not in self.left_out]
+
+    def is_left_out(self, handler: str) -> bool:
+        """An agent's tools go with it, since any of them may use its workspace."""
+        return handlers.parse(handler).agent in self.left_out
+
+    def require(self, agents: Iterable[str]) -> None:
+        """For a caller that has no other worker to wait for."""
+        if reasons := [f"{name}: {self.left_out[name]}" for name in agents if name in self.left_out]:
+            raise MissingRequirement(" ".join(reasons))
 
     def awaited(self) -> list[Awaited]:
         return [
             Awaited(agent=agent.name, server=server.name, why=why)
             for server, why in list(self.unlisted.items())
             for agent in self.users_of(server)
-        ]
+        ] + [Awaited(agent=name, server="", why=why) for name, why in self.left_out.items()]
 
     def add_tools(self, server: ServerSetup, listing: Listing) -> None:
         """A server's first listing stands. If this raises `InvalidInput`, nothing was added."""

@@ -25,7 +25,7 @@ class AgentSetup(NamedTuple):
     """The engine's interface to an agent, beyond the agent's public options."""
 
     check: Callable[[], None]
-    """Raises `InvalidInput` if this machine cannot run the agent."""
+    """Raises `MissingRequirement` if this machine cannot run the agent, and `InvalidInput` for a mistake."""
     approvals: dict[str, AnyTool]
     """For each of a harness's own tools that may need approval, the step that asks for it."""
 

@@ -27,7 +27,13 @@ def offer(app: App) -> Offer:
 
 
 def catalog(app: App) -> list[CatalogEntry]:
-    runnables = list(app.__perdure__.runnables.items())
+    """A left-out agent still declares its queue and its notices. It is `awaited`, so its steps are not taken."""
+    registry = app.__perdure__
+    runnables = [
+        (handler, runnable)
+        for handler, runnable in list(registry.runnables.items())
+        if isinstance(runnable, BaseAgent) or not registry.is_left_out(handler)
+    ]
     return [replace(_entry(app, *each), tenants=bool(app.tenant_limits)) for each in runnables]
 
 

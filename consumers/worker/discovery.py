@@ -27,7 +27,7 @@ class Discovery:
         self._servers = [
             server
             for server in self._registry.unlisted
-            if agents is None or any(agent.name in agents for agent in self._registry.users_of(server))
+            if any(agents is None or agent.name in agents for agent in self._registry.users_of(server))
         ]
         self._tried = {server: asyncio.Event() for server in self._servers}
         self._mistakes: list[InvalidInput] = []

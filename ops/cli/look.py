@@ -50,6 +50,9 @@ def status(
         ((w.name, w.processes, w.running, ", ".join(w.queues)) for w in found.workers),
         empty="No worker is running. Start one with: perdure worker MODULE:app",
     )
+    for worker in found.workers:
+        for agent, why in worker.left_out.items():
+            printing.say(f"Worker {worker.name} left out the agent {agent}. {why}", "yellow")
 
 
 def pending(url: Url = None, namespace: Namespace = None, json: Json = False) -> None:

@@ -91,8 +91,9 @@ def run(
     logs.start(level="warning")
     url = options.locate(url, namespace)
     supervisor = Supervisor(Store(url, namespace), _DEFAULTS)
-    if agent not in (agents := supervisor.prepare(app, schedules=False).agents):
-        raise InvalidInput(f"{app} has no agent {agent!r}. Its agents are: {', '.join(agents) or 'none'}.")
+    if agent not in (loaded := supervisor.prepare(app, schedules=False)).agents:
+        raise InvalidInput(f"{app} has no agent {agent!r}. Its agents are: {', '.join(loaded.agents) or 'none'}.")
+    loaded.__perdure__.require([agent])
     handle = (client := Client(url, namespace=namespace)).submit(agent, prompt, session=session, key=key)
     printing.note(handle.info().id)  # which also wakes an earlier run of this key
 

@@ -9,6 +9,10 @@ class InvalidInput(PerdureError, ValueError):
     """An argument, setting or definition cannot be used. Nothing was stored."""
 
 
+class MissingRequirement(InvalidInput):
+    """This machine lacks something that an agent needs, such as a program. Another machine may run the agent."""
+
+
 class InvalidResult(PerdureError, TypeError):
     """A stored result does not fit the type in `returns=`. It stays stored, and `value` is its JSON data."""
 
