@@ -1,11 +1,14 @@
 """compose.yaml and the Dockerfile, as far as they can be tested with no Docker engine."""
 
+import json
 import os
 import re
+import shlex
 import shutil
 import stat
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import yaml
@@ -14,6 +17,7 @@ from support import network, programs
 from support.programs import ROOT
 
 COMPOSE = ("docker-compose", "--file", ROOT / "compose.yaml", "--env-file")
+GUIDE = ROOT / "docs/guides/deployment.md"
 ALWAYS = {"redis", "worker", "server", "prometheus", "grafana"}
 
 
@@ -21,6 +25,17 @@ def resolve(*flags):
     programs.run(ROOT / "scripts/compose-env")
     Path("resolved.yaml").write_text(programs.run(*COMPOSE, Path(".env").resolve(), *flags, "config"))
     return yaml.safe_load(Path("resolved.yaml").read_text())["services"]
+
+
+def stages():
+    """The Dockerfile's instructions, each as its words, by the name of their stage. The last stage has none."""
+    found = {}
+    for line in (ROOT / "Dockerfile").read_text().replace("\\\n", " ").splitlines():
+        if words := shlex.split(line, comments=True):
+            if words[0] == "FROM":
+                stage = found[words[3] if words[2:] else None] = []
+            stage.append(words)
+    return found
 
 
 def test_it_refuses_to_start_without_secrets_and_keeps_those_it_has(tmp_path):
@@ -48,7 +63,7 @@ def test_ports_are_on_loopback_and_every_service_is_checked():
 
 
 def test_the_files_that_the_image_copies_make_a_whole_package(tmp_path):
-    instructions = [line.split() for line in (ROOT / "Dockerfile").read_text().splitlines() if line]
+    instructions = stages()["base"]
     assert [words[1] for words in instructions if words[0] == "USER"] == ["10001"]
     for _, *sources, target in (words for words in instructions if words[0] == "COPY"):
         (folder := tmp_path / target.lstrip("/")).mkdir(parents=True, exist_ok=True)
@@ -67,6 +82,31 @@ def test_the_files_that_the_image_copies_make_a_whole_package(tmp_path):
             if not {"monitoring", "__pycache__"} & set(path.parts)
         }
         assert {path for path in shipped if not (tmp_path / "installed/perdure" / path).exists()} == set()
+
+
+def test_the_coding_target_adds_what_the_harnesses_need_and_is_not_the_default():
+    found = stages()
+    assert list(found.items())[-1] == (None, [["FROM", "base"]])
+    assert (found["coding"][0][1], found["coding"][-1]) == ("base", ["USER", "10001"])
+    words = {word for instruction in found["base"] + found["coding"] for word in instruction}
+    assert {"bubblewrap", "git"} <= words
+    extras = {extra for word in words if word.startswith("/src[") for extra in word[5:-1].split(",")}
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras == declared.keys() - {"bedrock", "dev", "google", "groq", "mistral", "sql"}
+
+    tested = json.loads((ROOT / "tests/consumers/harnesses/conformance/package.json").read_text())["dependencies"]
+    assert found["node"][0][1] == f"node:{tested['node'].partition('.')[0]}-slim"
+    named = re.findall(r"(@[\w/-]+)@([\d.]+)", GUIDE.read_text())
+    assert named and set(named) <= tested.items()
+
+
+def test_compose_takes_the_override_that_the_docs_give_for_coding_agents():
+    Path("override.yaml").write_text(re.search(r"```yaml\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1])
+    services = resolve("--file", Path("override.yaml").resolve())
+    assert ["ARG", f"{next(iter(services['worker']['build']['args']))}="] in stages()[
+        services["worker"]["build"]["target"]
+    ]
+    assert [name for name, service in services.items() if "security_opt" in service] == ["worker"]
 
 
 def test_its_services_work_together_as_local_processes():
