@@ -84,24 +84,33 @@ def test_a_burst_worker_ends_with_steps_that_it_must_leave(site, broken):
     coder, clerk = (site.client.submit(agent, "go") for agent in ("coder", "clerk"))
     site.cli("worker", "apps.lacking:app", "--burst", PATH=broken)
     assert clerk.result(0) == "hello"
-    assert coder.info().waits_for.startswith("a worker that can run the agent coder; no worker serves")
+    (step,) = coder.info().steps
+    assert (step.status in ("queued", "waiting"), step.attempts) == (True, 0)  # its next turn may have come
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("app", "said"),
     [
-        (["worker", "apps.lacking:only_coder"], f"nothing that it can run. coder: bubblewrap .*{REFUSAL}"),
+        ("only_coder", f"nothing that it can run. coder: bubblewrap .*{REFUSAL}"),
+        ("misspelt", "Error: coder: Unknown model"),
+    ],
+)
+def test_it_refuses_to_start_with_nothing_to_serve_or_a_mistake_in_the_app(site, broken, app, said):
+    assert re.search(said, site.cli("worker", f"apps.lacking:{app}", code=1, PATH=broken).err)
+
+
+@pytest.mark.slow
+def test_so_it_does_for_a_useless_queue_or_a_missing_folder_and_where_no_other_worker_can_come(site, broken):
+    for arguments, said in [
         (
             ["worker", "apps.lacking:app", "--queues", "reviews"],
             "nothing that it can run.* reviewer: There is no program",
         ),
-        (["worker", "apps.lacking:misspelt"], "Error: coder: Unknown model"),
         (["worker", "apps.lacking:no_folder"], "Error: clerk: The Local workspace"),
         (["run", "apps.lacking:app", "coder", "go"], "Error: coder: bubblewrap"),
-    ],
-)
-def test_it_refuses_to_start_with_nothing_to_serve_or_a_mistake_in_the_app(site, broken, arguments, said):
-    assert re.search(said, site.cli(*arguments, code=1, PATH=broken).err)
+        (["drill", "apps.lacking:app", "coder", "go"], "worker ended"),
+    ]:
+        assert re.search(said, site.cli(*arguments, code=1, PATH=broken).err)
     assert site.client.pending() == []
 
 
