@@ -18,7 +18,7 @@ async def in_process_executor(
     app: apps.App, store: Store, settings: Settings, *, schedules: bool = False, agents: Container[str] | None = None
 ) -> AsyncIterator[Executor]:
     """With `agents`, it is for one step of theirs: it asks their MCP servers, and no other."""
-    prepare_agents(app)
+    prepare_agents(app, settings.queues)
     heartbeat = Heartbeat(store, settings, listed=False)
     async with lifespan(app) as deps, aclosing(Discovery(app, deps, agents)) as discovery:
         await discovery.start(to_the_end=True)

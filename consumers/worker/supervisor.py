@@ -67,7 +67,7 @@ class Supervisor:
                 stack.enter_context(self.heartbeat.beating())
             spawning.install()
             self._app = app = apps.load(app_path)
-            preload(app)
+            preload(app, self._settings.queues)
             self._exports_spans = tracing.preload()
         self.heartbeat.register_app(app, schedules=schedules)
         return app

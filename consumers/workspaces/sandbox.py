@@ -14,7 +14,7 @@ from perdure.consumers.workspaces.journaled import Journaled, Seed, TreeFiles, u
 from perdure.consumers.workspaces.scratch import Scratch
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
-from perdure.state.common.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput, MissingRequirement
 
 HOME = "/home/agent"
 PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -134,7 +134,7 @@ def _shown(paths: Iterable[str]) -> list[str]:
 @functools.cache
 def _bubblewrap(search_path: str | None) -> str:
     if (program := shutil.which("bwrap", path=search_path)) is None:
-        raise InvalidInput(
+        raise MissingRequirement(
             f"A Sandbox needs bubblewrap, and there is no bwrap on PATH. "
             f"Install the package 'bubblewrap': {_NO_FALLBACK}."
         )
@@ -143,7 +143,7 @@ def _bubblewrap(search_path: str | None) -> str:
     )
     if trial.returncode:
         said = trial.stderr.decode(errors="replace").strip()[-300:]
-        raise InvalidInput(
+        raise MissingRequirement(
             f"bubblewrap cannot make a container here ({said}). A Sandbox needs version 0.8 or later, and "
             f"unprivileged user namespaces: {_NO_FALLBACK}."
         )

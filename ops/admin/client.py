@@ -60,6 +60,8 @@ def _awaited_servers(fleet: overview.Fleet) -> list[str]:
     warnings = (
         f"Worker {process.worker} cannot run the agent {each['agent']} until it has listed the tools of the MCP server "
         f"{each['server']}: {each['why']}."
+        if each["server"]
+        else f"Worker {process.worker} left out the agent {each['agent']}. {each['why']}"
         for process in fleet.processes
         if process.lease_ends >= fleet.time
         for each in process.awaited
@@ -175,7 +177,7 @@ class Admin(DataAdmin):
         paused = [f"Queue {queue.name!r} is paused." for queue in queues if queue.paused]
         unchecked = [f"{count:,} sessions were not checked. {why}" for why, count in findings.unchecked.items()]
         foreseen = [] if app is None else wait(self._rehearse(app))
-        unlisted = [] if app is None else app.__perdure__.awaited()
+        unlisted = [] if app is None else [each for each in app.__perdure__.awaited() if each["server"]]
         unchecked += [
             f"The agent {each['agent']} was not checked: the tools of its MCP server {each['server']} could not be "
             f"listed: {each['why']}."

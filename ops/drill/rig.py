@@ -76,7 +76,8 @@ class Rig:
 
 def _serve(app: str, line: socket.socket) -> None:
     logs.start()
-    preload(apps.load(app))
+    preload(loaded := apps.load(app))
+    loaded.__perdure__.require(loaded.agents)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that a dead worker's id is gone at once
     rig = os.getpid()
     with line.makefile("rw") as orders:

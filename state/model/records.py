@@ -95,6 +95,7 @@ class Awaited(TypedDict):
 
     agent: str
     server: str
+    """Empty if the process has left the agent out for good, because its machine lacks something."""
     why: str
 
 
@@ -324,7 +325,7 @@ class Step(TypedDict, total=False):
     unknown_since: int
     """Since when no live worker has known its handler."""
     awaits: str
-    """The MCP server that keeps the live workers from knowing it. It does not park for that."""
+    """The MCP server that keeps the live workers from knowing it, or '' if its agent is left out. It does not park."""
 
     attempt: Required[int]
     """How many attempts have started."""
@@ -431,6 +432,8 @@ class Step(TypedDict, total=False):
     """Only when it is read: its queue is paused."""
     suspended: bool
     """Only when it is read: RQ is suspended."""
+    lacks: str
+    """Only when it is read: why a live process left its agent out."""
 
 
 class Memo(TypedDict, total=False):

@@ -107,6 +107,9 @@ def waits_for(record: Step, id: str, error: str | None, more: Any, ahead: str, *
             return "a retry of its run"
         case "inbox" if ahead:
             return f"its turn in the session, after {ahead}{unserved}"
+        case "delayed" if record.get("awaits") == "":
+            why = f", which a worker has left out: {record['lacks']}" if "lacks" in record else unserved
+            return f"a worker that can run the agent {handlers.parse(record['handler']).agent}{why}"
         case "delayed" if "awaits" in record:
             return f"the MCP server {record['awaits']}, whose tools no worker has listed yet: perdure doctor says why"
         case _ if record.get("mode") == "reconcile":

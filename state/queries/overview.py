@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, NamedTuple
 
@@ -46,6 +46,8 @@ class WorkerInfo:
     started: datetime
     """Of its oldest process."""
     last_seen: datetime
+    left_out: dict[str, str] = field(default_factory=dict, hash=False)
+    """The agents for which its machine lacks something, and what."""
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,7 @@ def _workers(alive: list[Process]) -> tuple[WorkerInfo, ...]:
             tuple(sorted(own[0].queues)),
             from_millis(min(process.started for process in own)),
             from_millis(max(process.lease_ends - process.lease for process in own)),
+            {each["agent"]: each["why"] for each in own[0].awaited if not each["server"]},
         )
         for name, own in sorted(by_worker.items())
     )

@@ -18,7 +18,7 @@ from perdure.consumers.workspaces.base import Environment, environment
 from perdure.consumers.workspaces.local import Local
 from perdure.consumers.workspaces.sandbox import Sandbox
 from perdure.state.common import checks, settings
-from perdure.state.common.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput, MissingRequirement
 from perdure.state.model import trees
 
 WIRES: dict[str, Wire] = {"anthropic": Anthropic(), "openai": Responses(), "openai-chat": Chat()}
@@ -127,7 +127,7 @@ class Program(Harness):
     def _installed(self) -> tuple[list[str], list[str]]:
         """The command that starts it, and the host's paths that a container must be shown for that."""
         if (found := shutil.which(self._program)) is None:
-            raise InvalidInput(
+            raise MissingRequirement(
                 f"There is no program {self._program!r} here. "
                 f"Run `npm install --global {self._traits.package}`, or pass program=."
             )
@@ -137,7 +137,7 @@ class Program(Harness):
         if not (first_line.startswith(b"#!") and b"node" in first_line):
             return [str(program)], [str(program)]
         if (found := shutil.which("node")) is None:
-            raise InvalidInput(f"{self._program} needs Node.js, and there is no node on PATH.")
+            raise MissingRequirement(f"{self._program} needs Node.js, and there is no node on PATH.")
         node = Path(found).resolve()
         packages = next((each for each in reversed(program.parents) if each.name == "node_modules"), program.parent)
         conda_libraries = [node.parents[1] / "lib"] * (node.parents[1] / "conda-meta").is_dir()

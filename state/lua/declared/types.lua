@@ -42,7 +42,7 @@
 -- An agent that a process cannot run yet, because it has not listed the tools of an MCP server.
 ---@class Awaited
 ---@field agent string
----@field server string
+---@field server string Empty if the process has left the agent out for good, because its machine lacks something.
 ---@field why string
 
 ---@class BackOffFields
@@ -718,7 +718,7 @@
 ---@field unseen? string Signals have come since its tool was last entered. Their memos have this mark too.
 ---@field unseen_since? number The mark holds only while this equals `since`.
 ---@field unknown_since? number Since when no live worker has known its handler.
----@field awaits? string The MCP server that keeps the live workers from knowing it. It does not park for that.
+---@field awaits? string The MCP server that keeps the live workers from knowing it, or '' if its agent is left out. It does not park.
 ---@field attempt number How many attempts have started.
 ---@field fence? string The token of the request that started the latest attempt. Only its reports count.
 ---@field intent? string The journal entry of that attempt's intent.
@@ -771,6 +771,7 @@
 ---@field expired? boolean Only when it is read: its request for approval, or its question, has run out.
 ---@field paused? boolean Only when it is read: its queue is paused.
 ---@field suspended? boolean Only when it is read: RQ is suspended.
+---@field lacks? string Only when it is read: why a live process left its agent out.
 
 -- A step that has yet to be created.
 ---@class StepSpec

@@ -25,6 +25,7 @@ local function describe_step(step, session, with_input)
     or step.wait == 'question' and questions.has_expired(step)
     or nil
   step.paused, step.suspended = meta.is_listed_as_paused(step.queue) or nil, meta.is_suspended() or nil
+  if step.awaits == '' then step.lacks = select(2, holders.awaited_server(step)) end
   return replies.StoredStep({
     record = cjson.encode(step),
     error = payload('error'),

@@ -260,8 +260,8 @@ def test_each_builtin_has_the_policy_that_its_workspace_allows():
     ]
 
 
-def test_without_bubblewrap_a_worker_says_so_and_does_not_start(site):
-    said = site.cli("worker", "apps.workspaces:app", code=1, PATH="/nowhere").err
+def test_without_bubblewrap_a_worker_says_so(site):
+    said = site.worker(app="workspaces", PATH="/nowhere").err
     assert "Install the package 'bubblewrap'" in " ".join(said.split())
 
 

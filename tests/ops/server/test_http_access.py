@@ -40,7 +40,7 @@ def test_every_route_needs_a_token_of_its_role(site):
     producer = token("shop", "produce")
     api = site.api("--tokens", FILE, PERDURE_TOKEN=ADMIN)
     assert (reader not in FILE.read_text(), FILE.stat().st_mode & 0o777) == (True, 0o600)
-    produced = ("/v1/runs", "/signals", "/cancel", "/answer", "/schedules/x", "/chat/x", "/ag-ui/x")
+    produced = ("/v1/runs", "/signals", "/cancel", "/answer", "/fork", "/schedules/x", "/chat/x", "/ag-ui/x")
     for method, path in [*routes(api), ("GET", "/dashboard/fleet"), ("GET", "/dashboard/runs/x/timeline")]:
         for secret, allowed in [
             (None, False),
@@ -93,6 +93,7 @@ def test_a_confined_token_reaches_nothing_of_others(site, confines):
             body = {"value": "yes"} if path.endswith("/answer") else body
             # tests/ops/server/chat has the confines of the chat routes, which take bodies of their own.
             if path not in ("/healthz", *lists) and not path.startswith(("/v1/chat/", "/v1/ag-ui/")):
+                path += "?path=a" * path.endswith("/file")
                 response = api.request(method, path, json=body, headers={"Authorization": f"Bearer {secret}"})
                 assert response.status_code in (403, 404), (method, path, response.text)
     for path in lists:

@@ -48,8 +48,9 @@ end
 
 local awaited
 -- The MCP server for which a live process cannot run the step's agent yet. The step may be a call of one of its tools.
+-- The server is '' if the process has left the agent out.
 ---@param step Step
----@return string?
+---@return string? server, string? why
 function holders.awaited_server(step)
   if not awaited then
     awaited = {}
@@ -57,12 +58,13 @@ function holders.awaited_server(step)
       ---@type Awaited[]
       local own = cjson.decode(redis.call('HGET', keys.holder(holder), 'awaited') or '[]')
       for _, each in ipairs(own) do
-        awaited[each.agent] = each.server
+        awaited[each.agent] = each
       end
     end
   end
   local kind, path = string.match(step.handler, '^(%a+):(.*)$')
-  return awaited[kind == 'agent' and path or kind ~= 'notice' and string.match(path or '', '^(.*)/') or '']
+  local found = awaited[kind == 'agent' and path or kind ~= 'notice' and string.match(path or '', '^(.*)/') or ''] or {}
+  return found.server, found.why
 end
 
 return holders
