@@ -39,7 +39,7 @@ def main():
         plain = timed(do, *[bash("true")] * COMMANDS, session="0") / COMMANDS
         do(
             bash(
-                f"mkdir -p node_modules/{{1..{INSTALLED // 10}}}; printf '%s\\n' node_modules/*/ | xargs -I@ echo @{{0..9}} | xargs touch"
+                f"for n in $(seq {INSTALLED // 10}); do mkdir -p node_modules/$n; touch node_modules/$n/{{0..9}}; done"
             )
         )
         installed = timed(do, *[bash("true")] * COMMANDS) / COMMANDS

@@ -19,7 +19,7 @@ from perdure.consumers.workspaces.disk import Disk, TooMuch
 from perdure.consumers.workspaces.scratch import Scratch
 from perdure.consumers.workspaces.tree_files import TreeFiles
 from perdure.state.common import checks, codec
-from perdure.state.common.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput, MissingRequirement
 from perdure.state.common.redaction import without_secret
 from perdure.state.model import trees
 from perdure.state.model.trees import FOLDER, Tree
@@ -105,7 +105,7 @@ class Git:
 
 def check_installed() -> None:
     if shutil.which("git") is None:
-        raise InvalidInput("seed=Git(...) needs Git, and there is no git on PATH. Install the package 'git'.")
+        raise MissingRequirement("seed=Git(...) needs Git, and there is no git on PATH. Install the package 'git'.")
 
 
 class Target(NamedTuple):

@@ -27,7 +27,7 @@ from perdure.consumers.workspaces.tree_files import TreeFiles
 from perdure.consumers.workspaces.working_disk import DiskRules, WorkingDisk
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
-from perdure.state.common.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput, MissingRequirement
 
 HOME = "/home/agent"
 PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -165,7 +165,7 @@ def _shown(paths: Iterable[str]) -> list[str]:
 @functools.cache
 def _bubblewrap(search_path: str | None) -> str:
     if (program := shutil.which("bwrap", path=search_path)) is None:
-        raise InvalidInput(
+        raise MissingRequirement(
             f"A Sandbox needs bubblewrap, and there is no bwrap on PATH. "
             f"Install the package 'bubblewrap': {_NO_FALLBACK}."
         )
@@ -174,7 +174,7 @@ def _bubblewrap(search_path: str | None) -> str:
     )
     if trial.returncode:
         said = trial.stderr.decode(errors="replace").strip()[-300:]
-        raise InvalidInput(
+        raise MissingRequirement(
             f"bubblewrap cannot make a container here ({said}). A Sandbox needs version 0.8 or later, and "
             f"unprivileged user namespaces: {_NO_FALLBACK}."
         )

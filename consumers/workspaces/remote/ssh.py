@@ -15,7 +15,7 @@ from perdure.consumers.workspaces.remote.base import RemoteWorkspace
 from perdure.consumers.workspaces.remote.claim import Claim
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
-from perdure.state.common.errors import InvalidInput
+from perdure.state.common.errors import InvalidInput, MissingRequirement
 
 if TYPE_CHECKING:
     from asyncssh import SSHClientConnection
@@ -122,7 +122,7 @@ class SSH(RemoteWorkspace):
 
     def _check(self) -> None:
         if find_spec("asyncssh") is None:
-            raise InvalidInput("An SSH workspace needs asyncssh: install perdure with its 'ssh' extra.")
+            raise MissingRequirement("An SSH workspace needs asyncssh: install perdure with its 'ssh' extra.")
         self._credentials()
 
     def _credentials(self) -> dict[str, Any]:

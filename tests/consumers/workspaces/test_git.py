@@ -38,6 +38,18 @@ def test_each_session_chooses_its_repository_and_ref_once(site, monkeypatch):
     assert [seen("default", "two", None)[:6], seen("later", "one", None)[:5]] == ["second", "third"]
 
 
+@pytest.mark.parametrize("seed", ["repository", "small", "large"])
+def test_the_diff_leads_from_the_seed_to_the_files_in_a_fork_too(site, seed):
+    files = {"a": "old\n", "gone": "x\n", "padding": "0\n" * (200_000 if seed == "large" else 1)}
+    commit("app", files)
+    do = serve(site, Sandbox(seed=Git("app") if seed == "repository" else files))
+    site.client.session("s").write_files({"given": "by the app\n"})
+    do(bash("echo new > a; rm gone"), bash("echo made > b"))
+    Path("patch").write_bytes(site.client.session("s").fork().diff())
+    git("app", "apply", "--index", "../patch")
+    assert git("app", "status", "--short").split() == ["M", "a", "A", "b", "A", "given", "D", "gone"]
+
+
 def test_a_credential_fetches_and_pushes_and_no_command_or_journal_has_it(site, tmp_path):
     start = commit("source", {"a": "old\n"})
     git(".", "clone", "-q", "--bare", "source", "app.git")
