@@ -1,7 +1,7 @@
 """The attempts inside a harness: a model request, and a call of the harness's own tool."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.consumers.definitions.tool import AnyTool
 from perdure.consumers.errors import ContextExceeded, ToolError
@@ -12,9 +12,10 @@ from perdure.consumers.llm import judgement, model_errors
 from perdure.state.common import checks, codec
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text, redact
+from perdure.state.model import attachments
 from perdure.state.model.exchanges import Turn
 from perdure.state.model.leases import Lease
-from perdure.state.model.outcomes import Abort, Commit, Fail, Outcome
+from perdure.state.model.outcomes import Abort, BackOff, Commit, Fail, Outcome
 from perdure.state.model.records import ModelGates
 from perdure.state.model.usage import Usage
 
@@ -78,17 +79,29 @@ class RequestAttempt(FunctionAttempt):
         return judgement.judge(ending, said, lambda: replace(self._standing, is_last_try=is_last_try))
 
 
+class Encoded(NamedTuple):
+    """A result in a library's own format, with the text that people and other agents are shown instead."""
+
+    value: Any
+    text: str
+    ok: bool = True
+
+
 class CallAttempt(FunctionAttempt):
     """A failure is a result, which the harness is given."""
 
     __slots__ = ()
 
     def returned(self, value: Any) -> Outcome:
+        if isinstance(value, Encoded):
+            return replace(Commit.of(value.value, ok=value.ok), excerpt=attachments.excerpt(value.text))
         if not isinstance(value, Result):
             return Commit.of(value)
         return Commit.of([value.text, *value.files] if value.files else value.text, ok=value.ok)
 
     def raised(self, error: BaseException) -> Outcome:
+        if isinstance(error, StartOver):
+            return BackOff("unstarted", str(error), self.output.text, counted=0)
         if isinstance(error, Fatal):
             missing = isinstance(error.__cause__, ImportError)
             return Fail("failed", redact(str(error)), self.output.text, park_as="environment" if missing else None)
@@ -100,6 +113,10 @@ class CallAttempt(FunctionAttempt):
 
 class Fatal(ToolError):
     """A call failed, and that is to be raised in the harness. A retry of the run makes the call again."""
+
+
+class StartOver(Exception):
+    """A call has stopped at a point from which its library runs it again. It is raised in the harness too."""
 
 
 class WrongSurroundings(ToolError):

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Container
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,12 +14,13 @@ from perdure.consumers.definitions.context import step_inside
 from perdure.consumers.definitions.signature import BadArguments, checked_object
 from perdure.consumers.definitions.tool import AnyTool, Tool
 from perdure.consumers.errors import ContextExceeded, ToolError
+from perdure.consumers.execution.containment import scope as scopes
 from perdure.consumers.execution.function_attempt import FunctionAttempt
 from perdure.consumers.execution.nested import NestedOperations
 from perdure.consumers.execution.tool_step import report_uncertain
 from perdure.consumers.execution.workflows.pending import MustWait, Pending
 from perdure.consumers.execution.workflows.workflow import Request, StepResult
-from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
+from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, StartOver, response_of
 from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result, approval_of
 from perdure.consumers.harnesses.costs import with_cost
 from perdure.consumers.harnesses.stores import Stores
@@ -40,6 +42,7 @@ _PATIENCE_SECONDS = 0.1
 # A restart is slow, so a harness waits for a running tool. A queued tool may need the harness's own slot.
 _LINGER_SECONDS = {"queued": 2.0, "running": 60.0}
 _POLL_SECONDS = (0.005, 0.2)
+_INNER_POLL_SECONDS = 1.0
 _ERROR_CHARS = 4000
 
 Function = Callable[[], Awaitable[Any]]
@@ -59,7 +62,8 @@ class HarnessOperations(NestedOperations):
     """The engine's side of a `Turn`.
 
     Requests are numbered as they are made. A custom harness may make them from parallel branches, so its operations
-    are `ordered`, and come to the same numbers at every entry.
+    are `ordered`, and come to the same numbers at every entry. A harness that skips finished work cannot count, so it
+    chooses the ids itself, and finds them again by the `labels` that it gave them.
     """
 
     def __init__(self, attempt: FunctionAttempt, harness: BaseHarness, history: History, stores: Stores) -> None:
@@ -70,7 +74,14 @@ class HarnessOperations(NestedOperations):
         """The gates of the model that kept a request from starting."""
         self.standing = judgement.Standing()
         self.latest = Response()
-        self._harness, self._requests, self._gate = harness, 0, None
+        self.labels: dict[str, str] = {}
+        """By step. Each is stored as its operation's digest, and such an operation may be asked for again."""
+        self.around: Callable[[], AbstractContextManager[object]] | None = None
+        """Entered while an operation is awaited. With it, no operation is ordered."""
+        self._harness, self._requests = harness, 0
+        self._gates: dict[str, ModelGates | None] = {}
+        self._records: set[str] = set()
+        self._starting_over: set[str] = set()
         self._places: dict[int, _Place] = {}
         self._inner_requests: Counter[str] = Counter()
         self._verdicts: dict[str, Result] = {}
@@ -109,6 +120,11 @@ class HarnessOperations(NestedOperations):
         harness, self._requests = self._harness, self._requests + 1
         if (number := self._requests) > harness.max_turns:
             raise ToolError(out_of_turns(harness))
+        return await self.numbered_request(number, function, gate, ordered)
+
+    async def numbered_request(
+        self, number: int, function: Function, gate: ModelGates | None, ordered: bool = False
+    ) -> Response:
         operation = self._placed(step_ids.wrapped(number), "request")
         response = await self._request(operation, f"request {number}", function, gate, self.standing, ordered)
         before, is_cut, self.latest = self.standing, response.verdict == "cut", response
@@ -120,8 +136,14 @@ class HarnessOperations(NestedOperations):
         )
         for index, call in enumerate(response.calls, 1):
             steps = step_ids.wrapped(number, index), step_ids.wrapped(number, index, approval=True)
-            self._places[id(call)] = _Place(call, index, *steps, is_cut)
+            self.place(call, index, *steps, is_cut)
         return response
+
+    def place(self, call: ToolCall, number: int, step: str, approval: str, is_cut: bool) -> None:
+        self._places[id(call)] = _Place(call, number, step, approval, is_cut)
+
+    def step_named(self, name: str) -> str:
+        return Operation.named(self.lease, name, "step", None).id
 
     async def priced(self, function: Function) -> Any:
         """Make a custom harness's request. Its usage may have only tokens."""
@@ -137,8 +159,8 @@ class HarnessOperations(NestedOperations):
         name = f"request {number} in {outer.step}"
         response = await self._request(self._placed(None, "aside", name), name, function, gate, judgement.Standing())
         for index, call in enumerate(response.calls, 1):
-            step, approval = (Operation.named(self.lease, f"{kind} {index} of {name}", "step", None) for kind in "ca")
-            self._places[id(call)] = _Place(call, index, step.id, approval.id, response.verdict == "cut")
+            step, approval = (self.step_named(f"{kind} {index} of {name}") for kind in "ca")
+            self.place(call, index, step, approval, response.verdict == "cut")
         return response
 
     async def aside(self, name: str, function: Callable[[], Awaitable[Response]], gate: ModelGates | None) -> Response:
@@ -151,13 +173,25 @@ class HarnessOperations(NestedOperations):
         operation, tool = self._placed(None, "unit", name), self._own_policy(function, replay)
         return _result(await self._nested(operation, name, {"name": name}, tool, CallAttempt))
 
+    async def record(self, step: str, name: str, value: Any) -> Any:
+        """Store what has happened already, even during a drain. Gives the value that was stored first."""
+
+        async def stored() -> Any:
+            return value
+
+        self._records.add(step)
+        self._extend_deadline(self._harness.timeout)
+        tool = self._own_policy(stored, "safe")
+        return (await self._nested(self._placed(step, "record"), name, {"name": name}, tool, CallAttempt)).value
+
     async def make(self, call: ToolCall, function: Function | None, replay: Replay, **options: Any) -> Result:
         harness, place, ordered = self._harness, self._place_of(call), options.pop("ordered", False)
         if place.number > MAX_CALLS_PER_TURN:
             return Result(TOO_MANY_CALLS, False)
         if place.is_cut:
             return await self.refuse(call, judgement.NOT_RUN, ordered)
-        needs_approval = self._needs_approval(call, is_own=function is not None)
+        is_approved = options.pop("is_approved", False)
+        needs_approval = not is_approved and self._needs_approval(call, is_own=function is not None)
         if needs_approval and not (verdict := await self.approval(call, ordered)).ok:
             return verdict
         if function is None:
@@ -172,7 +206,8 @@ class HarnessOperations(NestedOperations):
         tool = self._own_policy(function, self.policy_of(call.name, replay), **options)
         operation = self._placed(place.step, "call")
         handler = handlers.for_tool(harness.name, name or "unknown")
-        return _result(await self._nested(operation, name, call.arguments, tool, CallAttempt, ordered, handler=handler))
+        input = call.arguments if step_ids.place_of(place.step) else {"name": name, "args": [call.arguments]}
+        return _result(await self._nested(operation, name, input, tool, CallAttempt, ordered, handler=handler))
 
     async def refuse(self, call: ToolCall, why: str, ordered: bool = False) -> Result:
         """Journal a call as failed, without making it."""
@@ -220,24 +255,46 @@ class HarnessOperations(NestedOperations):
         return self._places[id(call)]
 
     def _placed(self, step: str | None, kind: str, name: str = "") -> Operation:
-        if (inside := step_inside(self.lease)) and inside.lease.attempt > 1:
-            # A step that is tried again comes to the same operations again.
-            self.branches.reached.pop(step or Operation.named(self.lease, name, "step", None).id, None)
-        return self._operation(step or name, "step", kind, step)
+        label = self.labels.get(id := step or self.step_named(name))
+        if label or ((inside := step_inside(self.lease)) and inside.lease.attempt > 1):
+            self.branches.reached.pop(id, None)  # a step that is tried again comes to the same operations again
+        operation = self._operation(step or name, "step", kind, step)
+        return replace(operation, digest=label) if label else operation
 
     async def _run(self, operation: Operation, words: str, work: Function, ordered: bool) -> StepResult:
         pending = Pending(operation.id, words, work, is_step=True, is_ordered=ordered)
-        pending.is_inner = step_inside(self.lease) is not None
+        if step_inside(self.lease):
+            pending.is_inner, pending.work = True, partial(self._in_place, work)
         ended: StepResult = await self._operate(pending)
         return ended
+
+    async def _in_place(self, work: Function) -> Any:
+        """The harness cannot suspend while the step around this operation runs, so a wait is spent here."""
+        outer, pause = scopes.current.get(), _POLL_SECONDS[1]
+        while True:
+            try:
+                return await work()
+            except MustWait:
+                if outer is None or outer.closed or self.branches.closed:
+                    raise
+            await asyncio.sleep(pause := min(pause * 1.5, _INNER_POLL_SECONDS))
+
+    async def _operate(self, pending: Pending) -> Any:
+        pending.is_ordered &= self.around is None
+        with (self.around or nullcontext)():
+            return await super()._operate(pending)
+
+    def _is_draining(self, operation: Operation) -> bool:
+        """Work that is under way is not cut for the want of one more step."""
+        return self.runtime.draining and operation.id not in self._records and not step_inside(self.lease)
 
     def _own_policy(self, function: Function, replay: Replay, **options: Any) -> AnyTool:
         async def call() -> Any:
             return await function()
 
         harness = self._harness
-        policy: dict[str, Any] = {"timeout": harness.timeout, "retry": harness.retry} | options
-        return Tool(call, name=harness.name, replay=replay, on_uncertain=harness.on_uncertain, **policy)
+        policy: dict[str, Any] = {"timeout": harness.timeout, "retry": harness.retry}
+        return Tool(call, name=harness.name, replay=replay, **policy | {"on_uncertain": harness.on_uncertain} | options)
 
     async def _request(
         self,
@@ -248,7 +305,7 @@ class HarnessOperations(NestedOperations):
         standing: judgement.Standing,
         ordered: bool = False,
     ) -> Response:
-        self._gate = gate
+        self._gates[operation.id] = gate
         kind = partial(RequestAttempt, gate=gate, standing=standing)
         policy = self._own_policy(function, "safe")
         try:
@@ -260,10 +317,15 @@ class HarnessOperations(NestedOperations):
         return response_of(ended.value)
 
     async def _advance(self, operation: Operation, request: Request, name: str) -> Progress:
+        if operation.id in self._starting_over:
+            self._starting_over.remove(operation.id)
+            self.branches.unsettled.discard(operation.id)
+            raise StartOver
         try:
             return await super()._advance(operation, request, name)
         except MustWait as refusal:
-            self.held_by = self._gate if refusal.args == ("held",) else self.held_by
+            if refusal.args == ("held",) and not step_inside(self.lease):
+                self.held_by = self._gates.get(operation.id)
             raise
 
     async def _nested(
@@ -283,6 +345,8 @@ class HarnessOperations(NestedOperations):
             if lease.mode == "report":
                 return report_uncertain(lease)
             outcome = await self._nested_attempt(lease, tool, (), {}, kind)
+            if isinstance(scopes.of(lease).error, StartOver):
+                self._starting_over.add(operation.id)
             # Only a step of the conversation stores files: another step could include an unfinished call's edits.
             if isinstance(outcome, Commit) and step_ids.place_of(operation.id):
                 if not stored:
@@ -295,10 +359,12 @@ class HarnessOperations(NestedOperations):
             return outcome
 
         async def work() -> StepResult:
+            nonlocal stored
             try:
                 return await self._step(operation, name, input, tool, attempt, on_uncertain=tool.on_uncertain, **shown)
             finally:
                 if stored:
+                    stored = False
                     try:
                         await self.stores.note_stored()
                     finally:

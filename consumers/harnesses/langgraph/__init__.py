@@ -1,0 +1,1 @@
+"""A LangGraph graph as a harness."""

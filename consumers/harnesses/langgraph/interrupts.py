@@ -1,0 +1,108 @@
+"""`interrupt()` as a durable question.
+
+The library would stop the whole graph, and match answers to a node's questions by their order, which skipped calls
+upset. Here each node and each tool has answers of its own, and starts over by itself when it has one more.
+"""
+
+import asyncio
+import itertools
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import patch_configurable
+from langgraph._internal._constants import CONF, CONFIG_KEY_SCRATCHPAD
+from langgraph.errors import GraphInterrupt, is_invalid_resume
+from langgraph.types import Interrupt
+
+from perdure.consumers.harnesses.attempts import StartOver
+from perdure.consumers.harnesses.langgraph.frames import Frame, label_of
+from perdure.state.common import codec
+from perdure.state.common.errors import InvalidInput
+from perdure.state.common.redaction import error_text
+
+T = TypeVar("T")
+
+NO_BREAKPOINTS = "interrupt_before and interrupt_after ask nothing that can be answered: use interrupt(), or approve=."
+
+
+class _Question(NamedTuple):
+    asker: str
+    position: int
+    """Among its asker's questions."""
+    name: str
+    text: str
+    choices: list[str] | None
+    problem: str | None = None
+
+
+async def one_pass(
+    frame: Frame, name: str, config: RunnableConfig, body: Callable[[RunnableConfig], Awaitable[T]]
+) -> T:
+    """Run a node or a tool with the answers that it has. Raises `StartOver` if it needs another."""
+    entry, answers = frame.entry, frame.entry.answers[frame.label]
+    if (pad := config.get(CONF, {}).get(CONFIG_KEY_SCRATCHPAD)) is not None:
+        counters = {f"{kind}_counter": itertools.count().__next__ for kind in ("interrupt", "call", "subgraph")}
+        config = patch_configurable(config, {CONFIG_KEY_SCRATCHPAD: replace(pad, resume=list(answers), **counters)})
+    try:
+        return await frame.run(lambda: body(config))
+    except GraphInterrupt as interrupt:
+        for value in (each.value for each in interrupt.args[0]):
+            is_passed_on = isinstance(value, _Question)
+            frame.questions.append(
+                value if is_passed_on else _Question(frame.label, len(answers), name, *_worded(value))
+            )
+        if not frame.questions:
+            raise InvalidInput(NO_BREAKPOINTS) from None
+    except Exception as error:
+        if not (is_invalid_resume(error) and answers):
+            raise
+        frame.questions.append(entry.questions[frame.label]._replace(problem=error_text(error, named=False)))
+    frame.roll_back()
+    raise StartOver("it has a question, and starts over with the answer")
+
+
+async def answered(parent: Frame, label: str, name: str, work: Callable[[list[Any]], Awaitable[T]]) -> T:
+    """Repeat `work` until it has no more questions, which it adds to the list that it is given."""
+    entry = parent.entry
+    for number in itertools.count():
+        asking, questions = label_of(label, "questions") + label_of(number), list[Any]()
+        if label in entry.finished or asking not in entry.finished:
+            try:
+                return await work(questions)
+            except StartOver:
+                if parent.is_step:  # only the outermost step can wait without a worker
+                    raise GraphInterrupt([Interrupt(each, each.asker) for each in questions]) from None
+        # They are stored, so that no later entry has to run the code before them to learn what it asks.
+        stored = await entry.record(asking, f"{name} asks", [list(each) for each in questions])
+        await _ask_all(parent, asking, [_Question(*each) for each in stored])
+    raise AssertionError
+
+
+async def _ask_all(parent: Frame, asking: str, questions: list[_Question]) -> None:
+    entry, operations = parent.entry, parent.entry.operations
+
+    async def ask(number: int, question: _Question) -> None:
+        operations.branches.reached.pop(step := operations.step_named(f"{asking} {number}"), None)
+        problems = [question.problem] if question.problem else []
+        answer = await operations.ask(question.name, question.text, question.choices, None, problems, step)
+        entry.answers[question.asker][question.position :] = [answer]
+        entry.questions[question.asker] = question
+
+    async def ask_all() -> None:
+        await asyncio.gather(*itertools.starmap(ask, enumerate(questions)))
+
+    await entry.once(f"{asking} answers", ask_all)
+
+
+def _worded(value: Any) -> tuple[str, list[str] | None]:
+    match plain := codec.plain_result(value)[0]:
+        case str() if plain.strip():
+            return plain, None
+        case {"question": str(text), **rest} if text.strip() and rest.keys() <= {"choices"}:
+            choices = rest.get("choices", [])
+            if isinstance(choices, list) and all(isinstance(each, str) for each in choices):
+                return text, choices or None
+    return json.dumps(plain, ensure_ascii=False), None

@@ -1,0 +1,169 @@
+"""A graph's nodes as steps.
+
+A `safe` node runs outside any step, so that its calls can wait without a worker. Its writes are stored at its end.
+A `never` node runs inside its step, as a tool does.
+"""
+
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import CONF, CONFIG_KEY_READ, CONFIG_KEY_SEND, RESUME, RETURN
+from langgraph.channels import UntrackedValue
+from langgraph.constants import START
+from langgraph.errors import GraphBubbleUp
+from langgraph.pregel._messages import ensure_message_ids
+from langgraph.types import PregelExecutableTask
+
+from perdure.consumers.errors import ToolError
+from perdure.consumers.harnesses.attempts import Encoded, StartOver
+from perdure.consumers.harnesses.langgraph import bridge, calls, frames, interrupts, values
+from perdure.consumers.harnesses.langgraph.bridge import Caller
+from perdure.consumers.harnesses.langgraph.frames import Frame, label_of
+from perdure.state.common.redaction import error_text
+from perdure.state.model.exchanges import ToolCall
+
+_PATIENCE_SECONDS = 1.0
+
+
+class Node:
+    """Takes the place of one task's runnable. The node's retry policy and timeout stay around it."""
+
+    def __init__(self, parent: Frame, task: PregelExecutableTask) -> None:
+        self._parent, self._entry, self._task = parent, parent.entry, task
+        self._label, self._is_retry, self._is_top = "", False, parent.parent is None
+
+    def invoke(self, input: Any, config: RunnableConfig) -> Any:
+        return bridge.from_thread(self._entry, "A graph", partial(self._run, self._task.proc.invoke, input, config))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig) -> Any:
+        return await bridge.from_any_loop(self._entry, partial(self._run, self._task.proc.ainvoke, input, config))
+
+    async def astream(self, input: Any, config: RunnableConfig) -> AsyncIterator[Any]:
+        yield await self.ainvoke(input, config)
+
+    async def _run(self, proc: Any, input: Any, config: RunnableConfig, call: Caller) -> Any:
+        task = self._task
+        with self._parent.waiting():
+            label = self._label = self._label or await self._find_label()
+            work = partial(self._outcome, partial(call, proc, input), config)
+            try:
+                writes, command, notes = await interrupts.answered(self._parent, label, task.name, work)
+            finally:
+                self._is_retry = True
+        for note in notes:
+            self._parent.note(*note)
+        task.writes.clear()
+        config[CONF][CONFIG_KEY_SEND](writes)
+        calls.raise_command(command, config)
+        return next((value for channel, value in writes if channel == RETURN), None)
+
+    async def _find_label(self) -> str:
+        """Task ids differ between entries. A graph's first task gives its label to the graph."""
+        task, parent, metadata = self._task, self._parent, self._task.config["metadata"]
+        namespace, step = metadata["langgraph_checkpoint_ns"].rpartition("|")[0], metadata["langgraph_step"]
+        if task.path[0] == "__pregel_push" and isinstance(task.path[1], tuple):  # a function with @task
+            return label_of(parent.label, "tasks") + label_of(task.name, task.path[2])
+        if self._is_top and step > self._entry.superstep:
+            self._entry.lists.advance()
+        self._entry.superstep = step if self._is_top else self._entry.superstep
+        if task.name == START or namespace not in parent.graphs:
+            content = None if self._is_top else calls.comparable(task.input)
+            label, lost = await parent.claim("graph", content, patience=_PATIENCE_SECONDS)
+            parent.graphs[namespace] = lost or label, step
+            return lost or label
+        graph, first_step = parent.graphs[namespace]
+        return label_of(graph, "nodes") + label_of(step - first_step, task.name, list(task.path[:2]))
+
+    async def _outcome(self, body: Any, config: RunnableConfig, questions: list[Any]) -> tuple[Any, ...]:
+        entry, parent, name, label = self._entry, self._parent, self._task.name, self._label
+        is_never = entry.harness.replay.get(name) == "never"
+        frame = Frame(entry, label, parent, is_never or parent.is_step, parent.is_in_tool, questions=questions)
+        frame.is_retry = self._is_retry or parent.is_retry
+        one_pass = partial(self._one_pass, frame, body, config)
+        if is_never:
+            outcome = await self._in_step(one_pass, config)
+        elif label in entry.finished:
+            outcome = await entry.record(label, name)
+        else:
+            outcome = await self._then_record(one_pass)
+        if isinstance(outcome, str):
+            raise ToolError(outcome)
+        if self._is_top:
+            entry.lists.offer(label, tuple(each for each in outcome[0] if self._is_tracked(each[0])))
+        return tuple(outcome)
+
+    async def _then_record(self, one_pass: Any) -> Any:
+        entry, name = self._entry, self._task.name
+        if name in entry.harness.approve:
+            verdict = await calls.approval(entry, self._label, ToolCall("", name, {}))
+            if not verdict.ok:
+                return verdict.text
+        if entry.operations.runtime.draining and not self._parent.is_step:
+            await entry.operations.unit(f"start {self._label}", _nothing, "safe")  # it waits for the next worker
+        try:
+            outcome = await one_pass()
+        except (StartOver, GraphBubbleUp):
+            raise
+        except Exception as error:
+            if name in entry.with_handlers and not self._task.retry_policy:  # the graph goes on from its failure
+                await entry.record(self._label, name, error_text(error))
+            raise
+        await entry.record(self._label, name, self._tracked(outcome))
+        return outcome
+
+    async def _in_step(self, one_pass: Any, config: RunnableConfig) -> Any:
+        entry, task, fresh = self._entry, self._task, []
+
+        async def function() -> Encoded:
+            fresh.append(await one_pass())
+            return Encoded(entry.lists.encode(self._tracked(fresh[-1])), "")
+
+        # No model can be told of a node, so an uncertain one is always held.
+        make = partial(calls.make, entry, self._label, ToolCall("", task.name, {}), function, on_uncertain="hold")
+        result = await entry.once(self._label, make)
+        if not result.ok:
+            return result.text
+        if values.is_encoded(result.value):
+            return fresh[-1] if fresh else entry.lists.decode(result.value)
+        task.writes.clear()  # a person has said what the node gave
+        for writer in task.writers:
+            await writer.ainvoke(result.value, config)
+        return self._writes(), None, ()
+
+    async def _one_pass(self, frame: Frame, body: Any, config: RunnableConfig) -> tuple[Any, ...]:
+        self._task.writes.clear()
+        command = None
+        try:
+            await interrupts.one_pass(frame, self._task.name, config, body)
+        except calls.ParentCommand as raised:
+            command = calls.portable(raised.args[0], config)
+        except Exception:
+            frame.roll_back()
+            raise
+        return self._writes(), command, tuple(frame.notes)
+
+    def _writes(self) -> tuple[tuple[str, Any], ...]:
+        """Messages get their ids before they are stored, since a later node may remove one by its id."""
+        writes = [each for each in self._task.writes if each[0] != RESUME]
+        ensure_message_ids(self._channels(), writes)
+        return tuple(writes)
+
+    def _channels(self) -> Any:
+        return self._task.config[CONF][CONFIG_KEY_READ].args[1]
+
+    def _is_tracked(self, channel: str) -> bool:
+        return not isinstance(self._channels().get(channel), UntrackedValue)
+
+    def _tracked(self, outcome: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(each for each in outcome[0] if self._is_tracked(each[0])), *outcome[1:]
+
+
+async def _nothing() -> None:
+    pass
+
+
+def durable(task: PregelExecutableTask) -> PregelExecutableTask:
+    return task if (frame := frames.current.get()) is None else replace(task, proc=Node(frame, task))  # type: ignore[arg-type]
