@@ -4,7 +4,6 @@ import os
 import signal
 import time
 
-from langchain.agents import create_agent
 from langchain_core.messages import RemoveMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
@@ -133,12 +132,10 @@ def slow(state):
     return {"notes": ["slow"]}
 
 
-def drilled():
-    def review(state):
-        pay.invoke({"to": interrupt({"question": "Who?", "choices": ["bob"]})})
-
-    graph = StateGraph(MessagesState).add_node("agent", create_agent(model, [pay])).add_node(review)
-    return graph.add_edge(START, "agent").add_edge("agent", "review")
+def review(state):
+    (call,) = model.bind_tools([pay]).invoke("Go.").tool_calls
+    pay.invoke(call)
+    return {"notes": [interrupt("Fine?")]}
 
 
 app = App(
@@ -152,6 +149,6 @@ app = App(
         wrap("steady", chain(steady)),
         LangGraph("trimmer", chain(greet, trim, last, state=MessagesState)),
         wrap("slow", chain(slow, first)),
-        LangGraph("drilled", drilled()),
+        wrap("drilled", chain(review)),
     ]
 )

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from perdure.consumers.execution.containment import threads
-from perdure.consumers.harnesses.langgraph.frames import Entry
+from perdure.consumers.harnesses.langgraph.frames import Frame
 from perdure.state.common.errors import InvalidInput
 
 T = TypeVar("T")
@@ -22,11 +22,12 @@ class Stopped(BaseException):
     """The harness has suspended or ended. No handler of errors and no retry policy catches this."""
 
 
-async def call_here(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+async def _call_here(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return await function(*args, **kwargs)
 
 
-def from_thread(entry: Entry, what: str, work: Callable[[Caller], Coroutine[Any, Any, T]]) -> T:
+def from_thread(caller: Frame, what: str, work: Callable[[Caller], Awaitable[T]]) -> T:
+    entry = caller.entry
     if _running_loop() is entry.loop:
         raise InvalidInput(
             f"{what} was called from async code without await, which would block the worker. "
@@ -37,10 +38,10 @@ def from_thread(entry: Entry, what: str, work: Callable[[Caller], Coroutine[Any,
     jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
 
     async def call_there(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        jobs.put((job := Future(), partial(contextvars.copy_context().run, function, *args, **kwargs)))
+        jobs.put((job := Future[Any](), partial(contextvars.copy_context().run, function, *args, **kwargs)))
         return await asyncio.wrap_future(job)
 
-    done = asyncio.run_coroutine_threadsafe(entry.owning(work(call_there)), entry.loop)
+    done = asyncio.run_coroutine_threadsafe(entry.owning(caller.calling(work, call_there)), entry.loop)
     done.add_done_callback(lambda _: jobs.put(None))
     with threads.uncounted():
         for job, function in iter(jobs.get, None):
@@ -60,13 +61,14 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
     return None
 
 
-async def from_any_loop(entry: Entry, work: Callable[[Caller], Coroutine[Any, Any, T]]) -> T:
+async def from_any_loop(caller: Frame, work: Callable[[Caller], Awaitable[T]]) -> T:
     """A sync node may run an event loop of its own, as with `asyncio.run`."""
-    if (loop := asyncio.get_running_loop()) is entry.loop:
-        return await work(call_here)
+    if (loop := asyncio.get_running_loop()) is (entry := caller.entry).loop:
+        return await caller.calling(work, _call_here)
 
     def call_back(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Awaitable[Any]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(function(*args, **kwargs), loop))
 
     with threads.uncounted():
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(entry.owning(work(call_back)), entry.loop))
+        running = entry.owning(caller.calling(work, call_back))
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(running, entry.loop))

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import CONF, CONFIG_KEY_CHECKPOINT_NS
-from langgraph.errors import ParentCommand as ParentCommand
+from langgraph.errors import ParentCommand
 from langgraph.types import Command
 
 from perdure.consumers.harnesses.base import Result
@@ -60,16 +60,15 @@ def _place(entry: Entry, label: str, call: ToolCall) -> None:
         place = step_ids.place_of(stored)
         at = place and (place.turn, place.call or 0)
     else:  # some providers use one id again and again
-        free = [at for at in offered if step_ids.wrapped(*at) not in operations.labels and not _was_asked(entry, at)]
+        free = [at for at in offered if operations.labels.keys().isdisjoint(_steps_at(at))]
         at = max(free, key=lambda at: (offered[at][0] == label_of(comparable(call.arguments)), at[0]), default=None)
-    if at and at[0]:
-        steps = step_ids.wrapped(*at), step_ids.wrapped(*at, approval=True)
-    else:
-        steps = operations.step_named(label), operations.step_named(f"{label} approval")
+    steps = (
+        _steps_at(at) if at and at[0] else (operations.step_named(label), operations.step_named(f"{label} approval"))
+    )
     for step in steps:
         entry.assign(step, label)
     operations.place(call, at[1] if at else 1, *steps, offered.get(at or (0, 0), ("", False))[1])
 
 
-def _was_asked(entry: Entry, at: tuple[int, int]) -> bool:
-    return step_ids.wrapped(*at, approval=True) in entry.operations.labels
+def _steps_at(at: tuple[int, int]) -> tuple[str, str]:
+    return step_ids.wrapped(*at), step_ids.wrapped(*at, approval=True)

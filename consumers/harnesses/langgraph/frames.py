@@ -7,7 +7,7 @@ A node is known by its place in its graph. A call is known by its node and its a
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Container, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ from perdure.consumers.harnesses.langgraph.saver import Saver
 from perdure.consumers.harnesses.langgraph.values import Lists
 from perdure.consumers.harnesses.operations import HarnessOperations
 from perdure.state.common import codec
+from perdure.state.common.redaction import error_text
 from perdure.state.model import step_ids
 from perdure.state.queries import memos
 
@@ -40,8 +41,6 @@ class Entry:
         self.harness, self.operations, self.require_finish_reason = harness, operations, require_finish_reason
         self.loop, self.lists = asyncio.get_running_loop(), Lists()
         self.saver: Saver
-        self.with_handlers: Container[str] = ()
-        """The nodes that have an error handler."""
         self.steps = defaultdict[str, dict[str, str]](dict)
         """By group, and then by label."""
         self.finished: set[str] = set()
@@ -54,7 +53,7 @@ class Entry:
 
         A place is a response's number and the call's. Both are 0 outside the conversation.
         """
-        self.requests = self.superstep = 0
+        self.requests, self.superstep = 0, -1
         self.running: set[Frame] = set()
         self._under_way: dict[str, asyncio.Task[Any]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -78,12 +77,12 @@ class Entry:
         self.requests = max(self.requests, place.turn if (place := step_ids.place_of(step)) else 0)
         return step
 
-    async def record(self, label: str, name: str, value: Any = None) -> Any:
-        """Store a value under the label, or give the one that it has."""
+    async def record(self, label: str, name: str, value: Any) -> Any:
+        """Gives what is stored under the label."""
         step, encoded = self.assign(self.operations.step_named(label), label), self.lists.encode(value)
         stored = await self.once(label, lambda: self.operations.record(step, name, encoded))
         self.finished.add(label)
-        return self.lists.decode(stored)
+        return value if stored == encoded else self.lists.decode(stored)
 
     async def once(self, label: str, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """A node may start over while one of its calls is under way, and then waits for that same call."""
@@ -127,13 +126,17 @@ class Frame:
     """It runs inside a step, so no wait can free its worker."""
     is_in_tool: bool = False
     is_retry: bool = False
-    """An earlier pass raised, so the calls that failed in it are made again."""
+    """An earlier pass raised, so the requests that failed in it are made again."""
     waits: int = 0
-    graphs: dict[str, tuple[str, int]] = field(default_factory=dict)
-    """The label and the first superstep of each graph that it runs, by namespace."""
+    graphs: dict[int, tuple[str, int, object]] = field(default_factory=dict)
+    """The label, the first superstep and the channels of each graph that it runs, by the identity of those."""
+    failures: dict[object, tuple[str, str, str]] = field(default_factory=dict)
+    """The label, the name and the error of each of their nodes that has raised."""
     questions: list[Any] = field(default_factory=list)
     notes: list[Any] = field(default_factory=list)
     """What must be done for it when it is skipped, besides giving its result. They go into its record."""
+    failed_calls: list[Exception] = field(default_factory=list)
+    """What its own calls have raised."""
     _claimed: set[str] = field(default_factory=set)
     _seen: Counter[str] = field(default_factory=Counter)
 
@@ -144,6 +147,18 @@ class Frame:
             yield
         finally:
             self.waits -= 1
+
+    async def calling(self, work: Callable[..., Awaitable[T]], *args: Any) -> T:
+        try:
+            return await work(*args)
+        except Exception as error:
+            self.failed_calls.append(error)
+            raise
+
+    def doubt(self, error: Exception) -> None:
+        """That a call inside a `never` step has failed does not say that the step itself has done nothing."""
+        if error in self.failed_calls:
+            raise RuntimeError(f"a call inside it failed: {error_text(error)}") from error
 
     async def claim(
         self, kind: str, content: Any, *, patience: float = 0, is_rival: Callable[[str], bool] = bool

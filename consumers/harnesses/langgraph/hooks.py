@@ -23,7 +23,7 @@ def install() -> None:
     _wrap(BaseChatModel, "_should_stream", _should_stream)
 
 
-def _should_stream(original: Callable[..., bool], model: BaseChatModel, **options: Any) -> bool:
+def _should_stream(original: Callable[..., bool], model: BaseChatModel, /, **options: Any) -> bool:
     """A node is given a response only once it is stored, so its `stream()` is a request like any other."""
     if frames.current.get() is not None:
         return False
@@ -39,13 +39,13 @@ def _wrap_both(owner: type, name: str, async_name: str, kind: Any, what: str) ->
     def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if (frame := frames.current.get()) is None:
             return original(*args, **kwargs)
-        return bridge.from_thread(frame.entry, what, kind(frame, original, *args, **kwargs).run)
+        return bridge.from_thread(frame, what, kind(frame, original, *args, **kwargs).run)
 
     @functools.wraps(original := getattr(owner, async_name))
     async def acall(*args: Any, **kwargs: Any) -> Any:
         if (frame := frames.current.get()) is None:
             return await original(*args, **kwargs)
-        return await bridge.from_any_loop(frame.entry, kind(frame, original, *args, **kwargs).run)
+        return await bridge.from_any_loop(frame, kind(frame, original, *args, **kwargs).run)
 
     _wrap(owner, name, call)
     setattr(owner, async_name, acall)

@@ -44,7 +44,7 @@ async def one_pass(
     """Run a node or a tool with the answers that it has. Raises `StartOver` if it needs another."""
     entry, answers = frame.entry, frame.entry.answers[frame.label]
     if (pad := config.get(CONF, {}).get(CONFIG_KEY_SCRATCHPAD)) is not None:
-        counters = {f"{kind}_counter": itertools.count().__next__ for kind in ("interrupt", "call", "subgraph")}
+        counters = {f"{kind}_counter": itertools.count().__next__ for kind in ("interrupt", "subgraph")}
         config = patch_configurable(config, {CONFIG_KEY_SCRATCHPAD: replace(pad, resume=list(answers), **counters)})
     try:
         return await frame.run(lambda: body(config))

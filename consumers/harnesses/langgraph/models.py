@@ -57,6 +57,7 @@ class Request:
         parent: Frame,
         original: Any,
         model: BaseChatModel,
+        /,
         messages: list[BaseMessage],
         stop: list[str] | None = None,
         run_manager: Any = None,
@@ -126,8 +127,8 @@ class Request:
             raise judgement.StreamBroken("the model's stream ended before its response did") from error
         except Exception as error:
             raise self._typed(error, attempt, raised)  # noqa: B904  (it has its cause)
-        message = result.generations[0].message
-        assert isinstance(message, AIMessage)
+        said = result.generations[0].message
+        message = said if isinstance(said, AIMessage) else AIMessage(said.content)
         asked = [ToolCall(each["id"] or "", each["name"], each["args"]) for each in message.tool_calls]
         asked += [ToolCall(each["id"] or "", each["name"] or "", each["args"]) for each in message.invalid_tool_calls]
         stored = tuple((each.message, each.generation_info) for each in result.generations), result.llm_output

@@ -12,13 +12,12 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import CONF, CONFIG_KEY_READ, CONFIG_KEY_SEND, RESUME, RETURN
 from langgraph.channels import UntrackedValue
-from langgraph.constants import START
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import ParentCommand
 from langgraph.pregel._messages import ensure_message_ids
 from langgraph.types import PregelExecutableTask
 
 from perdure.consumers.errors import ToolError
-from perdure.consumers.harnesses.attempts import Encoded, StartOver
+from perdure.consumers.harnesses.attempts import Encoded, Fatal
 from perdure.consumers.harnesses.langgraph import bridge, calls, frames, interrupts, values
 from perdure.consumers.harnesses.langgraph.bridge import Caller
 from perdure.consumers.harnesses.langgraph.frames import Frame, label_of
@@ -26,6 +25,7 @@ from perdure.state.common.redaction import error_text
 from perdure.state.model.exchanges import ToolCall
 
 _PATIENCE_SECONDS = 1.0
+_HANDLER = "node_error_handler"
 
 
 class Node:
@@ -36,10 +36,10 @@ class Node:
         self._label, self._is_retry, self._is_top = "", False, parent.parent is None
 
     def invoke(self, input: Any, config: RunnableConfig) -> Any:
-        return bridge.from_thread(self._entry, "A graph", partial(self._run, self._task.proc.invoke, input, config))
+        return bridge.from_thread(self._parent, "A graph", partial(self._run, self._task.proc.invoke, input, config))
 
     async def ainvoke(self, input: Any, config: RunnableConfig) -> Any:
-        return await bridge.from_any_loop(self._entry, partial(self._run, self._task.proc.ainvoke, input, config))
+        return await bridge.from_any_loop(self._parent, partial(self._run, self._task.proc.ainvoke, input, config))
 
     async def astream(self, input: Any, config: RunnableConfig) -> AsyncIterator[Any]:
         yield await self.ainvoke(input, config)
@@ -62,20 +62,26 @@ class Node:
 
     async def _find_label(self) -> str:
         """Task ids differ between entries. A graph's first task gives its label to the graph."""
-        task, parent, metadata = self._task, self._parent, self._task.config["metadata"]
-        namespace, step = metadata["langgraph_checkpoint_ns"].rpartition("|")[0], metadata["langgraph_step"]
-        if task.path[0] == "__pregel_push" and isinstance(task.path[1], tuple):  # a function with @task
-            return label_of(parent.label, "tasks") + label_of(task.name, task.path[2])
-        if self._is_top and step > self._entry.superstep:
-            self._entry.lists.advance()
-        self._entry.superstep = step if self._is_top else self._entry.superstep
-        if task.name == START or namespace not in parent.graphs:
-            content = None if self._is_top else calls.comparable(task.input)
-            label, lost = await parent.claim("graph", content, patience=_PATIENCE_SECONDS)
-            parent.graphs[namespace] = lost or label, step
-            return lost or label
-        graph, first_step = parent.graphs[namespace]
-        return label_of(graph, "nodes") + label_of(step - first_step, task.name, list(task.path[:2]))
+        task, parent, entry = self._task, self._parent, self._entry
+        step, graph = task.config["metadata"]["langgraph_step"], id(channels := self._channels())
+        if isinstance(task.path[1], tuple):  # a function with @task
+            return await self._claim(f"task {task.name}")
+        if self._is_top and step > entry.superstep:
+            entry.superstep = step
+            entry.lists.advance()
+        if graph not in parent.graphs:
+            parent.graphs[graph] = await self._claim("graph"), step, channels
+            return parent.graphs[graph][0]
+        label, first_step, _ = parent.graphs[graph]
+        if _HANDLER in task.path and (failure := parent.failures.pop((graph, task.path[:2]), None)):
+            await entry.record(*failure)  # the graph goes on from it, so its node must not have another try
+        return label_of(label, "nodes") + label_of(step - first_step, task.name, list(task.path[:2]))
+
+    async def _claim(self, kind: str) -> str:
+        """By its input. If that has changed, it goes on from what is stored, as it would in the library."""
+        content = None if self._is_top else calls.comparable(self._task.input)
+        label, lost = await self._parent.claim(kind, content, patience=_PATIENCE_SECONDS)
+        return lost or label
 
     async def _outcome(self, body: Any, config: RunnableConfig, questions: list[Any]) -> tuple[Any, ...]:
         entry, parent, name, label = self._entry, self._parent, self._task.name, self._label
@@ -84,9 +90,9 @@ class Node:
         frame.is_retry = self._is_retry or parent.is_retry
         one_pass = partial(self._one_pass, frame, body, config)
         if is_never:
-            outcome = await self._in_step(one_pass, config)
+            outcome = await self._in_step(frame, one_pass, config)
         elif label in entry.finished:
-            outcome = await entry.record(label, name)
+            outcome = await entry.record(label, name, None)
         else:
             outcome = await self._then_record(one_pass)
         if isinstance(outcome, str):
@@ -105,20 +111,21 @@ class Node:
             await entry.operations.unit(f"start {self._label}", _nothing, "safe")  # it waits for the next worker
         try:
             outcome = await one_pass()
-        except (StartOver, GraphBubbleUp):
-            raise
         except Exception as error:
-            if name in entry.with_handlers and not self._task.retry_policy:  # the graph goes on from its failure
-                await entry.record(self._label, name, error_text(error))
+            self._parent.failures[id(self._channels()), self._task.path[:2]] = self._label, name, error_text(error)
             raise
         await entry.record(self._label, name, self._tracked(outcome))
         return outcome
 
-    async def _in_step(self, one_pass: Any, config: RunnableConfig) -> Any:
+    async def _in_step(self, frame: Frame, one_pass: Any, config: RunnableConfig) -> Any:
         entry, task, fresh = self._entry, self._task, []
 
         async def function() -> Encoded:
-            fresh.append(await one_pass())
+            try:
+                fresh.append(await one_pass())
+            except ToolError as error:
+                frame.doubt(error)
+                raise Fatal(str(error)) from error
             return Encoded(entry.lists.encode(self._tracked(fresh[-1])), "")
 
         # No model can be told of a node, so an uncertain one is always held.
@@ -138,7 +145,7 @@ class Node:
         command = None
         try:
             await interrupts.one_pass(frame, self._task.name, config, body)
-        except calls.ParentCommand as raised:
+        except ParentCommand as raised:
             command = calls.portable(raised.args[0], config)
         except Exception:
             frame.roll_back()

@@ -33,16 +33,16 @@ Function = Callable[[Any], Any] | None
 class _RunSaver(Saver):
     """The journal has a subgraph's progress. Only one with `checkpointer=True` has a state that outlasts its node."""
 
-    def put(self, config: RunnableConfig, *saved: Any) -> RunnableConfig:  # type: ignore[override]
+    def put(self, config: RunnableConfig, *saved: Any) -> RunnableConfig:
         at = self._saved("put", config, *saved)
         return {"configurable": at | {"checkpoint_id": saved[0]["id"]}}
 
-    def put_writes(self, config: RunnableConfig, *saved: Any) -> None:  # type: ignore[override]
+    def put_writes(self, config: RunnableConfig, *saved: Any) -> None:
         self._saved("put_writes", config, *saved)
 
     def _saved(self, method: str, config: RunnableConfig, *saved: Any) -> dict[str, Any]:
         at = {key: config["configurable"].get(key) for key in ("thread_id", "checkpoint_ns", "checkpoint_id")}
-        if ":" not in at["checkpoint_ns"] and (frame := frames.current.get()):
+        if ":" not in str(at["checkpoint_ns"]) and (frame := frames.current.get()):
             frame.note("saver", method, {"configurable": at}, *saved)
         return at
 
@@ -66,26 +66,23 @@ class Runner:
                 f"A graph that is built already cannot be offered the tools of {harness.name}. Pass a function that "
                 "builds it from them, such as lambda tools: create_agent(model, [search, *tools])."
             )
-        if input is None and "messages" not in self._graph().builder.schemas[self._graph().builder.input_schema]:
+        builder = self._graph().builder
+        if input is None and "messages" not in builder.schemas[builder.input_schema]:
             raise InvalidInput(
                 f"The graph of {harness.name} takes no messages. Say how it is given a prompt, such as with "
                 "input=lambda turn: {'question': turn.prompt}."
             )
-        self._graph()
         hooks.install()
 
     async def run(self, turn: Turn) -> Any:
         graph, operations, session = self._graph(), turn.__perdure__, turn.ctx.session_id
         entry = Entry(self._harness, operations, self._require_finish_reason)
         entry.saver = _RunSaver(turn.state, session)
-        entry.with_handlers = {
-            name for each in _graphs(graph) for name, n in each.nodes.items() if n.error_handler_node
-        }
         await entry.load()
         _recall(entry, turn)
         context = await self._call(turn, self._context, turn.ctx) if self._context else turn.ctx.deps
-        config = await self._call(turn, self._config, turn.ctx) if callable(self._config) else self._config
-        config = {**(config or {}), "configurable": {**(config or {}).get("configurable", {}), "thread_id": session}}
+        config: Any = (await self._call(turn, self._config, turn.ctx) if callable(self._config) else self._config) or {}
+        config = {**config, "configurable": {**config.get("configurable", {}), "thread_id": session}}
         input = await self._call(turn, self._input, turn) if self._input else {"messages": _new_messages(turn)}
         tasks.owner.set(None)  # the library's timeouts are not durable
         token = frames.current.set(Frame(entry, "top"))

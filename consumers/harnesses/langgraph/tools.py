@@ -62,7 +62,7 @@ def blocks(text: str, files: Iterable[File]) -> Any:
 class Call:
     """One call of a tool's `run` or `arun`, which is `original`."""
 
-    def __init__(self, parent: Frame, original: Any, tool: BaseTool, tool_input: Any, *args: Any, **options: Any):
+    def __init__(self, parent: Frame, original: Any, tool: BaseTool, /, tool_input: Any, *args: Any, **options: Any):
         self._parent, self._entry, self._tool, self._input = parent, parent.entry, tool, tool_input
         self._config: RunnableConfig = ensure_config(options.pop("config", None))
         self._original = partial(original, tool, tool_input, *args, **options)
@@ -86,9 +86,7 @@ class Call:
             try:
                 result = await entry.once(label, partial(interrupts.answered, parent, label, self._call.name, work))
             except ToolError as failure:
-                if fresh or not parent.is_retry:
-                    raise fresh[-1] if fresh else ToolException(str(failure)) from failure
-                continue
+                raise fresh[-1] if fresh else ToolException(str(failure)) from failure
             if not (is_own and values.is_encoded(result.value)):
                 return fresh[-1][1] if fresh and result.ok else self._told(result, is_own)
             kind, value, notes = fresh[-1] if fresh else entry.lists.decode(result.value)
@@ -128,6 +126,8 @@ class Call:
             return "command", calls.portable(raised.args[0], self._config), tuple(frame.notes)
         except Exception as error:
             frame.roll_back()
+            if not is_harmless:
+                frame.doubt(error)
             is_ours = isinstance(error, StartOver | ToolError | Transient)
             if is_ours or not is_harmless or is_transient(self._entry.harness.retry, error):
                 raise

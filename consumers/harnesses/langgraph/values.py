@@ -41,8 +41,8 @@ class _Serializer(jsonplus.JsonPlusSerializer):
             return super().dumps_typed(obj)
         except TypeError as error:
             raise InvalidInput(
-                f"A value of the graph cannot be stored ({error}). Use messages, JSON data, dataclasses or Pydantic "
-                "models, and pass clients through context=."
+                f"A value of the graph cannot be stored ({error}). Use messages, JSON data with integers of up to 64 "
+                "bits, dataclasses or Pydantic models, and pass clients through context=."
             ) from None
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
@@ -80,8 +80,8 @@ class Lists:
         self._offered: list[tuple[str, Any]] = []
 
     def offer(self, name: str, value: Any) -> None:
-        for number, items in enumerate(_lists_in(value)):
-            self._sources[source := f"{name} {number}"] = list(map(dumps, items))
+        for source, items in _lists_in(value, name):
+            self._sources[source] = list(map(dumps, items))
             self._ids[source] = [each.id or "" if isinstance(each, BaseMessage) else "" for each in items]
             self._offered.append((source, self._sources[source]))
 
@@ -152,9 +152,9 @@ class Lists:
         return codec.fingerprint(self._ids.get(source, [])[start:stop])[:8]
 
 
-def _lists_in(value: Any) -> Iterator[list[Any]]:
+def _lists_in(value: Any, path: str) -> Iterator[tuple[str, list[Any]]]:
     if type(value) is list:
-        yield value
+        yield path, value
     elif type(value) in (tuple, dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _lists_in(item)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _lists_in(item, f"{path} {key!r}")

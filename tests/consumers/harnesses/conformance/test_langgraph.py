@@ -14,6 +14,7 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import ToolException, tool
 from langchain_openai import ChatOpenAI
+from langgraph.func import task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command, Send, interrupt
@@ -92,7 +93,7 @@ def test_its_text_is_live_and_its_files_structured_output_and_context_arrive(sit
     options = {"context": lambda ctx: ctx, "config": lambda ctx: {"configurable": {"user": ctx.principal}}}
     site.serve(agents=[LangGraph("g", graph, **options)])
     run = site.client.submit("g", ["Where?", File(b"png", "image/png")], session="s", principal="ann")
-    assert "".join(each.text for each in run.events() if each.type == "text_delta").startswith("Let me")
+    assert "".join(each.text for each in run.events() if each.type == "text").startswith("Let me")
     assert (run.result(30), model.requests[-1].results) == ({"city": "Sneek"}, (f"{run.id}:1.r1c1 ann s",))
     assert "data:image/png;base64,cG5n" in json.dumps(model.requests[0].body)
 
@@ -240,6 +241,35 @@ def test_bad_arguments_are_told_to_the_model_and_an_exception_from_a_never_tool_
     assert ("to: Field required" in invalid, refused, ledger.order()) == (True, "Sold out.", ["crash"])
 
 
+def test_no_retry_policy_repeats_a_never_tool_that_failed(site):
+    @tool
+    def refuse() -> str:
+        """Refuse."""
+        ledger.write("refuse")
+        raise ToolException("Sold out.")
+
+    @tool
+    def order() -> str:
+        """Order."""
+        ledger.write("order")
+        return refuse.invoke({})
+
+    def direct(state):
+        refuse.invoke({})
+
+    def nested(state):
+        order.invoke({})
+
+    site.serve(agents=[wrap(node.__name__, chain(node, retry_policy=EAGER)) for node in (direct, nested)])
+    run = site.client.submit("direct", "Go.")
+    assert ("Sold out." in site.reaches(run, "failed").error, ledger.order()) == (True, ["refuse"])
+    run.retry()
+    eventually(lambda: ledger.count() == 2)
+    site.reaches(run, "failed")
+    site.reaches(site.client.submit("nested", "Go."), "uncertain")
+    assert ledger.order() == ["refuse", "refuse", "order", "refuse"]
+
+
 def test_a_handoff_to_the_parent_graph_and_the_memory_of_a_subgraph_outlast_a_wait(site):
     site.model(calling([("transfer", {})]))
 
@@ -271,6 +301,44 @@ def test_a_handoff_to_the_parent_graph_and_the_memory_of_a_subgraph_outlast_a_wa
         assert (run.result(30), ledger.count("transfer")) == (f"{visit} ann", visit)
 
 
+def test_graphs_and_tasks_that_a_node_runs_at_once_keep_their_own_results(site):
+    model = site.model(lambda request: json.dumps({"city": request.prompt}))
+
+    async def plan(state):
+        planner = chat("other").with_structured_output(Plan)
+        return {"notes": [(await planner.ainvoke(state["notes"][0], model="scripted")).city + "!"]}
+
+    @task
+    async def stamp():
+        ledger.write("stamp")
+
+    async def both(state):
+        inner = chain(plan).compile()
+        runs = (inner.ainvoke({"notes": [city]}, {"configurable": {"thread_id": city}}) for city in ("Bern", "Rome"))
+        *plans, _ = await asyncio.gather(*runs, stamp())
+        return {"notes": [*(each["notes"][-1] for each in plans), interrupt("One?"), interrupt("Two?")]}
+
+    site.serve(agents=[wrap("g", chain(both))])
+    run = site.client.submit("g", "Go.")
+    answer(site, run, "One?", 1)
+    answer(site, run, "Two?", None)
+    assert (run.result(30), ledger.count("stamp"), len(model.requests)) == (["Bern!", "Rome!", 1, None], 1, 2)
+
+
+def test_odd_text_and_numbers_from_a_model_are_kept(site):
+    text = "a\0b \ud800 {x}"
+    site.model(calling([("echo", {"text": text, "number": 2**63})]))
+
+    @tool
+    def echo(text: str, number: int) -> str:
+        """Echo."""
+        return f"{text} {number}"
+
+    site.serve(agents=[LangGraph("g", create_agent(chat(), [echo]))])
+    for _ in range(2):
+        assert json.loads(site.client.submit("g", "Go.", session="s").result(30))[0].endswith(f"{{x}} {2**63}")
+
+
 def test_a_failure_that_an_error_handler_took_up_stands(site):
     def fragile(state):
         ledger.write("fragile")
@@ -279,10 +347,10 @@ def test_a_failure_that_an_error_handler_took_up_stands(site):
     def mend(state):
         return {"notes": [interrupt("What now?")]}
 
-    site.serve(agents=[wrap("g", chain(fragile, error_handler=mend))])
+    site.serve(agents=[wrap("g", chain(fragile, error_handler=mend, retry_policy=EAGER))])
     run = site.client.submit("g", "Go.")
     answer(site, run, "What now?", "glue")
-    assert (run.result(30), ledger.count("fragile")) == (["glue"], 1)
+    assert (run.result(30), ledger.count("fragile")) == (["glue"], EAGER.max_attempts)
 
 
 @pytest.mark.parametrize("responses", [False, True], ids=["chat completions", "responses"])

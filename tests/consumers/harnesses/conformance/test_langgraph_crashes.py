@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-from collections import Counter
 
 import pytest
 
@@ -83,10 +82,10 @@ def test_the_drill_finds_no_violation_in_any_window(site):
     site.model(calling([("pay", {"to": "ann"})]))
     before = []
 
-    def check():
-        return Counter(payees()[before[-1] :]) == {"ann": 1, "bob": 1}
+    def check(notes):
+        return (notes, payees()[before[-1] :]) == (["yes"], ["ann"])
 
     report = drill("apps.graphs:app", "drilled", "Go.", check=check, reset=lambda: before.append(len(payees())))
     assert {window.status for window in report.windows} == {"done", "held"}
     assert not [window for window in report.windows if "not reached" in window.killed]
-    assert all(window.calls.get("pay", 0) <= 1 >= window.calls.get("pay.step", 0) for window in report.windows)
+    assert max(window.calls.get("pay", 0) for window in report.windows) == 1

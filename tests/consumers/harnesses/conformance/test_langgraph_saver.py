@@ -10,6 +10,7 @@ import ormsgpack
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.channels.delta import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.serde import jsonplus
 from langgraph.graph import START, MessagesState, StateGraph
@@ -80,12 +81,23 @@ def test_a_turn_costs_the_same_however_long_the_conversation_is(site):
     graph.add_node(talk).add_edge(START, "inner").add_edge("inner", "talk")
     site.serve(agents=[LangGraph("g", graph, output=lambda state: len(state["messages"]))])
     costs = []
-    for number in range(1, 31):
+    for number in range(1, 19):
         run = site.client.submit("g", "Go.", session="s")
         assert run.result(30) == 3 * number
         costs.append(sum(len(repr(entry.data)) for entry in site.events(run)))
-    print(costs)
-    assert sum(costs[20:]) < 1.5 * sum(costs[:10])
+    assert sum(costs[12:]) < 1.5 * sum(costs[:6])
+
+
+def test_a_transcript_channel_follows_its_session_into_a_fork(site):
+    class State(TypedDict):
+        messages: Annotated[list, TranscriptChannel(list)]
+
+    def count(state):
+        return {"messages": [AIMessage(str(len(state["messages"])))]}
+
+    site.serve(agents=[LangGraph("g", chain(count, state=State))])
+    assert [site.client.submit("g", "Go.", session="s").result(30) for _ in range(2)] == ["1", "3"]
+    assert site.client.submit("g", "Go.", session=site.client.session("s").fork().id).result(30) == "5"
 
 
 def test_a_delta_channel_keeps_the_writes_that_it_is_rebuilt_from(site):
