@@ -224,11 +224,12 @@ class NestedOperations(Workflow):
         self.branches.stop_asking(operation.id)
         # An intent is stored only for a step that can start at once.
         async with nullcontext() if tool.is_async else runtime.nested_threads:
-            if runtime.draining and self.branches.seen.groups:
+            is_draining = self._is_draining(operation)
+            if is_draining and self.branches.seen.groups:
                 # The rest of the history would be given without this step's outcome, and a loser could win its race.
                 # No operation has this id, so the next worker enters the tool at once.
                 self.branches.end(Suspend((f"{self.lease.step}.drain",), "another worker"))
-            if runtime.draining or self.branches.closed:
+            if is_draining or self.branches.closed:
                 raise MustWait
             unsettled.add(operation.id)
             self.branches.asking.add(operation.id)
@@ -248,6 +249,9 @@ class NestedOperations(Workflow):
                     return StepResult(None if is_answered else outcome.value(), outcome.ok)
                 if is_answered:
                     self.branches.end(Suspend((operation.id,), f"its step {checks.brief(name)}"))
+
+    def _is_draining(self, operation: Operation) -> bool:
+        return self.runtime.draining
 
     def _answer_early(self, operation: str, outcome: Outcome, reply: asyncio.Future[Any]) -> None:
         """Only the next operation must wait for a marker, if that outlives this process."""

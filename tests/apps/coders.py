@@ -33,6 +33,10 @@ def die_once(point, lease, outcome):
     # A response that has arrived and is not yet stored is not finished, and would be asked for again.
     if point != "stored" and (point != "acted" or is_request or outcome == "waiting"):
         return
+    if outcome == "not_done":
+        return  # a call that was claimed just before a kill. Three more kills in a row would park the harness
+    if os.environ["HARNESS"] == "langgraph" and len(lease.step) > 16:
+        return  # a node's record, whose windows the drill tries at less cost
     if not any(each["at"] == [lease.step, point, outcome] for each in ledger.entries("killed")):
         ledger.write("killed", at=[lease.step, point, outcome])
         os.killpg(0, signal.SIGKILL)

@@ -42,7 +42,7 @@ def _is_ours(kind):
 def _all_classes():
     """For the annotations that name a class which is imported only for type checkers."""
     for found in pkgutil.walk_packages(import_module("perdure").__path__, "perdure."):
-        if not found.name.endswith("__main__"):
+        if not found.name.endswith("__main__") and ".langgraph." not in found.name:  # those need their extra
             import_module(found.name)
     modules = [module for name, module in sys.modules.copy().items() if name.startswith("perdure.")]
     return {name: value for module in modules for name, value in vars(module).items() if _is_ours(value)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pydantic_ai
 
-from perdure.harnesses import ClaudeCode, Codex, OpenCode, Pi, PydanticAI
+from perdure.harnesses import ClaudeCode, Codex, LangGraph, OpenCode, Pi, PydanticAI
 from perdure.testing import Reply
 
 
@@ -36,6 +36,14 @@ def _pydantic(name, **options):
     return PydanticAI(name, pydantic_ai.Agent("openai-chat:scripted"), builtins=True, **options)
 
 
+def _langgraph(name, **options):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    model = ChatOpenAI(model="scripted")
+    return LangGraph(name, lambda tools: create_agent(model, tools), builtins=True, **options)
+
+
 PROGRAMS = {
     "claude-code": Kind(ClaudeCode, _bash("Bash"), "mcp__perdure__"),
     "codex": Kind(Codex, _script, "mcp__perdure/"),
@@ -48,6 +56,7 @@ OTHER_PROVIDERS = {
     for provider in ("anthropic", "openai")
 }
 KINDS = {"pydantic-ai": Kind(_pydantic, _bash("bash")), **PROGRAMS, **OTHER_PROVIDERS}
+KINDS["langgraph"] = Kind(_langgraph, _bash("bash"))
 
 
 def calling(*turns):

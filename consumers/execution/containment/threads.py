@@ -7,9 +7,9 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import partial
 from queue import SimpleQueue
@@ -126,7 +126,14 @@ class Threads(ThreadPoolExecutor):
             self._hand_over(None)
             self._size -= 1
 
+    def _allow(self, more: int) -> None:
+        with self._lock:
+            self._most += more
+            self._dispatch()
+            self._dismiss(max(self._idle + self._most - self._size, 0))
+
     def _work(self) -> None:
+        _local.allow = self._allow
         while job := self._ready.get():
             report = Context().run(_perform, job)
             # Idle before the result is out, so that the call which follows from it finds this thread.
@@ -141,6 +148,18 @@ class Threads(ThreadPoolExecutor):
 
 
 _pools: WeakSet[Threads] = WeakSet()
+_local = threading.local()
+
+
+@contextmanager
+def uncounted() -> Iterator[None]:
+    """The calling thread may wait for a call that is queued behind it, so its pool may have one more meanwhile."""
+    allow = getattr(_local, "allow", lambda more: None)
+    allow(1)
+    try:
+        yield
+    finally:
+        allow(-1)
 
 
 def make_room() -> None:

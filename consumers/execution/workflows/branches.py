@@ -41,6 +41,8 @@ class Branches:
         self.driving = self.closed = False
         self.timed_out = False
         """The latest timeout to fire was stored, so it would fire at every later entry too."""
+        self.is_busy: Callable[[], bool] = bool
+        """With `patience`: whether a branch runs code that must not be cut because another branch waits."""
         self.seen = Observations()
         self.reached: dict[str, Pending] = {}
         self.unsettled: set[str] = set()
@@ -487,7 +489,7 @@ class Branches:
             return False
         quiet = time.monotonic() - self._last_change
         if self._patience is not None:
-            return quiet > self._patience
+            return quiet > self._patience and not self.is_busy()
         if quiet > _PATIENCE_SECONDS:  # they are a library's, and are not waited for again
             self._tasks = {task: by for task, by in self._tasks.items() if tasks.is_idle(task, self._pending)}
             if tasks.is_synchronizing(self._root):  # only a branch that waits is left to wake it

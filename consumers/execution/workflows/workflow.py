@@ -166,11 +166,13 @@ class Workflow(ABC):
             raise SignalTimeout(f"No signal {checks.brief(name)} came in time.")
         return progress.result() if signal else None
 
-    async def ask(self, name: str, question: str, choices: object, until: object, problems: Sequence[str]) -> Any:
-        """`problems` are those of the answers that this question has had."""
+    async def ask(
+        self, name: str, question: str, choices: object, until: object, problems: Sequence[str], id: str | None = None
+    ) -> Any:
+        """`problems` are those of the answers that this question has had. With an `id`, names may repeat."""
         delay, at = checks.moment(until, "timeout=")
         input = questions.to_input(checks.text(name, "The name"), question, choices)
-        operation = self._operation(f"{name}\0again {len(problems)}" if problems else name, "step", ["ask", input])
+        operation = self._operation(f"{name}\0again {len(problems)}" if problems else name, "step", ["ask", input], id)
         stored = input | ({"problem": problems[-1]} if problems else {})
         unanswered = f"No answer to the question {checks.brief(name)} came in time."
         request = partial(commands.nested.ask, input=stored, delay=delay, at=at, unanswered=unanswered)
