@@ -14,6 +14,7 @@ from perdure.consumers.workspaces.base import Workspace
 from perdure.state.common import checks
 from perdure.state.common.checks import Duration
 from perdure.state.common.errors import InvalidInput
+from perdure.state.model.documents import Document, name_of
 from perdure.state.model.exchanges import ToolCall
 from perdure.state.model.prompts import File
 from perdure.state.model.usage import Budget, Usage
@@ -21,6 +22,11 @@ from perdure.state.model.usage import Budget, Usage
 Replay = Literal["safe", "never"]
 
 VOUCHED = "vouched for"
+UNLISTED_TOOL = "unlisted_tool"
+"""Asks for the approval of an own tool whose name was not known when the app was defined."""
+# The files in a wrapped agent's history. What is kept is more than a provider takes in one request. Many go at once,
+# since that may cost the prompt cache.
+MOST_FILE_BYTES, KEPT_FILE_BYTES = 72 << 20, 48 << 20
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,8 @@ class HarnessOptions(TypedDict, total=False):
     """For its own tools."""
     approve: Iterable[str]
     """The harness's own tools that need approval."""
+    docs: Iterable[Document | str]
+    """The documents that its own code and its own tools may edit."""
     tools: Tools
     workspace: Workspace | None
     builtins: Builtins
@@ -91,7 +99,7 @@ class BaseHarness(BaseAgent):
         checks.known_names(options, HarnessOptions, f"{type(self).__name__} has no option")
         shared: dict[str, Any] = dict(options)
         replay, self.on_uncertain = shared.pop("replay", {}), shared.pop("on_uncertain", "hold")
-        approve = shared.pop("approve", ())
+        approve, docs = shared.pop("approve", ()), shared.pop("docs", ())
         super().__init__(name, **shared)
         if not isinstance(replay, Mapping):
             raise InvalidInput(
@@ -102,11 +110,22 @@ class BaseHarness(BaseAgent):
             checks.choice(policy, f"The policy of {checks.brief(tool)} in replay= of {name}", ("safe", "never"))
         checks.choice(self.on_uncertain, f"on_uncertain= of {name}", ("hold", "report"))
         self.approve = frozenset(checks.several(approve, f"approve= of {name}"))
+        self.docs = {name_of(doc): doc for doc in checks.several(docs, f"docs= of {name}", most=64)}
         if twice := self.tools.keys() & {*self.approve, *self.replay}:
             raise InvalidInput(f"{min(twice)} is in tools= of {name}, so give it its policy with @tool(...).")
         self._approvals = {tool: approval_of(tool) for tool in self.approve}
         if self.hooks.before_model or self.hooks.after_model:
             raise InvalidInput(f"{name} makes its own requests, so it takes no before_model or after_model hook.")
+
+    def _adopt(self, own_tools: Sequence[str], listed_in_full: bool) -> None:
+        """Check the options against a wrapped agent's tools. Any of those may ask for approval as it runs."""
+        if listed_in_full and (unknown := {*self.replay, *self.approve} - {"*", *own_tools}):
+            raise InvalidInput(
+                f"The agent of {self.name} has no tool {min(unknown)!r}. It has: {', '.join(own_tools) or 'none'}."
+            )
+        if twice := self.tools.keys() & set(own_tools):
+            raise InvalidInput(f"{self.name} has two tools named {min(twice)}: rename one.")
+        self._approvals |= {tool: approval_of(tool) for tool in own_tools if checks.is_name(tool)}
 
 
 def approval_of(name: str) -> AnyTool:

@@ -4,13 +4,15 @@ from typing import Any
 
 from perdure.consumers.definitions.context import Context
 from perdure.consumers.definitions.tool import Tool
-from perdure.consumers.errors import ContextExceeded
+from perdure.consumers.errors import ContextExceeded, Transient
+from perdure.consumers.execution.drafts import Drafts
 from perdure.consumers.execution.runtime import Runtime
 from perdure.consumers.execution.tool_step import ToolAttempt
 from perdure.consumers.harnesses.attempts import WrongSurroundings
 from perdure.consumers.harnesses.operations import HarnessOperations
 from perdure.consumers.harnesses.stores import Stores
 from perdure.consumers.harnesses.turn import Harness, Turn
+from perdure.consumers.harnesses.writing import WritingOperations
 from perdure.state.common import codec
 from perdure.state.common.errors import CorruptData
 from perdure.state.model import attachments
@@ -28,18 +30,25 @@ class HarnessAttempt(ToolAttempt):
         self._harness = harness
 
     async def run(self) -> Outcome:
-        """The stages: load the history, load the state and the workspace, run, and add their edits to the answer."""
+        """The stages: load the history, the documents, the state and the workspace, run, and store their edits."""
         runtime, lease, harness = self.runtime, self.lease, self._harness
         history = await runtime.histories.load(lease)
         if lease.run in history.damage or lease.run not in history.started:
             if overtaken := await runtime.histories.overtaken(lease):
                 return overtaken
             raise CorruptData(history.damage.get(lease.run, "journal entries of this run are missing"))
+        try:
+            drafts = self.drafts = Drafts(lease, harness.docs) if harness.docs else None
+        except Transient as error:
+            return super().raised(error)
         stores = Stores(self, harness.name, harness.workspace)
         await stores.load()
-        self.operations = HarnessOperations(self, harness, history, stores)
+        parts = self, harness, history, stores
+        self.operations = WritingOperations(*parts, drafts) if drafts else HarnessOperations(*parts)
         await self.operations.load()
-        context = Context(lease, runtime.deps, self.output, operations=self.operations)
+        context = Context(
+            lease, runtime.deps, self.output, drafts.values if drafts else None, operations=self.operations
+        )
         return await self.call(self.tool.function, (Turn(harness, context, history, self.operations),), {})
 
     async def finish(self, started: Any) -> Outcome:
@@ -60,4 +69,6 @@ class HarnessAttempt(ToolAttempt):
         answer = attachments.store(value)
         verdict = self.operations.latest.verdict
         incomplete = verdict if verdict == "cut" or (verdict == "empty" and not value) else None
-        return Commit(codec.to_json({"answer": answer.plain}), attached=answer.attachments, incomplete=incomplete)
+        commit = Commit(codec.to_json({"answer": answer.plain}), attached=answer.attachments, incomplete=incomplete)
+        commit.edits = self.drafts.edits() if self.drafts else None
+        return commit

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from perdure.consumers.definitions.context import Context
-from perdure.consumers.harnesses.base import HarnessOptions, approval_of
+from perdure.consumers.harnesses.base import HarnessOptions
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput
@@ -42,15 +42,7 @@ class PydanticAI(Harness):
             raise InvalidInput(f"deps= of {name} is {checks.brief(deps)}: pass a function, such as lambda ctx: ....")
         self.agent, self.deps, self.run_options = copy.copy(agent), deps, dict(run_options or {})
         self.require_finish_reason = require_finish_reason
-        own_tools, listed_in_full = run.prepare(self.agent, name, require_finish_reason)
-        if listed_in_full and (unknown := {*self.replay, *self.approve} - {"*", *own_tools}):
-            raise InvalidInput(
-                f"The agent of {name} has no tool {min(unknown)!r}. It has: {', '.join(own_tools) or 'none'}."
-            )
-        if twice := self.tools.keys() & set(own_tools):
-            raise InvalidInput(f"{name} has two tools named {min(twice)}: rename one.")
-        # Any of them may ask for approval as it runs.
-        self._approvals |= {tool: approval_of(tool) for tool in own_tools if checks.is_name(tool)}
+        self._adopt(*run.prepare(self.agent, name, require_finish_reason))
 
     async def run(self, turn: Turn) -> Any:
         from perdure.consumers.harnesses.pydantic_ai import run

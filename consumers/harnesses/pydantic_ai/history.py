@@ -6,14 +6,13 @@ from typing import Any
 from pydantic_ai import Agent
 from pydantic_ai.messages import BinaryContent, ModelMessage, ModelMessagesTypeAdapter, ModelRequest, ModelResponse
 
+from perdure.consumers.harnesses.base import KEPT_FILE_BYTES, MOST_FILE_BYTES
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position, missed
 from perdure.consumers.harnesses.turn import Turn
 from perdure.consumers.llm import conversation
 from perdure.consumers.llm.repair import files
 
 _FILE = "messages.json"
-# What is kept is more than a provider takes in one request. Many go at once, since that may cost the prompt cache.
-_MOST_FILE_BYTES, _KEPT_FILE_BYTES = 72 << 20, 48 << 20
 _DROPPED = "one request cannot hold it and the later files"
 
 
@@ -37,12 +36,12 @@ def store(turn: Turn, messages: list[ModelMessage]) -> None:
 def _without_old_files(messages: list[ModelMessage]) -> list[ModelMessage]:
     """The state has a limit. The journal keeps every file."""
     size = sum(len(file.data) for each in messages if isinstance(each, ModelRequest) for file in files.files_in(each))
-    if size <= _MOST_FILE_BYTES:
+    if size <= MOST_FILE_BYTES:
         return messages
 
     def instead(file: BinaryContent) -> BinaryContent | str:
         nonlocal size
-        if size <= _KEPT_FILE_BYTES:
+        if size <= KEPT_FILE_BYTES:
             return file
         size -= len(file.data)
         return files.left_out(file, _DROPPED)
