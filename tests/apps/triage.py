@@ -40,7 +40,7 @@ def script(request):
     calls = {
         "triage": [("transfer_to_billing", {})],
         "billing": [("ask_clerk", {"input": "Pay."})] * (request.turn == 1),
-        "clerk": [("refund", {"cents": 5})] * (request.turn == 0),
+        **dict.fromkeys(("clerk", "desk"), [("refund", {"cents": 5})] * (request.turn == 0)),
     }.get(request.body["model"])
     return Reply("On it.", calls) if calls else request.results[-1] if request.results else "fine"
 

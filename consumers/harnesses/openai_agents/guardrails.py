@@ -15,6 +15,7 @@ from agents import (
     ToolGuardrailFunctionOutput,
     ToolInputGuardrail,
     ToolInputGuardrailTripwireTriggered,
+    ToolOutputGuardrail,
     ToolOutputGuardrailTripwireTriggered,
 )
 
@@ -52,21 +53,30 @@ def _durable(guardrail: Any) -> Any:
 
 
 async def _judge(guardrail: Any, *args: Any) -> Any:
+    is_of_call = isinstance(guardrail, ToolInputGuardrail | ToolOutputGuardrail)
+
     async def ask() -> Any:
         verdict = guardrail.guardrail_function(*args)
         return await verdict if inspect.isawaitable(verdict) else verdict
 
+    async def fields() -> Any:
+        verdict = await ask()
+        if is_of_call:
+            return {"output_info": verdict.output_info, "behavior": verdict.behavior}
+        return {"output_info": verdict.output_info, "tripwire_triggered": bool(verdict.tripwire_triggered)}
+
     if (scope := current.get()) is None:
         return await ask()
     what = f"guardrail {guardrail.get_name()[:64]}"
-    if len(args) == 1:
-        return await _of_call(scope, what, ask, args[0].context.tool_call_id, isinstance(guardrail, ToolInputGuardrail))
+    if is_of_call:
+        id = args[0].context.tool_call_id
+        return await _of_call(scope, what, fields, id, isinstance(guardrail, ToolInputGuardrail))
     if not isinstance(guardrail, InputGuardrail):
-        return GuardrailFunctionOutput(**await scope.remembered(scope.name(f"output {what}"), ask))
+        return GuardrailFunctionOutput(**await scope.remembered(scope.name(f"output {what}"), fields))
     scope.screenings.append(passed := asyncio.Event())
     if not scope.path:
         history.mark(scope.entry.turn, history.PROMPT, is_checked=False)
-    verdict = GuardrailFunctionOutput(**await scope.remembered(scope.name(f"input {what}"), ask))
+    verdict = GuardrailFunctionOutput(**await scope.remembered(scope.name(f"input {what}"), fields))
     if not verdict.tripwire_triggered:
         passed.set()
     if not scope.path and all(each.is_set() for each in scope.screenings):

@@ -1,7 +1,6 @@
 """An unmodified agent of the OpenAI Agents SDK. The library is not loaded by this module."""
 
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Unpack
 
 from perdure.consumers.definitions.context import Context
@@ -11,7 +10,7 @@ from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from agents import Agent
+    import agents
 
 _RUN_OPTIONS = ("run_config", "hooks", "error_handlers")
 
@@ -28,22 +27,22 @@ class OpenAIAgents(Harness):
     def __init__(
         self,
         name: str,
-        agent: "Agent[Any]",
+        agent: "agents.Agent[Any]",
         *,
         context: Callable[[Context], Any] | None = None,
         run_options: Mapping[str, Any] | None = None,
         require_finish_reason: bool = True,
         **options: Unpack[HarnessOptions],
     ) -> None:
-        if find_spec("agents") is None or find_spec("agents.run_context") is None:
+        try:
+            from perdure.consumers.harnesses.openai_agents.graph import Agent, tool_names
+        except ImportError as error:
             raise InvalidInput(
-                "OpenAIAgents needs the OpenAI Agents SDK. Install perdure with its 'openai-agents' extra, and make "
-                "sure that no module of your own is named `agents`."
-            )
-        from perdure.consumers.harnesses.openai_agents import graph
-
+                f"OpenAIAgents needs the OpenAI Agents SDK ({error}). Install perdure with its 'openai-agents' extra, "
+                "and name no module of your own `agents`."
+            ) from None
         super().__init__(name, **options)
-        if not isinstance(agent, graph.Agent):
+        if not isinstance(agent, Agent):
             raise InvalidInput(f"The agent of {name} is {checks.brief(agent)}: pass an agents.Agent.")
         if context is not None and not callable(context):
             raise InvalidInput(
@@ -58,10 +57,16 @@ class OpenAIAgents(Harness):
                 f"run_options= of {name} has {checks.brief(others[0])}, and takes only {', '.join(_RUN_OPTIONS)}. "
                 "perdure keeps the conversation, and context= and max_turns= are options of the harness."
             )
-        self._adopt(*graph.tool_names(agent))
+        self._adopt(*tool_names(agent))
         self._approvals[UNLISTED_TOOL] = approval_of(UNLISTED_TOOL)
 
     async def run(self, turn: Turn) -> Any:
         from perdure.consumers.harnesses.openai_agents import run
 
         return await run.run(self, self.agent, turn, self.context, self.run_options, self.require_finish_reason)
+
+    def _check(self) -> None:
+        from perdure.consumers.harnesses.openai_agents import run
+
+        super()._check()
+        run.prepare()

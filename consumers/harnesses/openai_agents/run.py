@@ -4,6 +4,8 @@ import asyncio
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from agents import Agent, AgentsException, Handoff, RunConfig, Runner, handoff
@@ -11,12 +13,21 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 
 from perdure.consumers.definitions.hooks import ask
 from perdure.consumers.errors import ToolError
+from perdure.consumers.harnesses.costs import with_cost
 from perdure.consumers.harnesses.openai_agents import graph, guardrails, history, items, model, servers, tools
 from perdure.consumers.harnesses.openai_agents.scope import Entry, Scope, current
 from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.state.model import prompts
+from perdure.state.model.usage import Usage
 
 _ORIGINAL = "_perdure_original"
+
+
+def prepare() -> None:
+    """Before processes are forked. The libraries load much on first use, which would block each new process."""
+    for resource in ("chat", "responses"):
+        import_module(f"openai.resources.{resource}")
+    with_cost(Usage(1, 1), "unknown", {})
 
 
 async def run(
@@ -51,7 +62,8 @@ async def run(
     except AgentsException as error:
         if type(error) in guardrails.TRIPWIRES:
             raise ToolError(guardrails.reason(error)) from None
-        raise tools.own_cause(error) or error from None
+        cause = tools.own_cause(error) or error
+        raise cause from cause.__cause__  # which may tell that a retry would help
     history.store(turn, result.to_input_list(mode="normalized"), result.last_agent.name)
     return result.final_output
 
@@ -61,15 +73,19 @@ def _mirror(agent: Agent[Any], first: Agent[Any]) -> Agent[Any]:
     graph.check(agent := getattr(agent, _ORIGINAL, agent))
     mirror = copy.copy(agent)
 
+    async def get_mcp_tools(context: Any) -> list[Any]:
+        listing = partial(type(agent).get_mcp_tools, mirror, context)
+        scope = current.get()
+        return await (servers.listed(agent.mcp_servers, scope.entry.servers, listing) if scope else listing())
+
     async def get_all_tools(context: Any) -> list[Any]:
+        listed = await type(agent).get_all_tools(mirror, context)
         if (scope := current.get()) is None:
-            return await type(agent).get_all_tools(mirror, context)
-        for server in agent.mcp_servers:
-            await servers.connect(server, scope.entry.servers)
-        own = [tools.durable(scope, tool) for tool in await type(agent).get_all_tools(mirror, context)]
+            return listed
+        own = [tools.durable(scope, tool) for tool in listed]
         return own + [tools.of_perdure(scope, spec) for spec in scope.entry.turn.tools if not scope.path]
 
-    vars(mirror).update({_ORIGINAL: agent, "get_all_tools": get_all_tools})
+    vars(mirror).update({_ORIGINAL: agent, "get_all_tools": get_all_tools, "get_mcp_tools": get_mcp_tools})
     mirror.model, mirror.model_settings = model.durable(agent.model), model.without_retries(agent.model_settings)
     mirror.input_guardrails = guardrails.durable(agent.input_guardrails)
     mirror.output_guardrails = guardrails.durable(agent.output_guardrails)

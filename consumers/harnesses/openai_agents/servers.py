@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -44,7 +45,17 @@ class _Connection:
 _connections: dict[int, _Connection] = {}
 
 
-async def connect(server: Any, user: ExitStack) -> None:
+async def listed(servers: list[Any], user: ExitStack, listing: Callable[[], Awaitable[list[Any]]]) -> list[Any]:
+    """Listing has no effect, so the run tries again, on a new connection if no other run keeps this one."""
+    for server in servers:
+        await _connect(server, user)
+    try:
+        return await listing()
+    except Exception as error:
+        raise Transient(f"the tools of an MCP server could not be listed: {error_text(error)}") from error
+
+
+async def _connect(server: Any, user: ExitStack) -> None:
     """Until `user` is closed. A server of the app's own class, with no `session`, is the app's to connect."""
     connection = _connections.get(id(server))
     if connection is None and getattr(server, "session", True) is not None:

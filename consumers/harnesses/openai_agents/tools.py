@@ -15,6 +15,7 @@ from agents import (
     ToolGuardrailFunctionOutput,
     ToolInputGuardrail,
     ToolOutputGuardrail,
+    UserError,
 )
 from agents import tool as library
 from agents.tool_context import ToolContext
@@ -218,6 +219,6 @@ async def _approve_hosted(scope: Scope, tool: HostedMCPTool, request: Any) -> An
     return {"approve": True} if result.ok else {"approve": False, "reason": result.text}
 
 
-def own_cause(error: BaseException) -> Exception | None:
-    """The library wraps what a tool raises."""
-    return error.__cause__ if isinstance(error.__cause__, ToolError | Transient) else None
+def own_cause(error: AgentsException) -> BaseException | None:
+    """The library wraps any error of a call that is not its own."""
+    return error.__cause__ if isinstance(error, UserError) else None
