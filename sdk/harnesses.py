@@ -2,6 +2,7 @@
 
 from perdure.consumers.errors import ContextExceeded
 from perdure.consumers.harnesses.base import Response, Result, ToolSpec
+from perdure.consumers.harnesses.openai_agents.harness import OpenAIAgents
 from perdure.consumers.harnesses.programs.builtin import ClaudeCode, Codex, OpenCode, Pi
 from perdure.consumers.harnesses.pydantic_ai.harness import PydanticAI
 from perdure.consumers.harnesses.turn import Harness, Turn
@@ -11,6 +12,7 @@ __all__ = [
     "Codex",
     "ContextExceeded",
     "Harness",
+    "OpenAIAgents",
     "OpenCode",
     "Pi",
     "PydanticAI",

@@ -19,7 +19,7 @@ from perdure.consumers.execution.tool_step import report_uncertain
 from perdure.consumers.execution.workflows.pending import MustWait, Pending
 from perdure.consumers.execution.workflows.workflow import Request, StepResult
 from perdure.consumers.harnesses.attempts import CallAttempt, RequestAttempt, response_of
-from perdure.consumers.harnesses.base import BaseHarness, Replay, Response, Result, approval_of
+from perdure.consumers.harnesses.base import UNLISTED_TOOL, BaseHarness, Replay, Response, Result, approval_of
 from perdure.consumers.harnesses.costs import with_cost
 from perdure.consumers.harnesses.stores import Stores
 from perdure.consumers.llm import judgement
@@ -98,6 +98,9 @@ class HarnessOperations(NestedOperations):
     def was_asked(self, call: ToolCall) -> bool:
         return self._place_of(call).approval in self._earlier
 
+    def was_unit_begun(self, name: str) -> bool:
+        return Operation.named(self.lease, name, "step", None).id in self._earlier
+
     def was_passed_over(self, call: ToolCall) -> bool:
         """Whether an earlier entry went on to the next request without this call of the latest response."""
         went_on = step_ids.wrapped(self._requests + 1) in self._earlier
@@ -136,6 +139,9 @@ class HarnessOperations(NestedOperations):
             raise ToolError(out_of_turns(self._harness))
         name = f"request {number} in {outer.step}"
         response = await self._request(self._placed(None, "aside", name), name, function, gate, judgement.Standing())
+        return self._with_places(response, name)
+
+    def _with_places(self, response: Response, name: str) -> Response:
         for index, call in enumerate(response.calls, 1):
             step, approval = (Operation.named(self.lease, f"{kind} {index} of {name}", "step", None) for kind in "ca")
             self._places[id(call)] = _Place(call, index, step.id, approval.id, response.verdict == "cut")
@@ -144,7 +150,8 @@ class HarnessOperations(NestedOperations):
     async def aside(self, name: str, function: Callable[[], Awaitable[Response]], gate: ModelGates | None) -> Response:
         """A request that is no part of the conversation, such as for a summary. It may be empty."""
         standing = judgement.Standing(has_begun=True)
-        return await self._request(self._placed(None, "aside", name), name, function, gate, standing)
+        response = await self._request(self._placed(None, "aside", name), name, function, gate, standing)
+        return self._with_places(response, name)
 
     async def unit(self, name: str, function: Function, replay: Replay) -> Result:
         """Work of the harness's that no response called for."""
@@ -192,7 +199,11 @@ class HarnessOperations(NestedOperations):
         except BadArguments as problem:
             return Result(f"The arguments for {call.name} are not valid: {problem}", False)
         step = self._place_of(call).approval
-        asking = self._harness.__perdure__.approvals.get(call.name) or approval_of(call.name)
+        approvals = self._harness.__perdure__.approvals
+        if call.name not in approvals and UNLISTED_TOOL in approvals:
+            asking, arguments = approvals[UNLISTED_TOOL], {"tool": call.name, "arguments": arguments}
+        else:
+            asking = approvals.get(call.name) or approval_of(call.name)
         if step not in self._verdicts:
             self._verdicts[step] = await self._queued(step, asking, arguments, ordered)
         return self._verdicts[step]

@@ -9,6 +9,7 @@ from perdure.consumers.definitions.app import App
 from perdure.consumers.definitions.base_agent import BaseAgent, Delegation
 from perdure.consumers.definitions.hooks import HOOK_SECONDS, Hooks
 from perdure.consumers.definitions.target import Target
+from perdure.consumers.harnesses.base import BaseHarness
 from perdure.state.commands.maintenance import CatalogEntry
 from perdure.state.common import checks, handlers
 from perdure.state.model.records import Awaited
@@ -64,7 +65,7 @@ def _agent_entry(app: App, handler: str, agent: BaseAgent) -> CatalogEntry:
     entry = CatalogEntry(handler, "safe", "hold", agent.timeout, agent.queue, budget=budget_fields(agent.budget))
     entry = replace(entry, subscriptions=app.__perdure__.subscriptions | ended or None)
     if not isinstance(agent, Agent):
-        return replace(entry, reads=True, harness=True)
+        return replace(entry, reads=True, harness=True, writes=list(cast(BaseHarness, agent).docs))
     from perdure.consumers.llm import models
 
     hooks, options = agent.hooks, (agent.model, *agent.fallbacks, agent.instructions, agent.choose_tools)

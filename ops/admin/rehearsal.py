@@ -11,6 +11,7 @@ from perdure.consumers.definitions import app as apps
 from perdure.consumers.definitions.signature import BadArguments
 from perdure.consumers.definitions.target import Target
 from perdure.consumers.errors import Transient
+from perdure.consumers.harnesses.base import BaseHarness
 from perdure.consumers.worker.startup import lifespan
 from perdure.ops.admin.replaying import Replayer, StoredCall, finished_calls
 from perdure.state.common import codec, handlers, identifiers
@@ -127,8 +128,8 @@ class _Rehearsal:
         self._documents = {
             document
             for target in self._runnables.values()
-            if isinstance(target, Target)
-            for document in target.tool.docs.values()
+            if isinstance(target, Target | BaseHarness)
+            for document in (target.tool if isinstance(target, Target) else target).docs.values()
             if isinstance(document, Document)
         }
 

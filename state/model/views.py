@@ -225,7 +225,8 @@ def step_kind(step: Step) -> str:
         return "harness"
     if "asked_in" in step:
         return "question"
-    if "parent" in step and place_of(step["id"]) is None:
+    is_subagents_call = step.get("parent") == "1" and step["handler"].startswith("tool:")
+    if "parent" in step and place_of(step["id"]) is None and not is_subagents_call:
         return "step"
     return _KINDS.get(handlers.parse(step["handler"]).kind, "tool")
 

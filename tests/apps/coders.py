@@ -14,7 +14,8 @@ def find_pull_request(ctx: Context, title: str):
     return Done("PR 7") if any(each["key"] == ctx.idempotency_key for each in ledger.entries("pull")) else NotDone()
 
 
-@tool(replay="never", reconcile=find_pull_request, workspace=True)
+# The kill that follows the call before it may also come just after its own intent.
+@tool(replay="never", reconcile=find_pull_request, settle=0, workspace=True)
 def open_pull_request(ctx: Context, title: str):
     """Open a pull request with the workspace's changes."""
     ledger.write("pull", key=ctx.idempotency_key, notes=ctx.workspace.read("NOTES.md").decode())
@@ -31,7 +32,7 @@ def die_once(point, lease, outcome):
     """When a step has acted, and when its outcome or its wait is stored."""
     is_request = lease.handler.startswith("agent:") and lease.step != "1"
     # A response that has arrived and is not yet stored is not finished, and would be asked for again.
-    if point != "stored" and (point != "acted" or is_request or outcome == "waiting"):
+    if outcome == "not_done" or (point != "stored" and (point != "acted" or is_request or outcome == "waiting")):
         return
     if not any(each["at"] == [lease.step, point, outcome] for each in ledger.entries("killed")):
         ledger.write("killed", at=[lease.step, point, outcome])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pydantic_ai
 
-from perdure.harnesses import ClaudeCode, Codex, OpenCode, Pi, PydanticAI
+from perdure.harnesses import ClaudeCode, Codex, OpenAIAgents, OpenCode, Pi, PydanticAI
 from perdure.testing import Reply
 
 
@@ -36,6 +36,12 @@ def _pydantic(name, **options):
     return PydanticAI(name, pydantic_ai.Agent("openai-chat:scripted"), builtins=True, **options)
 
 
+def _openai_agents(name, **options):
+    from support.openai_agents import Agent
+
+    return OpenAIAgents(name, Agent(name, model="scripted"), builtins=True, **options)
+
+
 PROGRAMS = {
     "claude-code": Kind(ClaudeCode, _bash("Bash"), "mcp__perdure__"),
     "codex": Kind(Codex, _script, "mcp__perdure/"),
@@ -48,6 +54,7 @@ OTHER_PROVIDERS = {
     for provider in ("anthropic", "openai")
 }
 KINDS = {"pydantic-ai": Kind(_pydantic, _bash("bash")), **PROGRAMS, **OTHER_PROVIDERS}
+KINDS["openai-agents"] = Kind(_openai_agents, _bash("bash"))
 
 
 def calling(*turns):

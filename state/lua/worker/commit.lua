@@ -59,7 +59,9 @@ return function(args)
   if refusal then return refusal end
   -- An attempt that was given up for dead may have edited a document, or files, that have changed since.
   local has_changes = commit.edits or commit.files
-  local is_stale = has_changes and documents.conflict(run.session, commit, steps.ref(step))
+  -- A nested step writes under the lease of its harness.
+  local writer = has_changes and step.parent and steps.load(run.id, step.parent) or step
+  local is_stale = has_changes and documents.conflict(run.session, commit, steps.ref(writer))
   local is_uncertain = not is_stale and step.inner and has_uncertain_nested(step, run)
   if report.usage then usage.charge(run, report.usage) end
   if is_stale then return attempts.too_late(report, run, commit.result) end

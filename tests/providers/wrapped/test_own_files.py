@@ -66,8 +66,8 @@ def test_the_agent_is_given_what_its_tool_returned(memory, result):
 
 
 def test_the_oldest_files_leave_its_messages(site, monkeypatch):
-    monkeypatch.setattr(history, "_MOST_FILE_BYTES", 2 * len(LARGE.data))
-    monkeypatch.setattr(history, "_KEPT_FILE_BYTES", len(LARGE.data))
+    monkeypatch.setattr(history, "MOST_FILE_BYTES", 2 * len(LARGE.data))
+    monkeypatch.setattr(history, "KEPT_FILE_BYTES", len(LARGE.data))
     provider = site.stack.enter_context(WireServer("anthropic", ["Ok."]))
     site.serve(agents=[PydanticAI("a", pydantic_ai.Agent(provider.model()))])
     for _ in range(4):
