@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pydantic_ai
 
-from perdure.harnesses import ClaudeCode, Codex, LangGraph, OpenCode, Pi, PydanticAI
+from perdure.harnesses import ClaudeCode, Codex, LangGraph, OpenAIAgents, OpenCode, Pi, PydanticAI
 from perdure.testing import Reply
 
 
@@ -44,6 +44,12 @@ def _langgraph(name, **options):
     return LangGraph(name, lambda tools: create_agent(model, tools), builtins=True, **options)
 
 
+def _openai_agents(name, **options):
+    from support.openai_agents import Agent
+
+    return OpenAIAgents(name, Agent(name, model="scripted"), builtins=True, **options)
+
+
 PROGRAMS = {
     "claude-code": Kind(ClaudeCode, _bash("Bash"), "mcp__perdure__"),
     "codex": Kind(Codex, _script, "mcp__perdure/"),
@@ -57,6 +63,7 @@ OTHER_PROVIDERS = {
 }
 KINDS = {"pydantic-ai": Kind(_pydantic, _bash("bash")), **PROGRAMS, **OTHER_PROVIDERS}
 KINDS["langgraph"] = Kind(_langgraph, _bash("bash"))
+KINDS["openai-agents"] = Kind(_openai_agents, _bash("bash"))
 
 
 def calling(*turns):
