@@ -8,7 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Unpack
 
+from pydantic import SecretStr
+
+from perdure.consumers.definitions import callables
 from perdure.consumers.harnesses.base import HarnessOptions
+from perdure.consumers.harnesses.programs import api_keys
 from perdure.consumers.harnesses.programs.spec import Launch, ProgramSpec, Setting, Traits
 from perdure.consumers.harnesses.programs.wire_anthropic import Anthropic
 from perdure.consumers.harnesses.programs.wire_openai import Chat, Responses
@@ -17,7 +21,7 @@ from perdure.consumers.harnesses.turn import Harness, Turn
 from perdure.consumers.workspaces.base import Environment, environment
 from perdure.consumers.workspaces.local import Local
 from perdure.consumers.workspaces.sandbox import Sandbox
-from perdure.state.common import checks, settings
+from perdure.state.common import checks, redaction, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import trees
 
@@ -33,7 +37,8 @@ class Program(Harness):
         model: 'anthropic:NAME', 'openai:NAME' (the Responses API) or 'openai-chat:NAME'.
         instructions: Added to the program's own.
         base_url: By default ANTHROPIC_BASE_URL or OPENAI_BASE_URL of the worker, or else the provider's own.
-        api_key: By default ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN or OPENAI_API_KEY of the worker.
+        api_key: By default ANTHROPIC_API_KEY, ANTHROPIC_AUTH_TOKEN or OPENAI_API_KEY of the worker. A function of the
+            context, sync or async, is asked each time that the program starts.
         program: Its path, if it is not on PATH.
         args: More arguments for it.
         env: Variables for it and its commands: a mapping, or the names of the worker's own to pass on.
@@ -52,7 +57,7 @@ class Program(Harness):
         *,
         instructions: str | None = None,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: str | api_keys.KeyFunction | None = None,
         program: str | os.PathLike[str] | None = None,
         args: Sequence[str] = (),
         env: Environment = (),
@@ -76,7 +81,10 @@ class Program(Harness):
         self.provider = provider or self._providers[0]
         self.instructions = checks.optional_text(instructions, f"instructions= of {name}")
         self._base_url = checks.optional_text(base_url, f"base_url= of {name}")
-        self._api_key = checks.optional_text(api_key, f"api_key= of {name}")
+        self._key_function = api_key if callable(api_key) else None
+        self._api_key = None if callable(api_key) else checks.optional_text(api_key, f"api_key= of {name}")
+        if self._key_function:
+            callables.check_takes(self._key_function, ("ctx",), f"api_key= of {name}")
         self._program = self._traits.command if program is None else os.fspath(program)
         self._args = [
             checks.text(each, f"An item of args= of {name}") for each in checks.several(args, f"args= of {name}")
@@ -87,12 +95,19 @@ class Program(Harness):
         trees.put_all(self._home, home or {}, f"home= of {name}")
 
     async def run(self, turn: Turn) -> Any:
-        from perdure.consumers.harnesses.programs.driver import Driver
-
+        key = None
+        if self._key_function:
+            key = await api_keys.ask(self._key_function, turn, self.retry, f"api_key= of {self.name}")
         spec = ProgramSpec(
-            self._traits, self._workspace, self.provider, WIRES[self.provider], self._address(), self._credentials(),
+            self._traits, self._workspace, self.provider, WIRES[self.provider], self._address(), self._credentials(key),
             lambda: self._installed, self._home, self._env, self._launch, self._to_store, self._require_finish_reason,
         )  # fmt: skip
+        with redaction.hiding([SecretStr(key)] if key else []):
+            return await self._drive(spec, turn)
+
+    async def _drive(self, spec: ProgramSpec, turn: Turn) -> Any:
+        from perdure.consumers.harnesses.programs.driver import Driver
+
         return await Driver(self, spec, turn).run()
 
     @abstractmethod
@@ -105,7 +120,7 @@ class Program(Harness):
     def _check(self) -> None:
         super()._check()
         _ = self._installed
-        if not self._credentials() and self._address() in _ADDRESSES.values():
+        if not (self._key_function or self._credentials()) and self._address() in _ADDRESSES.values():
             raise InvalidInput(
                 f"Its model needs a key. Set {WIRES[self.provider].provider.upper()}_API_KEY, or pass api_key=."
             )
@@ -115,12 +130,11 @@ class Program(Harness):
         provider = WIRES[self.provider].provider
         return self._base_url or settings.read(f"{provider.upper()}_BASE_URL") or _ADDRESSES[provider]
 
-    def _credentials(self) -> dict[str, str]:
-        if self.provider == "anthropic" and (key := self._api_key or settings.read("ANTHROPIC_API_KEY")):
+    def _credentials(self, given: str | None = None) -> dict[str, str]:
+        given = given or self._api_key
+        if self.provider == "anthropic" and (key := given or settings.read("ANTHROPIC_API_KEY")):
             return {"x-api-key": key}
-        token = self._api_key or settings.read(
-            "ANTHROPIC_AUTH_TOKEN" if self.provider == "anthropic" else "OPENAI_API_KEY"
-        )
+        token = given or settings.read("ANTHROPIC_AUTH_TOKEN" if self.provider == "anthropic" else "OPENAI_API_KEY")
         return {"authorization": f"Bearer {token}"} if token else {}
 
     @functools.cached_property

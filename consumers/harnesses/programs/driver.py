@@ -8,6 +8,7 @@ program is started on a transcript that ends at a result, and is given the rest 
 import asyncio
 import json
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -37,12 +38,13 @@ from perdure.state.model.records import ModelGates
 
 _START_SECONDS = 120.0
 _SPARE_SECONDS = 10.0
+_SEND_SECONDS = 0.05
 _MOST_ASIDES = 200
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _NOT_SEEN = "[The program summarised this call's result before it could be recorded.]"
 
 
-class _SingleCall(NamedTuple):
+class SingleCall(NamedTuple):
     """One call of a response, as a response of its own."""
 
     call: ToolCall
@@ -53,7 +55,7 @@ class _SingleCall(NamedTuple):
     """The transcript's position once the call has ended."""
 
 
-class _Exited(Exception):
+class Exited(Exception):
     def __init__(self, how: CommandResult) -> None:
         self.how = how
 
@@ -67,7 +69,7 @@ class Driver:
         self._requests: asyncio.Queue[GatewayRequest] = asyncio.Queue()
         self._asides: list[asyncio.Task[None]] = []
         self._aside_names: Counter[str] = Counter()
-        self._given: _SingleCall | None = None
+        self._given: SingleCall | None = None
         self._broken: str | None = None
         self._limit: asyncio.Timeout | None = None
         self._result: tuple[str, bool] | None = None
@@ -87,7 +89,7 @@ class Driver:
             try:
                 await self._first_request()
                 return await self._converse(known if resumes else Position())
-            except _Exited as ended:
+            except Exited as ended:
                 raise Transient(self._explained(ended.how)) from None
             except (TooMuch, OSError) as error:
                 # Something that it left running has changed the disk between calls.
@@ -132,7 +134,7 @@ class Driver:
                 self._asked = await self._next()
         except TimeoutError:
             raise Transient(f"{self._traits.command} made no request within {_START_SECONDS:g} s") from None
-        except _Exited as ended:
+        except Exited as ended:
             if ended.how.exit_code is None or ended.how.exit_code > 128:
                 raise
             raise WrongSurroundings(f"Before its first request, {self._explained(ended.how)}") from None
@@ -144,7 +146,7 @@ class Driver:
                 f"offer its model. It has: {', '.join(name for name in offered if not name.endswith(STAND_IN))}."
             )
 
-    async def _make(self, piece: _SingleCall, reason: str | None) -> None:
+    async def _make(self, piece: SingleCall, reason: str | None) -> None:
         harness, call = self._harness, piece.call
         # By its reason, since the first release stored responses with no verdict.
         if reason and judgement.ending_of(reason) not in ("whole", "paused"):
@@ -160,18 +162,25 @@ class Driver:
             # A program may refuse arguments that the tool took. The next attempt leaves it no such choice.
             await (self._give if self._turn.ctx.attempt == 1 else self._give_recorded)(piece, result)
             return
-        replay: Replay = "safe" if self._backend.sealed or call.name in self._traits.readers else "never"
-        known = call.name in self._offered()
-        timeout = self._spec.workspace.timeout + harness.timeout
+        (replay, seconds), known = self._policy(call), call.name in self._offered()
         result = await self._operations.make(
-            call, partial(self._own_call, piece, replay), replay, known=known, timeout=timeout
+            call,
+            partial(self._own_call, piece, replay, seconds),
+            replay,
+            known=known,
+            timeout=seconds + harness.timeout,
         )
         if self._broken:
             raise Transient(f"{self._traits.command} is started again, because {self._broken}")
         if self._given is not piece:
             await self._give_recorded(piece, result)
 
-    async def _give_recorded(self, piece: _SingleCall, result: Result) -> Result:
+    def _policy(self, call: ToolCall) -> tuple[Replay, float]:
+        """Whether a call of its own may run again, unless `replay=` says, and how many seconds it may take."""
+        is_safe = self._backend.sealed or call.name in self._traits.readers
+        return "safe" if is_safe else "never", self._spec.workspace.timeout
+
+    async def _give_recorded(self, piece: SingleCall, result: Result) -> Result:
         """The call has its outcome, so the program must be told of it without making it."""
         stand_in, wire = self._stand_in(self._asked) or STAND_IN, self._wire
         parts = [
@@ -180,15 +189,14 @@ class Driver:
         ]
         return await self._give(piece._replace(parts=parts), result)
 
-    async def _own_call(self, piece: _SingleCall, replay: Replay) -> Result:
-        workspace = self._spec.workspace
+    async def _own_call(self, piece: SingleCall, replay: Replay, seconds: float) -> Result:
         try:
-            return await self._give(piece, None, limit=workspace.timeout + _SPARE_SECONDS)
+            return await self._give_streaming(piece, seconds + _SPARE_SECONDS)
         except TimeoutError:
-            self._broken = f"it passed its limit of {workspace.timeout:g} s"
+            self._broken = f"it passed its limit of {seconds:g} s"
         except TooMuch as error:
             self._broken = f"it left {error} in the workspace"
-        except _Exited as ended:
+        except Exited as ended:
             self._broken = ended.how.stopped or self._explained(ended.how)
             if not ended.how.stopped:
                 raise ConnectionError(self._broken) from None
@@ -197,7 +205,25 @@ class Driver:
         undone = " Its changes to files were undone." * self._backend.journaled
         return Result(f"The call was stopped: {self._broken}.{undone}", False)
 
-    async def _give(self, piece: _SingleCall, known_result: Result | None, *, limit: float | None = None) -> Result:
+    async def _give_streaming(self, piece: SingleCall, limit: float) -> Result:
+        latest: float | None = None
+
+        def emit(text: str) -> None:
+            nonlocal latest
+            latest = time.monotonic()
+            self._operations.emit(text, "output")
+
+        async with self._running.output.following(emit):
+            result = await self._give(piece, None, limit=limit)
+        if piece.call.name == self._traits.shell and latest is None:
+            emit(result.text)
+        if latest is not None:
+            await asyncio.sleep(
+                latest + _SEND_SECONDS - time.monotonic()
+            )  # what is unsent at the step's end is dropped
+        return result
+
+    async def _give(self, piece: SingleCall, known_result: Result | None, *, limit: float | None = None) -> Result:
         """Let the program make one call, and wait until it has."""
         self._given, self._result, self._running.gateway.result = piece, None, known_result
         self._asked.reply(b"".join(self._wire.stream(piece.parts, piece.about, piece.number)))
@@ -218,7 +244,7 @@ class Driver:
         self._asked.reply(b"".join(self._wire.stream(reply.parts, reply.about, 1)))
         try:
             self._asked = await self._next()
-        except _Exited as ended:
+        except Exited as ended:
             # OpenCode ends with 1 if it has recovered from an error.
             if ended.how.exit_code not in (0, 1):
                 raise
@@ -233,16 +259,16 @@ class Driver:
         self._refuse(self._asked, refusal)
         try:
             self._asked = await self._next()
-        except _Exited:
+        except Exited:
             raise refusal from None
 
-    def _pieces(self, turn: int, response: Response, reply: Reply) -> Iterator[_SingleCall]:
+    def _pieces(self, turn: int, response: Response, reply: Reply) -> Iterator[SingleCall]:
         """All that is not a call goes with the first."""
         run, words = self._turn.ctx.run_id, [part for part in reply.parts if not self._wire.call_in(part)]
         calls = zip(response.calls, filter(self._wire.call_in, reply.parts), strict=True)
         for number, (call, part) in enumerate(calls, 1):
             after = Position(run, turn + 1, 1) if number == len(response.calls) else Position(run, turn, number + 1)
-            yield _SingleCall(call, number, [*words * (number == 1), part], reply.about, after)
+            yield SingleCall(call, number, [*words * (number == 1), part], reply.about, after)
 
     async def _next(self) -> GatewayRequest:
         arrival = asyncio.Task(self._requests.get())
@@ -251,7 +277,7 @@ class Driver:
         finally:
             arrival.cancel()
         if self._ending.done():
-            raise _Exited(self._ending.result())
+            raise Exited(self._ending.result())
         return arrival.result()
 
     def _arrived(self, asked: GatewayRequest) -> None:

@@ -8,9 +8,11 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 
 from perdure.consumers.harnesses.programs.gateway import Gateway, GatewayRequest
+from perdure.consumers.harnesses.programs.live_output import LiveOutput
 from perdure.consumers.harnesses.programs.spec import ProgramSpec, Setting
 from perdure.consumers.harnesses.turn import Turn
 from perdure.consumers.workspaces import process
@@ -18,12 +20,10 @@ from perdure.consumers.workspaces.base import CommandResult, ProcessSpec
 from perdure.consumers.workspaces.disk import Disk
 from perdure.consumers.workspaces.journaled import TreeFiles
 from perdure.consumers.workspaces.sandbox import HOME, Sandbox
-from perdure.state.common import codec
 from perdure.state.model import trees
 
 SESSION_FOLDER = "home/"
 _PORT_INSIDE = 47_600
-_OUTPUT_BYTES = 1500
 _FLUSH_SECONDS = 3.0
 
 
@@ -48,10 +48,16 @@ class ProgramProcess:
             program = await stack.enter_async_context(process.started(process_spec))
             if listener := listener.dup() if listener else await program.listener():
                 await self.gateway.listen(listener)
-            ending = asyncio.Task(_follow(program, prompt))
+            ending = asyncio.Task(self._spec.traits.follow(program, prompt))
             stack.push_async_callback(asyncio.wait, [ending])
             stack.callback(ending.cancel)
             yield ending
+
+    @cached_property
+    def output(self) -> LiveOutput:
+        """Once it has started."""
+        traits = self._spec.traits
+        return LiveOutput(self._home.path, traits.output_files, spans_calls=traits.commands_span_calls)
 
     async def write_workspace(self) -> None:
         """A perdure tool may have changed the workspace."""
@@ -110,6 +116,7 @@ class ProgramProcess:
         url = f"http://127.0.0.1:{port}/{self.gateway.token}"
         launch = spec.launch(Setting(seen_home, url, resume=any(map(self._is_session, saved))))
         trees.put_all(home := dict(spec.home), launch.home | saved, "the program's home folder")
+        home |= {path: home[path]._replace(mode=0o755) for path, text in launch.home.items() if text.startswith("#!")}
         await asyncio.to_thread(self._home.write, home)
         await self.write_workspace()
         command, shown = spec.locate()
@@ -120,13 +127,3 @@ class ProgramProcess:
         env = {name: value for name, value in (process_spec.env | spec.env()).items() if value not in secrets}
         process_spec.env = env | launch.env
         return process_spec
-
-
-async def _follow(program: process.Process, prompt: str) -> CommandResult:
-    giving, output = asyncio.Task(program.give_input(codec.well_formed(prompt).encode())), b""
-    try:
-        while chunk := await program.output.read(65536):
-            output = (output + chunk)[-_OUTPUT_BYTES:]
-        return await program.ended(output.decode(errors="replace").strip())
-    finally:
-        giving.cancel()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from perdure.consumers.harnesses.programs import console
 from perdure.consumers.harnesses.programs.wires import Wire
 from perdure.consumers.workspaces.base import Workspace
 from perdure.state.model.trees import Tree
@@ -25,6 +26,13 @@ class Traits:
     """The text that it puts before the names of perdure's tools."""
     summary_prompts: tuple[str, ...] = ()
     """Words that identify a request for a summary, if that offers tools as the conversation's requests do."""
+    follow: console.Follow = console.follow
+    shell: str | None = None
+    """Its tool for commands, if a quick one's file may be gone before it is read. Live readers then get the result."""
+    output_files: str = "*"
+    """A pattern of the files in `live_output.FOLDER` that hold commands' output."""
+    commands_span_calls: bool = False
+    """Whether a call may return while its command runs, for later calls to wait for."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Launch:
     arguments: list[str]
     env: dict[str, str]
     home: dict[str, str] = field(default_factory=dict)
-    """Files to write in its home folder."""
+    """Files to write in its home folder. Those that start with #! are executable."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -80,16 +80,18 @@ def test_an_approval_frees_the_process_and_the_provider_sees_its_own_conversatio
 @each_wire
 def test_a_command_that_was_cut_with_the_network_open_is_reported_and_not_repeated(site, name):
     kind, seconds = KINDS[name], sleeper()
-    model = site.model(calling([kind.shell("echo first"), kind.shell(f"sleep {seconds}")]))
+    model = site.model(calling([kind.shell("echo first"), kind.shell(f"echo pushed $((6 * 7)); sleep {seconds}")]))
     options = {"app": "coders", "HARNESS": name, "NETWORK": "1", "TMPDIR": str(site.folder)}
     worker = site.worker("--processes", 1, "--lease", 1, **options)
     run = site.client.submit("coder", "Go.")
     commands = eventually(lambda: running(["sleep", seconds]))
+    next(event for event in run.events() if event.type == "output" and "pushed 42" in event.text)
     worker.kill()
     assert psutil.wait_procs(commands, timeout=20)[1] == []
     site.worker("--processes", 1, **options)
     first, cut = json.loads(run.result(90))
     assert ("first" in first, "is uncertain" in cut, len(model.requests)) == (True, True, 2)
+    assert "Its output until then:\npushed 42" in cut
     assert (
         seconds in json.dumps(conversation(model.requests[1])),
         "recorded_call" in json.dumps(model.requests[1].body),
