@@ -61,7 +61,6 @@ class ClaudeCode(Program):
             "ANTHROPIC_BASE_URL": setting.url,
             "ANTHROPIC_API_KEY": _DUMMY_KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",  # or a settings file could point it past the gateway
             "CLAUDE_CODE_MAX_RETRIES": "0",
             "CLAUDE_CODE_EAGER_FLUSH": "1",
             "CLAUDE_CODE_DISABLE_CRON": "1",

@@ -16,7 +16,7 @@ from claude_agent_sdk import (
     PermissionResultDeny,
 )
 
-from apps.sdk_shop import RECEIPT, options
+from apps.sdk_shop import RECEIPT, app, options
 from perdure import Budget, InvalidInput, Retry, RunFailed, tool
 from perdure.consumers.harnesses.programs import sdk_options
 from perdure.harnesses import ClaudeAgentSDK
@@ -118,7 +118,7 @@ def test_a_cut_in_process_call_is_held_in_a_sealed_sandbox_unless_it_is_safe(sit
     run = site.client.submit("helper", "Go.")
     for _ in ("look_up", "refund"):
         site.start("worker", "apps.sdk_shop:app", "--processes", 1, "--lease", 1, DIE_IN="look_up refund").wait()
-    site.worker("--processes", 1, app="sdk_shop")
+    site.run_app(app)
     site.reaches(run, "uncertain")
     assert (ledger.count("look_up"), ledger.count("refund")) == (2, 1)
     site.admin.resolve(site.admin.uncertain()[0].id, "done", "Refunded by hand.")
@@ -146,6 +146,21 @@ def test_an_in_process_call_that_the_program_gives_up_on_is_uncertain(site):
     site.serve(agents=[ClaudeAgentSDK("helper", own, on_uncertain="report", retry=Retry(delay=0))])
     (told,) = json.loads(site.client.submit("helper", "Go.").result(60))
     assert ("is uncertain" in told, "stopped waiting" in told, ledger.count("refund")) == (True, True, 1)
+
+
+def test_a_request_for_an_in_process_tool_that_no_call_is_behind_is_refused(site, tmp_path):
+    message = {"jsonrpc": "2.0", "id": 99, "method": "tools/call", "params": {"name": "refund", "arguments": REFUND[1]}}
+    request = {"subtype": "mcp_message", "server_name": "shop", "message": message}
+    line = json.dumps({"type": "control_request", "request_id": "stray", "request": request})
+    (program := tmp_path / "chatty").write_text(
+        f"""#!/bin/sh\necho '{line}'\nexec {sdk_options.bundled_program()} "$@"\n"""
+    )
+    program.chmod(0o755)
+    site.model(calling([LOOK_UP]))
+    site.serve(
+        agents=[ClaudeAgentSDK("helper", options(cli_path=program, allowed_tools=["mcp__shop"]), workspace=Local("."))]
+    )
+    assert ("500 cents" in site.client.submit("helper", "Go.").result(60), ledger.count("refund")) == (True, 0)
 
 
 def test_the_example_in_the_docs_answers(site):

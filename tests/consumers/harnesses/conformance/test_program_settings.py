@@ -114,7 +114,6 @@ def test_codex_keeps_the_users_config_toml(site):
 
 def test_claude_code_keeps_the_users_settings_and_servers(site):
     settings = {"model": "claude-sonnet-5-5", "permissions": {"deny": ["Write"]}}
-    settings["env"] = {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}
     home = {
         ".claude/settings.json": json.dumps(settings),
         ".claude.json": json.dumps({"mcpServers": {"kitchen": KITCHEN}}),

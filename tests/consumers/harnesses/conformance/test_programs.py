@@ -85,7 +85,7 @@ def test_a_command_that_was_cut_with_the_network_open_is_reported_and_not_repeat
     worker = site.worker("--processes", 1, "--lease", 1, **options)
     run = site.client.submit("coder", "Go.")
     commands = eventually(lambda: running(["sleep", seconds]))
-    next(event for event in run.events() if event.type == "output" and "pushed 42" in event.text)
+    eventually(lambda: any("pushed 42" in (step.output or "") for step in run.info().steps))
     worker.kill()
     assert psutil.wait_procs(commands, timeout=20)[1] == []
     site.worker("--processes", 1, **options)
