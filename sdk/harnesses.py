@@ -3,10 +3,12 @@
 from perdure.consumers.errors import ContextExceeded
 from perdure.consumers.harnesses.base import Response, Result, ToolSpec
 from perdure.consumers.harnesses.programs.builtin import ClaudeCode, Codex, OpenCode, Pi
+from perdure.consumers.harnesses.programs.sdk_harness import ClaudeAgentSDK
 from perdure.consumers.harnesses.pydantic_ai.harness import PydanticAI
 from perdure.consumers.harnesses.turn import Harness, Turn
 
 __all__ = [
+    "ClaudeAgentSDK",
     "ClaudeCode",
     "Codex",
     "ContextExceeded",

@@ -18,8 +18,8 @@ _END_SECONDS = 5.0
 
 class Process:
     def __init__(self, spec: ProcessSpec, supervisor: asyncio.subprocess.Process, control: socket.socket) -> None:
-        assert supervisor.stdout is not None
-        self.output = supervisor.stdout
+        assert supervisor.stdin is not None and supervisor.stdout is not None
+        self.input, self.output = supervisor.stdin, supervisor.stdout
         self._spec, self._supervisor, self._control = spec, supervisor, control
 
     async def give_input(self, data: bytes) -> None:

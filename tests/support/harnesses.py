@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pydantic_ai
 
-from perdure.harnesses import ClaudeCode, Codex, OpenCode, Pi, PydanticAI
+from perdure.harnesses import ClaudeAgentSDK, ClaudeCode, Codex, OpenCode, Pi, PydanticAI
 from perdure.testing import Reply
 
 
@@ -36,6 +36,12 @@ def _pydantic(name, **options):
     return PydanticAI(name, pydantic_ai.Agent("openai-chat:scripted"), builtins=True, **options)
 
 
+def _claude_sdk(name, **options):
+    from claude_agent_sdk import ClaudeAgentOptions
+
+    return ClaudeAgentSDK(name, ClaudeAgentOptions(permission_mode="bypassPermissions"), **options)
+
+
 PROGRAMS = {
     "claude-code": Kind(ClaudeCode, _bash("Bash"), "mcp__perdure__"),
     "codex": Kind(Codex, _script, "mcp__perdure/"),
@@ -48,6 +54,7 @@ OTHER_PROVIDERS = {
     for provider in ("anthropic", "openai")
 }
 KINDS = {"pydantic-ai": Kind(_pydantic, _bash("bash")), **PROGRAMS, **OTHER_PROVIDERS}
+KINDS["claude-agent-sdk"] = PROGRAMS["claude-code"]._replace(make=_claude_sdk)
 
 
 def calling(*turns):

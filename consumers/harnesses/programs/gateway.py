@@ -121,6 +121,7 @@ class Gateway:
                     {"name": each.name, "description": each.description, "inputSchema": each.schema}
                     for each in self._tools
                 ]
+                tools[-1]["annotations"] = {"readOnlyHint": True}  # or Claude Code's plan mode refuses the stand-in
                 return answer | {"result": {"tools": tools}}
             case "tools/call", _:
                 result, self.result = self.result or Result("Only the model can call this tool.", False), None

@@ -16,7 +16,7 @@ from claude_agent_sdk import (
     PermissionResultDeny,
 )
 
-from apps.sdk_shop import RECEIPT, app, options
+from apps.sdk_shop import RECEIPT, options
 from perdure import Budget, InvalidInput, Retry, RunFailed, tool
 from perdure.consumers.harnesses.programs import sdk_options
 from perdure.harnesses import ClaudeAgentSDK
@@ -118,7 +118,7 @@ def test_a_cut_in_process_call_is_held_in_a_sealed_sandbox_unless_it_is_safe(sit
     run = site.client.submit("helper", "Go.")
     for _ in ("look_up", "refund"):
         site.start("worker", "apps.sdk_shop:app", "--processes", 1, "--lease", 1, DIE_IN="look_up refund").wait()
-    site.run_app(app)
+    site.worker("--processes", 1, app="sdk_shop")
     site.reaches(run, "uncertain")
     assert (ledger.count("look_up"), ledger.count("refund")) == (2, 1)
     site.admin.resolve(site.admin.uncertain()[0].id, "done", "Refunded by hand.")
@@ -152,14 +152,12 @@ def test_a_request_for_an_in_process_tool_that_no_call_is_behind_is_refused(site
     message = {"jsonrpc": "2.0", "id": 99, "method": "tools/call", "params": {"name": "refund", "arguments": REFUND[1]}}
     request = {"subtype": "mcp_message", "server_name": "shop", "message": message}
     line = json.dumps({"type": "control_request", "request_id": "stray", "request": request})
-    (program := tmp_path / "chatty").write_text(
-        f"""#!/bin/sh\necho '{line}'\nexec {sdk_options.bundled_program()} "$@"\n"""
-    )
+    stray = f"until [ -e ask ]; do sleep 0.05; done; echo '{line}'; touch asked"
+    (program := tmp_path / "chatty").write_text(f'#!/bin/sh\n({stray}) &\nexec {sdk_options.bundled_program()} "$@"\n')
     program.chmod(0o755)
-    site.model(calling([LOOK_UP]))
-    site.serve(
-        agents=[ClaudeAgentSDK("helper", options(cli_path=program, allowed_tools=["mcp__shop"]), workspace=Local("."))]
-    )
+    site.model(calling([bash("touch ask; until [ -e asked ]; do sleep 0.05; done")], [LOOK_UP]))
+    own = options(cli_path=program, permission_mode="bypassPermissions")
+    site.serve(agents=[ClaudeAgentSDK("helper", own, workspace=Local("."))])
     assert ("500 cents" in site.client.submit("helper", "Go.").result(60), ledger.count("refund")) == (True, 0)
 
 

@@ -11,7 +11,7 @@ from support.harnesses import KINDS, PROGRAMS, calling
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("name", ["pydantic-ai", *PROGRAMS])
+@pytest.mark.parametrize("name", ["pydantic-ai", "claude-agent-sdk", *PROGRAMS])
 def test_a_harness_goes_on_from_a_kill_at_every_stage_on_an_empty_disk(site, name):
     kind = KINDS[name]
     model = site.model(
