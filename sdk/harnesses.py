@@ -5,10 +5,12 @@ from perdure.consumers.harnesses.base import Response, Result, ToolSpec
 from perdure.consumers.harnesses.langgraph.harness import LangGraph
 from perdure.consumers.harnesses.openai_agents.harness import OpenAIAgents
 from perdure.consumers.harnesses.programs.builtin import ClaudeCode, Codex, OpenCode, Pi
+from perdure.consumers.harnesses.programs.sdk_harness import ClaudeAgentSDK
 from perdure.consumers.harnesses.pydantic_ai.harness import PydanticAI
 from perdure.consumers.harnesses.turn import Harness, Turn
 
 __all__ = [
+    "ClaudeAgentSDK",
     "ClaudeCode",
     "Codex",
     "ContextExceeded",

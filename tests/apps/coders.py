@@ -32,7 +32,7 @@ def die_once(point, lease, outcome):
     """When a step has acted, and when its outcome or its wait is stored."""
     is_request = lease.handler.startswith("agent:") and lease.step != "1"
     # A response that has arrived and is not yet stored is not finished, and would be asked for again.
-    if outcome == "not_done" or (point != "stored" and (point != "acted" or is_request or outcome == "waiting")):
+    if point != "stored" and (point != "acted" or is_request or outcome == "waiting"):
         return
     if outcome == "not_done":
         return  # a call that was claimed just before a kill. Three more kills in a row would park the harness

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pydantic_ai
 
-from perdure.harnesses import ClaudeCode, Codex, LangGraph, OpenAIAgents, OpenCode, Pi, PydanticAI
+from perdure.harnesses import ClaudeAgentSDK, ClaudeCode, Codex, LangGraph, OpenAIAgents, OpenCode, Pi, PydanticAI
 from perdure.testing import Reply
 
 
@@ -50,6 +50,12 @@ def _openai_agents(name, **options):
     return OpenAIAgents(name, Agent(name, model="scripted"), builtins=True, **options)
 
 
+def _claude_sdk(name, **options):
+    from claude_agent_sdk import ClaudeAgentOptions
+
+    return ClaudeAgentSDK(name, ClaudeAgentOptions(permission_mode="bypassPermissions"), **options)
+
+
 PROGRAMS = {
     "claude-code": Kind(ClaudeCode, _bash("Bash"), "mcp__perdure__"),
     "codex": Kind(Codex, _script, "mcp__perdure/"),
@@ -64,6 +70,7 @@ OTHER_PROVIDERS = {
 KINDS = {"pydantic-ai": Kind(_pydantic, _bash("bash")), **PROGRAMS, **OTHER_PROVIDERS}
 KINDS["langgraph"] = Kind(_langgraph, _bash("bash"))
 KINDS["openai-agents"] = Kind(_openai_agents, _bash("bash"))
+KINDS["claude-agent-sdk"] = PROGRAMS["claude-code"]._replace(make=_claude_sdk)
 
 
 def calling(*turns):
