@@ -14,7 +14,7 @@ from perdure.state.common.redaction import error_text
 
 
 class ScriptedModel:
-    """Streams replies in the formats of OpenAI (Chat Completions and Responses) and Anthropic.
+    """Answers in the formats of OpenAI (Chat Completions and Responses) and Anthropic, streamed or whole.
 
     The script is a function of the request, or a list with one reply for each turn of a run. A request that
     is made again gets the same reply. Use it as a context manager, and give `env` to the worker.
@@ -78,8 +78,8 @@ class ScriptedModel:
         writer.close()
 
     def _scripted(self, request: Request) -> Reply | Fault:
-        if request.path not in wire.FORMATS or not request.body.get("stream"):
-            return Fault.status(404, f"The scripted model serves only streamed requests to {', '.join(wire.FORMATS)}.")
+        if request.path not in wire.FORMATS:
+            return Fault.status(404, f"The scripted model serves only {', '.join(wire.FORMATS)}.")
         try:
             answer = self.script(request) if callable(self.script) else self.script[request.turn]
         except Exception as error:
@@ -93,10 +93,12 @@ class ScriptedModel:
         if fault is not None and fault.kind == "status":
             return _send_error(writer, fault)
 
-        events = list(wire.FORMATS[request.path](reply, request.body, len(self.requests)))
+        events, kind = list(wire.FORMATS[request.path](reply, request.body, len(self.requests))), b"text/event-stream"
+        if not request.body.get("stream"):
+            events, kind = wire.unstreamed(request.path, events), b"application/json"
         middle = max((i for i, event in enumerate(events) if event == wire.MIDDLE), default=1)
         writer.write(
-            b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+            b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ntransfer-encoding: chunked\r\n\r\n" % kind
             + _chunk(events[:middle])
         )
         await writer.drain()

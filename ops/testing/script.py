@@ -21,14 +21,17 @@ class Reply:
     thinking: str | None = None
     signature: str = "scripted-signature"
     delay: float = 0.0
-    """Seconds to pause in the middle of the stream."""
+    """Seconds to pause in the middle of the response."""
     stop: Literal["max_tokens", "refusal"] | None = None
     """Why the provider ends the response early. Only `ScriptedModel` sends it."""
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A failure, made by one of the class methods. A stream's fault comes halfway through its last part."""
+    """A failure, made by one of the class methods.
+
+    A stream's fault comes halfway through its last part, and that of any other response halfway through its body.
+    """
 
     kind: Literal["status", "cut", "truncate", "stall"]
     code: int = 200
@@ -55,12 +58,12 @@ class Fault:
 
     @classmethod
     def truncate(cls) -> "Fault":
-        """The stream closes cleanly, but early."""
+        """The response ends cleanly, but early."""
         return cls("truncate")
 
     @classmethod
     def stall(cls) -> "Fault":
-        """The stream stays open, and nothing more comes."""
+        """The connection stays open, and nothing more comes."""
         return cls("stall")
 
 
@@ -85,7 +88,8 @@ Script = Sequence[Reply | str] | Callable[[Request], Reply | Fault | str]
 
 def read_request(path: str, body: dict[str, Any], time: float) -> Request:
     prompt, turn, results, responding = "", 0, list[str](), False
-    for message in body.get("messages") or body.get("input") or ():
+    messages = body.get("messages") or body.get("input") or ()
+    for message in [{"role": "user", "content": messages}] if isinstance(messages, str) else messages:
         role, kind, content = message.get("role"), message.get("type"), message.get("content")
         from_model = role == "assistant" or kind in ("function_call", "custom_tool_call", "reasoning")
         turn += from_model and not responding

@@ -1,10 +1,13 @@
-"""A reply as the server-sent events of OpenAI's two APIs and of Anthropic's."""
+"""A reply in the formats of OpenAI's two APIs and of Anthropic's: as server-sent events, or as one JSON body."""
 
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from perdure.consumers.harnesses.programs.wires import event
+from perdure.consumers.harnesses.programs import wires
+from perdure.consumers.harnesses.programs.wire_anthropic import Anthropic
+from perdure.consumers.harnesses.programs.wire_openai import Chat, Responses
+from perdure.consumers.harnesses.programs.wires import Json, Wire, event
 from perdure.ops.testing.script import Fault, Reply, arguments_text
 
 MIDDLE = b""
@@ -146,4 +149,27 @@ def _anthropic(reply: Reply, body: dict[str, Any], number: int) -> Iterator[byte
     yield event("message_stop")
 
 
+def _whole_completion(parts: list[Json], about: Json) -> Json:
+    said, *calls = parts
+    message = {"role": "assistant", "content": None} | said | ({"tool_calls": calls} if calls else {})
+    choice = {"index": 0, "message": message, "finish_reason": about.pop("finish_reason")}
+    return about | {"object": "chat.completion", "choices": [choice]}
+
+
 FORMATS = {"/v1/chat/completions": _chat_completions, "/v1/responses": _responses, "/v1/messages": _anthropic}
+
+# The reader of each stream, and how its parts and the rest of the response make one body.
+_WHOLE: dict[str, tuple[Wire, Callable[[list[Json], Json], Json]]] = {
+    "/v1/chat/completions": (Chat(), _whole_completion),
+    "/v1/responses": (Responses(), lambda parts, about: about | {"output": parts}),
+    "/v1/messages": (Anthropic(), lambda parts, about: about | {"content": parts}),
+}
+
+
+def unstreamed(path: str, events: list[bytes]) -> list[bytes]:
+    """The JSON body that says what a stream does. It is put together from the stream, so that the two cannot differ."""
+    (reader, as_body), read = _WHOLE[path], wires.Reply()
+    for line in b"".join(events).splitlines():
+        if line.startswith(b"data: {"):
+            reader.take(read, json.loads(line.removeprefix(b"data: ")), lambda *_: None)
+    return list(_in_halves(json.dumps(as_body(read.parts, read.about)), str.encode))
