@@ -8,13 +8,14 @@ from collections import deque
 from contextlib import suppress
 from typing import Self
 
+from perdure.consumers.harnesses.programs.wire_ai_sdk import CATALOG_PATH, AiSdk
 from perdure.ops.testing import wire
 from perdure.ops.testing.script import Fault, Reply, Request, Script, read_request
 from perdure.state.common.redaction import error_text
 
 
 class ScriptedModel:
-    """Answers in the formats of OpenAI (Chat Completions and Responses) and Anthropic, streamed or whole.
+    """Answers in the formats of OpenAI (Chat Completions and Responses), Anthropic and the AI SDK, streamed or whole.
 
     The script is a function of the request, or a list with one reply for each turn of a run. A request that
     is made again gets the same reply. Use it as a context manager, and give `env` to the worker.
@@ -36,6 +37,8 @@ class ScriptedModel:
             "OPENAI_API_KEY": "dummy",
             "ANTHROPIC_BASE_URL": self.url,
             "ANTHROPIC_API_KEY": "dummy",
+            "AI_GATEWAY_BASE_URL": self.url,
+            "AI_GATEWAY_API_KEY": "dummy",
         }
 
     def inject(self, *faults: Fault) -> None:
@@ -64,10 +67,15 @@ class ScriptedModel:
     async def _connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError, ValueError):
             while not writer.is_closing():
-                first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").lower().split("\r\n")
-                length = next((line.split(":")[1] for line in lines if line.startswith("content-length:")), "0")
-                body = json.loads(await reader.readexactly(int(length)))
-                request = read_request(first.split()[1].partition("?")[0], body, time.time())
+                first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")
+                headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+                if (path := first.split()[1].partition("?")[0].lower()) == CATALOG_PATH:
+                    _send_json(writer, "200 OK", json.dumps(wire.CATALOG).encode())
+                    continue
+                body = json.loads(await reader.readexactly(int(headers.get("content-length", 0))))
+                if path == AiSdk.path:
+                    body = AiSdk().received(body, headers)
+                request = read_request(path, body, time.time())
                 self.requests.append(request)
                 self.open_requests += 1
                 self.most_open_requests = max(self.most_open_requests, self.open_requests)
@@ -119,8 +127,10 @@ def _chunk(events: list[bytes]) -> bytes:
 
 
 def _send_error(writer: asyncio.StreamWriter, fault: Fault) -> None:
-    body = wire.error_body(fault)
-    head = f"HTTP/1.1 {fault.code} Error\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n"
-    if fault.retry_after is not None:
-        head += f"retry-after: {fault.retry_after:g}\r\n"
-    writer.write(head.encode() + b"\r\n" + body)
+    more = "" if fault.retry_after is None else f"retry-after: {fault.retry_after:g}\r\n"
+    _send_json(writer, f"{fault.code} Error", wire.error_body(fault), more)
+
+
+def _send_json(writer: asyncio.StreamWriter, status: str, body: bytes, more_headers: str = "") -> None:
+    head = f"HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n{more_headers}\r\n"
+    writer.write(head.encode() + body)

@@ -88,7 +88,7 @@ Script = Sequence[Reply | str] | Callable[[Request], Reply | Fault | str]
 
 def read_request(path: str, body: dict[str, Any], time: float) -> Request:
     prompt, turn, results, responding = "", 0, list[str](), False
-    messages = body.get("messages") or body.get("input") or ()
+    messages = body.get("messages") or body.get("input") or body.get("prompt") or ()
     for message in [{"role": "user", "content": messages}] if isinstance(messages, str) else messages:
         role, kind, content = message.get("role"), message.get("type"), message.get("content")
         from_model = role == "assistant" or kind in ("function_call", "custom_tool_call", "reasoning")
@@ -110,4 +110,11 @@ def arguments_text(arguments: Any) -> str:
 
 
 def _text(content: Any) -> str:
-    return "".join(block.get("text", "") for block in content) if isinstance(content, list) else content or ""
+    if not isinstance(content, list):
+        return content or ""
+    return "".join(
+        arguments_text(block["output"].get("value", ""))
+        if block.get("type") == "tool-result"
+        else block.get("text", "")
+        for block in content
+    )

@@ -1,10 +1,11 @@
-"""A reply in the formats of OpenAI's two APIs and of Anthropic's: as server-sent events, or as one JSON body."""
+"""A reply in the formats of OpenAI's two APIs, Anthropic's and the AI SDK's: as server-sent events, or as one body."""
 
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from perdure.consumers.harnesses.programs import wires
+from perdure.consumers.harnesses.programs.wire_ai_sdk import AiSdk
 from perdure.consumers.harnesses.programs.wire_anthropic import Anthropic
 from perdure.consumers.harnesses.programs.wire_openai import Chat, Responses
 from perdure.consumers.harnesses.programs.wires import Json, Wire, event
@@ -12,6 +13,20 @@ from perdure.ops.testing.script import Fault, Reply, arguments_text
 
 MIDDLE = b""
 """Yielded halfway through each part of a reply: where a fault or a pause can come."""
+
+CATALOG = {
+    "data": [
+        {
+            "id": "scripted",
+            "type": "language",
+            "tags": ["tool-use", "reasoning", "vision", "file-input"],
+            "context_window": 200_000,
+            "max_tokens": 32_000,
+            "reasoning_options": [{"type": "effort", "values": ["low", "medium", "high"]}],
+        }
+    ]
+}
+"""The models of the AI Gateway, as fx reads them."""
 
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -149,6 +164,29 @@ def _anthropic(reply: Reply, body: dict[str, Any], number: int) -> Iterator[byte
     yield event("message_stop")
 
 
+def _ai_sdk(reply: Reply, body: dict[str, Any], number: int) -> Iterator[bytes]:
+    def stream_part(kind: str, id: str, text: str, **opening: Any) -> Iterator[bytes]:
+        yield event(None, type=f"{kind}-start", id=id, **opening)
+        yield from _in_halves(text, lambda part: event(None, type=f"{kind}-delta", id=id, delta=part))
+        yield event(None, type=f"{kind}-end", id=id)
+
+    yield event(None, type="stream-start", warnings=[])
+    for kind, text in (("reasoning", reply.thinking), ("text", reply.text)):
+        if text:
+            yield from stream_part(kind, f"{kind}_{number}", text)
+    for index, (name, arguments) in enumerate(reply.calls):
+        call_id, text = f"call_{number}_{index}", arguments_text(arguments)
+        yield from stream_part("tool-input", call_id, text, toolName=name)
+        yield event(None, type="tool-call", toolCallId=call_id, toolName=name, input=text)
+    reasons = {"max_tokens": "length", "refusal": "content-filter", None: "tool-calls" if reply.calls else "stop"}
+    usage = {"inputTokens": {"total": 10}, "outputTokens": {"total": 5}}
+    yield event(None, type="finish", finishReason={"unified": reasons[reply.stop]}, usage=usage)
+
+
+def _whole_generation(parts: list[Json], about: Json) -> Json:
+    return {"content": parts, "finishReason": about["finishReason"], "usage": about["usage"], "warnings": []}
+
+
 def _whole_completion(parts: list[Json], about: Json) -> Json:
     said, *calls = parts
     message = {"role": "assistant", "content": None} | said | ({"tool_calls": calls} if calls else {})
@@ -156,13 +194,19 @@ def _whole_completion(parts: list[Json], about: Json) -> Json:
     return about | {"object": "chat.completion", "choices": [choice]}
 
 
-FORMATS = {"/v1/chat/completions": _chat_completions, "/v1/responses": _responses, "/v1/messages": _anthropic}
+FORMATS = {
+    "/v1/chat/completions": _chat_completions,
+    "/v1/responses": _responses,
+    "/v1/messages": _anthropic,
+    AiSdk.path: _ai_sdk,
+}
 
 # The reader of each stream, and how its parts and the rest of the response make one body.
 _WHOLE: dict[str, tuple[Wire, Callable[[list[Json], Json], Json]]] = {
     "/v1/chat/completions": (Chat(), _whole_completion),
     "/v1/responses": (Responses(), lambda parts, about: about | {"output": parts}),
     "/v1/messages": (Anthropic(), lambda parts, about: about | {"content": parts}),
+    AiSdk.path: (AiSdk(), _whole_generation),
 }
 
 

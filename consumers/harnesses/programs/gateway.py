@@ -85,6 +85,8 @@ class Gateway:
 
     async def _serve(self, request: h11.Request, data: bytes, writer: "_Writer") -> None:
         path, _, query = request.target[33:].decode().partition("?")
+        if request.method == b"GET" and (page := await self._page(path)) is not None:
+            return await writer.whole(200, page)
         body = json.loads(data or b"null")
         if request.method != b"POST" or not isinstance(body, dict):
             return await writer.whole(405, b"")
@@ -94,21 +96,31 @@ class Gateway:
                 if "id" in body
                 else await writer.whole(202, b"")
             )
+        headers = {name.decode(): value.decode() for name, value in request.headers}
+        body = self._wire.received(body, headers)
         if (
             not path.endswith(self._wire.path)
             or not body.get("stream")
             or not isinstance(body.get(self._wire.conversation), list)
         ):
             return await writer.whole(404, b'{"error": {"message": "perdure passes on only streamed model requests."}}')
-        self._on_request(
-            asked := GatewayRequest(body, {name.decode(): value.decode() for name, value in request.headers}, query)
-        )
+        await self._receive(asked := GatewayRequest(body, headers, query))
         while not (await asyncio.wait([asked.answer], timeout=_QUIET_SECONDS))[0]:
             await writer.part(b": waiting\n\n")
         status, data = asked.answer.result()
         if status != 200 and not writer.streaming:
             return await writer.whole(status, data)
         await writer.part(data if status == 200 else b"event: error\ndata: " + data + b"\n\n", last=True)
+
+    async def _receive(self, asked: GatewayRequest) -> None:
+        self._on_request(asked)
+
+    async def _page(self, path: str) -> bytes | None:
+        """The answer to a GET, for a program that needs one."""
+        return None
+
+    def _content(self, result: Result) -> list[Json]:
+        return content_for(result, self._wire)
 
     def _mcp(self, message: Json) -> Json:
         answer: Json = {"jsonrpc": "2.0", "id": message["id"]}
@@ -124,7 +136,7 @@ class Gateway:
                 return answer | {"result": {"tools": tools}}
             case "tools/call", _:
                 result, self.result = self.result or Result("Only the model can call this tool.", False), None
-                return answer | {"result": {"content": content_for(result, self._wire), "isError": not result.ok}}
+                return answer | {"result": {"content": self._content(result), "isError": not result.ok}}
             case "ping", _:
                 return answer | {"result": {}}
         return answer | {"error": {"code": -32601, "message": "Method not found"}}

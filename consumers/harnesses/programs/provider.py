@@ -1,7 +1,9 @@
 """The gateway's request to the real provider. The key is added here, so no program or command ever has it."""
 
+import asyncio
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +24,11 @@ from perdure.state.common import codec
 from perdure.state.common.redaction import without_secret
 from perdure.state.model.usage import Usage
 
-_PASSED_HEADERS = ("anthropic-", "openai-beta", "user-agent", "x-app", "originator", "session_id", "session-id")
+_PASSED_HEADERS = (
+    "anthropic-", "openai-beta", "user-agent", "x-app", "originator", "session_id", "session-id",
+    "ai-gateway-protocol-", "ai-language-model-", "x-session-",
+)  # fmt: skip
+_PAGE_SECONDS = 20.0
 _STALL_SECONDS = 180.0
 _ERROR_BYTES = 2000
 
@@ -44,7 +50,7 @@ class Provider:
             async with client.stream(
                 "POST",
                 self.base_url.rstrip("/") + self.wire.path + (f"?{query}" if query else ""),
-                content=json.dumps(body | {"stream": True}),
+                content=json.dumps(self.wire.to_send(body)),
                 headers=sent | {"content-type": "application/json", **self.credentials},
                 timeout=_STALL_SECONDS,
             ) as response:
@@ -67,6 +73,15 @@ class Provider:
             ) from None
         if not reply.complete:
             raise StreamBroken("the model's stream ended before its response did")
+
+    async def page(self, path: str) -> bytes | None:
+        """The answer to a GET. None if that fails."""
+        with suppress(httpx2.HTTPError):
+            # Making a client reads the trusted certificates from the disk.
+            async with await asyncio.to_thread(httpx2.AsyncClient, timeout=_PAGE_SECONDS) as client:
+                response = await client.get(self.base_url.rstrip("/") + path, headers=self.credentials)
+                return response.raise_for_status().content
+        return None
 
     def usage(self, reply: Reply, model: str, prices: Mapping[str, Price]) -> Usage:
         tokens: Any = self.wire.tokens(reply)

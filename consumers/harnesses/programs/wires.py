@@ -56,7 +56,7 @@ class Wire(ABC):
         """Its text and its thinking."""
 
     @abstractmethod
-    def tokens(self, reply: Reply) -> dict[str, int]:
+    def tokens(self, reply: Reply) -> Mapping[str, Any]:
         """As pydantic-ai's `RequestUsage` takes them."""
 
     @abstractmethod
@@ -71,6 +71,13 @@ class Wire(ABC):
 
     @abstractmethod
     def _restored(self, conversation: list[Json], follows: Mapping[str, str]) -> list[Json]: ...
+
+    def received(self, body: Json, headers: Mapping[str, str]) -> Json:
+        """A program's request, with `model` and `stream` in its body even if the format has them elsewhere."""
+        return body
+
+    def to_send(self, body: Json) -> Json:
+        return body | {"stream": True}
 
     def tool_names(self, body: Json) -> list[str]:
         return [_tool_name(tool) for tool in body.get("tools") or ()]

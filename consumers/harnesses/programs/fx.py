@@ -1,0 +1,120 @@
+"""fx, which reaches its models through Vercel's AI Gateway."""
+
+import functools
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from perdure.consumers.harnesses.position import WHOLE_RUN, Position
+from perdure.consumers.harnesses.programs import fx_session
+from perdure.consumers.harnesses.programs.base import Program
+from perdure.consumers.harnesses.programs.spec import Launch, ProgramSpec, Setting, Traits
+from perdure.consumers.harnesses.programs.wire_ai_sdk import PREFIX, AiSdk
+from perdure.consumers.harnesses.programs.wires import Json
+from perdure.consumers.harnesses.turn import Turn
+from perdure.state.common import codec, settings
+from perdure.state.common.errors import InvalidInput
+from perdure.state.model import trees
+
+_ADDRESS = "https://ai-gateway.vercel.sh"
+_SERVERS, _SETTINGS = ".fx/mcp.json", ".fx/settings.json"
+_LAST_FINISHED = "finished.json"
+# fx refuses a session that other users could read, and stored files have no modes.
+_MAKE_PRIVATE = ["/bin/sh", "-c", 'chmod -R go= "$HOME/.fx" && exec "$@"', "sh"]
+
+
+class Fx(Program):
+    """Vercel's fx. It takes the options of the other programs.
+
+    Args:
+        model: 'vercel:CREATOR/NAME'. By default fx chooses.
+        base_url: By default AI_GATEWAY_BASE_URL of the worker, or else Vercel's AI Gateway.
+        api_key: By default AI_GATEWAY_API_KEY of the worker.
+    """
+
+    _traits = Traits(
+        "fx",
+        "vercel-labs/fx",
+        transcripts=(f"{fx_session.SESSIONS}*", ".fx/memories.json"),
+        result_line='"tool_call_id":ID',
+        readers=(
+            "read_file", "glob_files", "grep_files", "list_files", "file_info", "semantic_search", "read_tool_result",
+            "skill", "vision", "web_fetch", "mcp_search_tools", "mcp_select_tool",
+        ),
+        prefix=PREFIX,
+        session_bytes=trees.MAX_BYTES,  # it lets its log grow by 128 MiB before it shortens that itself
+    )  # fmt: skip
+    _providers, _needs_model = ("vercel",), False
+
+    def _spec(self, turn: Turn) -> ProgramSpec:
+        from perdure.consumers.harnesses.programs.fx_gateway import FxGateway
+
+        known = Position.read(turn)
+        is_unfinished = 0 < known.turn < WHOLE_RUN
+        goes_on = is_unfinished and known.run == turn.ctx.run_id
+        if not is_unfinished:
+            turn.state[_LAST_FINISHED] = codec.to_json(list(known))
+        elif not goes_on:
+            # A new prompt makes fx forget a turn that it has not finished, so it is told of all that it then lacks.
+            Position(*json.loads(turn.state.get(_LAST_FINISHED, b"[]"))).write(turn)
+        return replace(
+            super()._spec(turn),
+            launch=functools.partial(self._launch, goes_on=goes_on),
+            gateway=functools.partial(FxGateway, self.instructions),
+        )
+
+    def _launch(self, setting: Setting, *, goes_on: bool = False) -> Launch:
+        given = self._given(_SERVERS)
+        ours = {"type": "http", "url": f"{setting.url}/mcp", "required": True}
+        servers = given | {"mcp": given.get("mcp", {}) | {"perdure": ours}}
+        env = {
+            "AI_GATEWAY_API_KEY": "perdure-holds-the-key",
+            "FX_GATEWAY_BASE_URL": setting.url,
+            "FX_GATEWAY_CHAT_URL": setting.url + AiSdk.path,
+            "FX_AUTO_UPGRADE": "0",
+        }
+        env |= {"FX_MODEL": self.model_name} if self.model_name else {}
+        arguments = ["ask", "--yolo", *["--resume", "last"] * setting.resume, *["--continue-recovery"] * goes_on]
+        return Launch([*arguments, *self._args], env, {_SERVERS: json.dumps(servers)})
+
+    def _to_store(self, files: dict[str, bytes], spare_folder: Path) -> dict[str, bytes]:
+        return fx_session.compacted(files)
+
+    def _given(self, path: str) -> Json:
+        """One of the user's own files of settings."""
+        try:
+            given = json.loads(self._home[path].data) if path in self._home else {}
+        except ValueError:
+            given = None
+        if not isinstance(given, dict) or not isinstance(given.get("mcp", {}), dict):
+            raise InvalidInput(f"{path} in home= of {self.name} is not a JSON object of fx's settings. Correct it.")
+        return given
+
+    def _check(self) -> None:
+        super()._check()
+        self._given(_SERVERS)
+        if self._given(_SETTINGS).get("provider", "gateway") != "gateway":
+            raise InvalidInput(
+                f"{_SETTINGS} in home= of {self.name} chooses a subscription, whose requests could not be stored. "
+                "Remove its 'provider'."
+            )
+        if not self._credentials() and self._address() == _ADDRESS:
+            raise InvalidInput("Its model needs a key. Set AI_GATEWAY_API_KEY, or pass api_key=.")
+        from perdure.consumers.harnesses.programs import fx_gateway  # noqa: F401  (before processes are forked)
+
+    def _address(self) -> str:
+        return self._base_url or settings.read("AI_GATEWAY_BASE_URL") or _ADDRESS
+
+    def _credentials(self) -> dict[str, str]:
+        key = self._api_key or settings.read("AI_GATEWAY_API_KEY")
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    @functools.cached_property
+    def _installed(self) -> tuple[list[str], list[str]]:
+        if shutil.which(self._program) is None:
+            raise InvalidInput(
+                f"There is no program {self._program!r} here. Install {self._traits.package}, or pass program=."
+            )
+        command, shown = super()._installed
+        return [*_MAKE_PRIVATE, *command], shown
