@@ -88,8 +88,10 @@ Script = Sequence[Reply | str] | Callable[[Request], Reply | Fault | str]
 
 def read_request(path: str, body: dict[str, Any], time: float) -> Request:
     prompt, turn, results, responding = "", 0, list[str](), False
-    messages = body.get("messages") or body.get("input") or body.get("prompt") or ()
-    for message in [{"role": "user", "content": messages}] if isinstance(messages, str) else messages:
+    messages: Any = body.get("messages") or body.get("input") or body.get("prompt") or ()
+    if isinstance(messages, str):
+        messages = [{"role": "user", "content": messages}]
+    for message in messages:
         role, kind, content = message.get("role"), message.get("type"), message.get("content")
         from_model = role == "assistant" or kind in ("function_call", "custom_tool_call", "reasoning")
         turn += from_model and not responding

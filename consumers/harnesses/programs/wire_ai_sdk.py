@@ -21,7 +21,7 @@ MCP_STAND_IN = f"mcp_perdure_{STAND_IN}"
 OPENING_CALL = "perdure-opening"
 """The id of the call with which fx is made to load the stand-in. No provider sees it."""
 OFF = ("subagent", "ask_user_question")
-"""fx cannot be told to leave these out. So they are not offered, and a call of one is given to it by an unknown name."""
+"""fx cannot be told to leave these out. They are not offered, and a call of one is given to it by an unknown name."""
 
 _UNKNOWN = "unavailable_"
 _PROVIDERS_OWN = ("web_search", "perplexity_search", "parallel_search")

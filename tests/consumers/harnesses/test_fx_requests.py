@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 from perdure import InvalidInput
-from perdure.consumers.harnesses.programs import fx_session
+from perdure.consumers.harnesses.programs.fx.session import compacted
 from perdure.consumers.harnesses.programs.wire_ai_sdk import MCP_STAND_IN, AiSdk
 from perdure.consumers.harnesses.programs.wires import Reply as Parts
 from perdure.harnesses import Fx, Pi
@@ -89,7 +89,7 @@ def session(*kinds, version=1):
 def test_only_the_last_checkpoint_of_an_unfinished_turn_is_stored():
     checkpoint, usage = "recovery_checkpoint_set", "usage_checkpointed"
     files = session("session_started", checkpoint, "history_turn_committed", checkpoint, usage, checkpoint, usage)
-    stored = fx_session.compacted(files | {".fx/sessions/2-b/events.jsonl": b"", ".fx/memories.json": b"[]"})
+    stored = compacted(files | {".fx/sessions/2-b/events.jsonl": b"", ".fx/memories.json": b"[]"})
     log = stored.pop(FOLDER + "events.jsonl")
     assert [(each["seq"], each["event_id"]) for each in map(json.loads, log.splitlines())] == [
         (1, "e1"), (2, "e3"), (3, "e6"),
@@ -101,4 +101,4 @@ def test_only_the_last_checkpoint_of_an_unfinished_turn_is_stored():
 
 def test_a_log_of_another_version_is_stored_whole():
     files = session("session_started", "usage_checkpointed", version=2)
-    assert fx_session.compacted(files) == files
+    assert compacted(files) == files

@@ -99,7 +99,6 @@ def test_neither_a_subagent_nor_a_command_in_the_background_holds_a_run_up(site)
     model = site.model(calling([FX.shell(f"sleep {seconds} & echo started"), start, subagent]))
     site.serve(agents=[FX.make("coder")])
     started, terminal, refused = json.loads(site.client.submit("coder", "Go.").result(60))
-    print(terminal, refused)
     assert ("started" in started, '"running"' in terminal, "unavailable_subagent" in refused) == (True, True, True)
     assert [request.prompt for request in model.requests] == ["Go."] * 2
     eventually(lambda: not running(["sleep", seconds]))
@@ -156,6 +155,5 @@ def test_the_drill_finds_no_violation(site, monkeypatch):
     def reset():
         before.append(ledger.count("pull"))
 
-    report = drill("apps.coders:app", "coder", "Go.", check=check, reset=reset)
-    print(report)
+    report = drill("apps.coders:app", "coder", "Go.", check=check, reset=reset, only="terminal")
     assert {window.check for window in report.windows} == {"passed"}

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position
-from perdure.consumers.harnesses.programs import fx_session
 from perdure.consumers.harnesses.programs.base import Program
+from perdure.consumers.harnesses.programs.fx import session
 from perdure.consumers.harnesses.programs.spec import Launch, ProgramSpec, Setting, Traits
 from perdure.consumers.harnesses.programs.wire_ai_sdk import PREFIX, AiSdk
 from perdure.consumers.harnesses.programs.wires import Json
@@ -36,7 +36,7 @@ class Fx(Program):
     _traits = Traits(
         "fx",
         "vercel-labs/fx",
-        transcripts=(f"{fx_session.SESSIONS}*", ".fx/memories.json"),
+        transcripts=(f"{session.SESSIONS}*", ".fx/memories.json"),
         result_line='"tool_call_id":ID',
         readers=(
             "read_file", "glob_files", "grep_files", "list_files", "file_info", "semantic_search", "read_tool_result",
@@ -48,7 +48,7 @@ class Fx(Program):
     _providers, _needs_model = ("vercel",), False
 
     def _spec(self, turn: Turn) -> ProgramSpec:
-        from perdure.consumers.harnesses.programs.fx_gateway import FxGateway
+        from perdure.consumers.harnesses.programs.fx.gateway import FxGateway
 
         known = Position.read(turn)
         is_unfinished = 0 < known.turn < WHOLE_RUN
@@ -79,7 +79,7 @@ class Fx(Program):
         return Launch([*arguments, *self._args], env, {_SERVERS: json.dumps(servers)})
 
     def _to_store(self, files: dict[str, bytes], spare_folder: Path) -> dict[str, bytes]:
-        return fx_session.compacted(files)
+        return session.compacted(files)
 
     def _given(self, path: str) -> Json:
         """One of the user's own files of settings."""
@@ -101,7 +101,7 @@ class Fx(Program):
             )
         if not self._credentials() and self._address() == _ADDRESS:
             raise InvalidInput("Its model needs a key. Set AI_GATEWAY_API_KEY, or pass api_key=.")
-        from perdure.consumers.harnesses.programs import fx_gateway  # noqa: F401  (before processes are forked)
+        from perdure.consumers.harnesses.programs.fx import gateway  # noqa: F401  (before processes are forked)
 
     def _address(self) -> str:
         return self._base_url or settings.read("AI_GATEWAY_BASE_URL") or _ADDRESS

@@ -1,0 +1,1 @@
+"""fx as a harness."""
