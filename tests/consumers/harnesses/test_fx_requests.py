@@ -31,7 +31,7 @@ def test_fx_takes_only_the_models_of_the_ai_gateway_and_no_other_program_does():
     [
         ({"program": "no-such-fx"}, "Install vercel-labs/fx, or pass program="),
         ({"api_key": None}, "Set AI_GATEWAY_API_KEY"),
-        ({"home": {".fx/mcp.json": "{"}}, "mcp.json in home= of coder is not"),
+        ({"home": {".fx/mcp.json": "{"}}, "mcp.json in home= of coder is not valid JSON"),
         ({"home": {".fx/settings.json": '{"provider": "codex"}'}}, "Remove its 'provider'"),
     ],
 )

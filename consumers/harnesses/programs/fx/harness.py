@@ -5,8 +5,10 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from perdure.consumers.harnesses.position import WHOLE_RUN, Position
+from perdure.consumers.harnesses.programs import injected, live_output, user_config
 from perdure.consumers.harnesses.programs.base import Program
 from perdure.consumers.harnesses.programs.fx import session
 from perdure.consumers.harnesses.programs.spec import Launch, ProgramSpec, Setting, Traits
@@ -15,13 +17,21 @@ from perdure.consumers.harnesses.programs.wires import Json
 from perdure.consumers.harnesses.turn import Turn
 from perdure.state.common import codec, settings
 from perdure.state.common.errors import InvalidInput
-from perdure.state.model import trees
 
 _ADDRESS = "https://ai-gateway.vercel.sh"
 _SERVERS, _SETTINGS = ".fx/mcp.json", ".fx/settings.json"
 _LAST_FINISHED = "finished.json"
-# fx refuses a session that other users could read, and stored files have no modes.
-_MAKE_PRIVATE = ["/bin/sh", "-c", 'chmod -R go= "$HOME/.fx" && exec "$@"', "sh"]
+_PROGRESS = "progress"
+# fx refuses a session that other users could read, and stored files have no modes. Its standard error, which has its
+# commands' output, goes to a file for live readers. The end of that file explains a failure.
+_START = f"""
+chmod -R go= "$HOME/.fx" || exit
+log="$HOME/{live_output.FOLDER}/{_PROGRESS}"
+"$@" 2>>"$log" && exit
+code=$?
+tail -c 2000 "$log"
+exit "$code"
+"""
 
 
 class Fx(Program):
@@ -30,7 +40,7 @@ class Fx(Program):
     Args:
         model: 'vercel:CREATOR/NAME'. By default fx chooses.
         base_url: By default AI_GATEWAY_BASE_URL of the worker, or else Vercel's AI Gateway.
-        api_key: By default AI_GATEWAY_API_KEY of the worker.
+        api_key: By default AI_GATEWAY_API_KEY of the worker. It may be a function of the context.
     """
 
     _traits = Traits(
@@ -43,12 +53,12 @@ class Fx(Program):
             "skill", "vision", "web_fetch", "mcp_search_tools", "mcp_select_tool",
         ),
         prefix=PREFIX,
-        session_bytes=trees.MAX_BYTES,  # it lets its log grow by 128 MiB before it shortens that itself
+        output_files=_PROGRESS,
     )  # fmt: skip
     _providers, _needs_model = ("vercel",), False
 
-    def _spec(self, turn: Turn) -> ProgramSpec:
-        from perdure.consumers.harnesses.programs.fx.gateway import FxGateway
+    async def _drive(self, spec: ProgramSpec, turn: Turn) -> Any:
+        from perdure.consumers.harnesses.programs.fx.driver import FxDriver
 
         known = Position.read(turn)
         is_unfinished = 0 < known.turn < WHOLE_RUN
@@ -58,16 +68,12 @@ class Fx(Program):
         elif not goes_on:
             # A new prompt makes fx forget a turn that it has not finished, so it is told of all that it then lacks.
             Position(*json.loads(turn.state.get(_LAST_FINISHED, b"[]"))).write(turn)
-        return replace(
-            super()._spec(turn),
-            launch=functools.partial(self._launch, goes_on=goes_on),
-            gateway=functools.partial(FxGateway, self.instructions),
-        )
+        spec = replace(spec, launch=functools.partial(self._launch, goes_on=goes_on))
+        return await FxDriver(self, spec, turn, self.instructions).run()
 
     def _launch(self, setting: Setting, *, goes_on: bool = False) -> Launch:
-        given = self._given(_SERVERS)
         ours = {"type": "http", "url": f"{setting.url}/mcp", "required": True}
-        servers = given | {"mcp": given.get("mcp", {}) | {"perdure": ours}}
+        servers = user_config.merged(self._user_config(_SERVERS), {"mcp": {"perdure": ours}})
         env = {
             "AI_GATEWAY_API_KEY": "perdure-holds-the-key",
             "FX_GATEWAY_BASE_URL": setting.url,
@@ -75,39 +81,34 @@ class Fx(Program):
             "FX_AUTO_UPGRADE": "0",
         }
         env |= {"FX_MODEL": self.model_name} if self.model_name else {}
-        arguments = ["ask", "--yolo", *["--resume", "last"] * setting.resume, *["--continue-recovery"] * goes_on]
-        return Launch([*arguments, *self._args], env, {_SERVERS: json.dumps(servers)})
+        arguments = ["ask", "--yolo", "--quiet", *["--resume", "last"] * setting.resume]
+        arguments += ["--continue-recovery"] * goes_on
+        return Launch([*arguments, *self._args], env, {_SERVERS: json.dumps(servers), **injected.KEEP_OUTPUT_FOLDER})
 
     def _to_store(self, files: dict[str, bytes], spare_folder: Path) -> dict[str, bytes]:
         return session.compacted(files)
 
-    def _given(self, path: str) -> Json:
-        """One of the user's own files of settings."""
-        try:
-            given = json.loads(self._home[path].data) if path in self._home else {}
-        except ValueError:
-            given = None
-        if not isinstance(given, dict) or not isinstance(given.get("mcp", {}), dict):
-            raise InvalidInput(f"{path} in home= of {self.name} is not a JSON object of fx's settings. Correct it.")
-        return given
+    def _user_config(self, path: str) -> Json:
+        data = self._home[path].data if path in self._home else b""
+        return user_config.parse(data, f"{path} in home= of {self.name}")
 
     def _check(self) -> None:
         super()._check()
-        self._given(_SERVERS)
-        if self._given(_SETTINGS).get("provider", "gateway") != "gateway":
+        self._user_config(_SERVERS)
+        if self._user_config(_SETTINGS).get("provider", "gateway") != "gateway":
             raise InvalidInput(
                 f"{_SETTINGS} in home= of {self.name} chooses a subscription, whose requests could not be stored. "
                 "Remove its 'provider'."
             )
-        if not self._credentials() and self._address() == _ADDRESS:
+        if not (self._key_function or self._credentials()) and self._address() == _ADDRESS:
             raise InvalidInput("Its model needs a key. Set AI_GATEWAY_API_KEY, or pass api_key=.")
-        from perdure.consumers.harnesses.programs.fx import gateway  # noqa: F401  (before processes are forked)
+        from perdure.consumers.harnesses.programs.fx import driver  # noqa: F401  (before processes are forked)
 
     def _address(self) -> str:
         return self._base_url or settings.read("AI_GATEWAY_BASE_URL") or _ADDRESS
 
-    def _credentials(self) -> dict[str, str]:
-        key = self._api_key or settings.read("AI_GATEWAY_API_KEY")
+    def _credentials(self, given: str | None = None) -> dict[str, str]:
+        key = given or self._api_key or settings.read("AI_GATEWAY_API_KEY")
         return {"authorization": f"Bearer {key}"} if key else {}
 
     @functools.cached_property
@@ -117,4 +118,4 @@ class Fx(Program):
                 f"There is no program {self._program!r} here. Install {self._traits.package}, or pass program=."
             )
         command, shown = super()._installed
-        return [*_MAKE_PRIVATE, *command], shown
+        return ["/bin/sh", "-c", _START, "sh", *command], shown

@@ -2,14 +2,16 @@
 
 import json
 import secrets
+from collections import Counter
 
 import pytest
 
 from perdure import File, RunFailed, tool
+from perdure.consumers.harnesses.programs.wire_ai_sdk import AiSdk
 from perdure.harnesses import Fx
 from perdure.ops.testing import wire
 from perdure.testing import Fault, Reply, drill
-from perdure.workspaces import Sandbox
+from perdure.workspaces import Local, Sandbox
 from support import eventually, ledger
 from support.harnesses import KINDS, calling
 from support.pictures import SMALL, encoded
@@ -102,6 +104,30 @@ def test_neither_a_subagent_nor_a_command_in_the_background_holds_a_run_up(site)
     assert ("started" in started, '"running"' in terminal, "unavailable_subagent" in refused) == (True, True, True)
     assert [request.prompt for request in model.requests] == ["Go."] * 2
     eventually(lambda: not running(["sleep", seconds]))
+
+
+def test_output_is_live_and_the_key_is_sent_only_by_the_worker(site, tmp_path, monkeypatch):
+    keys, received = [], AiSdk.received
+    monkeypatch.setattr(AiSdk, "received", lambda *given: (keys.append(given[2]["authorization"]), received(*given))[1])
+    (folder := tmp_path / "a repository").mkdir()
+    slow = "echo Running é; until [ -e go ]; do sleep 0.05; done; seq 3000; until [ -e seen ]; do sleep 0.05; done"
+    site.model(calling([FX.shell("echo before"), ("list_files", {}), FX.shell(slow)]))
+    site.serve(agents=[FX.make("coder", workspace=Local(folder), api_key=lambda ctx: f"key-of-{ctx.tenant}")])
+    run, live = site.client.submit("coder", "Go.", tenant="acme"), ""
+    for event in run.events():
+        if event.type == "output" and event.step != "1.r1c1":
+            live += event.text
+            (folder / ("seen" if "3000" in live else "go")).touch()
+    assert live == "Running é\n" + "".join(f"{number}\n" for number in range(1, 3001))
+    # The gateway reads five requests of fx, and the model two of the worker.
+    assert Counter(keys) == {"Bearer perdure-holds-the-key": 5, "Bearer key-of-acme": 2}
+
+
+def test_a_failure_to_start_is_explained_in_its_own_words(site):
+    site.model()
+    site.serve(agents=[FX.make("coder", args=["--image", "missing.png"])])
+    with pytest.raises(RunFailed, match=r"Before its first request.*missing\.png"):
+        site.client.submit("coder", "Go.").result(60)
 
 
 def test_a_copy_of_fx_that_a_command_starts_takes_neither_its_place_nor_its_session(site):
