@@ -26,6 +26,8 @@ OFF = ("subagent", "ask_user_question")
 _UNKNOWN = "unavailable_"
 _PROVIDERS_OWN = ("web_search", "perplexity_search", "parallel_search")
 _STREAMED = ("text", "reasoning")
+# fx sends a failure as plain text, so only its usual openings tell one.
+_FAILURES = ('{"error":', '{"failure":', "Unsupported tool: ", "Permission target resolution failed")
 _WEB_GUIDANCE = "Search the current public web"
 
 
@@ -119,7 +121,7 @@ class AiSdk(Wire):
         if found is None:
             return None
         text = found["output"]["value"]
-        return text, not text.startswith('{"error":')
+        return text, not text.startswith(_FAILURES)
 
     def restore(self, body: Json, follows: Mapping[str, str], *, offline: bool) -> Json:
         body = super().restore(body, follows, offline=offline)

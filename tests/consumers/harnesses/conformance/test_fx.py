@@ -123,6 +123,17 @@ def test_output_is_live_and_the_key_is_sent_only_by_the_worker(site, tmp_path, m
     assert Counter(keys) == {"Bearer perdure-holds-the-key": 5, "Bearer key-of-acme": 2}
 
 
+def test_calls_that_are_made_up_malformed_or_denied_are_errors(site):
+    bad = [("nope", {}), FX.tool("nope"), ("read_file", '{"path": '), ("perplexity_search", {}), FX.shell("touch no")]
+    model = site.model(calling(bad))
+    site.serve(agents=[FX.make("coder", approve=["terminal"])])
+    run = site.client.submit("coder", "Go.", session="s")
+    site.client.deny(eventually(site.client.approvals)[0].id, by="ann", reason="Not that.")
+    assert ("Not that." in json.loads(run.result(60))[-1], site.client.session("s").files()) == (True, {})
+    assert [part["toolName"] for part in parts(model.requests[-1], "tool-result")] == [name for name, _ in bad]
+    assert [message.is_error for message in site.client.session("s").messages()[2:-1]] == [True] * 5
+
+
 def test_a_failure_to_start_is_explained_in_its_own_words(site):
     site.model()
     site.serve(agents=[FX.make("coder", args=["--image", "missing.png"])])
