@@ -39,6 +39,8 @@ class GatewayRequest:
 
 
 class Gateway:
+    _no_result = "Only the model can call this tool."
+
     def __init__(self, wire: Wire, tools: Sequence[ToolSpec], on_request: Callable[[GatewayRequest], None]) -> None:
         self.token = secrets.token_hex(16)
         """Other users of the machine may reach the port, so each path starts with this."""
@@ -135,7 +137,7 @@ class Gateway:
                 ]
                 return answer | {"result": {"tools": tools}}
             case "tools/call", _:
-                result, self.result = self.result or Result("Only the model can call this tool.", False), None
+                result, self.result = self.result or Result(self._no_result, False), None
                 return answer | {"result": {"content": self._content(result), "isError": not result.ok}}
             case "ping", _:
                 return answer | {"result": {}}

@@ -120,8 +120,8 @@ class AiSdk(Wire):
         found = next((part for part in results_in(body["prompt"]) if part["toolCallId"] == call_id), None)
         if found is None:
             return None
-        text = found["output"]["value"]
-        return text, not text.startswith(_FAILURES)
+        output = _result(found, {})["output"]
+        return output["value"], output["type"] == "text" and not output["value"].startswith(_FAILURES)
 
     def restore(self, body: Json, follows: Mapping[str, str], *, offline: bool) -> Json:
         body = super().restore(body, follows, offline=offline)

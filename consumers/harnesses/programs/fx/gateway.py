@@ -36,6 +36,8 @@ _NO_VISION = "[Attached images are not shown: the provider does not list this mo
 
 
 class FxGateway(Gateway):
+    _no_result = "There is no such tool."  # a name that the model makes up with perdure's prefix ends here
+
     def __init__(
         self, instructions: str | None, spec: ProgramSpec, turn: Turn, on_request: Callable[[GatewayRequest], None]
     ) -> None:
