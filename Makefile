@@ -69,9 +69,11 @@ $(VENV)/harnesses-installed: $(VENV)/installed
 	  langgraph-checkpoint-conformance openai-agents
 	@touch $@
 
+# FX_SOURCE is a source archive of fx. Without it or an earlier build, the tests of Fx are skipped.
 test-harnesses: setup $(VENV)/harnesses-installed $(PROGRAMS)/installed
 	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep
-	$(BIN)/pytest -q -n 3 --dist worksteal tests/consumers/harnesses/conformance
+	$(if $(FX_SOURCE),scripts/build-fx $(PYTHON) "$(FX_SOURCE)" .venv-fx)
+	$(BIN)/pytest -q -n 3 --dist worksteal -rfEs tests/consumers/harnesses/conformance
 
 MCP_SOURCE := tests/providers/mcp_servers
 MCP_BUILD := .venv-mcp

@@ -3,6 +3,7 @@
 from perdure.consumers.errors import ContextExceeded
 from perdure.consumers.harnesses.base import Response, Result, ToolSpec
 from perdure.consumers.harnesses.programs.builtin import ClaudeCode, Codex, OpenCode, Pi
+from perdure.consumers.harnesses.programs.fx.harness import Fx
 from perdure.consumers.harnesses.pydantic_ai.harness import PydanticAI
 from perdure.consumers.harnesses.turn import Harness, Turn
 
@@ -10,6 +11,7 @@ __all__ = [
     "ClaudeCode",
     "Codex",
     "ContextExceeded",
+    "Fx",
     "Harness",
     "OpenCode",
     "Pi",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pydantic_ai
 
-from perdure.harnesses import ClaudeCode, Codex, OpenCode, Pi, PydanticAI
+from perdure.harnesses import ClaudeCode, Codex, Fx, OpenCode, Pi, PydanticAI
 from perdure.testing import Reply
 
 
@@ -28,6 +28,10 @@ def _script(command):
     return "exec", f"text((await tools.exec_command({call})).output)"
 
 
+def _terminal(command):
+    return "terminal", {"request": {"action": "exec", "command": command}}
+
+
 def _with(program, model):
     return lambda name, **options: program(name, model, **options)
 
@@ -41,6 +45,7 @@ PROGRAMS = {
     "codex": Kind(Codex, _script, "mcp__perdure/"),
     "opencode": Kind(_with(OpenCode, "openai-chat:scripted"), _bash("bash", description="A command"), "perdure_"),
     "pi": Kind(_with(Pi, "openai-chat:scripted"), _bash("bash")),
+    "fx": Kind(_with(Fx, "vercel:scripted"), _terminal, "perdure_"),
 }
 OTHER_PROVIDERS = {
     f"{name}-{provider}": PROGRAMS[name]._replace(make=_with(program, f"{provider}:scripted"))

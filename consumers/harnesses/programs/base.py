@@ -14,6 +14,7 @@ from perdure.consumers.definitions import callables
 from perdure.consumers.harnesses.base import HarnessOptions
 from perdure.consumers.harnesses.programs import api_keys
 from perdure.consumers.harnesses.programs.spec import Launch, ProgramSpec, Setting, Traits
+from perdure.consumers.harnesses.programs.wire_ai_sdk import AiSdk
 from perdure.consumers.harnesses.programs.wire_anthropic import Anthropic
 from perdure.consumers.harnesses.programs.wire_openai import Chat, Responses
 from perdure.consumers.harnesses.programs.wires import Wire
@@ -25,7 +26,7 @@ from perdure.state.common import checks, redaction, settings
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import trees
 
-WIRES: dict[str, Wire] = {"anthropic": Anthropic(), "openai": Responses(), "openai-chat": Chat()}
+WIRES: dict[str, Wire] = {"anthropic": Anthropic(), "openai": Responses(), "openai-chat": Chat(), "vercel": AiSdk()}
 _ADDRESSES = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
 _MAX_TURNS = 500
 
@@ -47,7 +48,7 @@ class Program(Harness):
     """
 
     _traits: ClassVar[Traits]
-    _providers: ClassVar[tuple[str, ...]] = tuple(WIRES)
+    _providers: ClassVar[tuple[str, ...]] = ("anthropic", "openai", "openai-chat")
     _needs_model: ClassVar[bool] = True
 
     def __init__(

@@ -28,6 +28,8 @@ _FLUSH_SECONDS = 3.0
 
 
 class ProgramProcess:
+    _max_session_bytes = trees.MAX_BYTES // 2
+
     def __init__(self, spec: ProgramSpec, turn: Turn, on_request: Callable[[GatewayRequest], None]) -> None:
         self.gateway = Gateway(spec.wire, turn.tools, on_request)
         self._spec, self._turn, self._backend = spec, turn, spec.workspace.__perdure__
@@ -101,7 +103,7 @@ class ProgramProcess:
         def ignores(path: str) -> bool:
             return not any(folder.startswith(path) or path.startswith(folder) for folder in folders)
 
-        found = trees.files_of(Disk(self._home.path).scan(trees.MAX_BYTES // 2, ignores))
+        found = trees.files_of(Disk(self._home.path).scan(self._max_session_bytes, ignores))
         # A line may be half written.
         whole = {
             path: data[: data.rfind(b"\n") + 1] if path.endswith(".jsonl") else data

@@ -13,7 +13,8 @@ from support import eventually
 from support.harnesses import KINDS, PROGRAMS, calling
 from support.processes import running
 
-each_program = pytest.mark.parametrize("name", PROGRAMS)
+# fx ends what a command leaves behind, and keeps the two streams apart: see test_fx.py.
+each_program = pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "fx"])
 
 
 @tool(approval=True)

@@ -35,7 +35,7 @@ def sleeper():
 
 
 def conversation(request):
-    return request.body.get("messages") or request.body["input"]
+    return request.body.get("messages") or request.body.get("prompt") or request.body["input"]
 
 
 def programs_at_work():
@@ -62,7 +62,7 @@ def test_an_approval_frees_the_process_and_the_provider_sees_its_own_conversatio
     sent = json.dumps(last.body)
     assert [words in sent for words in ("Frisian", "Hm.", "perdure: go on", "recorded_call")] == [
         True,
-        True,
+        name != "fx",  # it never sends thinking back
         False,
         False,
     ]
@@ -341,4 +341,4 @@ def test_a_programs_responses_are_judged_as_an_agents_are(site, name):
     script.append(Reply(calls=[kind.tool("pay")]))
     run.retry()
     assert (run.result(60), run.info().incomplete, ledger.count("pay")) == ("", "empty", 1)
-    assert len(model.requests) == (10 if name == "claude-code" else 7)  # it asks once more by itself
+    assert len(model.requests) == (10 if name in ("claude-code", "fx") else 7)  # they ask once more by themselves
