@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pydantic_ai
 
-from perdure.harnesses import ClaudeAgentSDK, ClaudeCode, Codex, LangGraph, OpenAIAgents, OpenCode, Pi, PydanticAI
+from perdure.harnesses import ClaudeAgentSDK, ClaudeCode, Codex, Fx, LangGraph, OpenAIAgents, OpenCode, Pi, PydanticAI
 from perdure.testing import Reply
 
 
@@ -26,6 +26,10 @@ def _bash(name, **more):
 def _script(command):
     call = json.dumps({"cmd": command, "login": False, "yield_time_ms": 30_000})
     return "exec", f"text((await tools.exec_command({call})).output)"
+
+
+def _terminal(command):
+    return "terminal", {"request": {"action": "exec", "command": command}}
 
 
 def _with(program, model):
@@ -61,6 +65,7 @@ PROGRAMS = {
     "codex": Kind(Codex, _script, "mcp__perdure/"),
     "opencode": Kind(_with(OpenCode, "openai-chat:scripted"), _bash("bash", description="A command"), "perdure_"),
     "pi": Kind(_with(Pi, "openai-chat:scripted"), _bash("bash")),
+    "fx": Kind(_with(Fx, "vercel:scripted"), _terminal, "perdure_"),
 }
 OTHER_PROVIDERS = {
     f"{name}-{provider}": PROGRAMS[name]._replace(make=_with(program, f"{provider}:scripted"))
