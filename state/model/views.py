@@ -346,6 +346,7 @@ def _step_info(stored: StoredStep, ahead: str) -> StepInfo:
     if record.get("mode") == "reconcile" and status is not Status.PARKED:
         status = Status.WAITING
     output, traceback = evidence.split(_readable(stored.output))
+    arguments = _readable(stored.input)
     return StepInfo(
         id=_id(record),
         run_id=record["run"],
@@ -364,10 +365,16 @@ def _step_info(stored: StoredStep, ahead: str) -> StepInfo:
         cause=record.get("cause"),
         error=error,
         output=output,
-        arguments=_readable(stored.input),
+        arguments=arguments["args"][0] if _is_named_call(record, arguments) else arguments,
         group=record.get("group"),
         traceback=traceback,
     )
+
+
+def _is_named_call(record: Step, input: Any) -> bool:
+    """A call that no response of the harness's own model made is stored as a `ctx.step` is, with its name."""
+    is_inner = "parent" in record and place_of(record["id"]) is None and step_kind(record) == "tool"
+    return is_inner and isinstance(input, dict) and input.keys() == {"name", "args"} and bool(input["args"])
 
 
 def _readable(payload: bytes) -> Any:

@@ -341,4 +341,5 @@ def test_a_programs_responses_are_judged_as_an_agents_are(site, name):
     script.append(Reply(calls=[kind.tool("pay")]))
     run.retry()
     assert (run.result(60), run.info().incomplete, ledger.count("pay")) == ("", "empty", 1)
-    assert len(model.requests) == (10 if name in ("claude-code", "fx") else 7)  # they ask once more by themselves
+    # Two ask once more by themselves. fx gives that up if a backoff between the tries restarts it.
+    assert len(model.requests) in {"claude-code": [10], "fx": [8, 9, 10]}.get(name, [7])
