@@ -13,7 +13,9 @@ ROOT = Path(__file__).parents[1]
 def test_every_lower_bound_is_the_version_that_is_tested():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     groups = [project["dependencies"], *project["optional-dependencies"].values()]
-    pins = dict(line.split("==") for line in (ROOT / "constraints-lowest.txt").read_text().split())
+    # What only `make test-harnesses` installs is tested at one version, which must then be its bound.
+    files = (ROOT / name for name in ("constraints.txt", "constraints-lowest.txt"))
+    pins = dict(line.split("==") for file in files for line in file.read_text().split())
     bounds = {
         (canonicalize_name(requirement.name), Version(bound.version).release)
         for group in groups
