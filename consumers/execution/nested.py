@@ -25,7 +25,7 @@ from perdure.consumers.execution.workflows.workflow import ChildEnd, Request, St
 from perdure.state import commands
 from perdure.state.commands.nested import Operation, Progress
 from perdure.state.common import checks, identifiers, redaction
-from perdure.state.common.errors import CorruptData, InvalidInput
+from perdure.state.common.errors import CorruptData, InvalidInput, StoreUnavailable
 from perdure.state.model.leases import Lease
 from perdure.state.model.outcomes import Commit, Outcome, Suspend
 from perdure.state.model.recorded import Journal, Recorded
@@ -118,10 +118,20 @@ class NestedOperations(Workflow):
                     return progress
             await self._confirmed()
         if (replay := self._replay) is None:
-            return await self.runtime.pipeline.run(request(operation))
-        progress = await replay.recall(operation) or await self.runtime.pipeline.run(request(operation))
+            return await self._send(operation, request)
+        progress = await replay.recall(operation) or await self._send(operation, request)
         replay.remember(operation.id, operation.wait or operation.digest, progress)
         return progress
+
+    async def _send(self, operation: Operation, request: Request) -> Progress:
+        progress = await self.runtime.pipeline.run(request(operation))
+        if not (operation.is_final and self.runtime.replicated) or progress.state not in ("done", "failed", "due"):
+            return progress
+        try:  # a primary that has it already changes nothing, and a new one does it now
+            return await self.runtime.replicated[self.lease.partition].run(request(operation))
+        except StoreUnavailable:
+            # The next entry's claim follows it in the replicas' log, so no failover can keep that and lose this.
+            raise MustWait from None
 
     async def _finishing_times(self) -> dict[str, float]:
         await self._confirmed()

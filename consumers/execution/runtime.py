@@ -90,6 +90,8 @@ class Runtime:
     replays: Replays
     ran_short: Callable[[BaseException], None] = lambda error: None
     """Told of an error that says that the process is short of threads, files or memory."""
+    replicated: Pipelines | None = None
+    """With `min_replicas`: they answer a call once replicas have it."""
     deadlines: Deadlines = field(default_factory=Deadlines)
     scratch: Scratch = field(default_factory=Scratch)
     models: dict[tuple[str, object], Any] = field(default_factory=dict)

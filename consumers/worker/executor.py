@@ -89,6 +89,7 @@ class Executor:
         self._holder = holder
         self._queues = queues
         self._pipelines = pipelines = Pipelines(store, restore_all)
+        self._replication = Replication(store) if store.replicas else None
         self._runtime = Runtime(
             pipelines.first,
             OutputWriter(pipelines),
@@ -103,6 +104,7 @@ class Executor:
             Volumes(pipelines.first),
             Replays(pipelines),
             self._ran_short,
+            self._replication.pipelines if self._replication else None,
         )
         self._runtimes = [self._runtime, *map(self._runtime.in_partition, list(pipelines)[1:])]
         spawning.tag_attempts()
@@ -118,7 +120,6 @@ class Executor:
         self._watchers = [asyncio.create_task(watcher) for watcher in watchers]
         if any(isinstance(agent.workspace, Sandbox) for agent in app.agents.values()):
             self._watchers.append(asyncio.create_task(self._runtime.scratch.kept.keep_sweeping(pipelines)))
-        self._replication = Replication(store) if store.replicas else None
         # What one partition tells another must outlive a failover, as a `never` tool's intent does.
         self._across = self._replication.pipelines if self._replication else pipelines
         self._steps: set[asyncio.Task[None]] = set()

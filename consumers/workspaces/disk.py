@@ -72,14 +72,14 @@ class Disk:
         return b""
 
     def measure_ignored(self) -> tuple[int, str]:
-        """The bytes that the ignored paths take, and a hash that changes when a name among them comes or goes."""
+        """The bytes that the ignored paths take, and a hash that changes when any of them does."""
         size, hashed, ahead = 0, hashlib.sha256(), [os.path.join(self.path, path) for path in sorted(self.ignored)]
         hashed.update(os.fsencode("\0".join(ahead)))
         while ahead:
             with suppress(OSError):
                 size += (found := os.lstat(path := ahead.pop())).st_blocks * 512
+                hashed.update(b"%d %d " % (found.st_size, found.st_ctime_ns))
                 if stat.S_ISDIR(found.st_mode):
-                    hashed.update(b"%d " % found.st_mtime_ns)
                     ahead += [f"{path}/{name}" for name in sorted(os.listdir(path))]
         return size, hashed.hexdigest() if self.ignored else ""
 

@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -31,6 +32,7 @@ Credential = str | SecretStr | tuple[str, str | SecretStr] | None
 _PASSED_ON = re.compile(r"PATH|SSH_AUTH_SOCK|GIT_SSH_COMMAND|GIT_SSL_CA\w+|SSL_CERT_\w+|(?i:(https?|all|no)_proxy)")
 _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$PERDURE_GIT_USER" "$PERDURE_GIT_PASSWORD"; }; f'
 _NAME = re.compile(r"(?![-/.])(?!.*(\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$))[^\x00-\x20\x7f~^:?*\[\\]{1,255}")
+_ORIGIN = ".git/perdure-origin"
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _REFUSALS = re.compile(
     r"Authentication failed|could not read (Username|Password)|Permission denied|Host key verification|not found"
@@ -73,14 +75,16 @@ class Git:
 
         It never forces, and pushing a commit again changes nothing, so the tool can be `safe`.
         """
-        if not isinstance(branch, str) or not _NAME.fullmatch(branch):
-            raise ToolError(f"{checks.brief(branch)} is not a branch's name.")
+        if not isinstance(branch, str) or not _NAME.fullmatch(branch) or re.match(r"(HEAD|@)$|refs/", branch):
+            raise ToolError(f"{checks.brief(branch)} is not a branch's name: pass one such as 'fix-rounding'.")
         if not isinstance(files := ctx.workspace, TreeFiles) or ".git/HEAD" not in files.tree:
             raise ToolError("The workspace has no Git repository to push.")
         # The model wrote this repository's settings and hooks, so only its objects and refs come out.
         kept = {path: node for path, node in files.tree.items() if node.kind == "file" and _DATABASE.fullmatch(path)}
         folders = {".git/objects", ".git/refs", *(parent for path in kept for parent in trees.parents(path))}
         async with self.__perdure__(ctx, files.scratch) as remote:
+            if (origin := _origin(files.seed)) not in (None, remote.url) and callable(self._repository):
+                raise ToolError(f"This run names {remote.url}, and its workspace is a clone of {origin}.")
             await asyncio.to_thread(remote.disk.write, kept | dict.fromkeys(folders, FOLDER))
             commit = await remote.git("rev-parse", "--verify", "HEAD^{commit}", is_local=True)
             await remote.git("push", "--quiet", "--", remote.url, f"{commit}:refs/heads/{branch}")
@@ -124,13 +128,13 @@ class Remote:
     async def look_up(self) -> Target:
         """Every session asks, even for a commit that is stored, so each has shown that it may read the repository."""
         ref = self._ref or "HEAD"
-        names = ["HEAD"] if _COMMIT.fullmatch(ref) else [f"refs/heads/{ref}", f"refs/tags/{ref}", ref]
+        names = ["HEAD"] if ref == "HEAD" or _COMMIT.fullmatch(ref) else [f"refs/heads/{ref}", f"refs/tags/{ref}", ref]
         listed = await self.git("ls-remote", "--symref", "--", self.url, *names, *(f"{name}^{{}}" for name in names))
         if _COMMIT.fullmatch(ref):
             return Target(ref, ref)
         commits = {name: commit for commit, name in re.findall(r"(?m)^([0-9a-f]{40})\t(.+)$", listed)}
         if (name := next((name for name in names if name in commits), None)) is None:
-            what = f"branch or tag {checks.brief(ref)}. A commit needs its whole id" if self._ref else "commits"
+            what = f"branch or tag {checks.brief(ref)}. A commit needs its whole id" if self._ref else "default branch"
             raise ToolError(f"The repository {self.url} has no {what}.")
         default = re.search(r"(?m)^ref: (refs/heads/.+)\tHEAD$", listed) if name == "HEAD" else None
         return Target(commits.get(f"{name}^{{}}", commits[name]), default[1] if default else name)
@@ -147,12 +151,14 @@ class Remote:
         await self.git("init", "--quiet", "--template=", is_local=True)
         await self.git("remote", "add", "--", "origin", self.url, is_local=True)
         await self.git("fetch", "--quiet", "--keep", "--no-tags", *depth, "origin", f"{target.ref}:{kept_as}")
-        if await self.git("rev-parse", "FETCH_HEAD^{commit}", is_local=True) != target.commit:
+        fetched = await self.git("rev-parse", "FETCH_HEAD", "FETCH_HEAD^{commit}", is_local=True)
+        if target.commit not in fetched.split():
             raise Transient(f"{target.ref} of {self.url} moved while it was being fetched")
         place = ["-B", branch, "--track", kept_as] if branch else ["--detach", target.commit]
         await self.git("checkout", "--quiet", *place, is_local=True)
         for name, value in _SETTINGS.items():
             await self.git("config", name, value, is_local=True)
+        Path(self.disk.path, _ORIGIN).write_bytes(os.fsencode(self.url))
         try:
             return await asyncio.to_thread(self.disk.scan, trees.MAX_BYTES, lambda path: path == ".git/FETCH_HEAD")
         except TooMuch as error:
@@ -186,6 +192,11 @@ class Remote:
         )
         is_final = is_local or result.stopped or _REFUSALS.search(said)
         raise (ToolError if is_final else Transient)(why[:1000])
+
+
+def _origin(seed: Tree) -> str | None:
+    """From the seed, which no command can change."""
+    return os.fsdecode(seed[_ORIGIN].data) if _ORIGIN in seed else None
 
 
 async def _value(given: Any, ctx: Any) -> Any:

@@ -8,11 +8,12 @@ from functools import lru_cache
 
 from pathspec import GitIgnoreSpec
 
+from perdure.consumers.workspaces import git_index
 from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model import trees
 
-MAX_FILE_BYTES = 64 * 1024
+_MAX_FILE_BYTES = 64 * 1024
 # A pattern becomes a regular expression, whose cost grows as a name's length to this power.
 _MOST_WILDCARDS = 4
 
@@ -29,20 +30,24 @@ def patterns(given: Iterable[str]) -> GitIgnoreSpec:
 class Ignoring:
     """Call it with a path, which ends in '/' if it is a folder's. As in Git, a path that is stored stays so.
 
-    With `read`, which gives a file's content or b'', each folder's .gitignore counts too, after `own`.
+    With `read`, which gives the start of a file or b'', each folder's .gitignore counts too, after `own`, for the paths
+    that Git does not track.
     """
 
     def __init__(
-        self, own: GitIgnoreSpec, stored: Container[str] = (), read: Callable[[str], bytes] | None = None
+        self, own: GitIgnoreSpec, stored: Container[str] = (), read: Callable[[str, int], bytes] | None = None
     ) -> None:
         self._own, self._stored = own, stored
-        self._rules_in = read and lru_cache(maxsize=None)(lambda folder: _parsed(read(f"{folder}.gitignore")))
+        self._rules_in = read and lru_cache(maxsize=None)(
+            lambda folder: _parsed(read(f"{folder}.gitignore", _MAX_FILE_BYTES))
+        )
+        self._tracked = git_index.tracked(read(git_index.PATH, git_index.MAX_BYTES)) if read else frozenset()
 
     def __call__(self, path: str) -> bool:
         if path.removesuffix("/") in self._stored:
             return False
         verdict = self._own.check_file(path).include
-        if verdict is None and self._rules_in and "/.git/" not in f"/{path}":
+        if verdict is None and self._rules_in and "/.git/" not in f"/{path}" and path.rstrip("/") not in self._tracked:
             for folder in reversed(["", *(f"{each}/" for each in trees.parents(path.removesuffix("/")))]):
                 if (verdict := self._rules_in(folder).check_file(path.removeprefix(folder)).include) is not None:
                     break

@@ -15,6 +15,7 @@ from perdure.state.common.errors import InvalidInput
 PORT = 47_601
 
 _ENTRY = re.compile(r"(?P<name>(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:]+\])\.?(:(?P<port>[0-9]{1,5}))?")
+_OWN_NAMES = ("127.0.0.1", "localhost", "127.0.0.2")
 _DROPPED_HEADERS = (b"host:", b"connection:", b"proxy-")
 _MOST_CONNECTIONS = 128
 _CONNECT_SECONDS = 30.0
@@ -43,12 +44,12 @@ def hosts_in(given: object) -> list[Host]:
 
 def own_address(hosts: Sequence[Host]) -> str:
     """An address of the container's own that is not sent to the proxy."""
-    return "127.0.0.2" if any(each.name == "127.0.0.1" for each in hosts) else "127.0.0.1"
+    return next((name for name in _OWN_NAMES if all(name != each.name for each in hosts)), _OWN_NAMES[-1])
 
 
 def variables(hosts: Sequence[Host]) -> dict[str, str]:
     """A command's own servers are reached directly, under the names that are not listed."""
-    own = [name for name in (own_address(hosts), "localhost", "::1") if all(name != each.name for each in hosts)]
+    own = [name for name in (*_OWN_NAMES, "::1") if all(name != each.name for each in hosts)]
     lower = dict.fromkeys(("http_proxy", "https_proxy"), f"http://127.0.0.1:{PORT}") | {"no_proxy": ",".join(own)}
     return lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
 

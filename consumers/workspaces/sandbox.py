@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
-from perdure.consumers.workspaces import ignoring, process, proxy
+from perdure.consumers.workspaces import process, proxy
 from perdure.consumers.workspaces.base import (
     MAX_COMMAND_BYTES,
     MIB,
@@ -129,8 +129,7 @@ class Sandbox(Journaled):
 
     def _disk_for(self, files: TreeFiles) -> AbstractAsyncContextManager[WorkingDisk]:
         def ignores(files: TreeFiles, disk: Disk) -> Ignoring:
-            read = functools.partial(disk.read, most=ignoring.MAX_FILE_BYTES)
-            return Ignoring(self._patterns, files.tree, read if self._seeding.is_project else None)
+            return Ignoring(self._patterns, files.tree, disk.read if self._seeding.is_project else None)
 
         def run_setup(disk: WorkingDisk, on_output: Callable[[str], None]) -> Awaitable[CommandResult]:
             return self._run(disk, self._setup or "", self._setup_seconds, on_output, _MOST_SETUP_OUTPUT)

@@ -101,7 +101,7 @@ class Seeding:
         return Seed(tree, SeedRef(digest := trees.digest(tree), digest))
 
     def _scanned(self, disk: Disk) -> Tree:
-        ignores = ignoring.Ignoring(self._ignore, (), lambda path: disk.read(path, ignoring.MAX_FILE_BYTES))
+        ignores = ignoring.Ignoring(self._ignore, (), disk.read)
         return disk.scan(self._max_bytes, ignores, repair=False)
 
 

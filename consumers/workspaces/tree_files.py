@@ -45,6 +45,10 @@ class TreeFiles(Files):
     def changed(self) -> bool:
         return self.tree != self.volume.tree
 
+    @property
+    def seed(self) -> trees.Tree:
+        return self._seed.tree if self._seed else self.volume.seed
+
     def read(self, path: str) -> bytes:
         if (node := self.tree.get(found := self._existing(path), FOLDER)) == FOLDER:
             raise ToolError(f"{brief(found or '.')} is a folder: name a file.")

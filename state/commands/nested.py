@@ -39,6 +39,8 @@ class Operation:
     """The worker has compared it with the stored one, and only their digests differ."""
     after: str | None = None
     """The step before it, whose marker was sent just ahead and may have been refused."""
+    is_final: bool = False
+    """Nothing would notice if a failover lost its outcome, so with `min_replicas` the tool waits for replicas."""
 
     @classmethod
     def named(cls, lease: Lease, name: str, kind: Kind, input: Any) -> "Operation":

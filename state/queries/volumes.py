@@ -71,9 +71,8 @@ class Volume:
         # The chain is cut when reading it would cost twice what the tree does.
         whole = is_seeding or not self.head or self.weight > 2 * _weight(tree, seed) + _SLACK_WEIGHT
         change = _whole(tree, seed) if whole else trees.difference(self.tree, tree)
-        before = seed.tree | self.tree if is_seeding else self.tree
-        written = sorted(path for path, node in tree.items() if before.get(path) != node != trees.FOLDER)
-        removed = sorted(before.keys() - tree.keys())
+        written = sorted(path for path, node in tree.items() if self.tree.get(path) != node != trees.FOLDER)
+        removed = sorted(self.tree.keys() - tree.keys())
         summary = {"written": written[:_PATHS_NAMED], "removed": removed[:_PATHS_NAMED]}
         return {
             "volume": self.name,

@@ -1,5 +1,7 @@
 """An effect for each order, in a ledger that takes duplicates."""
 
+import asyncio
+
 from apps import tasks
 from perdure import App, Context, Done, NotDone, Retry, tool
 from support import ledger
@@ -16,4 +18,14 @@ async def order(ctx: Context, number: int, gate: str | None = None):
     return "placed"
 
 
-app = App(tasks=[order, tasks.note, tasks.pay])
+@tool(replay="safe")
+async def hand_on(ctx: Context):
+    """It stays in one entry while the test fails over."""
+    ledger.write("entered")
+    await ledger.await_gate("behind")
+    started, first = await asyncio.gather(ctx.start("order", order, {"number": 1}), ctx.wait_for("note"))
+    await ledger.await_gate("failed over")
+    return [started, first, await ctx.wait_for("note")]
+
+
+app = App(tasks=[hand_on, order, tasks.note, tasks.pay])

@@ -110,6 +110,28 @@ def test_a_failover_takes_no_step_from_a_worker_though_its_connections_close(tmp
         assert ledger.count() == len(runs.all)
 
 
+def test_a_failover_loses_no_started_run_and_gives_no_signal_twice(tmp_path, group):
+    site = Site(tmp_path, group.url("&min_replicas=1"), group.replica)
+    with ExitStack() as stack:
+        stack.callback(site.close)
+        site.worker("--lease", 300, app="orders")
+        run = site.client.enqueue("hand_on")
+        eventually(lambda: ledger.count("entered"))
+        for note in ("first", "second"):
+            run.signal("note", note)
+        group.set_copying("off")
+        ledger.open_gate("behind")
+        with Admin(group.primary.url) as admin:
+            eventually(lambda: {"marker", "received"} <= {entry.type for entry in admin.journal(run.id)})
+        group.primary.kill()
+        eventually(lambda: group.replica.raw.role()[0] == b"master")
+        group.primary.settings += ["--replicaof", "127.0.0.1", str(group.replica.port)]
+        group.primary.start()
+        ledger.open_gate("failed over")
+        started, *notes = run.result(60)
+        assert (notes, site.client.run(started).result(60), ledger.count("order")) == (["first", "second"], "placed", 1)
+
+
 @pytest.mark.parametrize("confirmed", [True, False], ids=["min_replicas=1", "no confirmation"])
 def test_a_failover_under_load_to_a_replica_that_has_fallen_behind(tmp_path, group, confirmed):
     site = Site(tmp_path, group.url("&min_replicas=1" * confirmed))

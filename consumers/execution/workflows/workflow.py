@@ -156,6 +156,7 @@ class Workflow(ABC):
         kind: Kind = "signal" if signal else "sleep"
         earlier = self._waits[checks.text(name, "The name")] if signal else 0
         operation = self._operation(f"{name}\0{earlier}" if earlier else name, kind, [kind, delay, at])
+        operation.is_final = signal
         self._waits[name] += signal
         request = partial(commands.nested.wait, delay=delay, at=at, signal=name if signal else None)
         words = f"{'the signal' if signal else 'the end of its sleep'} {checks.brief(name)}"
@@ -173,6 +174,7 @@ class Workflow(ABC):
         delay, at = checks.moment(until, "timeout=")
         input = questions.to_input(checks.text(name, "The name"), question, choices)
         operation = self._operation(f"{name}\0again {len(problems)}" if problems else name, "step", ["ask", input], id)
+        operation.is_final = True
         stored = input | ({"problem": problems[-1]} if problems else {})
         unanswered = f"No answer to the question {checks.brief(name)} came in time."
         request = partial(commands.nested.ask, input=stored, delay=delay, at=at, unanswered=unanswered)
@@ -188,7 +190,7 @@ class Workflow(ABC):
         (plain,) = await self._plain_inputs(name, handler, [input])
         stored = {"name": name, "args": [str(handlers.parse(handler)), plain]}
         operation = self._operation(name, "step", ["start", stored])
-        run = self._started_id(operation)
+        operation.is_final, run = True, self._started_id(operation)
         submission = Submission(run, handler, plain, **_inherited(caller))
         request = partial(commands.nested.start, input=stored, submission=submission, result=Commit.of(run))
         work = partial(self._advance, operation, request, name)

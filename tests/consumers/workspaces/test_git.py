@@ -20,6 +20,7 @@ def test_each_session_chooses_its_repository_and_ref_once(site, monkeypatch):
     first = commit("one", {"a": "first"})
     git("one", "tag", "-a", "-m", "A tag", "v1")
     commit("one", {"a": "second"})
+    git("one", "update-ref", "refs/heads/HEAD", first)
     commit("two", {"a": "other"})
 
     async def ref(ctx):
@@ -32,7 +33,8 @@ def test_each_session_chooses_its_repository_and_ref_once(site, monkeypatch):
         return do(look, session=session, metadata={"repository": repository, "ref": ref})[0]
 
     assert seen("default", "one", None) == "second\n## main...origin/main\n1\n"
-    assert [seen(ref, "one", ref) for ref in ("v1", first)] == ["first\n## HEAD (no branch)\n1\n"] * 2
+    refs = "v1", first, git("one", "rev-parse", "v1")
+    assert [seen(ref, "one", ref) for ref in refs] == ["first\n## HEAD (no branch)\n1\n"] * 3
     assert seen("other", "two", "main").startswith("other")
     commit("one", {"a": "third"})
     assert [seen("default", "two", None)[:6], seen("later", "one", None)[:5]] == ["second", "third"]
@@ -83,6 +85,22 @@ def test_a_credential_fetches_and_pushes_and_no_command_or_journal_has_it(site, 
         do(read("a"), session="his", principal="bob")
     site.admin.export(file := io.BytesIO(), all=True)
     assert (TOKEN.encode() in file.getvalue(), b"not-the-token" in file.getvalue()) == (False, False)
+
+
+def test_a_push_goes_only_to_a_branch_of_the_repository_that_was_cloned(site):
+    for name in ("shop", "website"):
+        commit(name, {"name": name})
+    repository = Git(lambda ctx: ctx.metadata["repository"], depth=None)
+
+    @tool(replay="safe", workspace=True)
+    async def push(ctx: Context, branch: str):
+        return await repository.push(ctx, branch)
+
+    do = serve(site, Sandbox(seed=repository), tools=[push])
+    odd = do(*[("push", {"branch": name}) for name in ("HEAD", "refs/heads/x")], metadata={"repository": "shop"})
+    (elsewhere,) = do(("push", {"branch": "x"}), metadata={"repository": "website"})
+    assert (["not a branch" in each for each in odd], "is a clone of" in elsewhere) == ([True, True], True)
+    assert [git(name, "for-each-ref", "--format=%(refname)") for name in ("shop", "website")] == ["refs/heads/main"] * 2
 
 
 def test_a_login_in_the_url_is_not_stored_or_sent_on_to_another_host(site, tmp_path):

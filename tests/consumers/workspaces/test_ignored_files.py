@@ -55,6 +55,17 @@ def test_ignore_comes_before_gitignore_and_a_stored_file_stays_stored(site):
     assert "only a command can see it" in told[-1]
 
 
+def test_what_git_tracks_is_stored_whatever_its_gitignore_says(site):
+    commit("app", {".gitignore": "build/\ndist/\n", "build/keep.sh": "old"})
+    serve(site, Sandbox(seed=Git("app")))(
+        bash("git rm -q build/keep.sh"),
+        bash("git reset -q --hard; mkdir -p dist/é; touch dist/é/{added,intended,not} build/not"),
+        bash("git add -f dist/é/added; git add -fN dist/é/intended; git mv build/keep.sh build/moved.sh"),
+    )
+    stored = {path for path in site.client.session("s").files() if not path.startswith(".git")}
+    assert stored == {"build/moved.sh", "dist/é/added", "dist/é/intended"}
+
+
 def test_a_gitignore_counts_only_with_a_seed_that_is_a_project(site):
     serve(site, Sandbox())(bash("echo out > .gitignore; touch out"))
     assert "out" in site.client.session("s").files()
@@ -82,7 +93,7 @@ def test_ignored_files_outlast_a_process_and_another_machine_runs_setup(site):
     assert do(log) == ["set up\nby hand\n"]
     one.kill()
     two = machine("two")
-    assert do(log, bash("touch deps/another-package"), log)[::2] == ["set up\n"] * 2
+    assert do(log, bash("echo changed > deps/log"), log)[::2] == ["set up\n", "changed\n"]
     two.kill()
     one = machine("one")
     assert do(log, log) == ["set up\nby hand\nset up\n"] * 2

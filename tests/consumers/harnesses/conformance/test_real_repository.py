@@ -6,9 +6,12 @@ import secrets
 import tarfile
 from pathlib import Path
 
+import pytest
+
 from perdure.testing import Reply
+from perdure.workspaces import Sandbox
 from support import eventually, ledger
-from support.harnesses import KINDS
+from support.harnesses import KINDS, calling
 from support.processes import running
 from support.repositories import commit, git, git_server, http_server
 
@@ -87,3 +90,13 @@ def test_a_coding_agent_clones_installs_edits_tests_and_pushes_once_through_two_
     changed = git("shop.git", "diff", "--name-only", start, head).split()
     assert (changed, git("shop.git", "rev-parse", "main")) == (["package-lock.json", "package.json", "price.js"], start)
     assert not any(path.startswith("node_modules") for path in site.client.session("s").files())
+
+
+@pytest.mark.parametrize("name", ["codex", "pi", "fx"])
+def test_a_program_reaches_its_gateway_and_the_listed_hosts_alone(site, name):
+    kind = KINDS[name]
+    listed, other = (site.stack.enter_context(http_server(lambda *_: (200, {}, b"served"))) for _ in range(2))
+    site.model(calling([kind.shell(f"curl -s http://{listed.address}/ http://{other.address}/")]))
+    site.serve(agents=[kind.make("coder", workspace=Sandbox(network=[listed.address]))])
+    (told,) = json.loads(site.client.submit("coder", "Go.").result(90))
+    assert ("served" in told, "not among the hosts" in told, other.paths) == (True, True, [])
