@@ -30,7 +30,7 @@ log = logging.getLogger("perdure.worker")
 SWEEP_SECONDS = 30.0
 _PLAIN_SECONDS, _IGNORED_SECONDS = 30.0, 24 * 3600.0
 _MOST_DISKS, _MOST_REMEMBERED = 200, 32
-_REMEMBERED_SECONDS, _LOCK_SECONDS = 60.0, 2.0
+_REMEMBERED_SECONDS, _LOCK_SECONDS = 60.0, 5.0
 _GONE = "gone-"
 
 
@@ -141,8 +141,8 @@ def attached() -> Iterator[Path]:
     """The folder of the kept disks, which lasts for at least as long as the block."""
     root = Path(tempfile.gettempdir(), f"perdure-kept-{os.geteuid()}")
     while True:
-        with ExitStack() as stack, suppress(FileNotFoundError):
-            root.mkdir(0o700, exist_ok=True)
+        root.mkdir(0o700, exist_ok=True)
+        with ExitStack() as stack, suppress(FileNotFoundError):  # the last worker was just deleting it
             found = os.fstat(descriptor := _opened(stack, root))
             if found.st_uid != os.geteuid() or stat.S_IMODE(found.st_mode) != 0o700:
                 raise PermissionError(f"{root} is not this user's alone. Remove it, or set TMPDIR to another folder.")
@@ -154,8 +154,8 @@ def attached() -> Iterator[Path]:
         try:
             yield root
         finally:
-            if _locks(descriptor, fcntl.LOCK_EX):
-                with suppress(OSError):
+            with suppress(OSError):
+                if _locks(descriptor, fcntl.LOCK_EX) and os.path.samestat(found, root.stat()):
                     remove(str(root.rename(root.with_name(f"perdure-disks-{secrets.token_hex(8)}"))))
 
 

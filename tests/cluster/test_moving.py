@@ -10,7 +10,8 @@ import pytest
 from apps import crossing, keepsakes
 from perdure import Admin, Client, Conflict, IncompatibleStore, StoreUnavailable
 from perdure.state.common import encryption, identifiers
-from support import eventually, ledger, states
+from perdure.workspaces import Virtual
+from support import eventually, ledger, states, workspaces
 from support.cluster import name_in
 from support.stores import keys_with
 
@@ -235,3 +236,18 @@ def test_a_move_that_cannot_work_changes_nothing(elsewhere, site):
         assert fix in elsewhere.cli("move", *arguments, code=1).err
     elsewhere.client.enqueue("note")
     assert len(site.client.pending()) == 1
+
+
+def test_a_shared_seed_moves_from_the_archive_and_still_goes_with_its_last_session(archive, elsewhere, site):
+    source, large = elsewhere, os.urandom(300_000)
+    do = workspaces.serve(source, Virtual(seed={"large": large}))
+    for session in "ab":
+        do(workspaces.write("note", session), session=session)
+    source.stack.close()
+    source.admin.archive(idle=0)
+    source.is_unchecked = True
+    source.admin.move(site.url)
+    site.admin.erase(session="a")
+    assert site.client.session("b").files() == {"large": large, "note": b"b"}
+    site.admin.erase(session="b")
+    assert (archive.holds('"large"'), keys_with(site.raw, '"large"')) == (False, [])

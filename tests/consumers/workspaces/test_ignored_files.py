@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -25,7 +26,12 @@ PATHS = [".env", "a.log", "keep.log", "top", "build/x", "local", "src/build", "s
 def disks(tmp_path, monkeypatch):
     (folder := tmp_path / "disks").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    return lambda: sorted(path.read_text() for path in folder.glob("perdure-kept-*/*/files/deps/whose"))
+
+    def whose():
+        with suppress(FileNotFoundError):  # one is being deleted
+            return sorted(path.read_text() for path in folder.glob("perdure-kept-*/*/files/deps/whose"))
+
+    return whose
 
 
 def test_a_seed_folder_and_its_sessions_ignore_what_git_does(site):
