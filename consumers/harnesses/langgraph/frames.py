@@ -30,6 +30,10 @@ _HALF = 16
 """A label is a hash of its group, which is one kind of call in one frame, and then a hash of the call."""
 
 
+class Stopped(BaseException):
+    """The harness has suspended or ended. No handler of errors and no retry policy catches this."""
+
+
 def label_of(*parts: Any) -> str:
     return codec.fingerprint(list(parts))[:_HALF]
 
@@ -137,8 +141,23 @@ class Frame:
     """What must be done for it when it is skipped, besides giving its result. They go into its record."""
     failed_calls: list[Exception] = field(default_factory=list)
     """What its own calls have raised."""
+    has_returned: bool = False
+    _uses: list[None] = field(default_factory=list)
     _claimed: set[str] = field(default_factory=set)
     _seen: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_over(self) -> bool:
+        """Its own code has ended, in whatever way."""
+        return not self._uses
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._uses.append(None)  # atomic, as a count would not be
+        try:
+            yield
+        finally:
+            self._uses.pop()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -196,7 +215,10 @@ class Frame:
         token = current.set(self)
         self.entry.running.add(self)
         try:
-            return await body()
+            with self.in_use():
+                result = await body()
+            self.has_returned = True
+            return result
         finally:
             self.entry.running.discard(self)
             current.reset(token)

@@ -18,7 +18,7 @@ from langgraph.types import PregelExecutableTask
 
 from perdure.consumers.errors import ToolError
 from perdure.consumers.harnesses.attempts import Encoded, Fatal
-from perdure.consumers.harnesses.langgraph import bridge, calls, frames, interrupts, values
+from perdure.consumers.harnesses.langgraph import bridge, calls, interrupts, threads, values
 from perdure.consumers.harnesses.langgraph.bridge import Caller
 from perdure.consumers.harnesses.langgraph.frames import Frame, label_of
 from perdure.state.common.redaction import error_text
@@ -173,4 +173,4 @@ async def _nothing() -> None:
 
 
 def durable(task: PregelExecutableTask) -> PregelExecutableTask:
-    return task if (frame := frames.current.get()) is None else replace(task, proc=Node(frame, task))  # type: ignore[arg-type]
+    return task if (frame := threads.frame()) is None else replace(task, proc=Node(frame, task))  # type: ignore[arg-type]

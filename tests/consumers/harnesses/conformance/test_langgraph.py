@@ -3,7 +3,9 @@
 import asyncio
 import json
 import re
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -428,6 +430,53 @@ def test_the_graph_still_runs_by_itself_and_a_sync_node_may_have_a_loop_of_its_o
     run = site.client.submit("g", "Go.")
     assert (run.result(30), run.info().usage.requests) == (["one", {"paid": "ann"}], 1)
     assert graph.invoke({"notes": []}) == {"notes": ["two", {"paid": "ann"}]}
+
+
+def test_calls_on_a_nodes_own_threads_are_steps_and_a_pool_keeps_nothing_of_the_node(site):
+    def pooled(state):
+        return {"notes": list(pool.map(lambda to: pay.invoke({"to": to})["paid"], "ab"))}
+
+    def threaded(state):
+        thread = threading.Thread(target=pay.invoke, args=[{"to": "c"}], daemon=True)
+        thread.start()
+        thread.join()
+        ledger.write("joined")
+
+    async def handed(state):
+        await asyncio.get_running_loop().run_in_executor(None, pay.invoke, {"to": "d"})
+
+    with ThreadPoolExecutor(1) as pool:
+        site.serve(agents=[wrap("g", chain(pooled, threaded, handed), approve=["pay"])])
+        run = site.client.submit("g", "Go.")
+        for paid, to in enumerate("abcd"):
+            (asked,) = eventually(site.client.approvals)
+            site.reaches(run, "waiting")
+            assert (asked.arguments, len(payees())) == ({"to": to}, paid)
+            site.client.approve(asked.id)
+        assert (run.result(30), ledger.count("joined")) == (["a", "b"], 1)
+        pool.submit(pay.invoke, {"to": "e"}).result()
+    assert payees() == list("abcde")
+
+
+def test_a_thread_that_outlives_its_node_is_refused_unless_it_is_a_daemon(site):
+    ended, outcomes = threading.Event(), {}
+
+    def late(to):
+        ended.wait(30)
+        try:
+            outcomes[to] = pay.invoke({"to": to})
+        except InvalidInput as error:
+            outcomes[to] = str(error)
+
+    def leave(state):
+        for to in ("daemon", "plain"):
+            threading.Thread(target=late, args=[to], daemon=to == "daemon").start()
+
+    site.serve(agents=[wrap("g", chain(leave))])
+    site.client.submit("g", "Go.").result(30)
+    ended.set()
+    eventually(lambda: len(outcomes) == 2)
+    assert ("Wait for the thread" in outcomes["plain"], payees()) == (True, ["daemon"])
 
 
 def test_code_that_cannot_be_made_durable_fails_the_run_and_names_its_fix(site):
