@@ -49,9 +49,8 @@ class Entry:
         """By group, and then by label."""
         self.finished: set[str] = set()
         """Labels, as are the keys of `answers`."""
-        self.answers = defaultdict[str, list[Any]](list)
-        self.questions: dict[str, Any] = {}
-        """The latest of each frame."""
+        self.answers = defaultdict[str, list[tuple[Any, Any]]](list)
+        """Each after its question."""
         self.offered: dict[tuple[str, str], dict[tuple[int, int], tuple[str, bool]]] = defaultdict(dict)
         """By the id and the name of a model's call: its places, each with its arguments and whether it was cut.
 

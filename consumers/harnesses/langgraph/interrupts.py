@@ -7,6 +7,7 @@ upset. Here each node and each tool has answers of its own, and starts over by i
 import asyncio
 import itertools
 import json
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -26,6 +27,11 @@ from perdure.state.common.redaction import error_text
 T = TypeVar("T")
 
 NO_BREAKPOINTS = "interrupt_before and interrupt_after ask nothing that can be answered: use interrupt(), or approve=."
+_CHANGED = (
+    "The last answer was not used: when {} started over with it, it asked something else. If this happens again, the "
+    "code must take what changes, such as the time or a response to a prompt with the time, from an earlier node or a "
+    "@task."
+)
 
 
 class _Question(NamedTuple):
@@ -38,28 +44,51 @@ class _Question(NamedTuple):
     problem: str | None = None
 
 
+class _Answers:
+    """Those of one pass. Each counts only for the question that it was given to, and after the same questions."""
+
+    def __init__(self, frame: Frame, name: str) -> None:
+        self._frame, self._name, self._given = frame, name, list(frame.entry.answers[frame.label])
+        self._positions = itertools.count()
+        self.resume = [answer for _, answer in self._given]
+        self.taken: _Question | None = None
+        """The latest question that was given its answer."""
+
+    def next_position(self) -> int:
+        """`interrupt()` calls this, and then looks in `resume`."""
+        if (position := next(self._positions)) < len(self.resume):
+            # Apps import that function by name, so it cannot be wrapped, and it shows its value to nothing else.
+            value, question = sys._getframe(1).f_locals["value"], self._given[position][0]  # noqa: SLF001
+            if _worded(value) == (question.text, question.choices):
+                self.taken = question
+            else:
+                del self.resume[position:]
+        return position
+
+    def question(self, value: Any) -> _Question:
+        problem = _CHANGED.format(self._name) if len(self.resume) < len(self._given) else None
+        return _Question(self._frame.label, len(self.resume), self._name, *_worded(value), problem)
+
+
 async def one_pass(
     frame: Frame, name: str, config: RunnableConfig, body: Callable[[RunnableConfig], Awaitable[T]]
 ) -> T:
     """Run a node or a tool with the answers that it has. Raises `StartOver` if it needs another."""
-    entry, answers = frame.entry, frame.entry.answers[frame.label]
+    answers = _Answers(frame, name)
     if (pad := config.get(CONF, {}).get(CONFIG_KEY_SCRATCHPAD)) is not None:
-        counters = {f"{kind}_counter": itertools.count().__next__ for kind in ("interrupt", "subgraph")}
-        config = patch_configurable(config, {CONFIG_KEY_SCRATCHPAD: replace(pad, resume=list(answers), **counters)})
+        counters = {"interrupt_counter": answers.next_position, "subgraph_counter": itertools.count().__next__}
+        config = patch_configurable(config, {CONFIG_KEY_SCRATCHPAD: replace(pad, resume=answers.resume, **counters)})
     try:
         return await frame.run(lambda: body(config))
     except GraphInterrupt as interrupt:
         for value in (each.value for each in interrupt.args[0]):
-            is_passed_on = isinstance(value, _Question)
-            frame.questions.append(
-                value if is_passed_on else _Question(frame.label, len(answers), name, *_worded(value))
-            )
+            frame.questions.append(value if isinstance(value, _Question) else answers.question(value))
         if not frame.questions:
             raise InvalidInput(NO_BREAKPOINTS) from None
     except Exception as error:
-        if not (is_invalid_resume(error) and answers):
+        if not (is_invalid_resume(error) and answers.taken):
             raise
-        frame.questions.append(entry.questions[frame.label]._replace(problem=error_text(error, named=False)))
+        frame.questions.append(answers.taken._replace(problem=error_text(error, named=False)))
     frame.roll_back()
     raise StartOver("it has a question, and starts over with the answer")
 
@@ -88,8 +117,7 @@ async def _ask_all(parent: Frame, asking: str, questions: list[_Question]) -> No
         operations.branches.reached.pop(step := operations.step_named(f"{asking} {number}"), None)
         problems = [question.problem] if question.problem else []
         answer = await operations.ask(question.name, question.text, question.choices, None, problems, step)
-        entry.answers[question.asker][question.position :] = [answer]
-        entry.questions[question.asker] = question
+        entry.answers[question.asker][question.position :] = [(question, answer)]
 
     async def ask_all() -> None:
         await asyncio.gather(*itertools.starmap(ask, enumerate(questions)))

@@ -479,6 +479,24 @@ def test_a_thread_that_outlives_its_node_is_refused_unless_it_is_a_daemon(site):
     assert ("Wait for the thread" in outcomes["plain"], payees()) == (True, ["daemon"])
 
 
+def test_an_answer_does_not_count_for_a_question_that_has_changed(site):
+    drafts = ["one"]
+
+    def publish(state):
+        return {"notes": [drafts[-1], interrupt(f"Publish {drafts[-1]}?"), interrupt("Sure?")]}
+
+    site.serve(agents=[wrap("g", chain(publish))])
+    run = site.client.submit("g", "Go.")
+    answer(site, run, "Publish one?", "yes")
+    assert questions(site, 1)["Sure?"].problem is None
+    drafts.append("two")
+    answer(site, run, "Sure?", "quite")
+    assert "asked something else" in questions(site, 1)["Publish two?"].problem
+    answer(site, run, "Publish two?", "no")
+    answer(site, run, "Sure?", "very")
+    assert run.result(30) == ["two", "no", "very"]
+
+
 def test_code_that_cannot_be_made_durable_fails_the_run_and_names_its_fix(site):
     async def blocking(state):
         pay.invoke({"to": "ann"})
