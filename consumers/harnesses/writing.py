@@ -42,6 +42,13 @@ class WritingOperations(HarnessOperations):
         self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)
         """For the harness's own code, and for each step that has steps inside it."""
 
+    def has_edits(self) -> bool:
+        return bool(self._drafts.edits())
+
+    def drop_edits(self) -> None:
+        """The harness has come again to a point at which they were stored, and it makes no operation there."""
+        self._drafts.reset()
+
     async def _advance(self, operation: Operation, request: Request, name: str) -> Progress:
         if operation.id not in self._begun and not (turn := self._turn()).locked():
             async with turn:

@@ -141,6 +141,8 @@ class Frame:
     failed_calls: list[Exception] = field(default_factory=list)
     """What its own calls have raised."""
     has_returned: bool = False
+    has_company: bool = False
+    """Another branch has run during this pass. It is known only for a harness that writes documents."""
     _uses: list[None] = field(default_factory=list)
     _claimed: set[str] = field(default_factory=set)
     _seen: Counter[str] = field(default_factory=Counter)
@@ -211,6 +213,8 @@ class Frame:
         """The harness does not suspend while a frame runs code of its own."""
         if self.entry.operations.branches.closed:
             raise asyncio.CancelledError
+        for other in self.beside() if self.entry.harness.docs else ():
+            self.has_company = other.has_company = True
         token = current.set(self)
         self.entry.running.add(self)
         try:
@@ -221,6 +225,10 @@ class Frame:
         finally:
             self.entry.running.discard(self)
             current.reset(token)
+
+    def beside(self) -> set["Frame"]:
+        """The running frames that are not around it."""
+        return (self.parent.beside() if self.parent else self.entry.running) - {self}
 
     def roll_back(self) -> None:
         """A subgraph with a memory of its own must start the next pass as it did this one."""

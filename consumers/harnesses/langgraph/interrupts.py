@@ -20,6 +20,7 @@ from langgraph.types import Interrupt
 
 from perdure.consumers.harnesses.attempts import StartOver
 from perdure.consumers.harnesses.langgraph.frames import Frame, label_of
+from perdure.consumers.harnesses.writing import WritingOperations
 from perdure.state.common import codec
 from perdure.state.common.errors import InvalidInput
 from perdure.state.common.redaction import error_text
@@ -53,10 +54,21 @@ class _Answers:
         self.resume = [answer for _, answer in self._given]
         self.taken: _Question | None = None
         """The latest question that was given its answer."""
+        # A step that asks loses its edits. Those of any other pass are stored with its question.
+        operations = frame.entry.operations
+        self._writing = operations if isinstance(operations, WritingOperations) and not frame.is_step else None
+        self._began_alone = not (self._writing and (frame.beside() or self._writing.has_edits()))
 
     def next_position(self) -> int:
         """`interrupt()` calls this, and then looks in `resume`."""
+        if self._writing and (not self._began_alone or self._frame.has_company or self._frame.beside()):
+            raise InvalidInput(
+                f"With docs=, the node {self._name} cannot call interrupt() while another branch runs, since their "
+                "edits could not be told apart when it starts over. Ask in a tool, or in a node that runs by itself."
+            )
         if (position := next(self._positions)) < len(self.resume):
+            if self._writing:
+                self._writing.drop_edits()
             # Apps import that function by name, so it cannot be wrapped, and it shows its value to nothing else.
             value, question = sys._getframe(1).f_locals["value"], self._given[position][0]  # noqa: SLF001
             if _worded(value) == (question.text, question.choices):

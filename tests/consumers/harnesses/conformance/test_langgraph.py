@@ -497,6 +497,25 @@ def test_an_answer_does_not_count_for_a_question_that_has_changed(site):
     assert run.result(30) == ["two", "no", "very"]
 
 
+def test_edits_before_a_question_are_stored_once_and_a_node_cannot_ask_beside_another(site):
+    def edit(state, runtime):
+        for each in "xy":
+            runtime.context.doc("d").setdefault("list", []).append(each)
+            interrupt(f"After {each}?")
+
+    async def slow(state):
+        await asyncio.Event().wait()
+
+    options = {"docs": ["d"], "context": lambda ctx: ctx}
+    parallel = chain(edit).add_node(slow).add_edge(START, "slow")
+    site.serve(agents=[wrap("alone", chain(edit), **options), wrap("beside", parallel, **options)])
+    run = site.client.submit("alone", "Go.", session="s")
+    for each in "xy":
+        answer(site, run, f"After {each}?", "yes")
+    assert (run.result(30), site.client.session("s").doc("d")) == ([], {"list": ["x", "y"]})
+    assert "Ask in a tool" in site.reaches(site.client.submit("beside", "Go."), "failed").error
+
+
 def test_code_that_cannot_be_made_durable_fails_the_run_and_names_its_fix(site):
     async def blocking(state):
         pay.invoke({"to": "ann"})
