@@ -21,10 +21,12 @@ from perdure.consumers.harnesses.attempts import Encoded, Fatal
 from perdure.consumers.harnesses.langgraph import bridge, calls, interrupts, threads, values
 from perdure.consumers.harnesses.langgraph.bridge import Caller
 from perdure.consumers.harnesses.langgraph.frames import Frame, label_of
+from perdure.state.common import codec
 from perdure.state.common.redaction import error_text
 from perdure.state.model.exchanges import ToolCall
 
 _PATIENCE_SECONDS = 1.0
+_FIELD_CHARS, _SHOWN_CHARS = 4000, 16_000
 _HANDLER = "node_error_handler"
 
 
@@ -89,6 +91,8 @@ class Node:
         frame = Frame(entry, label, parent, is_never or parent.is_step, parent.is_in_tool, questions=questions)
         frame.is_retry = self._is_retry or parent.is_retry
         one_pass = partial(self._one_pass, frame, body, config)
+        if label not in entry.finished:
+            await self._await_approval()
         if is_never:
             outcome = await self._in_step(frame, one_pass, config)
         elif label in entry.finished:
@@ -101,12 +105,17 @@ class Node:
             entry.lists.offer(label, tuple(each for each in outcome[0] if self._is_tracked(each[0])))
         return tuple(outcome)
 
+    async def _await_approval(self) -> None:
+        """It is for the whole input, though only a part may be shown. A denial stands if `approve=` loses the node."""
+        entry, name, group = self._entry, self._task.name, label_of(self._label, "approval")
+        if name in entry.harness.approve or entry.steps.get(group):
+            input = calls.comparable(self._task.input)
+            verdict = await calls.approval(entry, group + label_of(input), ToolCall("", name, _shown(input)))
+            if not verdict.ok:
+                raise ToolError(verdict.text)
+
     async def _then_record(self, one_pass: Any) -> Any:
         entry, name = self._entry, self._task.name
-        if name in entry.harness.approve:
-            verdict = await calls.approval(entry, self._label, ToolCall("", name, {}))
-            if not verdict.ok:
-                return verdict.text
         if entry.operations.runtime.draining and not self._parent.is_step:
             await entry.operations.unit(f"start {self._label}", _nothing, "safe")  # it waits for the next worker
         try:
@@ -129,7 +138,8 @@ class Node:
             return Encoded(entry.lists.encode(self._tracked(fresh[-1])), "")
 
         # No model can be told of a node, so an uncertain one is always held.
-        make = partial(calls.make, entry, self._label, ToolCall("", task.name, {}), function, on_uncertain="hold")
+        call = ToolCall("", task.name, {})
+        make = partial(calls.make, entry, self._label, call, function, on_uncertain="hold", is_approved=True)
         result = await entry.once(self._label, make)
         if not result.ok:
             return result.text
@@ -166,6 +176,19 @@ class Node:
 
     def _tracked(self, outcome: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(each for each in outcome[0] if self._is_tracked(each[0])), *outcome[1:]
+
+
+def _shown(input: Any) -> dict[str, Any]:
+    fields = input if isinstance(input, dict) else {"input": input}
+    shown = {key: _shortened(value, _FIELD_CHARS) for key, value in fields.items()}
+    return shown if len(codec.as_text(shown)) <= _SHOWN_CHARS else {"input": _shortened(input, _SHOWN_CHARS)}
+
+
+def _shortened(value: Any, most: int) -> Any:
+    """Both ends are kept, since the latest messages come last."""
+    if len(text := codec.as_text(value)) <= most:
+        return value
+    return f"{text[: most // 2]} [{len(text) - most:,} characters left out] {text[-most // 2 :]}"
 
 
 async def _nothing() -> None:

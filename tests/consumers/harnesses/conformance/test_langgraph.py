@@ -188,7 +188,8 @@ def test_a_node_and_a_tool_that_a_node_calls_can_need_approval(site):
     site.serve(agents=[wrap("g", chain(send), approve=["send", "pay"])])
     run = site.client.submit("g", "Go.")
     client = site.client
-    for decide, arguments in ((client.approve, {}), (client.approve, {"to": "ann"}), (client.deny, {"to": "bob"})):
+    decisions = (client.approve, {"notes": []}), (client.approve, {"to": "ann"}), (client.deny, {"to": "bob"})
+    for decide, arguments in decisions:
         (asked,) = eventually(client.approvals)
         assert asked.arguments == arguments
         site.reaches(run, "waiting")
@@ -514,6 +515,30 @@ def test_edits_before_a_question_are_stored_once_and_a_node_cannot_ask_beside_an
         answer(site, run, f"After {each}?", "yes")
     assert (run.result(30), site.client.session("s").doc("d")) == ([], {"list": ["x", "y"]})
     assert "Ask in a tool" in site.reaches(site.client.submit("beside", "Go."), "failed").error
+
+
+@pytest.mark.parametrize("replay", ["safe", "never"])
+def test_the_approval_of_a_node_shows_its_input_and_counts_for_no_other(site, replay):
+    middles = ["a"]
+
+    @task
+    def send(text):
+        ledger.write("send")
+        return text[5000]
+
+    def write(state):
+        return {"notes": [send("<" * 5000 + middles[-1] + ">" * 5000).result()]}
+
+    site.serve(agents=[wrap("g", chain(write), approve=["send"], replay={"send": replay})])
+    run = site.client.submit("g", "Go.")
+    for _ in range(2):
+        (asked,) = eventually(site.client.approvals)
+        site.reaches(run, "waiting")
+        assert re.search("<<< .* left out] >>>", shown := asked.arguments["input"])
+        assert (len(shown) < 4100, ledger.count("send")) == (True, 0)
+        middles.append("b")
+        site.client.approve(asked.id)
+    assert (run.result(30), ledger.count("send")) == (["b"], 1)
 
 
 def test_code_that_cannot_be_made_durable_fails_the_run_and_names_its_fix(site):
