@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import json
 import sys
+import traceback
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -28,6 +29,8 @@ from perdure.state.common.redaction import error_text
 T = TypeVar("T")
 
 NO_BREAKPOINTS = "interrupt_before and interrupt_after ask nothing that can be answered: use interrupt(), or approve=."
+_MIDDLEWARE = "langchain.agents.middleware.human_in_the_loop"
+_DECISIONS = 'Answer with one allowed decision for each action, such as {"decisions": [{"type": "approve"}]}.'
 _CHANGED = (
     "The last answer was not used: when {} started over with it, it asked something else. If this happens again, the "
     "code must take what changes, such as the time or a response to a prompt with the time, from an earlier node or a "
@@ -98,11 +101,21 @@ async def one_pass(
         if not frame.questions:
             raise InvalidInput(NO_BREAKPOINTS) from None
     except Exception as error:
-        if not (is_invalid_resume(error) and answers.taken):
+        if not (answers.taken and (problem := _problem_with_answer(error))):
             raise
-        frame.questions.append(answers.taken._replace(problem=error_text(error, named=False)))
+        frame.questions.append(answers.taken._replace(problem=problem))
     frame.roll_back()
     raise StartOver("it has a question, and starts over with the answer")
+
+
+def _problem_with_answer(error: Exception) -> str | None:
+    if is_invalid_resume(error):
+        return error_text(error, named=False)
+    *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
+    # That middleware gives no schema for its answer, and fails where it reads a wrong one.
+    if isinstance(error, TypeError | KeyError | ValueError) and raiser.f_globals.get("__name__") == _MIDDLEWARE:
+        return f"{_DECISIONS} The last answer gave {error_text(error)}"
+    return None
 
 
 async def answered(parent: Frame, label: str, name: str, work: Callable[[list[Any]], Awaitable[T]]) -> T:

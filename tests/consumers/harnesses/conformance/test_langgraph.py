@@ -541,6 +541,20 @@ def test_the_approval_of_a_node_shows_its_input_and_counts_for_no_other(site, re
     assert (run.result(30), ledger.count("send")) == (["b"], 1)
 
 
+def test_an_answer_that_the_middleware_cannot_read_is_asked_for_again(site):
+    site.model(calling([("pay", {"to": "ann"})]))
+    graph = create_agent(chat(), [pay], middleware=[HumanInTheLoopMiddleware({"pay": True})])
+    site.serve(agents=[LangGraph("g", graph)])
+    run = site.client.submit("g", "Go.")
+    for wrong in ("yes", {"decisions": []}, {"decisions": [{"type": "edit"}]}):
+        answer(site, run, "action_requests", wrong)
+        (asked,) = questions(site, 1).values()
+        assert ('{"decisions":' in asked.problem, payees()) == (True, [])
+    answer(site, run, "action_requests", {"decisions": [{"type": "approve"}]})
+    run.result(30)
+    assert payees() == ["ann"]
+
+
 def test_code_that_cannot_be_made_durable_fails_the_run_and_names_its_fix(site):
     async def blocking(state):
         pay.invoke({"to": "ann"})
