@@ -559,11 +559,15 @@ def test_code_that_cannot_be_made_durable_fails_the_run_and_names_its_fix(site):
     async def blocking(state):
         pay.invoke({"to": "ann"})
 
+    async def pooling(state):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(pay.invoke, {"to": "ann"}).result()
+
     def opaque(state):
         return {"notes": [object()]}
 
-    site.serve(agents=[wrap(node.__name__, chain(node)) for node in (blocking, opaque)])
-    for name, said in (("blocking", "without await"), ("opaque", "cannot be stored")):
+    site.serve(agents=[wrap(node.__name__, chain(node)) for node in (blocking, pooling, opaque)])
+    for name, said in (("blocking", "without await"), ("pooling", "without await"), ("opaque", "cannot be stored")):
         assert said in site.reaches(site.client.submit(name, "Go."), "failed").error
     assert payees() == []
 
