@@ -192,13 +192,17 @@ class Frame:
         self._claimed.add(label := group + label_of(content, self._seen[group + content]))
         stored, deadline = self.entry.steps[group], time.monotonic() + patience
         while patience and label not in stored:
-            if (lost := next(filter(is_rival, sorted(stored.keys() - self._claimed)), None)) is None:
+            if (lost := next(filter(is_rival, sorted(self.unclaimed(label))), None)) is None:
                 break
             if time.monotonic() > deadline:
                 self._claimed.add(lost)
                 return label, lost
             await asyncio.sleep(0.01)
         return label, None
+
+    def unclaimed(self, label: str) -> set[str]:
+        """The stored calls of the same kind as this one, which this pass has not made."""
+        return self.entry.steps[label[:_HALF]].keys() - self._claimed - {label}
 
     def note(self, *note: Any) -> None:
         """Do it now, and again whenever this frame is skipped."""

@@ -118,21 +118,30 @@ def _problem_with_answer(error: Exception) -> str | None:
     return None
 
 
-async def answered(parent: Frame, label: str, name: str, work: Callable[[list[Any]], Awaitable[T]]) -> T:
+async def answered(
+    parent: Frame, label: str, name: str, work: Callable[[list[Any]], Awaitable[T]], *, is_call: bool = False
+) -> T:
     """Repeat `work` until it has no more questions, which it adds to the list that it is given."""
     entry = parent.entry
     for number in itertools.count():
-        asking, questions = label_of(label, "questions") + label_of(number), list[Any]()
+        asking, questions = _asking(label, number), list[Any]()
         if label in entry.finished or asking not in entry.finished:
             try:
                 return await work(questions)
             except StartOver:
                 if parent.is_step:  # only the outermost step can wait without a worker
                     raise GraphInterrupt([Interrupt(each, each.asker) for each in questions]) from None
+            if not number and is_call and any(_asking(lost, 0) in entry.finished for lost in parent.unclaimed(label)):
+                # It has other arguments than when it last asked, so it has no answers to compare.
+                questions = [each._replace(problem=_CHANGED.format(name)) for each in questions]
         # They are stored, so that no later entry has to run the code before them to learn what it asks.
         stored = await entry.record(asking, f"{name} asks", [list(each) for each in questions])
         await _ask_all(parent, asking, [_Question(*each) for each in stored])
     raise AssertionError
+
+
+def _asking(label: str, number: int) -> str:
+    return label_of(label, "questions") + label_of(number)
 
 
 async def _ask_all(parent: Frame, asking: str, questions: list[_Question]) -> None:

@@ -84,7 +84,8 @@ class Call:
             fresh: list[Any] = []
             work = partial(self._make, label, call if is_own else None, fresh, is_approved)
             try:
-                result = await entry.once(label, partial(interrupts.answered, parent, label, self._call.name, work))
+                answered = partial(interrupts.answered, parent, label, self._call.name, work, is_call=True)
+                result = await entry.once(label, answered)
             except ToolError as failure:
                 raise fresh[-1] if fresh else ToolException(str(failure)) from failure
             if not (is_own and values.is_encoded(result.value)):

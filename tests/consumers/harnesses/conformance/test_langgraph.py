@@ -555,6 +555,27 @@ def test_an_answer_that_the_middleware_cannot_read_is_asked_for_again(site):
     assert payees() == ["ann"]
 
 
+def test_a_safe_tool_that_asks_again_for_other_arguments_says_why(site):
+    drafts = ["one"]
+
+    @tool
+    def review(draft: str) -> str:
+        """Review."""
+        return interrupt("Good?")
+
+    def write(state):
+        return {"notes": [review.invoke({"draft": drafts[-1]})]}
+
+    site.serve(agents=[wrap("g", chain(write), replay={"review": "safe"})])
+    run = site.client.submit("g", "Go.")
+    assert questions(site, 1)["Good?"].problem is None
+    drafts.append("two")
+    answer(site, run, "Good?", "yes")
+    assert "was not used" in questions(site, 1)["Good?"].problem
+    answer(site, run, "Good?", "no")
+    assert run.result(30) == ["no"]
+
+
 def test_code_that_cannot_be_made_durable_fails_the_run_and_names_its_fix(site):
     async def blocking(state):
         pay.invoke({"to": "ann"})
