@@ -30,6 +30,10 @@ _HALF = 16
 """A label is a hash of its group, which is one kind of call in one frame, and then a hash of the call."""
 
 
+class Stopped(BaseException):
+    """The harness has suspended or ended. No handler of errors and no retry policy catches this."""
+
+
 def label_of(*parts: Any) -> str:
     return codec.fingerprint(list(parts))[:_HALF]
 
@@ -45,9 +49,8 @@ class Entry:
         """By group, and then by label."""
         self.finished: set[str] = set()
         """Labels, as are the keys of `answers`."""
-        self.answers = defaultdict[str, list[Any]](list)
-        self.questions: dict[str, Any] = {}
-        """The latest of each frame."""
+        self.answers = defaultdict[str, list[tuple[Any, Any]]](list)
+        """Each after its question."""
         self.offered: dict[tuple[str, str], dict[tuple[int, int], tuple[str, bool]]] = defaultdict(dict)
         """By the id and the name of a model's call: its places, each with its arguments and whether it was cut.
 
@@ -137,8 +140,25 @@ class Frame:
     """What must be done for it when it is skipped, besides giving its result. They go into its record."""
     failed_calls: list[Exception] = field(default_factory=list)
     """What its own calls have raised."""
+    has_returned: bool = False
+    has_company: bool = False
+    """Another branch has run during this pass. It is known only for a harness that writes documents."""
+    _uses: list[None] = field(default_factory=list)
     _claimed: set[str] = field(default_factory=set)
     _seen: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_over(self) -> bool:
+        """Its own code has ended, in whatever way."""
+        return not self._uses
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._uses.append(None)  # atomic, as a count would not be
+        try:
+            yield
+        finally:
+            self._uses.pop()
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
@@ -172,13 +192,17 @@ class Frame:
         self._claimed.add(label := group + label_of(content, self._seen[group + content]))
         stored, deadline = self.entry.steps[group], time.monotonic() + patience
         while patience and label not in stored:
-            if (lost := next(filter(is_rival, sorted(stored.keys() - self._claimed)), None)) is None:
+            if (lost := next(filter(is_rival, sorted(self.unclaimed(label))), None)) is None:
                 break
             if time.monotonic() > deadline:
                 self._claimed.add(lost)
                 return label, lost
             await asyncio.sleep(0.01)
         return label, None
+
+    def unclaimed(self, label: str) -> set[str]:
+        """The stored calls of the same kind as this one, which this pass has not made."""
+        return self.entry.steps[label[:_HALF]].keys() - self._claimed - {label}
 
     def note(self, *note: Any) -> None:
         """Do it now, and again whenever this frame is skipped."""
@@ -193,13 +217,22 @@ class Frame:
         """The harness does not suspend while a frame runs code of its own."""
         if self.entry.operations.branches.closed:
             raise asyncio.CancelledError
+        for other in self.beside() if self.entry.harness.docs else ():
+            self.has_company = other.has_company = True
         token = current.set(self)
         self.entry.running.add(self)
         try:
-            return await body()
+            with self.in_use():
+                result = await body()
+            self.has_returned = True
+            return result
         finally:
             self.entry.running.discard(self)
             current.reset(token)
+
+    def beside(self) -> set["Frame"]:
+        """The running frames that are not around it."""
+        return (self.parent.beside() if self.parent else self.entry.running) - {self}
 
     def roll_back(self) -> None:
         """A subgraph with a memory of its own must start the next pass as it did this one."""

@@ -3,7 +3,9 @@
 import asyncio
 import json
 import re
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -186,7 +188,8 @@ def test_a_node_and_a_tool_that_a_node_calls_can_need_approval(site):
     site.serve(agents=[wrap("g", chain(send), approve=["send", "pay"])])
     run = site.client.submit("g", "Go.")
     client = site.client
-    for decide, arguments in ((client.approve, {}), (client.approve, {"to": "ann"}), (client.deny, {"to": "bob"})):
+    decisions = (client.approve, {"notes": []}), (client.approve, {"to": "ann"}), (client.deny, {"to": "bob"})
+    for decide, arguments in decisions:
         (asked,) = eventually(client.approvals)
         assert asked.arguments == arguments
         site.reaches(run, "waiting")
@@ -430,15 +433,162 @@ def test_the_graph_still_runs_by_itself_and_a_sync_node_may_have_a_loop_of_its_o
     assert graph.invoke({"notes": []}) == {"notes": ["two", {"paid": "ann"}]}
 
 
+def test_calls_on_a_nodes_own_threads_are_steps_and_a_pool_keeps_nothing_of_the_node(site):
+    def pooled(state):
+        return {"notes": list(pool.map(lambda to: pay.invoke({"to": to})["paid"], "ab"))}
+
+    def threaded(state):
+        thread = threading.Thread(target=pay.invoke, args=[{"to": "c"}], daemon=True)
+        thread.start()
+        thread.join()
+        ledger.write("joined")
+
+    async def handed(state):
+        await asyncio.get_running_loop().run_in_executor(None, pay.invoke, {"to": "d"})
+
+    with ThreadPoolExecutor(1) as pool:
+        site.serve(agents=[wrap("g", chain(pooled, threaded, handed), approve=["pay"])])
+        run = site.client.submit("g", "Go.")
+        for paid, to in enumerate("abcd"):
+            (asked,) = eventually(site.client.approvals)
+            site.reaches(run, "waiting")
+            assert (asked.arguments, len(payees())) == ({"to": to}, paid)
+            site.client.approve(asked.id)
+        assert (run.result(30), ledger.count("joined")) == (["a", "b"], 1)
+        pool.submit(pay.invoke, {"to": "e"}).result()
+    assert payees() == list("abcde")
+
+
+def test_a_thread_that_outlives_its_node_is_refused_unless_it_is_a_daemon(site):
+    ended, outcomes = threading.Event(), {}
+
+    def late(to):
+        ended.wait(30)
+        try:
+            outcomes[to] = pay.invoke({"to": to})
+        except InvalidInput as error:
+            outcomes[to] = str(error)
+
+    def leave(state):
+        for to in ("daemon", "plain"):
+            threading.Thread(target=late, args=[to], daemon=to == "daemon").start()
+
+    site.serve(agents=[wrap("g", chain(leave))])
+    site.client.submit("g", "Go.").result(30)
+    ended.set()
+    eventually(lambda: len(outcomes) == 2)
+    assert ("Wait for the thread" in outcomes["plain"], payees()) == (True, ["daemon"])
+
+
+def test_an_answer_does_not_count_for_a_question_that_has_changed(site):
+    drafts = ["one"]
+
+    def publish(state):
+        return {"notes": [drafts[-1], interrupt(f"Publish {drafts[-1]}?"), interrupt("Sure?")]}
+
+    site.serve(agents=[wrap("g", chain(publish))])
+    run = site.client.submit("g", "Go.")
+    answer(site, run, "Publish one?", "yes")
+    assert questions(site, 1)["Sure?"].problem is None
+    drafts.append("two")
+    answer(site, run, "Sure?", "quite")
+    assert "asked something else" in questions(site, 1)["Publish two?"].problem
+    answer(site, run, "Publish two?", "no")
+    answer(site, run, "Sure?", "very")
+    assert run.result(30) == ["two", "no", "very"]
+
+
+def test_edits_before_a_question_are_stored_once_and_a_node_cannot_ask_beside_another(site):
+    def edit(state, runtime):
+        for each in "xy":
+            runtime.context.doc("d").setdefault("list", []).append(each)
+            interrupt(f"After {each}?")
+
+    async def slow(state):
+        await asyncio.Event().wait()
+
+    options = {"docs": ["d"], "context": lambda ctx: ctx}
+    parallel = chain(edit).add_node(slow).add_edge(START, "slow")
+    site.serve(agents=[wrap("alone", chain(edit), **options), wrap("beside", parallel, **options)])
+    run = site.client.submit("alone", "Go.", session="s")
+    for each in "xy":
+        answer(site, run, f"After {each}?", "yes")
+    assert (run.result(30), site.client.session("s").doc("d")) == ([], {"list": ["x", "y"]})
+    assert "Ask in a tool" in site.reaches(site.client.submit("beside", "Go."), "failed").error
+
+
+@pytest.mark.parametrize("replay", ["safe", "never"])
+def test_the_approval_of_a_node_shows_its_input_and_counts_for_no_other(site, replay):
+    middles = ["a"]
+
+    @task
+    def send(text):
+        ledger.write("send")
+        return text[5000]
+
+    def write(state):
+        return {"notes": [send("<" * 5000 + middles[-1] + ">" * 5000).result()]}
+
+    site.serve(agents=[wrap("g", chain(write), approve=["send"], replay={"send": replay})])
+    run = site.client.submit("g", "Go.")
+    for _ in range(2):
+        (asked,) = eventually(site.client.approvals)
+        site.reaches(run, "waiting")
+        assert re.search("<<< .* left out] >>>", shown := asked.arguments["input"])
+        assert (len(shown) < 4100, ledger.count("send")) == (True, 0)
+        middles.append("b")
+        site.client.approve(asked.id)
+    assert (run.result(30), ledger.count("send")) == (["b"], 1)
+
+
+def test_an_answer_that_the_middleware_cannot_read_is_asked_for_again(site):
+    site.model(calling([("pay", {"to": "ann"})]))
+    graph = create_agent(chat(), [pay], middleware=[HumanInTheLoopMiddleware({"pay": True})])
+    site.serve(agents=[LangGraph("g", graph)])
+    run = site.client.submit("g", "Go.")
+    for wrong in ("yes", {"decisions": []}, {"decisions": [{"type": "edit"}]}):
+        answer(site, run, "action_requests", wrong)
+        (asked,) = questions(site, 1).values()
+        assert ('{"decisions":' in asked.problem, payees()) == (True, [])
+    answer(site, run, "action_requests", {"decisions": [{"type": "approve"}]})
+    run.result(30)
+    assert payees() == ["ann"]
+
+
+def test_a_safe_tool_that_asks_again_for_other_arguments_says_why(site):
+    drafts = ["one"]
+
+    @tool
+    def review(draft: str) -> str:
+        """Review."""
+        return interrupt("Good?")
+
+    def write(state):
+        return {"notes": [review.invoke({"draft": drafts[-1]})]}
+
+    site.serve(agents=[wrap("g", chain(write), replay={"review": "safe"})])
+    run = site.client.submit("g", "Go.")
+    assert questions(site, 1)["Good?"].problem is None
+    drafts.append("two")
+    answer(site, run, "Good?", "yes")
+    assert "was not used" in questions(site, 1)["Good?"].problem
+    answer(site, run, "Good?", "no")
+    assert run.result(30) == ["no"]
+
+
 def test_code_that_cannot_be_made_durable_fails_the_run_and_names_its_fix(site):
     async def blocking(state):
         pay.invoke({"to": "ann"})
 
+    async def pooling(state):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(pay.invoke, {"to": "ann"}).result()
+
     def opaque(state):
         return {"notes": [object()]}
 
-    site.serve(agents=[wrap(node.__name__, chain(node)) for node in (blocking, opaque)])
-    for name, said in (("blocking", "without await"), ("opaque", "cannot be stored")):
+    site.serve(agents=[wrap(node.__name__, chain(node)) for node in (blocking, pooling, opaque)])
+    for name, said in (("blocking", "without await"), ("pooling", "without await"), ("opaque", "cannot be stored")):
         assert said in site.reaches(site.client.submit(name, "Go."), "failed").error
     assert payees() == []
 
