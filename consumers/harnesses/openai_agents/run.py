@@ -82,7 +82,7 @@ def _mirror(agent: Agent[Any], first: Agent[Any]) -> Agent[Any]:
         listed = await type(agent).get_all_tools(mirror, context)
         if (scope := current.get()) is None:
             return listed
-        own = [tools.durable(scope, tool) for tool in listed]
+        scope.agent, own = mirror, [tools.durable(scope, tool) for tool in listed]
         return own + [tools.of_perdure(scope, spec) for spec in scope.entry.turn.tools if not scope.path]
 
     vars(mirror).update({_ORIGINAL: agent, "get_all_tools": get_all_tools, "get_mcp_tools": get_mcp_tools})

@@ -33,6 +33,8 @@ class Scope:
 
     def __init__(self, entry: Entry, path: str = "") -> None:
         self.entry, self.path, self.operations = entry, path, entry.turn.__perdure__
+        self.agent: Any = None
+        """The one whose turn it is."""
         self.screenings: list[asyncio.Event] = []
         """One for each input guardrail, set once it has passed."""
         self._counts = Counter[str]()

@@ -445,6 +445,34 @@ def test_a_document_as_its_context_keeps_what_its_tools_change(site):
     assert site.client.session("s").doc("seat") == {"name": "7A"}
 
 
+@pytest.mark.parametrize("is_subagent", [False, True])
+def test_a_response_is_replayed_with_what_was_enabled_when_it_was_made(site, is_subagent):
+    def before(*_):
+        return not ledger.is_open()
+
+    def script(request):
+        if request.body["model"] == "boss":
+            return request.results[0] if request.turn else Reply(calls=[("ask", {"input": "Go."})])
+        return calling([("transfer_to_billing", {})], [("refund", {})])(request)
+
+    model = site.model(script)
+    refunds = [
+        noting("refund", "new", is_enabled=lambda *_: ledger.is_open()),
+        noting("refund", "old", is_enabled=before, needs_approval=True),
+    ]
+    billing = Agent("billing", model="billing", tools=[*refunds, noting("early", is_enabled=before)])
+    front = Agent("front", model="front", handoffs=[agents.handoff(billing, is_enabled=before)])
+    boss = Agent("boss", model="boss", tools=[front.as_tool("ask", "Ask.", on_stream=lambda _: None)])
+    run = serve(site, boss if is_subagent else front)()
+    eventually(site.client.approvals)
+    site.reaches(run, "waiting")
+    ledger.open_gate()
+    decide(site, run, site.client.approve)
+    assert (json.loads(run.result(30))[-1], ledger.order()) == ("old", ["refund"])
+    last = model.requests[-1 - is_subagent].body
+    assert (last["model"], [each["name"] for each in last["tools"]]) == ("billing", ["refund"])
+
+
 def test_a_call_keeps_its_result_when_a_deploy_takes_its_tool_away(site):
     site.model(calling([("old", {})], [("ask", {})]))
     ask = noting("ask", needs_approval=True)
