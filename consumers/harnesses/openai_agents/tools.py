@@ -25,7 +25,7 @@ from perdure.consumers.definitions.retry import is_transient
 from perdure.consumers.errors import ToolError, Transient
 from perdure.consumers.harnesses.attempts import Fatal
 from perdure.consumers.harnesses.base import Replay, Response, Result, ToolSpec
-from perdure.consumers.harnesses.openai_agents import graph, guardrails, history, items
+from perdure.consumers.harnesses.openai_agents import graph, guardrails, history, items, results
 from perdure.consumers.harnesses.openai_agents.scope import Scope, current, giving
 from perdure.state.common import checks
 from perdure.state.common.redaction import error_text
@@ -155,7 +155,7 @@ async def _call_own(scope: Scope, tool: FunctionTool, context: ToolContext[Any],
 
     async def invoke() -> Any:
         output = await library.invoke_function_tool(function_tool=inner, context=context, arguments=arguments)
-        return items.to_stored(output)
+        return results.to_stored(output, tool)
 
     async def explain(error: Exception) -> Any:
         return await library.maybe_invoke_function_tool_failure_error_function(
@@ -163,8 +163,8 @@ async def _call_own(scope: Scope, tool: FunctionTool, context: ToolContext[Any],
         )
 
     if graph.agent_behind(tool) is None:
-        return items.to_output(await _make(scope, call, invoke, "never", explain), tool)
-    return items.to_output(await _delegate(scope, call, invoke, explain), tool)
+        return results.to_output(await _make(scope, call, invoke, "never", explain), tool)
+    return results.to_output(await _delegate(scope, call, invoke, explain), tool)
 
 
 async def _make(scope: Scope, call: ToolCall, body: Body, default: Replay, explain: Explain) -> Result:

@@ -2,11 +2,14 @@
 
 import asyncio
 import copy
+import dataclasses
+import datetime
 import json
 import os
 import re
 import signal
 import sys
+from typing import Any
 
 import pytest
 from agents.mcp import MCPServerStdio
@@ -152,6 +155,44 @@ def test_its_context_types_usage_and_live_text_survive_a_replay(site, api):
     usage, replied = run.usage(), [event for event in run.events() if event.type == "model_replied"]
     assert (usage.requests, usage.input_tokens, usage.cost, replied[0].text) == (3, 30, pytest.approx(0.06), "Hm.")
     assert before == [vars(agent), vars(pick)]
+
+
+def test_the_model_gets_a_result_in_the_words_that_it_gets_without_perdure(site):
+    class Row:
+        def __str__(self):
+            return "Order 7: shipped"
+
+    @dataclasses.dataclass(frozen=True)
+    class Trip:
+        when: Any
+
+    class Ticket(BaseModel):
+        when: Any
+
+    class Hooks(agents.RunHooks):
+        async def on_tool_end(self, context, agent, tool, result):
+            heard[tool.name] = result
+
+    def returning(name, value, declared=None):
+        def function():
+            return value
+
+        function.__annotations__ = {"return": declared} if declared else {}
+        return agents.function_tool(function, name_override=name)
+
+    day, lookalike = datetime.date(2027, 1, 1), {"openai_agents": {"value": 1, "text": "one"}}
+    values = {"row": Row(), "trip": Trip(1), "seat": Seat(), "dict": {1: day}, "list": [Seat(), (1,)], "none": None}
+    values |= {"plain": {"a": [1.5, True]}, "lookalike": lookalike}
+    typed = {"typed_trip": Trip(day), "typed_ticket": Ticket(when=day)}
+    tools = [returning(*each) for each in values.items()] + [returning(n, v, type(v)) for n, v in typed.items()]
+    model, heard = site.model(calling([(each.name, {}) for each in tools], [("ask", {})])), {}
+    agent = Agent("a", model="scripted", tools=[*tools, noting("ask", needs_approval=True)])
+    run = serve(site, agent, run_options={"hooks": Hooks()})()
+    decide(site, run, site.client.approve)
+    words = [str(each) for each in (values | typed).values()]
+    assert (json.loads(run.result(30)), list(model.requests[1].results)) == ([*words, "done"], words)
+    assert (heard["seat"], heard["typed_trip"].when, heard["typed_ticket"].when) == ({"name": ""}, str(day), str(day))
+    assert [each.content for each in site.client.session("s").messages() if each.role == "tool"][:5] == words[:5]
 
 
 @both_apis
