@@ -13,7 +13,7 @@ from perdure.consumers.errors import ToolError
 from perdure.consumers.harnesses.attempts import WrongSurroundings
 from perdure.consumers.harnesses.base import Response
 from perdure.consumers.harnesses.costs import with_cost
-from perdure.consumers.harnesses.openai_agents import items, offers, responses, tools
+from perdure.consumers.harnesses.openai_agents import items, offers, responses, tools, vetting
 from perdure.consumers.harnesses.openai_agents.scope import Scope, current
 from perdure.consumers.llm import judgement, models
 from perdure.consumers.llm.clients import access
@@ -84,6 +84,7 @@ class DurableModel(Model):
             response = await reading.read(self._wrapped, request, require_finish_reason=entry.require_finish_reason)
         finally:
             attempt.count(usage := with_cost(reading.tokens(), self._name, entry.harness.prices))
+        vetting.check(scope, request, response)
         return replace(response, usage=usage, data=response.data | {"offered": offers.of(scope, request)})
 
     # The library asks these of a model before and after its requests.

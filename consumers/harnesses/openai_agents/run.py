@@ -131,10 +131,11 @@ def _scoped(agent: Agent[Any], options: dict[str, Any]) -> Iterator[Agent[Any]]:
     with suppress(RuntimeError):  # a thread with another loop, or none, cannot make steps
         if outer is not None and asyncio.get_running_loop() is outer.entry.loop:
             if outer.entry.has_begun:
-                inner = Scope(outer.entry, outer.name("run"))
+                inner = Scope(outer.entry, outer.name("run"), is_answered_for=outer.is_answered_for)
                 agent, options["run_config"] = _mirror(agent, agent), _durable_config(options.get("run_config"))
             else:
                 inner, outer.entry.has_begun = outer, True
+            inner.options = options
     token = current.set(inner)
     try:
         yield agent

@@ -31,8 +31,13 @@ class Entry:
 class Scope:
     """Scopes run side by side, so each names its own steps, by its path and by counting."""
 
-    def __init__(self, entry: Entry, path: str = "") -> None:
+    def __init__(self, entry: Entry, path: str = "", *, is_answered_for: bool = False) -> None:
         self.entry, self.path, self.operations = entry, path, entry.turn.__perdure__
+        self.is_answered_for = is_answered_for
+        """Whether the library's errors go to the `failure_error_function` of an agent tool."""
+        self.options: dict[str, Any] = {}
+        """Those of `Runner.run`."""
+        self.earlier_calls: dict[str, ToolCall] = {}
         self.agent: Any = None
         """The one whose turn it is."""
         self.screenings: list[asyncio.Event] = []
@@ -47,6 +52,7 @@ class Scope:
     def note_calls(self, calls: Sequence[ToolCall]) -> None:
         response, self._calls = self.name("response"), {}
         for number, call in enumerate(calls, 1):
+            self.earlier_calls.setdefault(call.id, call)
             self._calls.setdefault(call.id, (call, f"call {number} of {response}"))
 
     def call(self, id: str) -> ToolCall:
@@ -63,8 +69,8 @@ class Scope:
         for passed in self.screenings:
             await passed.wait()
 
-    async def within(self, path: str, function: Callable[[], Awaitable[Any]]) -> Any:
-        token = current.set(Scope(self.entry, path))
+    async def within(self, path: str, function: Callable[[], Awaitable[Any]], *, is_answered_for: bool = False) -> Any:
+        token = current.set(Scope(self.entry, path, is_answered_for=is_answered_for))
         try:
             return await function()
         finally:

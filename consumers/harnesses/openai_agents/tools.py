@@ -164,7 +164,7 @@ async def _call_own(scope: Scope, tool: FunctionTool, context: ToolContext[Any],
 
     if graph.agent_behind(tool) is None:
         return results.to_output(await _make(scope, call, invoke, "never", explain), tool)
-    return results.to_output(await _delegate(scope, call, invoke, explain), tool)
+    return results.to_output(await _delegate(scope, call, tool, invoke, explain), tool)
 
 
 async def _make(scope: Scope, call: ToolCall, body: Body, default: Replay, explain: Explain) -> Result:
@@ -188,12 +188,13 @@ async def _make(scope: Scope, call: ToolCall, body: Body, default: Replay, expla
     return await scope.operations.make(call, guarded, replay)
 
 
-async def _delegate(scope: Scope, call: ToolCall, body: Body, explain: Explain) -> Result:
+async def _delegate(scope: Scope, call: ToolCall, tool: FunctionTool, body: Body, explain: Explain) -> Result:
     """An agent as a tool has steps of its own, and may wait. So it runs before the step that keeps its answer."""
+    is_answered_for = library.resolve_function_tool_failure_error_function(tool) is not None
 
     async def answer() -> Any:
         try:
-            return await scope.within(scope.place(call.id), body)
+            return await scope.within(scope.place(call.id), body, is_answered_for=is_answered_for)
         except AgentsException as error:
             if (cause := own_cause(error)) or (text := await explain(error)) is None:
                 raise cause or error from None

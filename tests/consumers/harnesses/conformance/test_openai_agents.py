@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 from agents.mcp import MCPServerStdio
 from openai import AsyncOpenAI
+from openai.types.responses import Response as ProviderResponse
 from openai.types.responses import ResponseOutputMessage
 from openai.types.responses.response_output_item import McpApprovalRequest
 from pydantic import BaseModel
@@ -236,6 +237,50 @@ def test_half_of_a_typed_answer_is_not_taken(site):
     half = Reply('{"name": "7"}', stop="max_tokens")
     site.model(lambda request: '{"name": "7A"}' if "shorter" in request.prompt else half)
     assert serve(site, Agent("a", model="scripted", output_type=Seat))().result(30) == {"name": "7A"}
+
+
+def test_a_response_that_the_library_would_reject_is_asked_for_again(site):
+    model = site.model([Reply(calls=[("act", {})]), "not json"])
+    run = serve(site, Agent("a", model="scripted", tools=[noting("act")], output_type=Seat))()
+    with pytest.raises(RunFailed, match="no usable response came in 3 tries, the last: Invalid JSON"):
+        run.result(30)
+    model.script = [Reply(calls=[("act", {})]), '{"name": "7A"}']
+    run.retry()
+    assert (run.result(30), ledger.count(), run.usage().requests) == ({"name": "7A"}, 1, 5)
+
+
+def test_a_reused_id_a_call_of_no_known_kind_and_a_refusal_are_not_stored(site):
+    def call(id, name):
+        return {"type": "function_call", "call_id": id, "name": name, "arguments": "{}"}
+
+    def message(**part):
+        return {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [part]}
+
+    class Erring(agents.Model):
+        async def get_response(self, *args, **kwargs):
+            output = ProviderResponse.model_construct(output=[outputs.pop(0)]).output
+            return agents.ModelResponse(output, agents.Usage(), None)
+
+        def stream_response(self, *args, **kwargs):
+            raise NotImplementedError
+
+    shell = {"type": "shell_call", "id": "s", "call_id": "2", "action": {"commands": []}, "status": "completed"}
+    outputs = [call("1", "act"), call("1", "other"), shell, message(type="refusal", refusal="No.")]
+    outputs.append(message(type="output_text", text="Fine.", annotations=[]))
+    run = serve(site, Agent("a", model=Erring(), tools=[noting("act"), noting("other")]))()
+    for why in ("without a shell tool", "the model refused: No"):
+        with pytest.raises(RunFailed, match=why):
+            run.result(30)
+        run.retry()
+    assert (run.result(30), ledger.order()) == ("Fine.", ["act"])
+
+
+def test_an_invalid_answer_still_goes_to_the_agents_own_handlers(site):
+    model = site.model(lambda request: calling([("ask", {"input": "b"})] if request.prompt == "Go." else [])(request))
+    ask = Agent("b", model="b", output_type=Seat).as_tool("ask", "Ask.", failure_error_function=lambda *_: "Bad.")
+    options = {"error_handlers": {"invalid_final_output": lambda _: Seat(name="any")}}
+    run = serve(site, Agent("a", model="a", tools=[ask], output_type=Seat), run_options=options)()
+    assert (run.result(30), [each.results for each in model.requests]) == ({"name": "any"}, [(), (), ("Bad.",)])
 
 
 def test_approvals_wait_with_no_worker_and_are_asked_for_once(site):
