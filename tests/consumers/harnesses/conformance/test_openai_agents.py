@@ -233,6 +233,18 @@ def test_responses_are_judged(site, api):
         submit("key").result(30)
 
 
+def test_a_conversation_that_is_too_long_fails_each_run_until_a_reset(site):
+    too_long = Fault.status(400, "prompt is too long: 300000 tokens > 200000 maximum")
+    site.model(lambda request: too_long if "Huge" in sent(request) else "Huge.")
+    submit = serve(site, Agent("a", model="scripted"))
+    for prompt in ("Huge.", "Go."):
+        with pytest.raises(RunFailed, match="the conversation is too long for the model"):
+            submit(prompt).result(30)
+        if prompt == "Go.":
+            site.client.session("s").reset()
+        assert submit().result(30) == "Huge."
+
+
 def test_half_of_a_typed_answer_is_not_taken(site):
     half = Reply('{"name": "7"}', stop="max_tokens")
     site.model(lambda request: '{"name": "7A"}' if "shorter" in request.prompt else half)
