@@ -82,7 +82,7 @@ def _mirror(agent: Agent[Any], first: Agent[Any]) -> Agent[Any]:
         listed = await type(agent).get_all_tools(mirror, context)
         if (scope := current.get()) is None:
             return listed
-        own = [tools.durable(scope, tool) for tool in listed]
+        scope.agent, own = mirror, [tools.durable(scope, tool) for tool in listed]
         return own + [tools.of_perdure(scope, spec) for spec in scope.entry.turn.tools if not scope.path]
 
     vars(mirror).update({_ORIGINAL: agent, "get_all_tools": get_all_tools, "get_mcp_tools": get_mcp_tools})
@@ -131,10 +131,11 @@ def _scoped(agent: Agent[Any], options: dict[str, Any]) -> Iterator[Agent[Any]]:
     with suppress(RuntimeError):  # a thread with another loop, or none, cannot make steps
         if outer is not None and asyncio.get_running_loop() is outer.entry.loop:
             if outer.entry.has_begun:
-                inner = Scope(outer.entry, outer.name("run"))
+                inner = Scope(outer.entry, outer.name("run"), is_answered_for=outer.is_answered_for)
                 agent, options["run_config"] = _mirror(agent, agent), _durable_config(options.get("run_config"))
             else:
                 inner, outer.entry.has_begun = outer, True
+            inner.options = options
     token = current.set(inner)
     try:
         yield agent

@@ -2,15 +2,19 @@
 
 import asyncio
 import copy
+import dataclasses
+import datetime
 import json
 import os
 import re
 import signal
 import sys
+from typing import Any
 
 import pytest
 from agents.mcp import MCPServerStdio
 from openai import AsyncOpenAI
+from openai.types.responses import Response as ProviderResponse
 from openai.types.responses import ResponseOutputMessage
 from openai.types.responses.response_output_item import McpApprovalRequest
 from pydantic import BaseModel
@@ -154,6 +158,44 @@ def test_its_context_types_usage_and_live_text_survive_a_replay(site, api):
     assert before == [vars(agent), vars(pick)]
 
 
+def test_the_model_gets_a_result_in_the_words_that_it_gets_without_perdure(site):
+    class Row:
+        def __str__(self):
+            return "Order 7: shipped"
+
+    @dataclasses.dataclass(frozen=True)
+    class Trip:
+        when: Any
+
+    class Ticket(BaseModel):
+        when: Any
+
+    class Hooks(agents.RunHooks):
+        async def on_tool_end(self, context, agent, tool, result):
+            heard[tool.name] = result
+
+    def returning(name, value, declared=None):
+        def function():
+            return value
+
+        function.__annotations__ = {"return": declared} if declared else {}
+        return agents.function_tool(function, name_override=name)
+
+    day, lookalike = datetime.date(2027, 1, 1), {"openai_agents": {"value": 1, "text": "one"}}
+    values = {"row": Row(), "trip": Trip(1), "seat": Seat(), "dict": {1: day}, "list": [Seat(), (1,)], "none": None}
+    values |= {"plain": {"a": [1.5, True]}, "lookalike": lookalike}
+    typed = {"typed_trip": Trip(day), "typed_ticket": Ticket(when=day)}
+    tools = [returning(*each) for each in values.items()] + [returning(n, v, type(v)) for n, v in typed.items()]
+    model, heard = site.model(calling([(each.name, {}) for each in tools], [("ask", {})])), {}
+    agent = Agent("a", model="scripted", tools=[*tools, noting("ask", needs_approval=True)])
+    run = serve(site, agent, run_options={"hooks": Hooks()})()
+    decide(site, run, site.client.approve)
+    words = [str(each) for each in (values | typed).values()]
+    assert (json.loads(run.result(30)), list(model.requests[1].results)) == ([*words, "done"], words)
+    assert (heard["seat"], heard["typed_trip"].when, heard["typed_ticket"].when) == ({"name": ""}, str(day), str(day))
+    assert [each.content for each in site.client.session("s").messages() if each.role == "tool"][:5] == words[:5]
+
+
 @both_apis
 def test_text_is_live_and_perdure_alone_retries(site, api):
     model = site.model([Reply("Hello there.", delay=0.1)])
@@ -191,10 +233,66 @@ def test_responses_are_judged(site, api):
         submit("key").result(30)
 
 
+def test_a_conversation_that_is_too_long_fails_each_run_until_a_reset(site):
+    too_long = Fault.status(400, "prompt is too long: 300000 tokens > 200000 maximum")
+    site.model(lambda request: too_long if "Huge" in sent(request) else "Huge.")
+    submit = serve(site, Agent("a", model="scripted"))
+    for prompt in ("Huge.", "Go."):
+        with pytest.raises(RunFailed, match="the conversation is too long for the model"):
+            submit(prompt).result(30)
+        if prompt == "Go.":
+            site.client.session("s").reset()
+        assert submit().result(30) == "Huge."
+
+
 def test_half_of_a_typed_answer_is_not_taken(site):
     half = Reply('{"name": "7"}', stop="max_tokens")
     site.model(lambda request: '{"name": "7A"}' if "shorter" in request.prompt else half)
     assert serve(site, Agent("a", model="scripted", output_type=Seat))().result(30) == {"name": "7A"}
+
+
+def test_a_response_that_the_library_would_reject_is_asked_for_again(site):
+    model = site.model([Reply(calls=[("act", {})]), "not json"])
+    run = serve(site, Agent("a", model="scripted", tools=[noting("act")], output_type=Seat))()
+    with pytest.raises(RunFailed, match="no usable response came in 3 tries, the last: Invalid JSON"):
+        run.result(30)
+    model.script = [Reply(calls=[("act", {})]), '{"name": "7A"}']
+    run.retry()
+    assert (run.result(30), ledger.count(), run.usage().requests) == ({"name": "7A"}, 1, 5)
+
+
+def test_a_reused_id_a_call_of_no_known_kind_and_a_refusal_are_not_stored(site):
+    def call(id, name):
+        return {"type": "function_call", "call_id": id, "name": name, "arguments": "{}"}
+
+    def message(**part):
+        return {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [part]}
+
+    class Erring(agents.Model):
+        async def get_response(self, *args, **kwargs):
+            output = ProviderResponse.model_construct(output=[outputs.pop(0)]).output
+            return agents.ModelResponse(output, agents.Usage(), None)
+
+        def stream_response(self, *args, **kwargs):
+            raise NotImplementedError
+
+    shell = {"type": "shell_call", "id": "s", "call_id": "2", "action": {"commands": []}, "status": "completed"}
+    outputs = [call("1", "act"), call("1", "other"), shell, message(type="refusal", refusal="No.")]
+    outputs.append(message(type="output_text", text="Fine.", annotations=[]))
+    run = serve(site, Agent("a", model=Erring(), tools=[noting("act"), noting("other")]))()
+    for why in ("without a shell tool", "the model refused: No"):
+        with pytest.raises(RunFailed, match=why):
+            run.result(30)
+        run.retry()
+    assert (run.result(30), ledger.order()) == ("Fine.", ["act"])
+
+
+def test_an_invalid_answer_still_goes_to_the_agents_own_handlers(site):
+    model = site.model(lambda request: calling([("ask", {"input": "b"})] if request.prompt == "Go." else [])(request))
+    ask = Agent("b", model="b", output_type=Seat).as_tool("ask", "Ask.", failure_error_function=lambda *_: "Bad.")
+    options = {"error_handlers": {"invalid_final_output": lambda _: Seat(name="any")}}
+    run = serve(site, Agent("a", model="a", tools=[ask], output_type=Seat), run_options=options)()
+    assert (run.result(30), [each.results for each in model.requests]) == ({"name": "any"}, [(), (), ("Bad.",)])
 
 
 def test_approvals_wait_with_no_worker_and_are_asked_for_once(site):
@@ -443,6 +541,34 @@ def test_a_document_as_its_context_keeps_what_its_tools_change(site):
     serve(site, agent, docs=[seat], context=lambda ctx: ctx.doc(seat), tools=[nap])().result(30)
     assert [each.body["instructions"] for each in model.requests] == ["In .", "In 7A.", "In 7A."]
     assert site.client.session("s").doc("seat") == {"name": "7A"}
+
+
+@pytest.mark.parametrize("is_subagent", [False, True])
+def test_a_response_is_replayed_with_what_was_enabled_when_it_was_made(site, is_subagent):
+    def before(*_):
+        return not ledger.is_open()
+
+    def script(request):
+        if request.body["model"] == "boss":
+            return request.results[0] if request.turn else Reply(calls=[("ask", {"input": "Go."})])
+        return calling([("transfer_to_billing", {})], [("refund", {})])(request)
+
+    model = site.model(script)
+    refunds = [
+        noting("refund", "new", is_enabled=lambda *_: ledger.is_open()),
+        noting("refund", "old", is_enabled=before, needs_approval=True),
+    ]
+    billing = Agent("billing", model="billing", tools=[*refunds, noting("early", is_enabled=before)])
+    front = Agent("front", model="front", handoffs=[agents.handoff(billing, is_enabled=before)])
+    boss = Agent("boss", model="boss", tools=[front.as_tool("ask", "Ask.", on_stream=lambda _: None)])
+    run = serve(site, boss if is_subagent else front)()
+    eventually(site.client.approvals)
+    site.reaches(run, "waiting")
+    ledger.open_gate()
+    decide(site, run, site.client.approve)
+    assert (json.loads(run.result(30))[-1], ledger.order()) == ("old", ["refund"])
+    last = model.requests[-1 - is_subagent].body
+    assert (last["model"], [each["name"] for each in last["tools"]]) == ("billing", ["refund"])
 
 
 def test_a_call_keeps_its_result_when_a_deploy_takes_its_tool_away(site):
