@@ -73,7 +73,7 @@ $(VENV)/harnesses-installed: $(VENV)/installed
 test-harnesses: setup $(VENV)/harnesses-installed $(PROGRAMS)/installed
 	@scripts/ensure-programs bwrap:bubblewrap git rg:ripgrep sshd:openssh-server
 	$(if $(FX_SOURCE),scripts/build-fx $(PYTHON) "$(FX_SOURCE)" .venv-fx)
-	$(BIN)/pytest -q -n 3 --dist worksteal -rfEs tests/consumers/harnesses/conformance
+	$(BIN)/pytest -q -n 4 --dist worksteal -rfEs tests/consumers/harnesses/conformance
 
 MCP_SOURCE := tests/providers/mcp_servers
 MCP_BUILD := .venv-mcp
