@@ -8,6 +8,7 @@ import itertools
 import pkgutil
 import sys
 import typing
+from contextlib import suppress
 from importlib import import_module
 
 from releases.surface import Surface
@@ -42,8 +43,9 @@ def _is_ours(kind):
 def _all_classes():
     """For the annotations that name a class which is imported only for type checkers."""
     for found in pkgutil.walk_packages(import_module("perdure").__path__, "perdure."):
-        if not found.name.endswith("__main__") and ".langgraph." not in found.name:  # those need their extra
-            import_module(found.name)
+        if not found.name.endswith("__main__"):
+            with suppress(ModuleNotFoundError):  # a harness's library, which only `make test-harnesses` installs
+                import_module(found.name)
     modules = [module for name, module in sys.modules.copy().items() if name.startswith("perdure.")]
     return {name: value for module in modules for name, value in vars(module).items() if _is_ours(value)}
 
