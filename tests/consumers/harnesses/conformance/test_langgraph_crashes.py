@@ -87,5 +87,6 @@ def test_the_drill_finds_no_violation_in_any_window(site):
 
     report = drill("apps.graphs:app", "drilled", "Go.", check=check, reset=lambda: before.append(len(payees())))
     assert {window.status for window in report.windows} == {"done", "held"}
-    assert not [window for window in report.windows if "not reached" in window.killed]
+    # How often the harness itself is entered depends on whether a wait ends before it suspends.
+    assert {each.step for each in report.windows if "not reached" in each.killed} <= {"1 harness"}
     assert max(window.calls.get("pay", 0) for window in report.windows) == 1
