@@ -1,5 +1,6 @@
 import os
 import secrets
+import sys
 
 import pytest
 
@@ -26,6 +27,12 @@ def pytest_collection_modifyitems(config, items):
 
     if config.getoption("cluster"):
         items[:] = filter(runs_on_a_cluster, items)
+
+
+def pytest_collection_finish():
+    # pytest parses each plugin's package anew as it is imported. That fails on Python 3.11 if the collector comes in
+    # between and logs a traceback of an earlier test's (CPython issue 106905), so only the tests are parsed.
+    sys.meta_path[:] = [each for each in sys.meta_path if type(each).__name__ != "AssertionRewritingHook"]
 
 
 @pytest.hookimpl(wrapper=True)
