@@ -37,7 +37,7 @@ test-cluster: setup
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not slow' --cluster $(CLUSTER_TESTS)
 
 $(VENV)/stack-installed: $(VENV)/installed
-	$(BIN)/pip install -q -c constraints.txt aiosqlite ipykernel playwright pyright pyyaml schemathesis
+	$(BIN)/pip install -q -c constraints.txt aiosqlite axe-playwright-python ipykernel playwright pyright pyyaml schemathesis
 	@touch $@
 
 CHAT_SOURCE := tests/stack/chat
@@ -55,7 +55,7 @@ $(CHAT_BUILD)/front_ends.js: $(CHAT_SOURCE)/front_ends.ts $(CHAT_SOURCE)/tsconfi
 
 test-stack: setup $(VENV)/stack-installed $(CHAT_BUILD)/front_ends.js
 	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget pg_createcluster:postgresql spin gcc
-	$(BIN)/pytest -q -n 2 --dist worksteal tests/stack
+	$(BIN)/pytest -q -n 3 --dist worksteal tests/stack
 
 PROGRAMS := .venv-programs
 $(PROGRAMS)/installed: tests/consumers/harnesses/conformance/package.json
@@ -90,7 +90,7 @@ $(MCP_BUILD)/server.js: $(MCP_SOURCE)/server.ts $(MCP_SOURCE)/tsconfig.json $(MC
 
 BIOME := cd $(MCP_SOURCE) && $(CURDIR)/$(MCP_BUILD)/node_modules/.bin/biome check --error-on-warnings
 CHAT_BIOME := $(CHAT_BUILD)/node_modules/.bin/biome check --error-on-warnings --indent-style=space --line-width=120 \
-  $(CHAT_SOURCE) examples/support_desk
+  $(CHAT_SOURCE) examples/support_desk ops/server/dashboard
 
 test-providers: setup $(MCP_BUILD)/server.js
 	$(BIN)/pytest -q -n 3 --dist worksteal tests/providers
@@ -181,6 +181,7 @@ lint: setup $(VENV)/harnesses-installed $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/ser
 	$(BIOME)
 	$(CHAT_BIOME)
 	$(CHAT_BUILD)/node_modules/.bin/tsc --noEmit --strict --checkJs --target es2023 examples/support_desk/page/*.js
+	$(CHAT_BUILD)/node_modules/.bin/tsc --project ops/server
 
 format: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/installed $(CHAT_BUILD)/installed
 	$(BIN)/python scripts/declare_lua.py

@@ -106,7 +106,9 @@ async def _each(service: Service, batch: str, status: str, act: Callable[[str], 
             return changed
 
 
-async def page(service: Service, filters: RunFilter, scope: Scope | None = None, patience: float = math.inf) -> RunPage:
+async def page(
+    service: Service, filters: RunFilter, scope: Scope | None = None, patience: float = math.inf, *, top: bool = False
+) -> RunPage:
     checks.known_names(filters, RunFilter, "There is no filter")
     agent, status, cursor = filters.get("agent"), filters.get("status"), filters.get("cursor")
     if status is not None:
@@ -128,6 +130,7 @@ async def page(service: Service, filters: RunFilter, scope: Scope | None = None,
         key=checks.optional_text(filters.get("key"), "key="),
         labels=hashed_labels(submissions.checked_labels(filters.get("labels")) or {}),
         parent=parent,
+        top=top,
         scope=scope,
         patience=patience,
         since=None if since is None else checks.timestamp(since, "since="),

@@ -29,7 +29,7 @@ _DOWNLOAD: dict[str, Any] = {
 @router.get("/files", response_model=Page[FileInfo])
 async def list_files(caller: Reader, session_id: str, limit: Limit = 1000, cursor: Cursor = None) -> Response:
     """The files and links of its workspace, in the order of their paths."""
-    async with _within_reach(caller, session_id):
+    async with within_reach(caller, session_id):
         check_cursor(cursor, r"(?:[0-9a-f]{2}){1,1024}")
         volume = await session_files.workspace(caller.service, session_id)
     # The cursor is the last path, so that no file is skipped or repeated when others come and go between pages.
@@ -44,24 +44,24 @@ async def download_file(
     caller: Reader, request: Request, session_id: str, path: Annotated[str, Query(description="As it is listed.")]
 ) -> Response:
     """One file's bytes. Links are not followed."""
-    async with _within_reach(caller, session_id):
+    async with within_reach(caller, session_id):
         volume = await session_files.workspace(caller.service, session_id)
     # The framework's own reading loses the bytes of a name that are not UTF-8.
     path = dict(parse_qsl(request.scope["query_string"].decode("latin-1"), errors="surrogateescape")).get("path", path)
     if (node := volume.tree.get(path)) is None or node.kind != "file":
         raise NotFound(f"The session has no file {checks.brief(path)}. Take the path of a file from its list.")
-    return _attachment(node.data, path.rpartition("/")[2])
+    return attachment(node.data, path.rpartition("/")[2])
 
 
 @router.get("/diff", **_DOWNLOAD)
 async def download_diff(caller: Reader, session_id: str) -> Response:
     """The workspace's changes since its seed, as a patch for `git apply`."""
-    async with _within_reach(caller, session_id):
-        return _attachment(await session_files.diff(caller.service, session_id), "changes.patch")
+    async with within_reach(caller, session_id):
+        return attachment(await session_files.diff(caller.service, session_id), "changes.patch")
 
 
 @asynccontextmanager
-async def _within_reach(caller: Caller, session_id: str) -> AsyncIterator[None]:
+async def within_reach(caller: Caller, session_id: str) -> AsyncIterator[None]:
     """The first check spares a costly read. The second covers all that was read, and its errors."""
     await caller.check_session(session_id)
     try:
@@ -70,7 +70,7 @@ async def _within_reach(caller: Caller, session_id: str) -> AsyncIterator[None]:
         await caller.check_session(session_id)
 
 
-def _attachment(data: bytes, name: str) -> Response:
+def attachment(data: bytes, name: str) -> Response:
     """A page that a model wrote must never be shown at this origin, where the dashboard keeps its token."""
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='', errors='replace')}"
     return Response(data, media_type=_BYTES, headers={"Content-Disposition": disposition})

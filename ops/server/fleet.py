@@ -37,7 +37,7 @@ async def look(service: Service) -> Fleet | None:
         return None
 
 
-async def _primaries(service: Service) -> list[nodes.NodeInfo]:
+async def primaries(service: Service) -> list[nodes.NodeInfo]:
     return await asyncio.to_thread(nodes.read, service.store) if service.store.cluster else []
 
 
@@ -67,8 +67,8 @@ async def health(request: Request) -> Response:
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(caller: FleetReader) -> Response:
     """The fleet's gauges, for Prometheus."""
-    fleet, primaries = await asyncio.gather(look(caller.service), _primaries(caller.service))
-    return Response(gauges.exposition(fleet, primaries), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    fleet, found = await asyncio.gather(look(caller.service), primaries(caller.service))
+    return Response(gauges.exposition(fleet, found), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/v1/status", response_model=Overview)

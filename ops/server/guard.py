@@ -18,7 +18,7 @@ from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput
 
 # These hold no data, and a browser or a probe must reach them before it can have a token.
-_OPEN_PATHS = re.compile(r"/|/healthz|/openapi\.json|/assets/[\w.-]+")
+_OPEN_PATHS = re.compile(r"/|/healthz|/openapi\.json|/assets(/[\w.-]+){1,2}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 _ORIGIN = re.compile(rf"[a-z][a-z0-9+.-]*://{_HOST.pattern}")
 _LINGER_SECONDS = 1.0
@@ -27,7 +27,7 @@ _TOO_SLOW = (
     f"The body stopped for {_BODY_SECONDS:g} seconds, or came at under {_SLOWEST_BYTES_A_SECOND:,} bytes a second."
 )
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",

@@ -67,7 +67,7 @@ async def list_runs(
 ) -> Response:
     """Newest first."""
     filters = RunFilter(agent=agent, status=status, session=session, principal=principal, batch=batch)
-    filters |= RunFilter(tenant=tenant, key=_own_key(caller, key), parent=parent)
+    filters |= RunFilter(tenant=tenant, key=own_key(caller, key), parent=parent)
     filters |= RunFilter(labels=submissions.parse_labels(label or ()))
     filters |= RunFilter(since=since, until=until, limit=limit, cursor=cursor)
     page = await batches.page(caller.service, filters, caller.token.scope, SEARCH_SECONDS)
@@ -142,7 +142,7 @@ async def rerun(caller: Operator, run_id: str, body: bodies.Rerun | None = None,
     """Start a new run that keeps what this one did before a step."""
     await caller.check_run(run_id)
     await caller.check_session((await caller.service.info(run_id)).session_id)
-    body, key = body or bodies.Rerun(), _own_key(caller, key or None)
+    body, key = body or bodies.Rerun(), own_key(caller, key or None)
     new = await reruns.rerun(caller.service, run_id, body.from_step, body.repeat_effects, key)
     caller.did("rerun", run_id, None)
     return Json(bodies.NewRun(new.id, new.repeats), 201 if new.is_new else 200, {"Location": f"/v1/runs/{new.id}"})
@@ -190,7 +190,7 @@ def _submission(caller: Caller, body: bodies.Submit, key: str | None) -> Submiss
                 f"The token {caller.token.name} is confined, so it may not choose a queue, a tenant or a priority."
             )
         if scope.principal is not None:
-            principal, key = scope.principal, _own_key(caller, key)
+            principal, key = scope.principal, own_key(caller, key)
     options = SubmitOptions(
         session=body.session, key=key, principal=principal, metadata=body.metadata, queue=body.queue
     )
@@ -206,7 +206,7 @@ def _submission(caller: Caller, body: bodies.Submit, key: str | None) -> Submiss
     raise InvalidInput("Give either agent and prompt, or task and its arguments.")
 
 
-def _own_key(caller: Caller, key: str | None) -> str | None:
+def own_key(caller: Caller, key: str | None) -> str | None:
     """Or one principal could take another's keys, or learn of them."""
     principal = caller.token.scope and caller.token.scope.principal
     return key if principal is None else key and codec.as_text(["principal", principal, key])

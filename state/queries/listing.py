@@ -101,6 +101,7 @@ def _list(
     key: Hashed | None = None,
     labels: Sequence[str] = (),
     parent: str | None = None,
+    top: bool = False,
 ) -> Call[Stretch]:
     """`status` is one of a run that has ended, or 'unfinished'. A run must have a step in one of the `places`."""
 
@@ -119,6 +120,7 @@ async def page(
     key: str | None = None,
     labels: Sequence[str] = (),
     parent: str | None = None,
+    top: bool = False,
     since: float | None = None,
     until: float | None = None,
     scope: Scope | None = None,
@@ -126,14 +128,14 @@ async def page(
 ) -> tuple[list[RunInfo], str | None]:
     """Runs, newest first, and the cursor of the next page. After `patience` seconds of search, the page is short.
 
-    `labels` are hashes.
+    `labels` are hashes. With `top`, there are no children among them.
     """
     found: list[RunInfo] = []
     deadline = time.monotonic() + patience
     search = partial(
         _list, since=since, till=until, name=name, handlers=handlers_named(name) if name else None, scope=scope,
         status=status and (status if status in _ENDED else "unfinished"), batch=batch, session=session, owner=principal,
-        tenant=tenant, key=key, labels=labels, parent=parent,
+        tenant=tenant, key=key, labels=labels, parent=parent, top=top,
         places=dict.fromkeys(places_with(status), True) if status not in (None, "unfinished", *_ENDED) else None,
     )  # fmt: skip
     before = cursor or (None if until is None else f"{max(millis(until), 0):014}")
@@ -143,7 +145,8 @@ async def page(
         stretch = await merged(searched, search(before=before, limit=wanted), wanted, newest_first=True)
         pages = await asyncio.gather(*(each.run(run_queries.runs(ids)) for each, ids in stretch.by_partition.items()))
         infos = {info.id: info for page in pages for info in page if status in (None, "unfinished", info.status)}
-        found += [infos[id] for id in stretch.ids if id in infos]
+        # The script cannot tell whether an archived run is a child.
+        found += [i for i in map(infos.get, stretch.ids) if i and not (top and i.parent_id and not i.detached)]
         before = stretch.last
         if before is None or len(found) == limit or time.monotonic() > deadline:
             return found, before

@@ -194,6 +194,12 @@ async def run_journal_page(
     return [entry for entry in entries if _is_of(entry, run_id)], entries[-1].id if entries else after, page.more
 
 
+async def journal_page(pipeline: Pipeline, session: str, since: str, count: int) -> tuple[list[Entry], bool]:
+    """A session's next entries, with their files, and whether there may be more."""
+    page = await pipeline.run(_journal(session, since=since, count=count, files=True))
+    return [parse_entry(each, whole=False, files=True) for each in page.entries], page.more
+
+
 async def entry(pipeline: Pipeline, session: str, entry_id: str) -> Entry | None:
     page = await pipeline.run(_journal(session, since=entry_id, last=entry_id, count=1))
     return parse_entry(page.entries[0], whole=False) if page.entries else None

@@ -1,151 +1,214 @@
-// Signing in, the navigation, and polling for whichever page is open.
+// Signing in, the menu, and polling for whichever page is open.
 
-import { get, viewer } from "./api.js";
-import { attentionPage } from "./attention.js";
-import { fill, h, region } from "./dom.js";
-import { actionsPage, queuesPage, workersPage } from "./fleet.js";
-import { count, refreshAges, setServerTime } from "./format.js";
-import { overviewPage } from "./overview.js";
-import { runPage } from "./run.js";
-import { runsPage } from "./runs.js";
-import { card, heading, link } from "./widgets.js";
+import { get, Refused, refusal } from "./lib/api.js";
+import { byId, h } from "./lib/dom.js";
+import { count, setServerTime } from "./lib/format.js";
+import { health } from "./lib/health.js";
+import { patch } from "./lib/patch.js";
+import { keepSecret, signOut, viewer } from "./lib/viewer.js";
+import { card, heading, link } from "./lib/widgets.js";
+import { attentionPage } from "./pages/attention.js";
+import { nodesPage, queuesPage, workersPage } from "./pages/fleet.js";
+import { actionRunsPage, logPage } from "./pages/log.js";
+import { overviewPage } from "./pages/overview.js";
+import { runsPage } from "./pages/runs.js";
+import { schedulesPage } from "./pages/schedules.js";
+import { searchPage } from "./pages/search.js";
+import { runPage } from "./run/page.js";
+import { sessionPage } from "./session/page.js";
 
-const POLL_MILLISECONDS = 2000;
-// A page draws its frame, and returns the function that refreshes it.
+const [POLL_MILLISECONDS, LIVE_MILLISECONDS] = [2000, 500];
+const wholeNamespace = () => !viewer.confined;
+
+/** @typedef {(values: Values, id: string) => View} Open */
+/**
+ * Those with a title are in the menu. `one` opens PATH/ID.
+ * @type {{path: string, title?: string, open: Open, one?: Open, isFor?: () => boolean}[]}
+ */
 const PAGES = [
-  { path: "", title: "Overview", open: overviewPage, fleetWide: true },
+  { path: "", title: "Overview", open: overviewPage, isFor: wholeNamespace },
   { path: "attention", title: "Needs attention", open: attentionPage },
-  { path: "runs", title: "Runs", open: runsPage },
-  { path: "queues", title: "Queues", open: queuesPage, fleetWide: true },
-  { path: "workers", title: "Workers", open: workersPage, fleetWide: true },
-  { path: "actions", title: "Action log", open: actionsPage, fleetWide: true },
+  { path: "runs", title: "Runs", open: runsPage, one: runPage },
+  { path: "schedules", title: "Schedules", open: schedulesPage },
+  { path: "queues", title: "Queues", open: queuesPage, isFor: wholeNamespace },
+  { path: "workers", title: "Workers", open: workersPage, isFor: wholeNamespace },
+  { path: "nodes", title: "Nodes", open: nodesPage, isFor: () => wholeNamespace() && viewer.cluster },
+  { path: "actions", title: "Action log", open: logPage, one: actionRunsPage, isFor: wholeNamespace },
+  { path: "session", open: sessionPage },
+  { path: "search", open: searchPage },
 ];
 
-const [page, trouble, about] = ["page", "trouble", "viewer"].map((id) => document.getElementById(id));
-const nav = document.getElementById("nav").appendChild(region());
+const [side, page, trouble] = ["side", "page", "trouble"].map(byId);
+/** @type {{path: string, key: string, view: View, isBusy?: boolean, isDue?: boolean, polled?: number} | null} */
 let current = null;
-let needing = 0;
-
-function complain(text) {
-  fill(trouble, text);
-  trouble.hidden = !text;
-}
 
 function reachable() {
-  return PAGES.filter(({ fleetWide }) => !(fleetWide && viewer.confined));
+  return PAGES.filter(({ isFor }) => isFor?.() ?? true);
 }
 
-function drawNav() {
-  nav.show([current?.path, needing], () =>
-    reachable().map(({ path, title }) =>
+/** @param {SubmitEvent & {currentTarget: HTMLFormElement}} event @param {string} name */
+function entered(event, name) {
+  event.preventDefault();
+  return String(new FormData(event.currentTarget).get(name));
+}
+
+function menu() {
+  /** @param {SubmitEvent & {currentTarget: HTMLFormElement}} event */
+  const onsubmit = (event) => {
+    location.hash = link("search", { q: entered(event, "q") });
+    event.currentTarget.reset();
+  };
+  /** @param {Event & {target: HTMLInputElement}} event */
+  const oninput = (event) => {
+    viewer.name = event.target.value;
+  };
+  const search = { type: "search", name: "q", required: true, maxlength: 2000, autocomplete: "off" };
+  const links = reachable().map(
+    ({ path, title }) =>
+      title &&
       h(
         "a",
         { href: link(path), "aria-current": path === current?.path && "page" },
         title,
-        path === "attention" && needing > 0 && h("span.count", count(needing)),
+        path === "attention" && Boolean(health.waiting) && h("span.count", count(health.waiting ?? 0)),
       ),
-    ),
   );
+  return [
+    h("button.skip", { type: "button", onclick: () => page.querySelector("h1")?.focus() }, "Skip to the page"),
+    h(
+      "form",
+      { role: "search", onsubmit },
+      h("input", { ...search, "aria-label": "Search", placeholder: "Id, key, session, label…" }),
+    ),
+    h("nav", { id: "nav", "aria-label": "Pages" }, links),
+    h(
+      "div",
+      { id: "viewer" },
+      viewer.may("produce") &&
+        h(
+          "label",
+          "Your name",
+          h("input", { value: viewer.name, placeholder: "For the action log", autocomplete: "off", oninput }),
+        ),
+      h("p", `Namespace ${viewer.namespace}`),
+      viewer.token && h("p", `Token ${viewer.token} (${viewer.role}) `, h("button", { onclick: signOut }, "Sign out")),
+    ),
+  ];
+}
+
+/** @param {string | null} text */
+function warn(text) {
+  patch(trouble, text);
+  trouble.hidden = !text;
+}
+
+function draw() {
+  const brand = h(
+    "a.brand",
+    { href: "#/" },
+    h("img", { src: "assets/icon.svg", alt: "", width: 26, height: 26 }),
+    "perdure",
+  );
+  patch(side, [brand, viewer.role && menu()]);
+  if (!current) return;
+  warn(health.warning);
+  patch(page, h("div", { key: current.key }, [current.view.view()]));
 }
 
 async function readFleet() {
-  if (viewer.confined) return null;
-  const { now } = await get("dashboard/fleet");
-  if (!now) throw new Error("Redis does not answer. What is shown may be out of date.");
-  setServerTime(now.time);
-  needing = now.parked + now.uncertain + now.approvals;
-  drawNav();
-  return now;
+  if (viewer.confined) return;
+  /** @type {Fleet | null} */
+  const fleet = await get("dashboard/fleet");
+  if (!fleet) throw new Refused(503, `${viewer.cluster ? "A node of " : ""}Redis does not answer.`);
+  setServerTime(fleet.time);
+  health.fleet = fleet;
 }
 
-// One refresh at a time for each page. One that is asked for meanwhile follows it.
-async function refresh() {
+// One load at a time for each page. One that is asked for meanwhile follows it.
+async function load() {
   const opened = current;
   if (!opened) return;
-  opened.stale = true;
-  if (opened.busy) return;
-  opened.busy = true;
-  while (opened.stale && opened === current) {
-    opened.stale = false;
-    const fleet = readFleet();
-    const drawn = opened.refresh(fleet);
-    const failure = await Promise.all([fleet, drawn]).then(
-      () => null,
-      (error) => error,
-    );
-    if (failure?.status === 401) return askForToken();
-    if (opened === current) complain(failure?.message);
-    await drawn.catch(() => {});
-    opened.frame.dataset.loaded = "";
+  opened.isDue = true;
+  if (opened.isBusy) return;
+  opened.isBusy = true;
+  try {
+    while (opened.isDue) {
+      opened.isDue = false;
+      const results = await Promise.allSettled([readFleet(), opened.view.load()]);
+      if (opened !== current) return;
+      const failed = results.find((result) => result.status === "rejected");
+      health.failure = failed ? refusal(failed.reason).message : null;
+      if (results[1].status === "fulfilled") Object.assign(health, { since: Date.now(), hasLoaded: true });
+      draw();
+      page.dataset.loaded = location.hash;
+    }
+  } finally {
+    Object.assign(opened, { isBusy: false, polled: Date.now() });
   }
-  opened.busy = false;
+}
+
+function tick() {
+  if (!current || document.hidden) return;
+  const pause = current.view.isLive?.() && !health.failure ? LIVE_MILLISECONDS : POLL_MILLISECONDS;
+  if (!current.isBusy && Date.now() - (current.polled ?? 0) >= pause) load();
+  if ((health.warning ?? "") !== trouble.textContent) draw();
 }
 
 function route() {
   if (!viewer.role) return;
-  const [address, search] = location.hash.replace(/^#\/?/, "").split("?");
-  const [path, id] = address.split("/");
+  const [, path, id, search] = /^#?\/?([^/?]*)\/?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
   const chosen = reachable().find((each) => each.path === path) ?? reachable()[0];
-  const open = chosen.path === "runs" && id ? runPage : chosen.open;
-  const frame = h("div");
-  fill(page, frame);
-  complain(null);
-  current = {
-    path: chosen.path,
-    frame,
-    refresh: open(frame, Object.fromEntries(new URLSearchParams(search)), encodeURIComponent(id)),
-  };
-  drawNav();
-  refresh();
+  const values = Object.fromEntries(new URLSearchParams(search));
+  const open = (id && chosen.one) || chosen.open;
+  const before = current;
+  current = { path: chosen.path, key: `${chosen.path}/${id}/${values.id}`, view: open(values, encodeURIComponent(id)) };
+  Object.assign(health, { failure: null, since: Date.now(), hasLoaded: false });
+  delete page.dataset.loaded;
+  load();
+  draw();
+  if (before && before.key !== current.key) {
+    scrollTo(0, 0);
+    page.querySelector("h1")?.focus();
+  }
 }
 
 function askForToken() {
-  const refused = viewer.secret;
-  viewer.secret = viewer.role = current = null;
-  const field = h("input", { type: "password", autocomplete: "off", required: true, pattern: "\\s*[!-~]+\\s*" });
+  /** @param {SubmitEvent & {currentTarget: HTMLFormElement}} event */
   const onsubmit = (event) => {
-    event.preventDefault();
-    viewer.secret = field.value.trim();
+    keepSecret(entered(event, "token").trim());
     signIn();
   };
+  const field = h("input", {
+    type: "password",
+    name: "token",
+    autocomplete: "off",
+    required: true,
+    pattern: "\\s*[!-~]+\\s*",
+  });
   const form = h("form.sign-in", { onsubmit }, h("label", "Token", field), h("button.primary", "Sign in"));
-  fill(
-    page,
+  patch(page, [
     heading("Sign in", "This server needs a token. It is kept only until this tab is closed."),
     card(null, form),
-  );
-  fill(about);
-  nav.show(null, () => null);
-  complain(refused && "That token is not known here.");
+  ]);
+  warn(viewer.wasRefused ? "That token is not known here." : null);
   field.focus();
 }
 
 async function signIn() {
   try {
-    const { token, role, confined, namespace } = await get("dashboard/viewer");
-    Object.assign(viewer, { role, confined });
-    const signOut = () => ((viewer.secret = null), askForToken());
-    const name = h("input", {
-      value: viewer.name,
-      placeholder: "For the action log",
-      oninput: () => (viewer.name = name.value),
-    });
-    fill(
-      about,
-      viewer.may("produce") && h("label", "Your name", name),
-      h("p", `Namespace ${namespace}`),
-      token && h("p", `Token ${token} (${role}) `, h("button.quiet", { onclick: signOut }, "Sign out")),
-    );
+    Object.assign(viewer, await get("dashboard/viewer"));
     route();
   } catch (error) {
-    if (error.status === 401) return askForToken();
-    complain(error.message);
+    if (refusal(error).status === 401) return askForToken();
+    warn(refusal(error).message);
     setTimeout(signIn, POLL_MILLISECONDS);
   }
 }
 
-window.addEventListener("hashchange", route);
-window.addEventListener("perdure-changed", refresh);
-setInterval(() => document.hidden || refresh(), POLL_MILLISECONDS);
-setInterval(refreshAges, 1000);
+addEventListener("hashchange", route);
+addEventListener("perdure-reload", load);
+addEventListener("perdure-redraw", draw);
+document.addEventListener("visibilitychange", tick);
+setInterval(tick, 100);
+draw();
 signIn();

@@ -64,6 +64,13 @@ function replies.Collected(r)
   return { r.messages or false, r.lent_until or false, r.again_in or false }
 end
 
+---@param r DeclaredFields
+---@return Declared
+function replies.Declared(r)
+  if not (r.last_run) then return { r.name or false, r.handler or false, r.due or false } end
+  return { r.name or false, r.handler or false, r.due or false, r.last_run or false }
+end
+
 ---@param r DeliveredFields
 ---@return Delivered
 function replies.Delivered(r)
@@ -265,6 +272,12 @@ function replies.SeedReview(r)
   return { r.is_unused or false, r.head or false, r.mark or false, r.users or false }
 end
 
+---@param r SetbackFields
+---@return Setback
+function replies.Setback(r)
+  return { r.kind or false, r.handler or false, r.step or false }
+end
+
 ---@param r SettledFields
 ---@return Settled
 function replies.Settled(r)
@@ -326,6 +339,12 @@ end
 ---@return StoredSession
 function replies.StoredSession(r)
   return { r.head or false, r.counters or false, r.payload or false, r.revision or false }
+end
+
+---@param r StoredSetbacksFields
+---@return StoredSetbacks
+function replies.StoredSetbacks(r)
+  return { r.found or false, r.unseen or false }
 end
 
 ---@param r StoredStepFields

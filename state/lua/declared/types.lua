@@ -153,6 +153,14 @@
 ---@field cache_write_tokens? number
 ---@field reasoning_tokens? number
 
+---@class Declared
+
+---@class DeclaredFields
+---@field name string|false
+---@field handler string|false
+---@field due number|false
+---@field last_run? string|false
+
 ---@class Delivered
 
 ---@class DeliveredFields
@@ -667,6 +675,13 @@
 ---@field tick number
 ---@field following number
 
+---@class Setback
+
+---@class SetbackFields
+---@field kind 'failing'|'unknown'|false
+---@field handler string|false
+---@field step string|false As RUN:STEP.
+
 ---@class Settled
 
 ---@class SettledFields
@@ -872,6 +887,12 @@
 ---@field counters StoredCounters|false
 ---@field payload string|false Of the document that was asked for.
 ---@field revision string|false
+
+---@class StoredSetbacks
+
+---@class StoredSetbacksFields
+---@field found? Setback[]|false
+---@field unseen number|false The queued, delayed and running steps that were not looked at.
 
 ---@class StoredStep
 
@@ -1498,6 +1519,7 @@
 ---@field key? string
 ---@field labels string[]
 ---@field parent? string
+---@field top boolean
 
 ---@class queries.live
 ---@field session string
@@ -1592,6 +1614,15 @@
 ---@class schedules.remove
 ---@field id string
 ---@field revision string
+
+---@class surveys.setbacks
+---@field most number
+
+---@class surveys.standings
+---@field runs string[]
+
+---@class surveys.ticks
+---@field most number
 
 ---@class worker.back_off
 ---@field report Report

@@ -145,6 +145,7 @@ end
 local function matches(run, args)
   return (not args.status or args.status == ((run.joined and runs.load(run.joined) or run).status or 'unfinished'))
     and (not args.handlers or args.handlers[run.handler])
+    and not (args.top and run.parent)
     and (not args.batch or run.batch == args.batch)
     and (not args.owner or run.owner == args.owner)
     and (not args.tenant or (run.tenant or run.owner) == args.tenant)

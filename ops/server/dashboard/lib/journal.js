@@ -1,0 +1,75 @@
+// A journal, and the text that running steps write, each read on from where the last poll stopped.
+
+import { get, getBytes } from "./api.js";
+
+const PAGES_AT_ONCE = 2;
+const KEPT_CHARACTERS = 400_000;
+
+export class Journal {
+  /** @type {Moment[]} */
+  moments = [];
+  more = true;
+  /** Whether it starts after the beginning. */
+  earlier = false;
+  /** @type {string | null} */
+  #last = null;
+  #pagesLeft = PAGES_AT_ONCE;
+
+  /** @param {string} path @param {Query} values */
+  constructor(path, values = {}) {
+    this.path = path;
+    this.values = values;
+  }
+
+  async readOn() {
+    while (this.#pagesLeft > 0) {
+      /** @type {JournalPage} */
+      const page = await get(this.path, { ...this.values, after: this.#last });
+      for (const moment of page.moments) this.moments.push(moment);
+      [this.#last, this.more] = [page.last, page.more];
+      this.earlier ||= Boolean(page.earlier);
+      if (!page.more) return;
+      if (page.moments.length) this.#pagesLeft--;
+    }
+  }
+
+  wantMore() {
+    this.#pagesLeft = PAGES_AT_ONCE;
+  }
+}
+
+export class LiveText {
+  /** @type {Map<string, string>} */
+  #written = new Map();
+  /** @type {string | undefined} */
+  #cursor;
+
+  /** @param {string} run */
+  constructor(run) {
+    this.run = run;
+  }
+
+  /** @param {string} step @param {"text" | "thinking" | "output"} type */
+  of(step, type) {
+    return this.#written.get(`${step} ${type}`);
+  }
+
+  // An open stream would hold one of the six connections that a browser has for all of this server's tabs.
+  async readOn() {
+    const frames = await getBytes(`v1/runs/${this.run}/events`, { follow: false, after: this.#cursor });
+    for (const line of new TextDecoder().decode(frames).split("\n")) {
+      if (!line.startsWith("data: ")) continue;
+      const { type, step, text, cursor } = JSON.parse(line.slice("data: ".length));
+      this.#cursor = cursor;
+      if (["text", "thinking", "output"].includes(type)) {
+        const whole = (this.of(step, type) ?? "") + text;
+        this.#written.set(
+          `${step} ${type}`,
+          whole.length > KEPT_CHARACTERS ? whole.slice(-KEPT_CHARACTERS / 2) : whole,
+        );
+      } else if (type === "reset") {
+        for (const each of ["text", "thinking", "output"]) this.#written.delete(`${step} ${each}`);
+      }
+    }
+  }
+}

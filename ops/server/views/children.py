@@ -1,0 +1,57 @@
+"""The children of a run's operations, a page at a time, with the counts and the cost of them all."""
+
+from collections import Counter
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from pydantic import StringConstraints
+
+from perdure.ops.server.caller import Caller, Reader
+from perdure.ops.server.replies import Json
+from perdure.ops.server.views.lists import rows
+from perdure.state.common import identifiers
+from perdure.state.model.events import from_millis
+from perdure.state.model.usage import NANO
+from perdure.state.queries import runs as run_queries
+from perdure.state.queries import surveys
+from perdure.state.redis.pipeline import Pipeline
+
+router = APIRouter(prefix="/dashboard", include_in_schema=False)
+
+_FAILURES = ("failed", "cancelled", "held")
+
+Operation = Annotated[
+    str, StringConstraints(pattern=r"^[0-9a-z.]{1,100},([0-9]{1,5}|100000),[0-9]{1,6},[0-9]{1,2},[01]$")
+]
+"""Its id, how many children it has, the offset and the size of the page, and 1 for only the failures."""
+
+
+@router.get("/runs/{run_id}/children")
+async def list_children(
+    caller: Reader, run_id: str, operation: Annotated[list[Operation], Query(max_length=100)]
+) -> Response:
+    await caller.check_run(run_id)
+    pipeline = await caller.service.pipelines.of_run(run_id)
+    await pipeline.run(run_queries.journal_of(run_id))
+    return Json([await _children(caller, pipeline, run_id, each) for each in operation])
+
+
+async def _children(caller: Caller, pipeline: Pipeline, run_id: str, operation: str) -> dict[str, Any]:
+    step, *numbers = operation.split(",")
+    total, offset, limit, only_failures = map(int, numbers)
+    standings = await surveys.standings(pipeline, run_id, step, total)
+    matching = [at for at, each in enumerate(standings) if not only_failures or each.state in _FAILURES]
+    started = [at for at in matching if standings[at].state != "absent"]
+    shown = {identifiers.child_run_id(run_id, step, at): at for at in started[offset : offset + limit]}
+    found = await rows(caller, await pipeline.run(run_queries.runs(list(shown))) if shown else [])
+    ended = max((each.ended for each in standings), default=0)
+    return {
+        "counts": dict(sorted(Counter(each.state for each in standings).items())),
+        "usage": {
+            "cost": sum(s.nano_dollars for s in standings) / NANO,
+            "unpriced": sum(s.unpriced for s in standings),
+        },
+        "ended": from_millis(ended) if ended else None,
+        "matching": len(started),
+        "items": [row | {"index": shown[row["id"]]} for row in found],
+    }
