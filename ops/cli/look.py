@@ -107,7 +107,8 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
     if json:
         return printing.emit(asdict(info) | {"result": result, "journal": journal})
     printing.fields([
-        ("Run", info.id), ("Status", info.status), (info.kind.title(), info.name), ("Session", short(info.session_id)),
+        ("Run", info.id), ("Status", info.status), ("Stopping", info.stopping and f"it will end as {info.stopping}"),
+        (info.kind.title(), info.name), ("Session", short(info.session_id)),
         ("Parent", info.parent_id), ("Principal", short(info.principal)),
         ("Accepted", info.accepted.isoformat(timespec="seconds")),
         ("Labels", short(info.labels or None, 2000)), ("Priority", info.priority or None),

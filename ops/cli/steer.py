@@ -137,8 +137,10 @@ def cancel(
     if info.status in ("done", "failed"):
         raise Conflict(f"Run {run} has ended as {info.status}, so it was not cancelled.")
     if json:
-        return printing.emit({"id": run, "status": info.status})
-    printing.say(f"Cancelling {run}. It waits for {info.waits_for}" if info.waits_for else f"Cancelled {run}")
+        stopping = {"stopping": info.stopping, "waits_for": info.waits_for} if info.stopping else {}
+        return printing.emit({"id": run, "status": info.status} | stopping)
+    stands = f"Run {run} is stopping, and will end as {info.stopping}. It waits for {info.waits_for}"
+    printing.say(stands if info.stopping else f"Cancelled {run}")
 
 
 def pause(

@@ -118,6 +118,8 @@ class RunInfo:
     priority: int = field(default=0, kw_only=True)
     paused: bool = field(default=False, kw_only=True)
     """This very run is paused. Its descendants say so in `waits_for`."""
+    stopping: Literal["cancelled", "failed"] | None = field(default=None, kw_only=True)
+    """How it will end, while it `waits_for` the calls in flight, its children or its compensations."""
 
 
 @dataclass(frozen=True)
@@ -240,7 +242,8 @@ def run_info(stored: StoredRun) -> RunInfo:
     context = context if isinstance(context, dict) else {}
     once = {(step.record["run"], step.record["id"]): step for step in stored.steps}  # pages may overlap
     steps = sorted((_step_info(step, stored.behind or "") for step in once.values()), key=lambda s: step_order(s.step))
-    status, waits_for = _standing(host, steps, stored.has_backlog)
+    asking = {_id(step.record) for step in stored.steps if step.record.get("wait") == "approval"}
+    status, waits_for = _standing(host, steps, asking, stored.has_backlog)
     error = status_text.explain(host.get("cause"), host.get("detail"), _readable(stored.error))
     target = handlers.parse(record["handler"])
     return RunInfo(
@@ -270,6 +273,7 @@ def run_info(stored: StoredRun) -> RunInfo:
         labels=context.get("labels", {}),
         priority=record.get("priority", 0),
         paused="paused" in host,
+        stopping=None if "status" in host else host.get("stop"),
     )
 
 
@@ -317,11 +321,13 @@ def approvals(stored: StoredRun) -> Iterator[Approval]:
             )
 
 
-def _standing(record: Run, steps: list[StepInfo], has_backlog: bool) -> tuple[Status, str | None]:
+def _standing(record: Run, steps: list[StepInfo], asking: set[str], has_backlog: bool) -> tuple[Status, str | None]:
     if "status" in record:
         return Status(record["status"]), None
-    # A question says more than the tool that waits for it.
-    foremost = min(steps, key=lambda step: (_URGENCY.index(step.status), step.kind != "question"), default=None)
+    # A question, or a call that is `asking` for approval, says more than the tool or the harness that waits for it.
+    foremost = min(
+        steps, key=lambda s: (_URGENCY.index(s.status), s.kind != "question", s.id not in asking), default=None
+    )
     if "paused" in record and foremost is not None and foremost.status in (Status.QUEUED, Status.WAITING):
         return Status.WAITING, status_text.end_of_pause(record["id"])
     if foremost is not None and foremost.status is not Status.FAILED:

@@ -215,7 +215,9 @@ def test_an_approver_can_edit_a_call_of_perdures_tools_and_not_one_of_its_own(si
 
     site.serve(agents=[Obedient("own", tools=[ship], approve=["stamp"], workspace=Virtual())])
     run = site.client.submit("own", json.dumps([["ship", {"order": "7"}], ["stamp", {}]]))
-    site.client.approve(eventually(site.client.approvals)[0].id, arguments={"order": "8"})
+    (request,) = eventually(site.client.approvals)
+    eventually(lambda: run.info().waits_for.startswith(f"approval of the call of {request.tool}"))
+    site.client.approve(request.id, arguments={"order": "8"})
     (own,) = eventually(site.client.approvals)
     with pytest.raises(InvalidInput, match="makes this call itself"):
         site.client.approve(own.id, arguments={"colour": "red"})

@@ -112,11 +112,14 @@ def test_a_never_tool_in_flight_finishes_and_is_recorded(site):
     site.serve(agents=[Agent("a", "openai-chat:scripted", tools=[tasks.pay])])
     run = site.client.submit("a", "pay", session="s")
     eventually(ledger.entries)
-    assert "Cancelling" in site.cli("cancel", run.id).out
+    assert run.info().stopping is None
+    said = site.cli("cancel", run.id).out
+    assert "is stopping, and will end as cancelled. It waits for the call of pay to finish" in said
+    assert "Stopping:  it will end as cancelled\nAgent:" in site.cli("show", run.id).out
     following = site.client.submit("a", "and now?", session="s")
     assert (run.status(), following.status()) == ("running", "queued")
     ledger.open_gate()
-    assert (following.result(30), run.status()) == ("ok", "cancelled")
+    assert (following.result(30), run.status(), run.info().stopping) == ("ok", "cancelled", None)
     assert len(model.requests) == 2 and "receipt" in json.dumps(model.requests[1].body)
 
 
