@@ -75,6 +75,7 @@ def evidence(steps: list[StepInfo]) -> None:
     for step in steps:
         fields([
             ("Run", step.run_id), ("Step", f"{step.step} ({step.kind} {step.name}, queue {step.queue})"),
+            ("Id", step.id), ("Group", step.group),
             ("Arguments", short(step.arguments, 2000)), ("Cause", step.cause), ("Error", step.error),
             ("Attempts", step.attempts), ("Since", step.since.isoformat(timespec="seconds")), ("Output", step.output),
         ])  # fmt: skip

@@ -62,11 +62,16 @@ class AsyncRun(Handle):
         return await await_(self._service.set_paused(self.id, False, Note(by, reason)))
 
     async def rerun(
-        self, from_step: str | None = None, *, repeat_effects: bool = False, key: str | None = None
+        self,
+        from_step: str | None = None,
+        *,
+        repeat_effects: bool = False,
+        key: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
     ) -> "AsyncRun":
-        return AsyncRun(
-            self._owner, (await await_(reruns.rerun(self._service, self.id, from_step, repeat_effects, key))).id
-        )
+        new = await await_(reruns.rerun(self._service, self.id, from_step, repeat_effects, key, Note(by, reason)))
+        return AsyncRun(self._owner, new.id)
 
     async def effects(self, from_step: str | None = None) -> list[Effect]:
         return await await_(reruns.effects(self._service, self.id, from_step))

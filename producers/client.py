@@ -122,12 +122,21 @@ class Run(Handle):
         """End its pause. False if it had none."""
         return wait(self._service.set_paused(self.id, False, Note(by, reason)))
 
-    def rerun(self, from_step: str | None = None, *, repeat_effects: bool = False, key: str | None = None) -> "Run":
+    def rerun(
+        self,
+        from_step: str | None = None,
+        *,
+        repeat_effects: bool = False,
+        key: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> "Run":
         """Start a new run that keeps what this one did before a `ctx.step` of that name, or an agent's step id.
 
         It raises `Conflict` rather than repeat an effect that has a business key or a compensation, unless told to.
         """
-        return Run(self._owner, (wait(reruns.rerun(self._service, self.id, from_step, repeat_effects, key))).id)
+        new = wait(reruns.rerun(self._service, self.id, from_step, repeat_effects, key, Note(by, reason)))
+        return Run(self._owner, new.id)
 
     def effects(self, from_step: str | None = None) -> list[Effect]:
         """The finished `never` calls, with its descendants', that a rerun from that step would make again."""

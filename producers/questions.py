@@ -28,6 +28,7 @@ async def answer(service: Service, id: str, value: object, note: Note, token: st
         for question in views.open_questions(stored):
             if question.id == id:
                 questions.check_choice(question, plain)
+                note = note.about(tool=question.name, call=question.question, result=plain)
     call = commands.operator.answer(
         run=run, step=step, attempt=attempt, answer=Commit(codec.to_json(plain)), note=note, token=token
     )

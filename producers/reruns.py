@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import compress
 from typing import NamedTuple
 
+from perdure.producers import action_log
 from perdure.producers.service import Service
 from perdure.producers.session_service import SessionService
 from perdure.state import commands
@@ -13,6 +14,7 @@ from perdure.state.commands.client import Submission
 from perdure.state.common import checks, codec, identifiers, traces
 from perdure.state.common.errors import Conflict, InvalidInput
 from perdure.state.model import views
+from perdure.state.model.actions import Note
 from perdure.state.model.recorded import Journal
 from perdure.state.model.records import Run
 from perdure.state.model.reruns import Effect, Plan, Tree, runs_started_by
@@ -36,7 +38,9 @@ async def effects(service: Service, run_id: str, from_step: str | None) -> list[
     return (await _plan(service, run_id, from_step))[2]
 
 
-async def rerun(service: Service, run_id: str, from_step: str | None, repeat_effects: bool, key: str | None) -> Rerun:
+async def rerun(
+    service: Service, run_id: str, from_step: str | None, repeat_effects: bool, key: str | None, note: Note
+) -> Rerun:
     checks.optional_text(key, "The key")
     if not isinstance(repeat_effects, bool):
         raise InvalidInput(f"repeat_effects= is {checks.brief(repeat_effects)}: pass True or False.")
@@ -63,7 +67,9 @@ async def rerun(service: Service, run_id: str, from_step: str | None, repeat_eff
         **{name: context.get(name) for name in _INHERITED},
     )  # fmt: skip
     new_id = await service.submit(submission)
-    return Rerun(new_id, repeats, new_id == submission.run)
+    if is_new := new_id == submission.run:
+        await action_log.record(service, "rerun", note.about(tool=from_step, result=new_id), runs=[run_id, new_id])
+    return Rerun(new_id, repeats, is_new)
 
 
 def described(effects: list[Effect]) -> str:

@@ -110,7 +110,11 @@ class Service:
 
     async def retry(self, run_id: str, budget: Budget | None = None, note: Note | None = None) -> None:
         run_queries.check_run_id(run_id)
-        call = commands.operator.retry(run=run_id, budget=budget_fields(budget), note=note or Note())
+        note, limits = note or Note(), budget_fields(budget)
+        if not note.bulk:
+            run, steps = await attention.of_tree(await self.pipelines.of_run(run_id), run_id)
+            note = note.about_steps([] if run.ended else [step for step in steps if step.status is Status.PARKED])
+        call = commands.operator.retry(run=run_id, budget=limits, note=note)
         if (verdict := await self.about(run_id, call)) != "ok":
             info = await self.info(run_id)
             if verdict == "undone":
@@ -170,8 +174,7 @@ class Service:
         if not (parts := identifiers.split_step_id(checks.text(id, "The id"))):
             raise missing
         run, step, request = parts
-        if arguments is not None:
-            note = await self._with_edit(note, run, step, edits.checked(arguments))
+        note = await self._with_call(note, run, step, {} if arguments is None else edits.checked(arguments))
         call = commands.operator.decide(
             run=run, step=step, request=request, decision=decision, is_edited=bool(note.arguments), note=note
         )
@@ -207,15 +210,18 @@ class Service:
         self._submitter = Submitter(self._pipelines)
         self._listener = Listener(self.store)
 
-    async def _with_edit(self, note: Note, run: str, step: str, given: dict[str, Any]) -> Note:
+    async def _with_call(self, note: Note, run: str, step: str, given: dict[str, Any]) -> Note:
         stored = await self.about(run, run_queries.stored([run], inputs=True, only={run: [step]}))
-        asked = next((request.arguments for each in stored for request in views.approvals(each)), None)
-        changes = edits.changed(asked := asked if isinstance(asked, dict) else {}, given)
+        request = next((request for each in stored for request in views.approvals(each)), None)
+        asked = request.arguments if request and isinstance(request.arguments, dict) else {}
+        changes = edits.changed(asked, given)
         if changes and (place := step_ids.place_of(step)) and place.approval:
             raise InvalidInput(
                 "The wrapped agent makes this call itself, so its arguments cannot be edited. "
                 "Deny it, with a reason that says what to change."
             )
+        if request:
+            note = note.about(tool=request.tool, call=asked | changes or request.arguments)
         return replace(note, arguments=changes, asked={name: asked[name] for name in changes if name in asked})
 
     async def _look(self, run_id: str, deadline: float | None) -> tuple[bool, Any, str]:

@@ -6,9 +6,11 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+from perdure.ops.admin import parked as parked_steps
 from perdure.ops.admin import service as operate
 from perdure.ops.admin.data import DataAdmin
-from perdure.ops.admin.service import JournalEntry, ParkedFilter
+from perdure.ops.admin.parked import ParkedFilter
+from perdure.ops.admin.service import JournalEntry
 from perdure.ops.admin.verify import EffectCheck, verify
 from perdure.producers.background import wait
 from perdure.state.common import checks
@@ -80,7 +82,7 @@ class Admin(DataAdmin):
 
     def parked(self, runs: Iterable[str] = (), **filters: Unpack[ParkedFilter]) -> list[StepInfo]:
         """The parked steps, longest parked first: all of them, or those of these runs that match."""
-        return wait(operate.parked(self._service, runs, filters))
+        return wait(parked_steps.listed(self._service, runs, filters))
 
     def parked_groups(self) -> list[ParkedGroup]:
         """The parked steps by cause and tool, largest group first."""
@@ -91,39 +93,49 @@ class Admin(DataAdmin):
         runs: Iterable[str] = (),
         *,
         all: bool = False,
+        steps: Iterable[str] = (),
+        expect: int | None = None,
         by: str | None = None,
         reason: str | None = None,
         **filters: Unpack[ParkedFilter],
     ) -> list[str]:
-        """Requeue the parked steps of the chosen runs, with fresh retries. Returns those runs' ids."""
-        steps = wait(operate.choose_parked(self._service, runs, all, filters))
-        return wait(operate.requeue(self._service, steps, Note(by, reason)))
+        """Requeue the chosen steps, with fresh retries. Returns their runs' ids.
+
+        `steps` are ids of parked steps, and `expect` is how many steps you saw. If one of `steps` is no longer parked,
+        or the choice matches another number, it raises `Conflict` and changes nothing.
+        """
+        choice = wait(parked_steps.choose(self._service, runs, all, filters, steps=steps, expect=expect))
+        return wait(parked_steps.requeue(self._service, choice, Note(by, reason)))
 
     def accept_parked(
         self,
         runs: Iterable[str] = (),
         *,
         all: bool = False,
+        steps: Iterable[str] = (),
+        expect: int | None = None,
         by: str | None = None,
         reason: str | None = None,
         **filters: Unpack[ParkedFilter],
     ) -> list[str]:
         """Let the chosen workflows go on with what they stored where their code differs. Returns their runs' ids."""
-        steps = wait(operate.choose_parked(self._service, runs, all, filters))
-        return wait(operate.accept(self._service, steps, Note(by, reason)))
+        choice = wait(parked_steps.choose(self._service, runs, all, filters, steps=steps, expect=expect))
+        return wait(parked_steps.accept(self._service, choice, Note(by, reason)))
 
     def discard_parked(
         self,
         runs: Iterable[str] = (),
         *,
         all: bool = False,
+        steps: Iterable[str] = (),
+        expect: int | None = None,
         by: str | None = None,
         reason: str | None = None,
         **filters: Unpack[ParkedFilter],
     ) -> list[str]:
         """Fail the chosen runs, so that their sessions go on. Returns their ids. `run.retry()` can undo it."""
-        steps = wait(operate.choose_parked(self._service, runs, all, filters))
-        return wait(operate.discard(self._service, steps, Note(by, reason)))
+        choice = wait(parked_steps.choose(self._service, runs, all, filters, steps=steps, expect=expect))
+        return wait(parked_steps.discard(self._service, choice, Note(by, reason)))
 
     def uncertain(self) -> list[StepInfo]:
         """The calls that may or may not have taken effect, longest held first."""
@@ -152,6 +164,15 @@ class Admin(DataAdmin):
     def actions(self, limit: int = 100) -> list[Action]:
         """Operators' actions on runs and queues, newest first. The latest 10,000 are kept."""
         return wait(action_queries.page(self._service.pipelines, checks.count(limit, "limit=", most=10_000))).items
+
+    def action_runs(self, id: str) -> list[str]:
+        """All the runs of one of `actions()`, in the order of their ids."""
+        found, cursor = list[str](), None
+        while True:
+            page = wait(action_queries.runs(self._service.pipelines, id, 1000, cursor))
+            found += page.items
+            if (cursor := page.cursor) is None:
+                return found
 
     def verify(self, run_id: str, *, timeout: Duration = 30.0, queue: str | None = None) -> list[EffectCheck]:
         """Have workers ask the reconcilers whether the finished effects of a run and its descendants still hold."""

@@ -1,17 +1,20 @@
 """Commands for the steps that need a person."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from typing import Annotated, Literal
 
 import typer
 
 from perdure.ops import printing
 from perdure.ops.admin.client import Admin
-from perdure.ops.admin.service import ParkedFilter
+from perdure.ops.admin.parked import ParkedFilter
 from perdure.ops.cli import options
 from perdure.ops.cli.options import By, Json, Namespace, Reason, Url
 from perdure.ops.cli.submit import print_changed
 from perdure.ops.printing import age, short
+from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput
 from perdure.state.model.views import StepInfo
 
@@ -29,6 +32,21 @@ Cause = Annotated[
     str | None, typer.Option(help="Only this cause, as the list shows it: crash, exhausted or mismatch, for example.")
 ]
 Error = Annotated[str | None, typer.Option(help="Only steps whose error contains this text.")]
+Group = Annotated[str | None, typer.Option(help="Only this group, as the list shows it.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only steps that were parked at this time or before.")]
+Steps = Annotated[
+    list[str] | None, typer.Option("--step", metavar="ID", help="Exactly this parked attempt. Repeat it for more.")
+]
+Expect = Annotated[int | None, typer.Option(help="Change nothing unless exactly this many parked steps match.")]
+
+
+def _time(text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if (time := datetime.fromisoformat(text)).tzinfo:
+            return time
+    raise InvalidInput(f"--until is {checks.brief(text)}: pass a time with its zone, such as 2030-01-31T09:30:00Z.")
 
 
 def _add_reading_command(command: str, summary: str, render: Callable[[list[StepInfo]], None]) -> None:
@@ -41,20 +59,25 @@ def _add_reading_command(command: str, summary: str, render: Callable[[list[Step
         session: Session = None,
         cause: Cause = None,
         error: Error = None,
+        group: Group = None,
+        until: Until = None,
         url: Url = None,
         namespace: Namespace = None,
         json: Json = False,
     ) -> None:
         admin = options.admin(url, namespace)
-        steps = admin.parked(runs or (), name=name, queue=queue, session=session, cause=cause, error=error)
+        filters = ParkedFilter(name=name, queue=queue, session=session, cause=cause, error=error, group=group)
+        filters["until"] = _time(until)
+        steps = admin.parked(runs or (), **filters)
         if json:
             printing.emit(steps)
         elif steps:
             render(steps)
+            latest = max(step.since for step in steps).isoformat(timespec="milliseconds")
+            choice = "the same choice with " if runs or any(filters.values()) else "--all "
+            printing.note(f"To act on exactly these, pass {choice}--until {latest} --expect {len(steps)}")
         else:
-            printing.say(
-                "No parked step matches." if any((runs, name, queue, session, cause, error)) else "Nothing is parked."
-            )
+            printing.say("No parked step matches." if runs or any(filters.values()) else "Nothing is parked.")
 
 
 def _add_changing_command(command: str, summary: str, change: Callable[..., list[str]], verb: str) -> None:
@@ -67,6 +90,10 @@ def _add_changing_command(command: str, summary: str, change: Callable[..., list
         session: Session = None,
         cause: Cause = None,
         error: Error = None,
+        group: Group = None,
+        until: Until = None,
+        steps: Steps = None,
+        expect: Expect = None,
         by: By = None,
         reason: Reason = None,
         url: Url = None,
@@ -74,8 +101,18 @@ def _add_changing_command(command: str, summary: str, change: Callable[..., list
         json: Json = False,
     ) -> None:
         admin = options.admin(url, namespace)
-        filters = ParkedFilter(name=name, queue=queue, session=session, cause=cause, error=error)
-        changed = change(admin, runs or (), all=all, by=options.operator(by), reason=reason, **filters)
+        filters = ParkedFilter(name=name, queue=queue, session=session, cause=cause, error=error, group=group)
+        filters["until"] = _time(until)
+        changed = change(
+            admin,
+            runs or (),
+            all=all,
+            steps=steps or (),
+            expect=expect,
+            by=options.operator(by),
+            reason=reason,
+            **filters,
+        )
         print_changed(changed, verb, json)
         if not changed:
             printing.note("No parked step matches.")
@@ -83,14 +120,14 @@ def _add_changing_command(command: str, summary: str, change: Callable[..., list
 
 def print_parked(steps: list[StepInfo]) -> None:
     printing.table(
-        ("RUN", "STEP", "NAME", "CAUSE", "ATTEMPTS", "AGE", "ERROR"),
-        ((s.run_id, s.step, s.name, s.cause, s.attempts, age(s.since), short(s.error)) for s in steps),
+        ("RUN", "STEP", "NAME", "CAUSE", "ATTEMPTS", "AGE", "GROUP", "ERROR"),
+        ((s.run_id, s.step, s.name, s.cause, s.attempts, age(s.since), s.group, short(s.error)) for s in steps),
     )
 
 
 _add_reading_command("list", "List the parked steps.", print_parked)
 _add_reading_command("show", "Show parked steps with their evidence.", printing.evidence)
-_add_changing_command("retry", "Requeue parked runs, with fresh retries.", Admin.retry_parked, "Requeued")
+_add_changing_command("retry", "Requeue parked steps, with fresh retries.", Admin.retry_parked, "Requeued")
 _add_changing_command("accept", "Keep the stored result at a mismatch, and requeue.", Admin.accept_parked, "Accepted")
 _add_changing_command("discard", "Fail parked runs, so that their sessions go on.", Admin.discard_parked, "Discarded")
 

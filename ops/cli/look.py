@@ -1,6 +1,7 @@
 """Commands that only read."""
 
 from dataclasses import asdict
+from itertools import compress
 from typing import Annotated
 
 import typer
@@ -125,22 +126,45 @@ def show(run: str, url: Url = None, namespace: Namespace = None, json: Json = Fa
 
 def actions(
     limit: Annotated[int, typer.Option(help="How many, up to 10,000.")] = 100,
+    runs_of: Annotated[str | None, typer.Option(metavar="ID", help="List all the runs of this action.")] = None,
     url: Url = None,
     namespace: Namespace = None,
     json: Json = False,
 ) -> None:
     """List what people have done to runs and queues, newest first."""
-    found = options.admin(url, namespace).actions(limit)
+    admin = options.admin(url, namespace)
+    if runs_of is not None:
+        ids = admin.action_runs(runs_of)
+        return printing.emit(ids) if json else printing.say("\n".join(ids) or "That action was on no run.")
+    found = admin.actions(limit)
     if json:
         return printing.emit(found)
 
     def row(a: Action) -> tuple[object, ...]:
         time = a.time.isoformat(timespec="seconds")
         edit = a.arguments and f"{short(a.asked)} to {short(a.arguments)}"
-        return time, a.action, a.run_id or a.queue, a.count, short(a.by), a.token, short(a.reason), edit
+        action, on = a.action + " and compensate" * a.compensate, a.run_id or a.queue or short(a.session or a.schedule)
+        what = short(a.tool), a.group, short(a.call), short(a.result)
+        return time, a.id, action, on, a.count, short(a.by), a.token, short(a.reason), *what, edit
 
-    headers = ("TIME", "ACTION", "ON", "COUNT", "BY", "TOKEN", "REASON", "EDIT")
-    printing.table(headers, map(row, found), empty="Nobody has acted yet.")
+    headers = (
+        "TIME",
+        "ID",
+        "ACTION",
+        "ON",
+        "COUNT",
+        "BY",
+        "TOKEN",
+        "REASON",
+        "TOOL",
+        "GROUP",
+        "CALL",
+        "RESULT",
+        "EDIT",
+    )
+    filled = [any(cell not in (None, "") for cell in column) for column in zip(*map(row, found), strict=True)]
+    rows = (list(compress(row(each), filled)) for each in found)
+    printing.table(list(compress(headers, filled)), rows, empty="Nobody has acted yet.")
 
 
 def doctor(

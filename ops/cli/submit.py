@@ -19,6 +19,7 @@ from perdure.producers.submissions import SubmitOptions, parse_labels
 from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput, PerdureError, RunError
 from perdure.state.model import attachments, status_text
+from perdure.state.model.actions import Note
 
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the result, and print it.")]
 Delay = Annotated[float | None, typer.Option(help="Start no sooner than this many seconds from now.")]
@@ -136,6 +137,8 @@ def rerun(
     key: Key = None,
     wait: Wait = False,
     timeout: Timeout = None,
+    by: options.By = None,
+    reason: options.Reason = None,
     url: Url = None,
     namespace: Namespace = None,
     json: Json = False,
@@ -150,7 +153,8 @@ def rerun(
         )
         headers = ("RUN", "STEP", "NAME", "BUSINESS KEY", "COMPENSATION", "UNKNOWN")
         return printing.emit(effects) if json else printing.table(headers, rows, empty="No effect would run again.")
-    new = background.wait(reruns.rerun(client.__perdure__, run, from_step, repeat_effects, key))
+    note = Note(options.operator(by), reason)
+    new = background.wait(reruns.rerun(client.__perdure__, run, from_step, repeat_effects, key, note))
     if new.repeats:
         printing.note(f"These effects may run again: {reruns.described(new.repeats)}")
     _follow(client.run(new.id), wait, timeout, json)

@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated, cast
 
 from fastapi import APIRouter, Query, Response
+from pydantic import AwareDatetime
 
+from perdure.ops.admin import parked
 from perdure.ops.admin import service as operate
-from perdure.ops.admin.service import ParkedFilter
+from perdure.ops.admin.parked import ParkedFilter
 from perdure.ops.server import bodies
 from perdure.ops.server.caller import Caller, Cursor, FleetReader, Limit, Operator, Producer, Reader
 from perdure.ops.server.replies import Json
@@ -51,7 +53,7 @@ async def list_questions(
 async def answer(caller: Producer, id: str, body: bodies.Answer) -> Response:
     """A question is answered once. A second answer gets 409."""
     await _check_step(caller, id)
-    await questions.answer(caller.service, id, body.value, caller.note(body.by, None))
+    await questions.answer(caller.service, id, body.value, caller.note(body.by, body.reason))
     caller.did("answer", id, body.by)
     return Json(bodies.Changed(True))
 
@@ -65,12 +67,13 @@ async def list_parked(
     queue: str | None = None,
     session: str | None = None,
     error: Annotated[str | None, Query(description="Part of its error's text.")] = None,
+    until: Annotated[AwareDatetime | None, Query(description="Parked at this time, or before.")] = None,
     limit: Limit = 50,
     cursor: Cursor = None,
 ) -> Response:
     """The dead-letter queue, longest parked first."""
-    filters = ParkedFilter(group=group, cause=cause, name=name, queue=queue, session=session, error=error)
-    page = await operate.parked_page(caller.service, filters, caller.paging(limit, cursor))
+    filters = ParkedFilter(group=group, cause=cause, name=name, queue=queue, session=session, error=error, until=until)
+    page = await parked.page(caller.service, filters, caller.paging(limit, cursor))
     return Json(Page(caller.shown(page.items), page.cursor))
 
 
@@ -82,20 +85,20 @@ async def list_parked_groups(caller: FleetReader, limit: Limit = 50, cursor: Cur
 
 @router.post("/parked/requeue", response_model=bodies.ChangedRuns)
 async def requeue(caller: Operator, body: bodies.ParkedChoice) -> Response:
-    """Requeue the parked steps of the chosen runs, with fresh retries."""
-    return await _change_parked(caller, body, "requeue", operate.requeue)
+    """Requeue the chosen steps, with fresh retries."""
+    return await _change_parked(caller, body, "requeue", parked.requeue)
 
 
 @router.post("/parked/accept", response_model=bodies.ChangedRuns)
 async def accept(caller: Operator, body: bodies.ParkedChoice) -> Response:
     """Let workflows that are parked at a mismatch go on with what they stored. 409 if none of the chosen can."""
-    return await _change_parked(caller, body, "accept", operate.accept)
+    return await _change_parked(caller, body, "accept", parked.accept)
 
 
 @router.post("/parked/discard", response_model=bodies.ChangedRuns)
 async def discard(caller: Operator, body: bodies.ParkedChoice) -> Response:
     """Fail the chosen runs, so that their sessions go on."""
-    return await _change_parked(caller, body, "discard", operate.discard)
+    return await _change_parked(caller, body, "discard", parked.discard)
 
 
 @router.get("/uncertain", response_model=Page[StepInfo])
@@ -133,8 +136,12 @@ async def _change_parked(
 ) -> Response:
     for run_id in body.runs:
         await caller.check_run(run_id)
+    for id in body.steps:
+        await _check_step(caller, id)
     filters = cast(ParkedFilter, body.model_dump(include=set(ParkedFilter.__annotations__)))
-    steps = await operate.choose_parked(caller.service, body.runs, body.all, filters, caller.token.scope)
-    if changed := await change(caller.service, steps, caller.note(body.by, body.reason)):
+    choice = await parked.choose(
+        caller.service, body.runs, body.all, filters, steps=body.steps, expect=body.expect, scope=caller.token.scope
+    )
+    if changed := await change(caller.service, choice, caller.note(body.by, body.reason)):
         caller.did(action, changed[0] if len(changed) == 1 else f"{len(changed)} runs", body.by)
     return Json(bodies.ChangedRuns(changed))

@@ -73,6 +73,13 @@ class Noted(_Body):
     reason: str | None = None
 
 
+class MaybeLogged(Noted):
+    """It goes into the action log if it has `by`, even as null, or a `reason`."""
+
+    def is_logged(self) -> bool:
+        return "by" in self.model_fields_set or self.reason is not None
+
+
 class Approve(Noted):
     arguments: dict[str, Any] | None = None
     """They replace those of the same names."""
@@ -86,13 +93,13 @@ class Retry(Noted):
     budget: Budget | None = None
 
 
-class Rerun(_Body):
+class Rerun(Noted):
     from_step: str | None = None
     """The name of a `ctx.step`, or the id of an agent's step. By default, the start."""
     repeat_effects: StrictBool = False
 
 
-class Fork(_Body):
+class Fork(MaybeLogged):
     id: str | None = Field(default=None, min_length=1)
     """Of the new session. By default, a random one. A confined token cannot choose it."""
     at: str | None = None
@@ -104,22 +111,27 @@ class Resolve(Noted):
     result: Any = None
 
 
-class Signal(_Body):
+class Signal(MaybeLogged):
     name: str
     payload: Any = None
 
 
-class Answer(_Body):
+class Answer(Noted):
     value: Any
     """Text, or other JSON data."""
-    by: str | None = None
 
 
 class ParkedChoice(Noted):
-    """Choose by `runs` and filters, or say `all`."""
+    """Choose by `runs` and filters, or by `steps`, or say `all`."""
 
     runs: list[str] = Field(default_factory=list, max_length=1000)
+    steps: list[str] = Field(default_factory=list, max_length=1000)
+    """Ids of parked steps. If one is no longer parked at that attempt, the reply is 409 and nothing is changed."""
     all: StrictBool = False
+    expect: StrictInt | None = Field(default=None, ge=0)
+    """How many parked steps you saw. If the choice matches another number, the reply is 409 and nothing is changed."""
+    until: AwareDatetime | None = None
+    """Only steps that were parked at this time or before. It may go with `all`."""
     group: str | None = None
     cause: str | None = None
     name: str | None = None

@@ -111,6 +111,12 @@ async def list_actions(caller: FleetReader, limit: Limit = 50, cursor: Cursor = 
     return Json(await action_queries.page(caller.service.pipelines, limit, cursor))
 
 
+@router.get("/v1/actions/{id}/runs", response_model=Page[str])
+async def list_action_runs(caller: FleetReader, id: str, limit: Limit = 200, cursor: Cursor = None) -> Response:
+    """All the runs of one action, in the order of their ids."""
+    return Json(await action_queries.runs(caller.service.pipelines, id, limit, cursor))
+
+
 async def _overview(caller: Caller) -> Overview:
     return (await overview.read(caller.service.pipelines)).overview
 

@@ -13,7 +13,7 @@ from perdure.ops.admin.service import JournalEntry, journal_entry
 from perdure.ops.server import bodies, streams
 from perdure.ops.server.caller import SEARCH_SECONDS, Caller, Cursor, Limit, Operator, Producer, Reader
 from perdure.ops.server.replies import Forbidden, Json
-from perdure.producers import batches, reruns, submissions
+from perdure.producers import action_log, batches, reruns, submissions
 from perdure.producers.batches import RunFilter
 from perdure.producers.submissions import SubmitOptions
 from perdure.producers.tree_events import run_events
@@ -102,7 +102,12 @@ async def stream_run(
 async def signal_run(caller: Producer, run_id: str, body: bodies.Signal, key: Key = None) -> Response:
     """Answer a `ctx.wait_for`, even one that the run has yet to reach."""
     await caller.check_run(run_id)
-    return Json(bodies.Changed(await caller.service.signal(body.name, body.payload, key, run=run_id, session=None)))
+    note = caller.note(body.by, body.reason).about(tool=body.name)
+    changed = await caller.service.signal(body.name, body.payload, key, run=run_id, session=None)
+    if changed and body.is_logged():
+        await action_log.record(caller.service, "signal", note, runs=[run_id])
+        caller.did("signal", run_id, body.by)
+    return Json(bodies.Changed(changed))
 
 
 @router.post("/{run_id}/cancel", response_model=bodies.Changed)
@@ -143,8 +148,10 @@ async def rerun(caller: Operator, run_id: str, body: bodies.Rerun | None = None,
     await caller.check_run(run_id)
     await caller.check_session((await caller.service.info(run_id)).session_id)
     body, key = body or bodies.Rerun(), _own_key(caller, key or None)
-    new = await reruns.rerun(caller.service, run_id, body.from_step, body.repeat_effects, key)
-    caller.did("rerun", run_id, None)
+    new = await reruns.rerun(
+        caller.service, run_id, body.from_step, body.repeat_effects, key, caller.note(body.by, body.reason)
+    )
+    caller.did("rerun", run_id, body.by)
     return Json(bodies.NewRun(new.id, new.repeats), 201 if new.is_new else 200, {"Location": f"/v1/runs/{new.id}"})
 
 

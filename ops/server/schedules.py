@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from perdure.ops.server import bodies
 from perdure.ops.server.caller import SEARCH_SECONDS, Caller, Cursor, Limit, Producer, Reader
 from perdure.ops.server.replies import Forbidden, Json
-from perdure.producers import schedules
+from perdure.producers import action_log, schedules
 from perdure.producers.schedules import ScheduleFilter, ScheduleInfo, ScheduleOptions
 from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput, NotFound
@@ -70,11 +70,15 @@ async def put_schedule(caller: Producer, name: str, body: Schedule) -> Response:
 
 
 @router.delete("/{name:path}", response_model=bodies.Changed)
-async def remove_schedule(caller: Producer, name: str) -> Response:
+async def remove_schedule(caller: Producer, name: str, body: bodies.MaybeLogged | None = None) -> Response:
     """No tick fires after the reply. The runs that it has started go on."""
+    body = body or bodies.MaybeLogged()
+    note = caller.note(body.by, body.reason).about(schedule=name)
     if not await schedules.remove(caller.service, name, caller.token.scope):
         raise _missing(name)
-    caller.did("unschedule", checks.brief(name), None)
+    if body.is_logged():
+        await action_log.record(caller.service, "unschedule", note)
+    caller.did("unschedule", checks.brief(name), body.by)
     return Json(bodies.Changed(True))
 
 

@@ -10,7 +10,7 @@ from perdure.ops.server import bodies, streams
 from perdure.ops.server.caller import Cursor, Limit, Producer, Reader
 from perdure.ops.server.replies import Forbidden, Json
 from perdure.ops.server.runs import Key
-from perdure.producers import feeds, session_files
+from perdure.producers import action_log, feeds, session_files
 from perdure.producers.session_service import SessionService
 from perdure.state.common import identifiers
 from perdure.state.common.paging import Page, page_of
@@ -76,7 +76,12 @@ async def stream_session(
 async def signal_session(caller: Producer, session_id: str, body: bodies.Signal, key: Key = None) -> Response:
     """Answer a `ctx.wait_for` of the active run, or else of the next."""
     await caller.check_session(session_id)
-    return Json(bodies.Changed(await caller.service.signal(body.name, body.payload, key, run=None, session=session_id)))
+    note = caller.note(body.by, body.reason).about(tool=body.name, session=session_id)
+    changed = await caller.service.signal(body.name, body.payload, key, run=None, session=session_id)
+    if changed and body.is_logged():
+        await action_log.record(caller.service, "signal", note, sessions=[session_id])
+        caller.did("signal", identifiers.opaque(session_id), body.by)
+    return Json(bodies.Changed(changed))
 
 
 @router.post("/fork", status_code=201, response_model=bodies.NewSession)
@@ -90,4 +95,9 @@ async def fork_session(caller: Producer, session_id: str, body: bodies.Fork | No
     if body.at is not None and body.at.startswith("run_"):
         await caller.check_run(body.at.partition(":")[0])
     source = await session_files.existing(caller.service, session_id)
-    return Json(bodies.NewSession(await source.fork(body.id, body.at)), 201)
+    note = caller.note(body.by, body.reason).about(session=session_id)
+    new = await source.fork(body.id, body.at)
+    if body.is_logged():
+        await action_log.record(caller.service, "fork", note.about(result=new), sessions=[session_id, new])
+        caller.did("fork", identifiers.opaque(session_id), body.by)
+    return Json(bodies.NewSession(new), 201)

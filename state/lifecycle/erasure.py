@@ -43,7 +43,8 @@ def _erase(
 @script("lifecycle.halt")
 def _halt(runs: Sequence[str]) -> Call[None]: ...
 @script("lifecycle.forget_actions")
-def _forget_actions(runs: dict[str, bool]) -> Call[None]: ...
+def _forget_actions(ids: Sequence[str]) -> Call[None]:
+    """Each is a run's id or a session's hash."""
 
 
 @script("lifecycle.retain")
@@ -183,8 +184,10 @@ class _Erasure:
     async def remove(self, pipeline: Pipeline, tree: list[Snapshot]) -> bool:
         """False if some of it has changed since it was read."""
         acted_on = {run for each in tree for run, event in each.events(b"") if event.get("type") in _OPERATED}
-        for runs in snapshots.in_groups(list(acted_on), 1000):
-            await pipeline.run(_forget_actions(dict.fromkeys(runs, True)))
+        acted_on |= {id for each in tree if _about(each, b"acted_on") for id in (each.session, *each.runs())}
+        for ids in snapshots.in_groups(list(acted_on), 1000):
+            # The first partition has the entries from before a move, and those that may be about several partitions.
+            await asyncio.gather(*(each.run(_forget_actions(ids)) for each in {pipeline, pipeline.all.first}))
         source, fork, mark = _about(tree[0], b"source"), tree[0].session, b""
         home = pipeline.all.home_of(source) if source else pipeline
         if home is not pipeline:

@@ -130,8 +130,10 @@ async def _rewrite_actions(pipeline: Pipeline) -> None:
         swaps = [
             (b"ZSWAP", b"actions", old, new) for old in members if (new := _anew(old, old.index(b"\n") + 1)) != old
         ]
-        await pipeline.run(writes.write(list(swaps)))
-        before = action_queries.serial_of(members[-1])
+        if swaps:  # the page is read again, since an erasure may have changed a bulk action's member meanwhile
+            await pipeline.run(writes.write(list(swaps)))
+        else:
+            before = action_queries.serial_of(members[-1])
 
 
 async def _rewrite_schedules(pipeline: Pipeline) -> None:

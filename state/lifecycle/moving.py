@@ -25,6 +25,7 @@ from perdure.state.redis.scripts import Call, script
 
 _TREES_AT_ONCE = 200
 _ELSEWHERE = "This namespace has been moved already, to another cluster than this one."
+_IN_FIRST_PARTITION = (b"paused", b"read_keys", b"listed_runs")
 _IN_EVERY_PARTITION = (b"archive", b"version", b"newest", b"clock_skip", b"last_stamp")
 
 
@@ -220,7 +221,7 @@ async def _copy_settings(source: Pipeline, target: Pipelines, move: str) -> None
     hashes = (await snapshots.read_keys(source, ["meta", "retention", "routes", "subscriptions", "schedules"])).hashes
     if b"write_keys_before" not in (meta := hashes.pop("meta")):
         raise Conflict("The move has been aborted.")
-    shared = {field: value for field, value in meta.items() if field in (b"paused", b"read_keys") or b"ended:" in field}
+    shared = {field: value for field, value in meta.items() if field in _IN_FIRST_PARTITION or b"ended:" in field}
     shared[b"write_keys"] = meta[b"write_keys_before"]
     page = list(Snapshot("", hashes={"meta": shared, "retention": hashes.pop("retention", {})}).writes(journal=""))
     if (await target.first.run(_arrive("begin", move=move, page=page))).move != move:
@@ -229,9 +230,20 @@ async def _copy_settings(source: Pipeline, target: Pipelines, move: str) -> None
     # Only the app knows a schedule's session, and so its partition.
     own = Snapshot("", hashes=hashes | {"meta": {field: meta[field] for field in _IN_EVERY_PARTITION if field in meta}})
     await asyncio.gather(*(_write(pipeline, own.writes(journal="")) for pipeline in target))
+    await _copy_actions(source, target.first)
+
+
+async def _copy_actions(source: Pipeline, target: Pipeline) -> None:
     before = None
     while members := await source.run(action_queries.stored(count=200, before=before)):
-        await _write(target.first, ((b"ZADD", b"actions", action_queries.serial_of(m).encode(), m) for m in members))
+        await _write(target, ((b"ZADD", b"actions", action_queries.serial_of(m).encode(), m) for m in members))
+        bulks = [head["bulk"] for head in map(action_queries.head_of, members) if "bulk" in head]
+        for bulk, serial, _, _ in await source.run(action_queries.shares(bulks, count=1)):
+            await _write(target, [(b"ZADD", b"action_lists", b"%d" % serial, bulk.encode())])
+            name, after = f"action_runs:{bulk}".encode(), None
+            while runs := (await source.run(action_queries.shares([bulk], count=1000, after=after)))[0].runs:
+                await _write(target, ((b"ZADD", name, b"0", run.encode()) for run in runs))
+                after = runs[-1]
         before = action_queries.serial_of(members[-1])
 
 

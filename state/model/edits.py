@@ -54,9 +54,9 @@ def without(arguments: dict[str, Any], path: Path) -> dict[str, Any]:
     return rest
 
 
-def shortened(arguments: Mapping[str, Any]) -> dict[str, Any] | str:
-    text = codec.as_text(arguments)
-    return dict(arguments) if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}..."
+def shortened(value: Any) -> Any:
+    text = codec.as_text(value)
+    return value if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}..."
 
 
 def told(result: str, edits: Iterable[Mapping[str, Any]]) -> str:

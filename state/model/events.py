@@ -1,7 +1,7 @@
 """The journal's events. An entry is an event's JSON, its run, and up to two payloads, `data` and `extra`."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -245,6 +245,11 @@ class Entry:
     @property
     def time(self) -> datetime:
         return from_millis(int(self.id.split("-")[0]))
+
+
+def to_millis(time: datetime) -> int:
+    """Rounded down, and exact, which a float's product is not."""
+    return (time - from_millis(0)) // timedelta(milliseconds=1)
 
 
 def from_millis(millis: float) -> datetime:

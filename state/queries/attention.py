@@ -11,7 +11,7 @@ from perdure.state.common import handlers
 from perdure.state.common.paging import Page, Paging, check_cursor, page_of
 from perdure.state.common.scope import Scope
 from perdure.state.model import views
-from perdure.state.model.events import from_millis
+from perdure.state.model.events import from_millis, to_millis
 from perdure.state.model.questions import Question
 from perdure.state.model.views import Approval, RunInfo, StepInfo, StoredRun
 from perdure.state.queries import runs as run_queries
@@ -36,6 +36,8 @@ class ParkedGroup:
     count: int
     since: datetime
     latest: StepInfo | None
+    until: datetime
+    """When its latest step parked. With this and `count` as `expect`, an action covers exactly these steps."""
 
 
 class StoredGroup(NamedTuple):
@@ -61,10 +63,11 @@ def _attention(
     scope: Scope | None,
     group: str | None = None,
     cause: str | None = None,
+    latest: int | None = None,
     session: Hashed | None = None,
 ) -> Call[Stretch]:
     """`index` is 'parked', 'uncertain', 'approvals' or 'questions'. Only parked steps have a `group` and a `cause`,
-    and only questions a `session`."""
+    and only questions a `session`. It ends at the time `latest`."""
 
 
 async def steps(
@@ -74,13 +77,34 @@ async def steps(
     *,
     group: str | None = None,
     cause: str | None = None,
+    until: datetime | None = None,
     matches: Callable[[RunInfo, StepInfo], bool] = lambda run, step: True,
 ) -> Page[StepInfo]:
     def pick(reply: StoredRun) -> dict[str, StepInfo]:
         run = views.run_info(reply)
         return {f"{s.run_id}:{s.step}": s for s in run.steps if s.status == status and matches(run, s)}
 
-    return await _page(pipelines, paging, pick, index=status, group=group, cause=cause)
+    latest = until and to_millis(until)
+    return await _page(pipelines, paging, pick, index=status, group=group, cause=cause, latest=latest)
+
+
+async def at(pipelines: Pipelines, refs: list[str]) -> list[StepInfo]:
+    """Those of these steps, as RUN:STEP, that are unfinished."""
+    runs = list({ref.partition(":")[0] for ref in refs})
+    homes = dict(zip(runs, await asyncio.gather(*map(pipelines.of_run, runs)), strict=True))
+    by_partition: dict[Pipeline, list[str]] = {}
+    for ref in refs:
+        by_partition.setdefault(homes[ref.partition(":")[0]], []).append(ref)
+    return await _steps_of(by_partition)
+
+
+async def of_tree(pipeline: Pipeline, run_id: str) -> tuple[RunInfo, list[StepInfo]]:
+    """A run, and its steps with all those of its descendants that need a person."""
+    run, _ = await pipeline.run(run_queries.run(run_id, inputs=True))
+    top = run.joined_id or run.id
+    own = [step for step in run.steps if step.run_id == top]
+    refs = await run_queries.index(pipeline, "attention", of=top) if len(own) < len(run.steps) else []
+    return run, own + await _steps_of({pipeline: refs})
 
 
 async def approvals(pipelines: Pipelines, paging: Paging) -> Page[Approval]:
@@ -117,10 +141,17 @@ async def groups(pipelines: Pipelines, paging: Paging) -> Page[ParkedGroup]:
     for group in page.items:
         cause, _, handler = group.id.partition(" ")
         _, agent, name = handlers.parse(handler)
-        found.append(
-            ParkedGroup(group.id, cause, agent, name, group.size, from_millis(group.since), latest.get(group.latest))
-        )
+        since, until = from_millis(group.since), from_millis(group.latest_at)
+        found.append(ParkedGroup(group.id, cause, agent, name, group.size, since, latest.get(group.latest), until))
     return Page(found, page.cursor)
+
+
+async def _steps_of(refs: dict[Pipeline, list[str]]) -> list[StepInfo]:
+    found = []
+    for pipeline, own in refs.items():
+        for first in range(0, len(own), _STEPS_PER_CALL):
+            found += await _runs_of({pipeline: own[first : first + _STEPS_PER_CALL]})
+    return [step for run in found for step in views.run_info(run).steps]
 
 
 async def _runs_of(refs: dict[Pipeline, list[str]]) -> list[StoredRun]:

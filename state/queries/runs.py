@@ -128,9 +128,10 @@ def no_such_run(run_id: object) -> NotFound:
     return NotFound(f"There is no run {brief(run_id)} here. Check the id, the URL and the namespace.")
 
 
-Index = Literal["active", "holders", "sessions", "moves", "session", "owned", "forks", "keys"]
+Index = Literal["active", "holders", "sessions", "moves", "session", "owned", "forks", "keys", "attention"]
 """Unfinished runs, worker processes, all sessions, or the archive's unsettled moves. Or, `of` a hash: that session's
-active run, the sessions of that principal's runs, or that principal's forks. Or the names of the keys `of` a kind."""
+active run, the sessions of that principal's runs, or that principal's forks. Or the names of the keys `of` a kind.
+Or, `of` a top run, its descendants' steps that need a person, as RUN:STEP."""
 
 
 class IndexPage(NamedTuple):

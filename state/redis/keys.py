@@ -22,7 +22,7 @@ _OURS = (
     "retention", "backlog", "tasks:", "blockers:", "idle:", "signal_index:", "listener_index:",
     "questions", "questions_in:", "paused:", "urgent:", "urgent_streak:", "borrowed:",
     "doc_line:", "receipts:", "lingering:", "outbox", "reservation:", "permit:", "effect_away:", "effect_watchers:",
-    "loans", "loans_due",
+    "loans", "loans_due", "action_lists", "action_runs:",
     "schedule:", "schedule_names", "schedules_due", "schedules_by:", "seeds", "seed_users:",
 )  # fmt: skip
 _CHANNELS = ("wake:", "changed:", "halt:", "live:", "relay:")

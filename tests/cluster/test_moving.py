@@ -38,6 +38,19 @@ def thawed(command):
     return command.wait()
 
 
+def test_a_bulk_action_keeps_its_runs_after_a_move_until_they_are_erased(key, elsewhere, site):
+    batch = elsewhere.client.submit_many("note", [{}] * 30, batch="b")
+    batch.cancel(reason="private")
+    elsewhere.cli("move", "--to", site.url)
+    elsewhere.is_unchecked = True
+    (action,) = site.admin.actions()
+    runs = site.admin.action_runs(action.id)
+    assert (action.reason, len(runs)) == ("private", 30)
+    for run in runs[:10]:
+        site.admin.erase(session=run)
+    assert site.admin.action_runs(action.id) == runs[10:] and site.admin.actions()[0].run_id == runs[10]
+
+
 def test_runs_in_every_state_go_on_after_a_move_that_is_killed_again_and_again(key, archive, elsewhere, site):
     source = elsewhere
     worker = source.run_app(keepsakes.app)

@@ -258,15 +258,21 @@ class Fleet(RuleBasedStateMachine):
         )
         self.claim(None)
 
-    @rule(which=numbers, action=st.sampled_from(["cancel", "compensate", "signal", "retry", "retry", "discard"]))
+    @rule(which=numbers, action=st.sampled_from(["cancel", "compensate", "signal", "retry", "requeue", "discard"]))
     def operate_on_a_run(self, which, action):
         run = pick(self.runs + [info.id for info in self.site.client.pending() if info.parent_id], which)
         if action == "signal":
             self.signal(run=run)
         elif action == "retry":
             self.send(commands.operator.retry(run=run))
-        elif action == "discard":
-            self.send(commands.operator.discard(run=run, reason="no"))
+        elif action in ("requeue", "discard"):
+            if parked := self.site.admin.parked():
+                step = pick(parked, which)
+                run, chosen = step.run_id, commands.operator.chosen(step)
+                if action == "requeue":
+                    self.send(commands.operator.requeue(run=run, steps=[chosen]))
+                else:
+                    self.send(commands.operator.discard(run=run, step=chosen, reason="no"))
         else:
             self.send(commands.operator.cancel(run=run, compensate=action == "compensate"))
 

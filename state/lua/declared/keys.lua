@@ -91,6 +91,8 @@ function keys.effect_away(id) return call.prefix .. 'effect_away:' .. id end
 function keys.effect_watchers(id) return call.prefix .. 'effect_watchers:' .. id end
 function keys.loans() return call.prefix .. 'loans' end
 function keys.loans_due() return call.prefix .. 'loans_due' end
+function keys.action_lists() return call.prefix .. 'action_lists' end
+function keys.action_runs(id) return call.prefix .. 'action_runs:' .. id end
 function keys.schedule(id) return call.prefix .. 'schedule:' .. id end
 function keys.schedule_names() return call.prefix .. 'schedule_names' end
 function keys.schedules_due() return call.prefix .. 'schedules_due' end

@@ -274,6 +274,12 @@ function replies.Settled(r)
   return { r.late or false, r.successor or false, r.backlog or false, r.parked or false }
 end
 
+---@param r ShareFields
+---@return Share
+function replies.Share(r)
+  return { r.bulk or false, r.serial or false, r.size or false, r.runs or false }
+end
+
 ---@param r SnapshotPageFields
 ---@return SnapshotPage
 function replies.SnapshotPage(r)

@@ -109,6 +109,12 @@
 ---@field unfinished? string[]|false The steps that were looked at, each as RUN:STEP.
 ---@field rest? string|false What is left, to pass back.
 
+-- A parked step, as an operator saw it.
+---@class Chosen
+---@field step string
+---@field attempt number
+---@field since number
+
 ---@class Claimed
 
 ---@class ClaimedFields
@@ -675,6 +681,15 @@
 ---@field backlog? boolean|false The script left work for `maintenance.catch_up`.
 ---@field parked? boolean|false
 
+---@class Share
+
+-- What one partition has of a bulk action.
+---@class ShareFields
+---@field bulk string|false
+---@field serial number|false
+---@field size number|false
+---@field runs? string[]|false
+
 ---@class SnapshotPage
 
 ---@class SnapshotPageFields
@@ -1043,6 +1058,22 @@
 ---@field deadline number
 ---@field process? string
 
+---@class actions.mark
+---@field run? string
+---@field session? string
+
+---@class actions.record
+---@field action string
+---@field note NoteFields
+---@field run? string
+---@field about string[]
+---@field token string
+
+---@class actions.shares
+---@field bulks string[]
+---@field count number
+---@field after? string
+
 ---@class client.amend
 ---@field session string
 ---@field new boolean
@@ -1098,7 +1129,7 @@
 ---@field items Payload[]
 
 ---@class lifecycle.forget_actions
----@field runs table<string, boolean>
+---@field ids string[]
 
 ---@class lifecycle.halt
 ---@field runs string[]
@@ -1337,6 +1368,7 @@
 
 ---@class operator.discard
 ---@field run string
+---@field step Chosen
 ---@field reason Payload
 ---@field note NoteFields
 ---@field token string
@@ -1351,6 +1383,13 @@
 ---@class operator.pause_run
 ---@field run string
 ---@field paused boolean
+---@field note NoteFields
+---@field token string
+
+---@class operator.requeue
+---@field run string
+---@field steps Chosen[]
+---@field is_noted boolean
 ---@field note NoteFields
 ---@field token string
 
@@ -1437,6 +1476,7 @@
 ---@field scope? ScopeFields
 ---@field group? string
 ---@field cause? string
+---@field latest? number
 ---@field session? string
 
 ---@class queries.batch
@@ -1466,7 +1506,7 @@
 ---@field sessions string[]
 
 ---@class queries.index
----@field index 'active'|'holders'|'sessions'|'moves'|'session'|'owned'|'forks'|'keys'
+---@field index 'active'|'holders'|'sessions'|'moves'|'session'|'owned'|'forks'|'keys'|'attention'
 ---@field of string
 ---@field cursor string
 

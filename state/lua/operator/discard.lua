@@ -2,13 +2,13 @@
 -- Give up a parked run. It fails once its other steps have settled, and its session goes on. If what is parked
 -- is the undoing of an effect, only that is given up.
 local actions = require('lib.core.actions')
+local attention = require('lib.steps.attention')
 local call = require('lib.core.call')
 local catch_up = require('lib.runs.catch_up')
 local effects = require('lib.steps.effects')
 local journal = require('lib.sessions.journal')
 local places = require('lib.steps.places')
 local runs = require('lib.runs.runs')
-local scans = require('lib.core.scans')
 local steps = require('lib.steps.steps')
 local stopping = require('lib.runs.stopping')
 local values = require('lib.sessions.values')
@@ -21,11 +21,7 @@ return function(args)
     local run = runs.load_to_change(args.run)
     if not run then return 'missing' end
     if run.last_token ~= args.token then
-      local parked = scans.complete(
-        'parked',
-        steps.pages(run),
-        function(step) return step.place == 'parked' and step end
-      )
+      local parked = attention.still_parked(run, args.step)
       if not parked then return 'nothing' end
 
       pcall(journal.record, run, { type = 'discarded' }, values.keep(run.session, args.note.said))

@@ -19,6 +19,7 @@ return function(args)
       if run.status or run.stop == 'cancelled' or (run.paused or false) == args.paused then return 'nothing' end
       redis.call('SET', keys.sent(args.token), 1, 'EX', 600)
       actions.log(args.note, args.paused and 'pause' or 'resume', run.id)
+      actions.mark(run.session)
       if args.paused then
         meta.note_use('pauses')
         run.paused = true

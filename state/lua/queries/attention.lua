@@ -16,6 +16,9 @@ return function(args)
   local found, stretch =
     {}, positions.after(args.group and keys.parked_group(args.group) or indexes[args.index], args.after, STRETCH)
   for _, at in ipairs(stretch) do
+    if args.latest and tonumber(string.sub(at, 1, 14)) > args.latest then
+      return replies.Stretch({ positions = found })
+    end
     local run_id, step_id = steps.split(positions.member(at))
     local run, step = runs.load(run_id), args.cause and steps.load(run_id, step_id)
     if run and runs.in_scope(run, args.scope) and (not step or step.cause == args.cause) then found[#found + 1] = at end

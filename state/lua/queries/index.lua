@@ -18,6 +18,8 @@ return function(args)
     ids[1] = redis.call('GET', keys.session(args.of)) or nil
   elseif args.index == 'forks' then
     cursor, ids = cursors.scan('SSCAN', keys.forks('owner:' .. args.of), args.cursor, 'COUNT', PAGE)
+  elseif args.index == 'attention' then
+    cursor, ids = cursors.scan('SSCAN', keys.attention(args.of), args.cursor, 'COUNT', PAGE)
   elseif args.index == 'keys' then
     cursor, ids = cursors.scan('SCAN', nil, args.cursor, 'MATCH', call.prefix .. args.of .. ':*', 'COUNT', 4 * PAGE)
     for i, key in ipairs(ids) do

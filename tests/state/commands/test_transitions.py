@@ -47,7 +47,8 @@ def test_operators_calls_may_be_sent_twice(drive, both):
     parked, uncertain = both.client.enqueue("safe"), both.client.enqueue("never")
     for lease, outcome in zip(drive.claim(), (Park("exhausted", "spent"), MarkUncertain("error", "502")), strict=True):
         drive.settle(lease, outcome)
-    assert drive.twice(commands.operator.discard(run=parked.id, reason="no")) == ("ok", "ok")
+    step = commands.operator.chosen(*both.admin.parked())
+    assert drive.twice(commands.operator.discard(run=parked.id, step=step, reason="no")) == ("ok", "ok")
     call = commands.operator.resolve(run=uncertain.id, step="1", attempt=1, decision="not_done", outcome=None)
     assert [verdict for verdict, *_ in drive.twice(call)] == ["ok", "ok"]
 

@@ -53,6 +53,14 @@ function attention.park(step, run, cause)
   pcall(journal.record, run, { type = 'parked', step = step.id, attempt = step.attempt, cause = cause })
 end
 
+-- The step, unless it has left the dead-letter queue since an operator chose it. One can park twice at an attempt.
+---@param run Run
+---@param chosen Chosen
+function attention.still_parked(run, chosen)
+  local step = steps.load(run.id, chosen.step)
+  return step and step.place == 'parked' and step.attempt == chosen.attempt and step.since == chosen.since and step
+end
+
 -- Hold an uncertain step for an operator's decision.
 ---@param step Step
 ---@param run Run
