@@ -77,21 +77,28 @@ export function control(label, onclick) {
  */
 
 /**
+ * With `widths`, in pixels, a cell that changes moves no other. The column with 0 takes the rest.
  * @template T
- * @param {{name: string, columns: Column<T>[], key: (row: T) => string}} shape
+ * @param {{name: string, columns: Column<T>[], key: (row: T) => string, widths?: number[]}} shape
  * @param {T[] | undefined} rows @param {Child} [whenEmpty]
  */
-export function table({ name, columns, key }, rows, whenEmpty) {
+export function table({ name, columns, key, widths }, rows, whenEmpty) {
   if (!rows?.length) return empty(rows ? whenEmpty : "Loading…");
   const kinds = columns.map(([title]) => (title.startsWith("#") ? ".number" : ""));
-  const head = columns.map(([title], at) => h(`th${kinds[at]}`, { scope: "col" }, title.replace("#", "")));
+  const head = columns.map(([title], at) =>
+    h(
+      `th${kinds[at]}`,
+      { scope: "col", style: { width: widths?.[at] ? `${widths[at]}px` : "" } },
+      title.replace("#", ""),
+    ),
+  );
   /** @param {T} row */
   const cells = (row) => columns.map(([, cell], at) => h(`td${kinds[at]}`, [cell(row)]));
   const body = rows.map((row) => h("tr", { key: key(row) }, cells(row)));
   return h(
     "div.scroll",
     { tabindex: 0, role: "group", "aria-label": name },
-    h("table", h("thead", h("tr", head)), h("tbody", body)),
+    h(widths ? "table.fixed" : "table", h("thead", h("tr", head)), h("tbody", body)),
   );
 }
 

@@ -28,15 +28,20 @@ const COLUMNS = [
   ["Status", runBadge],
   ["Name", (run) => filterLink("agent", run.name)],
   ["Session", (run) => run.session_id !== run.id && run.session_id !== run.parent_id && sessionLink(run.session_id)],
-  ["Waits for, or error", (run) => h("span.hint", short(withoutCommand(run.why), 80))],
+  [
+    "Waits for, or error",
+    (run) => h("span.hint", { title: short(withoutCommand(run.why), 600) }, short(withoutCommand(run.why), 200)),
+  ],
   ["#Cost", (run) => run.usage.requests > 0 && cost(run.usage)],
   ["#Took", (run) => run.ended && between(run.accepted, run.ended)],
   ["#Accepted", (run) => ago(run.accepted)],
 ];
 
+const WIDTHS = [240, 96, 130, 130, 0, 110, 70, 100];
+
 /** @param {RunRow[] | undefined} runs @param {string} [whenEmpty] */
 export function runTable(runs, whenEmpty) {
-  return table({ name: "Runs", columns: COLUMNS, key: (run) => run.id }, runs, whenEmpty);
+  return table({ name: "Runs", columns: COLUMNS, key: (run) => run.id, widths: WIDTHS }, runs, whenEmpty);
 }
 
 /** @param {Values} values @returns {View} */
