@@ -78,7 +78,7 @@ function menu() {
     h(
       "form",
       { role: "search", onsubmit },
-      h("input", { ...search, "aria-label": "Search", placeholder: "Id, key, session, label…" }),
+      h("input", { ...search, "aria-label": "Search", placeholder: "Id, key, session…" }),
     ),
     h("nav", { id: "nav", "aria-label": "Pages" }, links),
     h(
@@ -126,7 +126,7 @@ async function readFleet() {
 
 // One load at a time for each page. One that is asked for meanwhile follows it.
 async function load() {
-  const opened = current;
+  const [opened, address] = [current, location.hash];
   if (!opened) return;
   opened.isDue = true;
   if (opened.isBusy) return;
@@ -140,7 +140,7 @@ async function load() {
       health.failure = failed ? refusal(failed.reason).message : null;
       if (results[1].status === "fulfilled") Object.assign(health, { since: Date.now(), hasLoaded: true });
       draw();
-      page.dataset.loaded = location.hash;
+      if (address === location.hash) page.dataset.loaded = address;
     }
   } finally {
     Object.assign(opened, { isBusy: false, polled: Date.now() });

@@ -46,7 +46,7 @@ def test_lists_are_filtered_and_paged_with_or_without_children(site, api, page):
     family.result(40)
     site.client.submit_many("nobody", [{}] * 60, batch="b", queue="unserved")
     visit(page, api, "runs")
-    rows, names = page.locator("tbody tr"), page.locator("tbody td:nth-child(3)")
+    rows, names = page.locator("tbody tr"), page.locator("tbody .name")
     expect(rows).to_have_count(50)
     page.get_by_role("link", name="Older").click()
     expect(rows).to_have_count(13)

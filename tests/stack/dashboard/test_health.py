@@ -46,7 +46,7 @@ def test_the_overview_has_every_kind_of_trouble(site, api, page):
             "1 question awaiting an answer",
         ]
     )
-    expect(page.locator(".finding", has_text="of backing_off ")).to_contain_text("the depot is away")
+    expect(page.locator(".finding", has_text="2 steps of")).to_contain_text("the depot is away")
 
 
 def test_it_says_how_much_it_did_not_look_at(site, api, page):

@@ -18,26 +18,26 @@ const CHILDREN = [
   ["", "Include"],
   ["false", "Leave out"],
 ];
-const FIELDS = { agent: "Agent or task", session: "Session", principal: "Principal", label: "Label, as name=value" };
+const FIELDS = { agent: "Agent or task", session: "Session", principal: "Principal", label: "Label=value" };
 // These are shown once a link or the search has set them.
 const RARE_FIELDS = { tenant: "Tenant", batch: "Batch", key: "Key", parent: "Parent run" };
 
 /** @type {import("../lib/widgets.js").Column<RunRow>[]} */
 const COLUMNS = [
-  ["Run", (run) => [runLink(run.id), run.parent_id && h("div.parent.hint", "child of ", runLink(run.parent_id))]],
+  ["Run", (run) => [h("div.name", filterLink("agent", run.name)), runLink(run.id)]],
   ["Status", runBadge],
-  ["Name", (run) => filterLink("agent", run.name)],
-  ["Session", (run) => run.session_id !== run.id && run.session_id !== run.parent_id && sessionLink(run.session_id)],
   [
-    "Waits for, or error",
-    (run) => h("span.hint", { title: short(withoutCommand(run.why), 600) }, short(withoutCommand(run.why), 200)),
+    "Session and parent",
+    ({ id, session_id, parent_id }) => [
+      session_id !== id && session_id !== parent_id && h("div", sessionLink(session_id)),
+      parent_id && h("div.parent.hint", "child of ", runLink(parent_id)),
+    ],
   ],
+  ["Waits for, or error", (run) => h("div.hint.two-lines", short(withoutCommand(run.why), 200))],
   ["#Cost", (run) => run.usage.requests > 0 && cost(run.usage)],
-  ["#Took", (run) => run.ended && between(run.accepted, run.ended)],
-  ["#Accepted", (run) => ago(run.accepted)],
+  ["#Accepted", (run) => [ago(run.accepted), run.ended && h("div.hint", `took ${between(run.accepted, run.ended)}`)]],
 ];
-
-const WIDTHS = [240, 96, 130, 130, 0, 110, 70, 100];
+const WIDTHS = [200, 108, 256, 0, 128, 104];
 
 /** @param {RunRow[] | undefined} runs @param {string} [whenEmpty] */
 export function runTable(runs, whenEmpty) {

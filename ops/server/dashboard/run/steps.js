@@ -55,6 +55,20 @@ export function gather(moments, run, isWhole) {
   /** The rows that had come to a stop before the latest retry. @type {Set<Step>} */
   let retried = new Set();
 
+  /** The last row of each tool that has steps or children inside it. @type {Map<Step, Row>} */
+  const lastInside = new Map();
+  /** @type {Row | undefined} */
+  let lastOuter;
+
+  /** Calls made together begin before what is inside any of them. @param {Row} row @param {string | null} toolId */
+  function place(row, toolId) {
+    const tool = toolId === null ? undefined : steps.get(toolId);
+    if (tool && tool !== lastOuter) rows.splice(rows.lastIndexOf(lastInside.get(tool) ?? tool) + 1, 0, row);
+    else rows.push(row);
+    if (tool) lastInside.set(tool, row);
+    else if (row.row === "step") lastOuter = row;
+  }
+
   /** @param {string} id @param {string} time */
   function add(id, time) {
     const before = steps.get(id);
@@ -73,7 +87,7 @@ export function gather(moments, run, isWhole) {
     };
     step.arguments = before?.arguments ?? asked.get(id);
     steps.set(id, step);
-    rows.push(step);
+    place(step, depth ? toolOf(id) : null);
     return step;
   }
 
@@ -82,7 +96,8 @@ export function gather(moments, run, isWhole) {
     if (type === "input" && moment.kind !== "agent") asked.set("1", moment.data);
     if (type === "retried") retried = new Set([...steps.values()].filter((step) => step.attempts.at(-1)?.end));
     if (!id || type === "context" || type === "spawned") {
-      rows.push({ row: type === "spawned" ? "children" : "note", key: moment.id, moment });
+      const isSpawn = id && type === "spawned";
+      place({ row: isSpawn ? "children" : "note", key: moment.id, moment }, isSpawn ? toolOf(id) : null);
       continue;
     }
     const own = type === "received" ? toolOf(id) : id;

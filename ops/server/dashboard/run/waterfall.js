@@ -19,6 +19,11 @@ const BARS_SHOWN = 100;
 /** @type {Record<string, string | undefined>} */
 const STATES = { held: "parked or uncertain", absent: "not started, or removed" };
 
+/** @param {number} depth */
+function indent(depth) {
+  return { paddingLeft: `${Math.min(depth, 8) * 14}px` };
+}
+
 /** @param {Span} span @param {string} kind @param {string} from @param {string | null} [to] By default, its end. */
 function bar({ start, end }, kind, from, to) {
   /** @param {number} time */
@@ -35,12 +40,7 @@ function bar({ start, end }, kind, from, to) {
  * @param {() => Child} body
  */
 function row({ key, kind, depth, name, gist, status, bars, took, spent, isOpen, toggle }, body) {
-  const what = h(
-    "span.what",
-    { style: { paddingLeft: `${Math.min(depth, 8) * 14}px` } },
-    h("strong", name),
-    h("span.hint", [gist]),
-  );
+  const what = h("span.what", { style: indent(depth) }, h("strong", name), h("span.hint", [gist]));
   const head = h(
     "button.line",
     { type: "button", "aria-expanded": String(isOpen), onclick: toggle },
@@ -98,7 +98,7 @@ function stepRow(step, node, run, span, depth) {
       kind: "step",
       depth: depth + step.depth,
       name: short(step.name, 60),
-      gist: [tries > 1 && `attempt ${tries} · `, short(gist, 100)],
+      gist: [tries > 1 && `attempt ${tries} · `, short(gist, 100).replace(/^(\[\]|\{\})$/, "")],
       status: badge(tone || status, status),
       bars: [bar(span, "wait", step.time, ended), bars],
       took: between(step.time, ended),
@@ -118,6 +118,7 @@ function stepRow(step, node, run, span, depth) {
 /** @param {RunRow} child @param {RunNode} parent @param {boolean} isOneOfMany @param {Span} span @param {number} depth */
 function childRow(child, parent, isOneOfMany, span, depth) {
   const node = parent.below.get(child.id);
+  const input = node?.journal.moments.find(({ type }) => type === "input");
   const toggle = () => {
     parent.toggleChild(child.id);
     redraw();
@@ -138,7 +139,8 @@ function childRow(child, parent, isOneOfMany, span, depth) {
       toggle,
     },
     () => [
-      h("div.story", h("p", "Child run ", runLink(child.id)), node?.run && h("div.findings", [standing(node.run)])),
+      h("div.story.hint", { style: indent(depth + 1) }, runLink(child.id), " ", input && note(input)),
+      node?.run && h("div.findings", [standing(node.run)]),
       node?.run && rows(node, node.run, span, depth + 1),
     ],
   );
@@ -222,12 +224,10 @@ function rows(node, run, span, depth) {
     if (each.row === "step") return stepRow(each, node, run, span, depth);
     const children = node.operations.get(each.key);
     if (children) return childrenRow(children, node, span, depth + 1, children.found?.ended ?? run.ended);
-    // A child's row says how it ended.
-    if (depth && each.moment.type === "ended") return null;
+    // A child's row says how it began and ended.
+    if (depth && ["input", "ended"].includes(each.moment.type)) return null;
     const { usage, time } = each.moment;
-    const said = h("div", { style: { paddingLeft: `${Math.min(depth, 8) * 14}px` } }, when(time), " ", [
-      note(each.moment),
-    ]);
+    const said = h("div", { style: indent(depth) }, when(time), " ", [note(each.moment)]);
     return h("div.row.moment", { key: each.key }, said, usage && h("span.cost.number", cost(usage)));
   });
   return [drawn, journal.more && h("div.pager", control("Show later steps", showLater))];
