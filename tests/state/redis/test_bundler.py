@@ -72,4 +72,4 @@ def test_a_lua_error_is_named_by_its_file_and_line(site):
     site.raw.sadd(site.key("queues"), site.key("queue", "perdure.default"))
     with pytest.raises(StoreError, match="arithmetic") as raised:
         site.admin.pause("default")
-    assert line_with("lib.core.actions", "before.serial + 1") in str(raised.value)
+    assert line_with("lib.core.actions", ".serial + 1") in str(raised.value)
