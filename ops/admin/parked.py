@@ -139,7 +139,7 @@ async def accept(service: Service, choice: Choice, note: Note) -> list[str]:
 
 async def _apply(choice: Choice, note: Note, act: Callable[[str, list[StepInfo], Note], Awaitable[bool]]) -> list[str]:
     steps = choice.steps
-    note = replace(note.about_steps(steps), bulk=identifiers.new_token() if len(steps) > 1 else None)
+    note = replace(note.about_steps(steps), bulk=identifiers.new_token())
     by_run, changed = dict[str, list[StepInfo]](), list[str]()
     for step in steps:
         by_run.setdefault(step.run_id, []).append(step)

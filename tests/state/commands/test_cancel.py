@@ -123,6 +123,25 @@ def test_a_never_tool_in_flight_finishes_and_is_recorded(site):
     assert len(model.requests) == 2 and "receipt" in json.dumps(model.requests[1].body)
 
 
+def test_a_failing_run_says_that_it_is_stopping_while_its_effects_are_undone(site):
+    @tool(compensate=lambda ctx, result: ledger.pass_gate())
+    def book():
+        return "booked"
+
+    site.serve(
+        agents=[
+            Agent("a", fake_model([Reply(calls=[("book", {})]), Reply(calls=[("closed", {})])]), tools=[book, closed])
+        ]
+    )
+    run = site.client.submit("a", "go")
+    site.reaches(run, "parked")
+    site.admin.discard_parked(run.id)
+    info = site.reaches(run, "running")
+    assert info.stopping == "failed" and info.waits_for.startswith("the compensation of book to finish")
+    ledger.open_gate()
+    assert site.reaches(run, "failed").stopping is None
+
+
 def test_a_never_step_inside_a_tool_finishes_and_the_next_does_not_start(both):
     @tool(replay="safe")
     async def t(ctx: Context):
