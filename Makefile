@@ -181,7 +181,7 @@ lint: setup $(VENV)/harnesses-installed $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/ser
 	$(BIOME)
 	$(CHAT_BIOME)
 	$(CHAT_BUILD)/node_modules/.bin/tsc --noEmit --strict --checkJs --target es2023 examples/support_desk/page/*.js
-	$(CHAT_BUILD)/node_modules/.bin/tsc --project ops/server
+	$(CHAT_BUILD)/node_modules/.bin/tsc --project ops/server/dashboard
 
 format: setup $(LUA_TOOLS)/bin/stylua $(MCP_BUILD)/installed $(CHAT_BUILD)/installed
 	$(BIN)/python scripts/declare_lua.py

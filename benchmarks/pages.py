@@ -75,12 +75,14 @@ def main():
                     page.evaluate(OPEN, "#/queues?between")
                 _report(f"/{address}".replace(run, "RUN").replace(survey, "MAP"), times)
             page.add_init_script(f"window.painted = {PAINTED}")
-            _report("/ from an empty tab", [_first_visit(page, api) for _ in range(TRIES)])
+            _report("/ in a new tab", [_first_visit(page, api) for _ in range(TRIES)])
+            (devtools := page.context.new_cdp_session(page)).send("Network.enable")
+            devtools.send("Network.setCacheDisabled", {"cacheDisabled": True})
+            _report("/ with an empty cache", [_first_visit(page, api) for _ in range(TRIES)])
         _report("a scrape", [_timed(api.metrics) for _ in range(TRIES)])
 
 
 def _first_visit(page, api):
-    """With the dashboard's own files."""
     page.goto("about:blank")
     page.goto(api.url)
     return page.evaluate("painted")

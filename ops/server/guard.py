@@ -18,7 +18,7 @@ from perdure.state.common import checks
 from perdure.state.common.errors import InvalidInput
 
 # These hold no data, and a browser or a probe must reach them before it can have a token.
-_OPEN_PATHS = re.compile(r"/|/healthz|/openapi\.json|/assets(/[\w.-]+){1,2}")
+_OPEN_PATHS = re.compile(r"/|/healthz|/openapi\.json|/assets(/[\w.-]+){1,3}")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::[0-9]{1,5})?")
 _ORIGIN = re.compile(rf"[a-z][a-z0-9+.-]*://{_HOST.pattern}")
 _LINGER_SECONDS = 1.0
@@ -32,7 +32,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "no-store",
 }
 _PREFLIGHT = {"Access-Control-Allow-Methods": "GET, POST", "Access-Control-Max-Age": "600"}
 
@@ -112,6 +111,8 @@ class Guard:
                 is_answering = True
                 # Keeping the connection would mean reading the rest of a body that was refused.
                 MutableHeaders(scope=message).update(_HEADERS | ({"Connection": "close"} if has_more else {}))
+                if not (message["status"] == 200 and scope["path"].startswith("/assets/")):
+                    MutableHeaders(scope=message)["Cache-Control"] = "no-store"
                 MutableHeaders(scope=message).update(self._cors_headers(scope, headers))
             elif has_more and not message.get("more_body"):
                 await send({**message, "more_body": True})

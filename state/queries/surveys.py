@@ -45,7 +45,7 @@ class Standing(NamedTuple):
     """0 if it has not."""
 
 
-class Declared(NamedTuple):
+class DeclaredSchedule(NamedTuple):
     name: str
     handler: str
     due: int
@@ -60,7 +60,7 @@ def _standings(runs: list[str]) -> Call[list[str]]:
 
 
 @script("surveys.ticks")
-def _ticks(*, most: int) -> Call[list[Declared]]: ...
+def _ticks(*, most: int) -> Call[list[DeclaredSchedule]]: ...
 
 
 async def setbacks(pipelines: Pipelines) -> tuple[list[SetbackGroup], int]:
@@ -85,15 +85,19 @@ async def setbacks(pipelines: Pipelines) -> tuple[list[SetbackGroup], int]:
 
 async def standings(pipeline: Pipeline, parent: str, operation: str, total: int) -> list[Standing]:
     """Of an operation's children, in the order of its inputs."""
-    found: list[Standing] = []
-    while len(found) < total:
-        places = range(len(found), min(len(found) + _RUNS_PER_CALL, total))
-        for line in await pipeline.run(_standings([identifiers.child_run_id(parent, operation, at) for at in places])):
-            state, cost, unpriced, ended = line.split()
-            found.append(Standing(state, int(cost), int(unpriced), int(ended)))
-    return found
+
+    async def of(places: range) -> list[Standing]:
+        found: list[Standing] = []
+        while rest := places[len(found) : len(found) + _RUNS_PER_CALL]:
+            lines = await pipeline.run(_standings([identifiers.child_run_id(parent, operation, at) for at in rest]))
+            found += (Standing(s, int(cost), int(n), int(ended)) for s, cost, n, ended in map(str.split, lines))
+        return found
+
+    # Two at once, so that Redis and this process do not wait for each other.
+    first, second = await asyncio.gather(of(range(total // 2)), of(range(total // 2, total)))
+    return first + second
 
 
-async def declared_schedules(pipelines: Pipelines) -> list[Declared]:
+async def declared_schedules(pipelines: Pipelines) -> list[DeclaredSchedule]:
     parts = await pipelines.run_everywhere(_ticks(most=_SCHEDULES))
     return sorted((each for part in parts for each in part), key=lambda each: each.name)

@@ -39,7 +39,7 @@ const PAGES = [
 ];
 
 const [side, page, trouble] = ["side", "page", "trouble"].map(byId);
-/** @type {{path: string, key: string, view: View, isBusy?: boolean, isDue?: boolean, polled?: number} | null} */
+/** @type {{path: string, key: string, view: View, isBusy?: boolean, isDue?: boolean, hasLoaded?: boolean, polled?: number} | null} */
 let current = null;
 
 function reachable() {
@@ -106,7 +106,7 @@ function draw() {
   const brand = h(
     "a.brand",
     { href: "#/" },
-    h("img", { src: "assets/icon.svg", alt: "", width: 26, height: 26 }),
+    h("img", { src: import.meta.resolve("./icon.svg"), alt: "", width: 26, height: 26 }),
     "perdure",
   );
   patch(side, [brand, viewer.role && menu()]);
@@ -136,9 +136,11 @@ async function load() {
       opened.isDue = false;
       const results = await Promise.allSettled([readFleet(), opened.view.load()]);
       if (opened !== current) return;
-      const failed = results.find((result) => result.status === "rejected");
-      health.failure = failed ? refusal(failed.reason).message : null;
-      if (results[1].status === "fulfilled") Object.assign(health, { since: Date.now(), hasLoaded: true });
+      const [failure] = results.flatMap((result) => (result.status === "rejected" ? [refusal(result.reason)] : []));
+      // What it shows has been erased, or is out of reach by now.
+      if (failure?.status === 404 && opened.hasLoaded) return route();
+      opened.hasLoaded ||= !failure;
+      health.note(failure);
       draw();
       if (address === location.hash) page.dataset.loaded = address;
     }
@@ -162,7 +164,7 @@ function route() {
   const open = (id && chosen.one) || chosen.open;
   const before = current;
   current = { path: chosen.path, key: `${chosen.path}/${id}/${values.id}`, view: open(values, encodeURIComponent(id)) };
-  Object.assign(health, { failure: null, since: Date.now(), hasLoaded: false });
+  if (!health.failure?.isOutage) health.failure = null;
   delete page.dataset.loaded;
   load();
   draw();
@@ -197,6 +199,7 @@ function askForToken() {
 async function signIn() {
   try {
     Object.assign(viewer, await get("dashboard/viewer"));
+    health.heard = Date.now();
     route();
   } catch (error) {
     if (refusal(error).status === 401) return askForToken();

@@ -1,5 +1,6 @@
 """The children of a run's operations, a page at a time, with the counts and the cost of them all."""
 
+import asyncio
 from collections import Counter
 from typing import Annotated, Any
 
@@ -32,8 +33,7 @@ async def list_children(
 ) -> Response:
     await caller.check_run(run_id)
     pipeline = await caller.service.pipelines.of_run(run_id)
-    await pipeline.run(run_queries.journal_of(run_id))
-    return Json([await _children(caller, pipeline, run_id, each) for each in operation])
+    return Json(await asyncio.gather(*(_children(caller, pipeline, run_id, each) for each in operation)))
 
 
 async def _children(caller: Caller, pipeline: Pipeline, run_id: str, operation: str) -> dict[str, Any]:

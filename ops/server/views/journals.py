@@ -39,8 +39,8 @@ async def conversation(
     """Without `after`, it starts with the earliest of the latest `runs`, and says whether there are `earlier` ones."""
     pipeline, start = await caller.service.pipelines.of_session(session), None
     async with within_reach(caller, session):
+        await session_files.existing(caller.service, session)
         if after is None:
-            await session_files.existing(caller.service, session)
             latest, _ = await listing.page(caller.service.pipelines, limit=runs + 1, session=session)
             if latest[runs:]:
                 start = (await pipeline.run(run_queries.journal_of(latest[runs - 1].id))).first

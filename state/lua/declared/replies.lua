@@ -64,9 +64,9 @@ function replies.Collected(r)
   return { r.messages or false, r.lent_until or false, r.again_in or false }
 end
 
----@param r DeclaredFields
----@return Declared
-function replies.Declared(r)
+---@param r DeclaredScheduleFields
+---@return DeclaredSchedule
+function replies.DeclaredSchedule(r)
   if not (r.last_run) then return { r.name or false, r.handler or false, r.due or false } end
   return { r.name or false, r.handler or false, r.due or false, r.last_run or false }
 end

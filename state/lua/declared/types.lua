@@ -159,9 +159,9 @@
 ---@field cache_write_tokens? number
 ---@field reasoning_tokens? number
 
----@class Declared
+---@class DeclaredSchedule
 
----@class DeclaredFields
+---@class DeclaredScheduleFields
 ---@field name string|false
 ---@field handler string|false
 ---@field due number|false

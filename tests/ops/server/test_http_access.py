@@ -9,6 +9,7 @@ import pytest
 
 from perdure import InvalidInput
 from perdure.ops.server import tokens
+from perdure.ops.server.views import children, health, journals, lists
 from support import eventually, ledger
 from support.api import server_sent
 
@@ -41,7 +42,8 @@ def test_every_route_needs_a_token_of_its_role(site):
     api = site.api("--tokens", FILE, PERDURE_TOKEN=ADMIN)
     assert (reader not in FILE.read_text(), FILE.stat().st_mode & 0o777) == (True, 0o600)
     produced = ("/v1/runs", "/signals", "/cancel", "/answer", "/fork", "/schedules/x", "/chat/x", "/ag-ui/x")
-    for method, path in [*routes(api), ("GET", "/dashboard/fleet"), ("GET", "/dashboard/runs/x/timeline")]:
+    private = [route.path for module in (children, health, journals, lists) for route in module.router.routes]
+    for method, path in [*routes(api), *(("GET", path) for path in private)]:
         for secret, allowed in [
             (None, False),
             ("wrong", False),

@@ -164,7 +164,7 @@ def test_bad_requests_are_explained_and_store_nothing(site):
     assert "Content-Type" in api.post("/v1/runs", content=b'{"task": "t"}', headers={"Content-Type": "text/plain"}).text
     for path in ("/v1/runs", "/v1/parked", "/v1/actions", "/v1/queues"):
         assert "cursor" in api.ask("GET", path, status=422, cursor="x")["error"]["message"]
-    for path in ("/v1/runs/nope", f"/v1/runs/run_{'0' * 20}/events", "/nope", "/assets/..%2Fpages.py"):
+    for path in ("/v1/runs/nope", f"/v1/runs/run_{'0' * 20}/events", "/nope", "/assets/x/..%2Fpages.py"):
         assert api.ask("GET", path, status=404)["error"]["code"] == "not_found"
     assert api.every("/v1/runs") == []
 

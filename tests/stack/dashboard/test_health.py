@@ -67,10 +67,13 @@ def test_a_server_that_hangs_or_loses_redis_is_told_of_wherever_the_page_is_scro
     alert = page.get_by_role("alert")
     api.command.signal(signal.SIGSTOP)
     try:
-        expect(alert).to_contain_text("The server does not answer. What is shown is from")
+        expect(alert).to_contain_text("The server does not answer. What is shown may be from")
         expect(alert).to_be_in_viewport(ratio=1)
         assert page.evaluate("scrollY") > 400
         expect(page.locator(".finding strong")).to_have_text("It is not known whether anything is stuck")
+        page.get_by_role("link", name="Queues", exact=True).click()
+        expect(page.locator("h1")).to_have_text("Queues")
+        assert alert.is_visible()
     finally:
         api.command.signal(signal.SIGCONT)
     expect(alert).to_be_hidden()

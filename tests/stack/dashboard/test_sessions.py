@@ -104,3 +104,13 @@ def test_a_workspace_has_its_files_and_its_diff(site, api, page):
     assert sum("/files?" in url for url in page.requested) == reads
     site.client.session("s").write_files({"more.txt": "more\n"})
     expect(workspace.locator("ins")).to_have_text(["+more", "+<b>new</b>"])
+
+
+def test_an_erased_session_leaves_the_page(site, api, page):
+    site.client.submit("parrot", "my secret", session="s").result(40)
+    visit(page, api, "session?id=s")
+    expect(page.locator(".said.user")).to_contain_text("my secret")
+    page.may_refuse = ["404"]
+    site.admin.erase(session="s")
+    expect(page.get_by_role("alert")).to_contain_text("There is no session")
+    assert "my secret" not in page.content()

@@ -44,10 +44,8 @@ export function input(attributes) {
 /** @param {unknown} error */
 function explain(error) {
   if (error instanceof Unfit) return error.message;
-  const { status, message } = refusal(error);
-  return status === 0 || status > 500
-    ? `${message} It may have been done all the same: look before you try again.`
-    : message;
+  const { isOutage, message } = refusal(error);
+  return isOutage ? `${message} It may have been done all the same: look before you try again.` : message;
 }
 
 /** Resolves once it is closed. @param {Asked} asked @param {string} label */

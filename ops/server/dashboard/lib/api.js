@@ -9,6 +9,7 @@ export class Refused extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
+    this.isOutage = status === 0 || status >= 500;
   }
 }
 

@@ -7,16 +7,22 @@ const STALE_MILLISECONDS = 6000;
 export const health = {
   /** @type {Fleet | null} */
   fleet: null,
-  /** @type {string | null} */
+  /** @type {import("./api.js").Refused | null} */
   failure: null,
-  /** When the open page was last loaded, or else when it was opened. */
-  since: Date.now(),
-  hasLoaded: false,
+  /** When the server last answered in full. */
+  heard: Date.now(),
+
+  /** @param {import("./api.js").Refused} [failure] Of the latest load. */
+  note(failure) {
+    this.failure = failure ?? null;
+    if (!failure?.isOutage) this.heard = Date.now();
+  },
 
   get warning() {
-    const failure =
-      this.failure ?? (Date.now() - this.since > STALE_MILLISECONDS ? "The server does not answer." : null);
-    return failure && this.hasLoaded ? `${failure} What is shown is from ${clock(this.since)}.` : failure;
+    const isSilent = Date.now() - this.heard > STALE_MILLISECONDS;
+    if (!(isSilent || this.failure?.isOutage)) return this.failure?.message ?? null;
+    const cause = this.failure?.isOutage ? this.failure.message : "The server does not answer.";
+    return `${cause} What is shown may be from ${clock(this.heard)}.`;
   },
 
   /** How many items wait for a person, or null if that is not known. */

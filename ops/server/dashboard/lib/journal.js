@@ -33,8 +33,8 @@ export class Journal {
     }
   }
 
-  wantMore() {
-    this.#pagesLeft = PAGES_AT_ONCE;
+  wantMore(pages = PAGES_AT_ONCE) {
+    this.#pagesLeft = pages;
   }
 }
 

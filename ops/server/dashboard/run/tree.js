@@ -4,7 +4,9 @@ import { get } from "../lib/api.js";
 import { Journal, LiveText } from "../lib/journal.js";
 
 export const CHILDREN_A_PAGE = 25;
-const FEW_CHILDREN = 5;
+export const FEW_CHILDREN = 5;
+// A map that is larger is counted at most a tenth of the time, to spare Redis.
+const [LARGE, REST_FACTOR] = [1000, 10];
 const OPENED_AT_FIRST = 8;
 const OPERATIONS_A_REQUEST = 100;
 const ENDED = new Set(["done", "failed", "cancelled", "archived"]);
@@ -15,8 +17,9 @@ export class Children {
   onlyFailures = false;
   /** @type {Brood | undefined} */
   found;
-  /** What `found` answers, if it cannot change. */
-  settled = "";
+  /** What `found` answers, and until when that will do. */
+  answered = "";
+  freshUntil = 0;
 
   /** @param {Moment} moment */
   constructor(moment) {
@@ -63,42 +66,56 @@ export class RunNode {
     this.below.set(id, this.below.get(id) ? null : new RunNode(id, this.room));
   }
 
-  /** @param {number} retriesAbove A retry of the top run starts children again that had ended. */
-  async load(retriesAbove = 0) {
-    /** @type {Run} */
-    const run = await get(`v1/runs/${this.id}`);
-    const isRunning = run.steps.some((step) => step.status === "running");
-    await Promise.all([this.journal.readOn(), isRunning && this.live.readOn()]);
-    this.run = run;
+  /**
+   * @param {number} retriesAbove A retry of the top run starts children again that had ended.
+   * @param {string | null} [ended] When it ended, if its parent's list says so.
+   */
+  async load(retriesAbove = 0, ended = null) {
+    if (!(ended && ended === this.run?.ended) || this.journal.more) await this.#loadOwn();
     const { moments } = this.journal;
     for (const moment of moments) {
       if (moment.type === "spawned" && !this.operations.has(moment.id))
         this.operations.set(moment.id, new Children(moment));
     }
     const retries = retriesAbove + moments.filter(({ type }) => type === "retried").length;
-    await this.#loadOperations(retries);
-    const shown = [...this.operations.values()].filter((each) => each.isOpen);
-    for (const { id } of shown.flatMap((each) => (each.total <= FEW_CHILDREN && each.found?.items) || [])) {
-      if (!this.below.has(id) && this.room.left-- > 0) this.toggleChild(id);
-    }
-    const open = shown.flatMap((each) => each.found?.items ?? []).map(({ id }) => this.below.get(id));
-    await Promise.all(open.map((node) => node?.load(retries)));
+    // A large map takes a while to count, and the others need not wait for it.
+    const bySize = Map.groupBy(this.operations.values(), (each) => (each.total > LARGE ? each : null));
+    await Promise.all([...bySize.values()].map((operations) => this.#loadBelow(operations, retries)));
   }
 
-  /** @param {number} retries */
-  async #loadOperations(retries) {
-    const due = [...this.operations.values()].filter((each) => each.settled !== `${retries} ${each.wanted}`);
+  // The journal must be no older than the run, or a step that has just finished would be in neither.
+  async #loadOwn() {
+    const isFirst = !this.run;
+    /** @type {[Run, unknown]} */
+    const [run] = await Promise.all([get(`v1/runs/${this.id}`), isFirst && this.journal.readOn()]);
+    const last = this.journal.moments.at(-1);
+    const isWhole = isFirst && run.ended && last?.type === "ended";
+    const isRunning = run.steps.some((step) => step.status === "running");
+    await Promise.all([isWhole || this.journal.readOn(), isRunning && this.live.readOn()]);
+    this.run = run;
+  }
+
+  /** @param {Children[]} operations @param {number} retries */
+  async #loadBelow(operations, retries) {
+    const due = operations.filter(
+      (each) => each.answered !== `${retries} ${each.wanted}` || Date.now() > each.freshUntil,
+    );
     while (due.length) {
       const some = due.splice(0, OPERATIONS_A_REQUEST);
-      const wanted = some.map((each) => each.wanted);
+      const [wanted, started] = [some.map((each) => each.wanted), Date.now()];
       /** @type {Brood[]} */
       const found = await get(`dashboard/runs/${this.id}/children`, { operation: wanted });
       for (const [at, each] of some.entries()) {
-        each.found = found[at];
-        each.settled = Object.keys(found[at].counts).every((state) => ENDED.has(state))
-          ? `${retries} ${wanted[at]}`
-          : "";
+        const hasEnded = Object.keys(found[at].counts).every((state) => ENDED.has(state));
+        const rest = hasEnded ? Infinity : each.total > LARGE ? REST_FACTOR * (Date.now() - started) : -1;
+        Object.assign(each, { found: found[at], answered: `${retries} ${wanted[at]}`, freshUntil: Date.now() + rest });
       }
     }
+    const shown = operations.filter((each) => each.isOpen);
+    for (const { id } of shown.flatMap((each) => (each.total <= FEW_CHILDREN && each.found?.items) || [])) {
+      if (!this.below.has(id) && this.room.left-- > 0) this.toggleChild(id);
+    }
+    const rows = shown.flatMap((each) => each.found?.items ?? []);
+    await Promise.all(rows.map(({ id, ended }) => this.below.get(id)?.load(retries, ended)));
   }
 }

@@ -7,7 +7,7 @@ import { badge, control, runBadge, runLink } from "../lib/widgets.js";
 import { standing } from "./standing.js";
 import { gather, isNamed, statusOf } from "./steps.js";
 import { endOf, note, story } from "./story.js";
-import { CHILDREN_A_PAGE } from "./tree.js";
+import { CHILDREN_A_PAGE, FEW_CHILDREN } from "./tree.js";
 
 /** @typedef {import("./steps.js").Step} Step */
 /** @typedef {import("./tree.js").RunNode} RunNode */
@@ -207,7 +207,7 @@ function childrenRow(children, node, span, depth, ended) {
     },
     () =>
       found && [
-        total > 5 && childrenPager(children, found),
+        total > FEW_CHILDREN && childrenPager(children, found),
         found.items.map((child) => childRow(child, node, true, span, depth + 1)),
       ],
   );

@@ -13,7 +13,8 @@ import { Turns } from "./turns.js";
 import { Workspace } from "./workspace.js";
 
 const RUNS_AT_FIRST = 20;
-const MESSAGES_AT_FIRST = 200;
+const MESSAGES_AT_FIRST = 100;
+const PAGES_AT_ONCE = 10;
 
 /** @typedef {{name: string, revision: number, value: unknown}} StoredDocument */
 
@@ -27,12 +28,22 @@ export function sessionPage({ id = "" }) {
   });
   let wanted = start(RUNS_AT_FIRST);
   let messages = MESSAGES_AT_FIRST;
-  /** @type {{from: typeof wanted, active?: Run, questions: Question[], documents: StoredDocument[], usage: Usage} | undefined} */
+  /** @type {{from: typeof wanted, active?: Run, questions: Question[]} | undefined} */
   let read;
   /** @type {Map<string, LiveText>} */
   const live = new Map();
   const workspace = new Workspace(id);
-  let entriesSeen = -1;
+  /** @type {[Page<StoredDocument>, Usage] | undefined} */
+  let beside;
+  let isBesideDue = false;
+
+  async function readBeside() {
+    beside = await Promise.all([
+      get(within("v1/sessions", id, "/documents")),
+      get(within("v1/sessions", id, "/usage")),
+    ]);
+    isBesideDue = false;
+  }
 
   /** The run that has the session's turn, or else the first in line. @param {Turns} turns */
   async function readActive({ unfinished, waiting }) {
@@ -56,33 +67,27 @@ export function sessionPage({ id = "" }) {
   return {
     async load() {
       const from = wanted;
-      from.journal.wantMore();
-      await from.journal.readOn();
+      const entries = from.journal.moments.length;
+      const early = !read && readBeside();
+      from.journal.wantMore(PAGES_AT_ONCE);
+      await Promise.all([from.journal.readOn(), early]);
       from.turns.take(from.journal.moments);
-      const known = entriesSeen === from.journal.moments.length && read;
-      const isBusy = from.turns.unfinished.size > 0;
-      /** @type {[Run | undefined, Page<Question> | null, Page<StoredDocument> | null, Usage]} */
-      const [active, questions, documents, usage] = await Promise.all([
+      // They change only with the journal. The first reading was not after it, so it is made again.
+      isBesideDue ||= from.journal.moments.length > entries;
+      /** @type {[Run | undefined, Page<Question> | null, unknown]} */
+      const [active, questions] = await Promise.all([
         from.journal.more ? undefined : readActive(from.turns),
-        isBusy ? get("v1/questions", { session: id }) : null,
-        known ? null : get(within("v1/sessions", id, "/documents")),
-        get(within("v1/sessions", id, "/usage")),
+        from.turns.unfinished.size ? get("v1/questions", { session: id }) : null,
+        read && (isBesideDue || read.active) && readBeside(),
       ]);
-      read = {
-        from,
-        active,
-        usage,
-        questions: questions?.items ?? [],
-        documents: documents?.items ?? read?.documents ?? [],
-      };
-      entriesSeen = from.journal.moments.length;
+      read = { from, active, questions: questions?.items ?? [] };
       if (from.journal.more) reload();
       else workspace.follow(from.turns.filesChanged);
     },
     isLive: () => Boolean(read?.active && ["running", "queued"].includes(read.active.status)),
     view() {
-      if (!read) return [heading(short(id, 200) || "Session"), !health.failure && empty("Loading…")];
-      const { from, active, questions, documents, usage } = read;
+      if (!(read && beside)) return [heading(short(id, 200) || "Session"), !health.failure && empty("Loading…")];
+      const [{ from, active, questions }, [{ items: documents }, usage]] = [read, beside];
       const said = [...from.turns.said.values()];
       const waiting = [...from.turns.waiting.values()].map((each) => ({ ...each, who: `${each.who}, not begun` }));
       const shown = [...said.slice(-messages), ...waiting];
