@@ -13,7 +13,7 @@ from support.browser import browser_page, visit
 from support.site import fresh_site
 
 DONE, MAPPED, DELAYED, PARKED, FEW = 80_000, 5_000, 10_000, 4_600, 100
-TRIES = 7
+STEPS, TRIES = 3_000, 7
 # From the change of address until the page has fetched its data, drawn it and been painted.
 PAINTED = """new Promise(resolve => new MutationObserver((_, observer) => {
   if (!document.querySelector('[data-loaded]')) return;
@@ -41,16 +41,17 @@ async def fill(url):
         await client.enqueue("fail")
         await client.submit("coder", "Go.", session="coding")
         survey = await client.enqueue("survey", {"size": MAPPED})
+        long = await client.enqueue("long", {"size": STEPS})
         await client.submit_many("flaky", [{}] * PARKED, batch="parked")
         await client.submit_many("note", [{}] * DELAYED, batch="delayed", delay=86400)
         await client.submit_many("note", [{}] * DONE, batch="done")
-        return chat.id, survey.id
+        return chat.id, survey.id, long.id
 
 
 def main():
     with fresh_site() as site:
         site.start("worker", "apps.studio:app")
-        run, survey = asyncio.run(fill(site.url))
+        run, survey, long = asyncio.run(fill(site.url))
         unfinished = DELAYED + PARKED + 3 * FEW
         eventually(lambda: (now := site.admin.status()).pending == unfinished and now.parked == PARKED, timeout=900)
         api = site.api()
@@ -62,7 +63,7 @@ def main():
         addresses += ["runs", *(f"runs?{each}" for each in (*filters, f"parent={survey}"))]
         addresses += [f"runs?status={status}" for status in statuses]
         addresses += [f"search?q={text}" for text in ("ticket-7", "rare", "ann", "plan=pro", "nothing")]
-        addresses += [f"runs/{run}", f"runs/{survey}", "session?id=rare", "session?id=coding"]
+        addresses += [f"runs/{run}", f"runs/{survey}", f"runs/{long}", "session?id=rare", "session?id=coding"]
         addresses += ["schedules", "queues", "workers", "actions"]
         report("stored runs", f"{site.raw.zcard(site.key('runs')):,}")
         with browser_page() as page:
@@ -73,7 +74,7 @@ def main():
                     times.append(page.evaluate(OPEN, f"#/{address}"))
                     assert page.locator("#trouble").is_hidden(), page.locator("#trouble").text_content()
                     page.evaluate(OPEN, "#/queues?between")
-                _report(f"/{address}".replace(run, "RUN").replace(survey, "MAP"), times)
+                _report(f"/{address}".replace(run, "RUN").replace(survey, "MAP").replace(long, "LONG"), times)
             page.add_init_script(f"window.painted = {PAINTED}")
             _report("/ in a new tab", [_first_visit(page, api) for _ in range(TRIES)])
             (devtools := page.context.new_cdp_session(page)).send("Network.enable")

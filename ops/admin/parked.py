@@ -76,6 +76,8 @@ async def choose(
 ) -> Choice:
     _check(filters)
     ids, attempts = _ids(runs), _ids(steps)
+    if filters.get("error") == "":
+        raise InvalidInput("The error to look for is empty, so it would choose every step. Give some text, or --all.")
     if expect is not None and (type(expect) is not int or expect < 0):
         raise InvalidInput(f"expect= is {checks.brief(expect)}: pass the number of parked steps that you saw.")
     given = {name for name, value in filters.items() if value is not None} - ({"until"} if everything else set())

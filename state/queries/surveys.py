@@ -27,6 +27,17 @@ class StoredSetbacks(NamedTuple):
     found: list[Setback]
     unseen: int
     """The queued, delayed and running steps that were not looked at."""
+    paused: list[str]
+    """The runs that one of the latest actions paused, and that still are."""
+    unrestored: int
+    """The sessions that have been wanted from the archive for some seconds."""
+
+
+class StoredBelow(NamedTuple):
+    steps: list[str]
+    """As RUN:STEP."""
+    held: int
+    """How many of a top run's descendants' steps are parked or uncertain."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,15 @@ class SetbackGroup:
     kind: str
     count: int
     example: StepInfo
+
+
+@dataclass(frozen=True)
+class Setbacks:
+    setbacks: list[SetbackGroup]
+    """By kind and handler, the largest group first."""
+    unseen: int
+    paused: list[str]
+    unrestored: int
 
 
 class Standing(NamedTuple):
@@ -54,6 +74,8 @@ class DeclaredSchedule(NamedTuple):
 
 @script("surveys.setbacks")
 def _setbacks(*, most: int) -> Call[StoredSetbacks]: ...
+@script("surveys.below")
+def below(run: str) -> Call[StoredBelow]: ...
 @script("surveys.standings")
 def _standings(runs: list[str]) -> Call[list[str]]:
     """Each is a line with the fields of a `Standing`, which is quicker to read than a reply with parts."""
@@ -63,8 +85,7 @@ def _standings(runs: list[str]) -> Call[list[str]]:
 def _ticks(*, most: int) -> Call[list[DeclaredSchedule]]: ...
 
 
-async def setbacks(pipelines: Pipelines) -> tuple[list[SetbackGroup], int]:
-    """By kind and handler, the largest group first. And how many steps were not looked at."""
+async def setbacks(pipelines: Pipelines) -> Setbacks:
     parts = await pipelines.run_everywhere(_setbacks(most=max(_STEPS_SEEN // len(pipelines), _FEWEST_SEEN)))
     grouped: dict[tuple[str, str], dict[str, Pipeline]] = {}
     for pipeline, part in zip(pipelines, parts, strict=True):
@@ -80,7 +101,12 @@ async def setbacks(pipelines: Pipelines) -> tuple[list[SetbackGroup], int]:
         return []
 
     found = await asyncio.gather(*(described(kind, refs) for (kind, _), refs in sorted(grouped.items())))
-    return sorted((g for each in found for g in each), key=lambda group: -group.count), sum(p.unseen for p in parts)
+    return Setbacks(
+        sorted((group for each in found for group in each), key=lambda group: -group.count),
+        sum(part.unseen for part in parts),
+        [run for part in parts for run in part.paused],
+        sum(part.unrestored for part in parts),
+    )
 
 
 async def standings(pipeline: Pipeline, parent: str, operation: str, total: int) -> list[Standing]:

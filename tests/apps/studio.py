@@ -97,6 +97,45 @@ async def forgiving(ctx: Context):
     await ctx.wait_for("go")
 
 
+@tool(replay="safe")
+async def wide(ctx: Context):
+    steps = (ctx.step(str(number), refuse, replay="safe", retry=Retry(5, delay=600)) for number in range(150))
+    await asyncio.gather(*steps)
+
+
+@tool(replay="safe")
+async def fan(ctx: Context, child: str, size: int = 1, arguments: dict | None = None):
+    await ctx.map("all", child, [arguments or {}] * size, concurrency=size)
+
+
+@tool(replay="safe")
+async def long(ctx: Context, size: int):
+    for number in range(size):
+        with suppress(Exception):
+            await ctx.step(f"step {number}", int, "x" if number == size // 2 else "1", replay="safe")
+
+
+@tool(replay="safe")
+async def nested_doubt(ctx: Context):
+    await ctx.step("charge", refuse_rudely)
+
+
+def refuse_rudely():
+    raise ConnectionError("502")
+
+
+@tool(replay="safe")
+async def looping(ctx: Context, number: int = 1):
+    await ctx.call("child", tasks.note)
+    await ctx.ask("again", f"Again after {number}?")
+    await ctx.restart({"number": number + 1})
+
+
+@tool(compensate=tool(lambda what: None, name="refund", replay="safe"))
+def book(what: str):
+    return "booked"
+
+
 def parking(name):
     def fail():
         ledger.write(name)
@@ -125,6 +164,9 @@ lead = Agent(
     "lead", fake_model([Reply(calls=[("parrot", {"prompt": "hi"})]), "Planned."]), tools=[desk.parrot], prices=PRICES
 )
 both = Agent("both", fake_model([Reply(calls=[("depot0", {}), ("depot1", {})]), "ok"]), tools=parked[:2])
+booker = Agent(
+    "booker", fake_model(calling([("book", {"what": "a room"})], [("listen", {})])), tools=[book, desk.listen]
+)
 coder = PydanticAI(
     "coder",
     pydantic_ai.Agent(fake_model(calling([("bash", {"command": "echo '<b>new</b>' >> notes.txt"})]))),
@@ -132,9 +174,24 @@ coder = PydanticAI(
     builtins=True,
 )
 app = App(
-    [front, billing, lead, both, coder, desk.parrot],
+    [front, billing, lead, both, booker, coder, desk.parrot],
     [
-        *(slow, item, survey, backing_off, backing_off_inside, asking, changing, forgiving, *parked),
+        *(
+            slow,
+            item,
+            survey,
+            backing_off,
+            backing_off_inside,
+            asking,
+            changing,
+            forgiving,
+            wide,
+            fan,
+            long,
+            nested_doubt,
+            looping,
+            *parked,
+        ),
         *(desk.flaky, desk.doubtful, desk.listen, desk.family, effects.wire, tasks.note, tasks.fail),
     ],
 )

@@ -39,8 +39,12 @@ const PAGES = [
 ];
 
 const [side, page, trouble] = ["side", "page", "trouble"].map(byId);
-/** @type {{path: string, key: string, view: View, isBusy?: boolean, isDue?: boolean, hasLoaded?: boolean, polled?: number} | null} */
+/** @type {{path: string, key: string, visit: number, view: View, isBusy?: boolean, isDue?: boolean, hasLoaded?: boolean, polled?: number} | null} */
 let current = null;
+
+/** Where each page in the tab's history was left, since the browser cannot scroll to what is not loaded yet. @type {Map<number, number>} */
+const scrolls = new Map();
+history.scrollRestoration = "manual";
 
 function reachable() {
   return PAGES.filter(({ isFor }) => isFor?.() ?? true);
@@ -139,9 +143,11 @@ async function load() {
       const [failure] = results.flatMap((result) => (result.status === "rejected" ? [refusal(result.reason)] : []));
       // What it shows has been erased, or is out of reach by now.
       if (failure?.status === 404 && opened.hasLoaded) return route();
-      opened.hasLoaded ||= !failure;
       health.note(failure);
       draw();
+      if (!opened.hasLoaded && scrolls.has(opened.visit)) scrollTo(0, scrolls.get(opened.visit) ?? 0);
+      scrolls.delete(opened.visit);
+      opened.hasLoaded ||= !failure;
       if (address === location.hash) page.dataset.loaded = address;
     }
   } finally {
@@ -163,7 +169,14 @@ function route() {
   const values = Object.fromEntries(new URLSearchParams(search));
   const open = (id && chosen.one) || chosen.open;
   const before = current;
-  current = { path: chosen.path, key: `${chosen.path}/${id}/${values.id}`, view: open(values, encodeURIComponent(id)) };
+  if (before) scrolls.set(before.visit, scrollY);
+  if (!history.state) history.replaceState(Math.random(), "");
+  current = {
+    path: chosen.path,
+    visit: history.state,
+    key: `${chosen.path}/${id}/${values.id}`,
+    view: open(values, encodeURIComponent(id)),
+  };
   if (!health.failure?.isOutage) health.failure = null;
   delete page.dataset.loaded;
   load();

@@ -161,6 +161,8 @@ type Sample = Record<"time" | "queued" | "running" | "parked" | "done" | "failed
 interface Trouble {
   setbacks: { kind: "failing" | "unknown"; count: number; example: StepInfo }[];
   unseen: number;
+  paused: string[];
+  unrestored: number;
   failures: { id: string; name: string; ended: string; error: string | null }[];
   samples: Sample[];
 }
@@ -190,6 +192,7 @@ interface Action {
   tool: string | null;
   call: unknown;
   arguments: unknown;
+  asked: unknown;
   result: unknown;
   compensate: boolean;
   by: string | null;
@@ -265,6 +268,7 @@ interface Moment {
   question?: boolean;
   ok?: boolean;
   restarts?: boolean;
+  undoes?: string;
   started?: string;
   cause?: string;
   why?: string;
@@ -294,6 +298,12 @@ interface JournalPage {
   last: string | null;
   more: boolean;
   earlier?: boolean;
+}
+
+/** Some of the steps of a run's descendants that wait for a person, and how many are parked or uncertain. */
+interface Below {
+  steps: StepInfo[];
+  held: number;
 }
 
 /** The children of one `ctx.call`, `ctx.map` or subagent. */

@@ -1,4 +1,4 @@
-"""The children of a run's operations, a page at a time, with the counts and the cost of them all."""
+"""What is below a run: its operations' children, a page at a time, and their steps that wait for a person."""
 
 import asyncio
 from collections import Counter
@@ -7,18 +7,20 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from pydantic import StringConstraints
 
+from perdure.ops.admin import parked
 from perdure.ops.server.caller import Caller, Reader
 from perdure.ops.server.replies import Json
 from perdure.ops.server.views.lists import rows
 from perdure.state.common import identifiers
 from perdure.state.model.events import from_millis
 from perdure.state.model.usage import NANO
+from perdure.state.queries import attention, surveys
 from perdure.state.queries import runs as run_queries
-from perdure.state.queries import surveys
 from perdure.state.redis.pipeline import Pipeline
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
 
+_STEPS_SHOWN = 20
 _FAILURES = ("failed", "cancelled", "held")
 
 Operation = Annotated[
@@ -34,6 +36,24 @@ async def list_children(
     await caller.check_run(run_id)
     pipeline = await caller.service.pipelines.of_run(run_id)
     return Json(await asyncio.gather(*(_children(caller, pipeline, run_id, each) for each in operation)))
+
+
+@router.get("/runs/{run_id}/below")
+async def below(caller: Reader, run_id: str) -> Response:
+    """Some of its descendants' steps that wait for a person."""
+    await caller.check_run(run_id)
+    refs, held = await caller.service.about(run_id, surveys.below(run_id))
+    steps = await attention.at(caller.service.pipelines, sorted(set(refs))[:_STEPS_SHOWN])
+    return Json({"steps": caller.shown(sorted(steps, key=lambda step: step.id)), "held": held})
+
+
+@router.get("/runs/{run_id}/parked")
+async def parked_in_tree(caller: Reader, run_id: str) -> Response:
+    """What choosing this run would cover now."""
+    await caller.check_run(run_id)
+    steps = await parked.listed(caller.service, [run_id], {})
+    until = max((step.since for step in steps), default=None)
+    return Json({"count": len(steps), "until": until, "items": caller.shown(steps[:_STEPS_SHOWN])})
 
 
 async def _children(caller: Caller, pipeline: Pipeline, run_id: str, operation: str) -> dict[str, Any]:

@@ -54,13 +54,13 @@ async def fleet_now(caller: FleetReader) -> Response:
 @router.get("/trouble")
 async def trouble(caller: FleetReader, request: Request, since: float = 0) -> Response:
     """What goes wrong without waiting for a person, and the samples that were taken after `since`."""
-    (setbacks, unseen), failed = await asyncio.gather(
+    setbacks, failed = await asyncio.gather(
         surveys.setbacks(caller.service.pipelines),
         batches.page(caller.service, {"status": "failed", "limit": _FAILURES}, None, SEARCH_SECONDS),
     )
     failures = [{"id": run.id, "name": run.name, "ended": run.ended, "error": run.error} for run in failed.runs]
     samples = [each for each in request.app.state.samples.kept if each["time"] > since]
-    return Json({"setbacks": setbacks, "unseen": unseen, "failures": failures, "samples": samples})
+    return Json(vars(setbacks) | {"failures": failures, "samples": samples})
 
 
 @router.get("/nodes")

@@ -1,6 +1,7 @@
 """A run's journal and a session's, a page at a time."""
 
-from typing import Annotated
+import asyncio
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
@@ -12,12 +13,13 @@ from perdure.producers import session_files
 from perdure.state.common import identifiers
 from perdure.state.common.errors import NotFound
 from perdure.state.model.events import Entry
+from perdure.state.model.views import RunInfo
 from perdure.state.queries import listing
 from perdure.state.queries import runs as run_queries
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
 
-_ENTRIES_PER_PAGE = 300
+_ENTRIES_PER_PAGE, _RUNS_PER_PAGE, _MOST_OVERLAPPING = 300, 100, 500
 _ENTRY = r"^[0-9]{1,18}-[0-9]{1,18}$"
 
 
@@ -36,18 +38,43 @@ async def conversation(
     after: Annotated[str | None, Query(pattern=_ENTRY)] = None,
     runs: Annotated[int, Query(ge=1, le=100_000)] = 20,
 ) -> Response:
-    """Without `after`, it starts with the earliest of the latest `runs`, and says whether there are `earlier` ones."""
-    pipeline, start = await caller.service.pipelines.of_session(session), None
+    """Without `after`, it starts before the latest `runs`, and says whether there are `earlier` ones."""
+    pipeline, opaque, start = await caller.service.pipelines.of_session(session), identifiers.opaque(session), None
     async with within_reach(caller, session):
-        await session_files.existing(caller.service, session)
+        # An erased session's id may be in use again, and the two must not read as one.
+        if after and not await run_queries.entry(pipeline, opaque, after):
+            raise NotFound("What was shown of this session has been deleted.")
         if after is None:
-            latest, _ = await listing.page(caller.service.pipelines, limit=runs + 1, session=session)
-            if latest[runs:]:
-                start = (await pipeline.run(run_queries.journal_of(latest[runs - 1].id))).first
+            _, first = await asyncio.gather(
+                session_files.existing(caller.service, session), _first_shown(caller, session, runs)
+            )
+            start = first and (await pipeline.run(run_queries.journal_of(first))).first
         since = f"({after}" if after else start or "-"
-        entries, more = await run_queries.journal_page(pipeline, identifiers.opaque(session), since, _ENTRIES_PER_PAGE)
+        entries, more = await run_queries.journal_page(pipeline, opaque, since, _ENTRIES_PER_PAGE)
+    shown = _moments(caller, entries)
+    # The journal does not say why a run stopped.
+    if stopped := [each for each in shown if each["type"] == "ended" and each["status"] != "done"]:
+        errors = {run.id: run.error for run in await pipeline.run(run_queries.runs([each["run"] for each in stopped]))}
+        for each in {each["run"]: each for each in stopped}.values():
+            each["why"] = errors.get(each["run"])
     last = entries[-1].id if entries else after
-    return Json({"moments": _moments(caller, entries), "last": last, "more": more, "earlier": start is not None})
+    return Json({"moments": shown, "last": last, "more": more, "earlier": start is not None})
+
+
+async def _first_shown(caller: Caller, session: str, wanted: int) -> str | None:
+    """The run to start with, unless it is the session's first. The run before it had ended by then."""
+    first: RunInfo | None = None
+    shown, cursor = 0, None
+    while True:
+        limit = _RUNS_PER_PAGE if cursor else min(wanted + 1, _RUNS_PER_PAGE)
+        page, cursor = await listing.page(caller.service.pipelines, limit=limit, session=session, cursor=cursor)
+        for run in page:
+            is_before = first is not None and run.ended is not None and run.ended <= first.accepted
+            if first and shown >= wanted and (is_before or shown >= wanted + _MOST_OVERLAPPING):
+                return first.id
+            first, shown = run, shown + 1
+        if cursor is None:
+            return None
 
 
 @router.get("/attachment")
@@ -62,5 +89,5 @@ async def download_attachment(
     raise NotFound("The session has no such file.")
 
 
-def _moments(caller: Caller, entries: list[Entry]) -> list[dict[str, object]]:
+def _moments(caller: Caller, entries: list[Entry]) -> list[dict[str, Any]]:
     return [moments.moment(entry, with_traceback=not caller.token.scope) for entry in entries]

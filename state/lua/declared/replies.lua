@@ -299,6 +299,12 @@ function replies.SnapshotPage(r)
   return { r.head or false, r.binding or false, r.entries or false, r.pieces or false, r.rest or false, r.has_backlog or false }
 end
 
+---@param r StoredBelowFields
+---@return StoredBelow
+function replies.StoredBelow(r)
+  return { r.steps or false, r.held or false }
+end
+
 ---@param r StoredCountersFields
 ---@return StoredCounters
 function replies.StoredCounters(r)
@@ -350,7 +356,7 @@ end
 ---@param r StoredSetbacksFields
 ---@return StoredSetbacks
 function replies.StoredSetbacks(r)
-  return { r.found or false, r.unseen or false }
+  return { r.found or false, r.unseen or false, r.paused or false, r.unrestored or false }
 end
 
 ---@param r StoredStepFields

@@ -818,6 +818,12 @@
 ---@field queue string
 ---@field input? Payload
 
+---@class StoredBelow
+
+---@class StoredBelowFields
+---@field steps? string[]|false As RUN:STEP.
+---@field held number|false How many of a top run's descendants' steps are parked or uncertain.
+
 ---@class StoredCounters
 
 -- As `records.Counters`, from the fields of a run's or a session's hash.
@@ -908,6 +914,8 @@
 ---@class StoredSetbacksFields
 ---@field found? Setback[]|false
 ---@field unseen number|false The queued, delayed and running steps that were not looked at.
+---@field paused? string[]|false The runs that one of the latest actions paused, and that still are.
+---@field unrestored number|false The sessions that have been wanted from the archive for some seconds.
 
 ---@class StoredStep
 
@@ -1654,6 +1662,9 @@
 ---@class schedules.remove
 ---@field id string
 ---@field revision string
+
+---@class surveys.below
+---@field run string
 
 ---@class surveys.setbacks
 ---@field most number

@@ -27,7 +27,7 @@ return function(args)
     memos.add_observation(step, (step.seen or 0) + 1, '=' .. mismatch.operation)
   end
   journal.record(run, { type = 'retried', accepted = mismatch.operation }, values.keep(run.session, args.note.said))
-  actions.log(args.note, 'accept', run.id)
+  actions.log_for(run, args.note, 'accept')
   run.last_token, step.acceptable = args.token, nil
   runs.save(run)
   steps.forgive(step)

@@ -34,7 +34,7 @@ return function(args)
   local event = { type = 'resolved', step = step.id, attempt = step.attempt, decision = 'done', question = true }
   event.token = args.token
   journal.record(run, event, values.keep(run.session, args.note.said))
-  actions.log(args.note, 'answer', run.id)
+  actions.log_for(run, args.note, 'answer')
   local marker = { type = 'marker', hash = args.answer.hash, ok = true, question = true }
   completion.complete(step, run, marker, values.keep(run.session, args.answer.result), nil, {})
   return replies.Verdict({ state = 'ok' })

@@ -31,7 +31,7 @@ return function(args)
       )
       -- A step that an earlier cancellation had to leave running may be revocable by now.
       run.last_token, run.interrupt = args.token, nil
-      actions.log(args.note, args.unstarted and 'withdraw' or 'cancel', run.id)
+      actions.log_for(run, args.note, args.unstarted and 'withdraw' or 'cancel')
       stopping.stop(
         run,
         { status = 'cancelled', reason = values.keep(run.session, args.reason), compensate = args.compensate }

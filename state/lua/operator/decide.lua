@@ -39,6 +39,6 @@ return function(args)
   steps.set_payload(step, 'given', said)
   steps.set_payload(step, 'check', nil)
   places.enqueue(step)
-  actions.log(args.note, args.decision == 'approved' and 'approve' or 'deny', run.id)
+  actions.log_for(run, args.note, args.decision == 'approved' and 'approve' or 'deny')
   return replies.Verdict({ state = 'ok' })
 end

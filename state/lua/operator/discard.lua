@@ -27,7 +27,7 @@ return function(args)
       pcall(journal.record, run, { type = 'discarded' }, values.keep(run.session, args.note.said))
       run.last_token = args.token
       runs.save(run)
-      actions.log(args.note, 'discard', run.id)
+      actions.log_for(run, args.note, 'discard')
       if parked.undoes then
         places.leave(parked)
         steps.delete(parked)

@@ -18,8 +18,7 @@ return function(args)
     if redis.call('EXISTS', keys.sent(args.token)) == 0 then
       if run.status or run.stop == 'cancelled' or (run.paused or false) == args.paused then return 'nothing' end
       redis.call('SET', keys.sent(args.token), 1, 'EX', 600)
-      actions.log(args.note, args.paused and 'pause' or 'resume', run.id)
-      actions.mark(run.session)
+      actions.log_for(run, args.note, args.paused and 'pause' or 'resume')
       if args.paused then
         meta.note_use('pauses')
         run.paused = true

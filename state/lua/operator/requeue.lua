@@ -19,7 +19,7 @@ return function(args)
     if step and run.last_token ~= args.token then
       if not args.is_noted then
         journal.record(run, { type = 'retried' }, values.keep(run.session, args.note.said))
-        actions.log(args.note, 'requeue', run.id)
+        actions.log_for(run, args.note, 'requeue')
       end
       run.last_token = args.token
       runs.save(run)

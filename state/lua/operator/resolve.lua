@@ -28,7 +28,7 @@ return function(args)
   local event =
     { type = 'resolved', step = step.id, attempt = step.attempt, decision = args.decision, token = args.token }
   journal.record(run, event, values.keep(run.session, args.note.said))
-  actions.log(args.note, 'resolve_' .. args.decision, run.id)
+  actions.log_for(run, args.note, 'resolve_' .. args.decision)
   attention.clear_uncertainty(step)
   step.failures, step.cause, step.detail = nil, nil, nil
   if not args.outcome then

@@ -24,7 +24,7 @@ local function resume(run, args)
     run.budget, run.budgeted, run.agents_budget = args.budget, true, nil
   end
   resuming.resume(run, args.note.said)
-  actions.log(args.note, 'retry', run.id)
+  actions.log_for(run, args.note, 'retry')
 end
 
 ---@param run Run
@@ -38,7 +38,7 @@ local function requeue(run, args)
   end
   run.last_token = args.token
   runs.save(run)
-  actions.log(args.note, 'requeue', run.id)
+  actions.log_for(run, args.note, 'requeue')
 end
 
 ---@param args operator.retry

@@ -143,3 +143,21 @@ def test_reruns_are_logged_and_so_are_the_signals_forks_and_removals_of_a_person
     for session in fork, "unused", "l", new.info().session_id:
         site.admin.erase(session=session)
     assert [action.action for action in site.admin.actions()] == ["unschedule"]
+
+
+@tool(replay="safe")
+async def ask_once(ctx: Context, passes: int = 0):
+    if passes == 0:
+        await ctx.ask("size", "Which size?")
+    if passes < 4:
+        await ctx.restart({"passes": passes + 1})
+
+
+def test_an_entry_is_erased_even_if_a_restart_has_deleted_the_act_from_the_journal(site):
+    site.serve(tasks=[ask_once])
+    run = site.client.enqueue("ask_once", principal="ann")
+    site.client.answer(eventually(site.client.questions)[0].id, "private")
+    run.result(40)
+    assert (site.events(run, "resolved"), len(site.admin.actions())) == ([], 1)
+    site.admin.erase(principal="ann")
+    assert site.admin.actions() == []

@@ -150,8 +150,9 @@ def test_a_requeue_that_is_sent_again_does_not_touch_the_next_attempt(site):
         ({"steps": ["x"]}, "not a step's id"),
         ({"all": True, "expect": True}, "expect="),
         ({"all": True, "until": "today"}, "until="),
+        ({"error": ""}, "would choose every step"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_choice_is_refused(memory, choice, message):
     with pytest.raises(InvalidInput, match=message):

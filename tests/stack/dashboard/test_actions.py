@@ -104,7 +104,7 @@ def test_a_result_is_stored_as_its_preview_shows(site, api, page):
         ("20261226.1000", "Text", 'text: "20261226.1000"', "20261226.1000"),
         ("48291e73", "Text", 'text: "48291e73"', "48291e73"),
         ("20261226.1000", "JSON", "a number: 20261226.1", 20261226.1),
-        ("[1152921504606846977, 1.0]", "JSON", "JSON: [1152921504606846977,1.0]", [2**60 + 1, 1.0]),
+        ("[1152921504606846977, 1.0, 1e16]", "JSON", "JSON: [1152921504606846977,1.0,1e16]", [2**60 + 1, 1.0, 1e16]),
         ("", "Nothing", "JSON: null", None),
     ]
     runs = [site.client.enqueue("doubtful", {"label": "\u202egnirts"}) for _ in cases]
@@ -126,8 +126,9 @@ def test_a_result_is_stored_as_its_preview_shows(site, api, page):
         expect(dialog).to_have_count(0)
         assert repr(run.result(40)) == repr(stored)
 
-    run = site.reaches(site.client.enqueue("doubtful"), "uncertain")
+    run = site.reaches(site.client.enqueue("nested_doubt"), "uncertain")
     visit(page, api, f"runs/{run.id}")
+    expect(page.locator(".finding strong")).to_have_text("Did charge in nested_doubt take effect?")
     press(page, "It happened")
     dialog.get_by_label("JSON", exact=True).check()
     for wrong in ("{'a': 1}", "1e999"):
@@ -186,7 +187,7 @@ def test_approvals_are_edited_and_questions_answered(site, api, page):
             re.compile('answer "0.10"'),
             'wirearguments {"cents":9}',
             f'wirearguments {{"cents":{cents}}}',
-            re.compile('wirearguments .*changed to {"cents":70}'),
+            re.compile('wirearguments .*changed from {"cents":7}to {"cents":70}'),
         ]
     )
 
@@ -229,3 +230,36 @@ def test_a_run_is_paused_accepted_signalled_and_rerun(site, api, page):
     expect(page.locator("h1 .badge")).to_have_text("done")
     assert (ledger.count("report"), ledger.count("shaky")) == (2, 2)
     assert logged(site) == ["pause", "signal", "resume", "accept", "rerun"]
+
+
+def test_a_parents_page_counts_all_its_parked_children_and_keeps_them_in_place(site, api, page):
+    run = site.client.enqueue("fan", {"child": "flaky", "size": 45})
+    eventually(lambda: site.admin.status().parked == 45)
+    visit(page, api, f"runs/{run.id}")
+    expect(page.locator(".finding strong").first).to_have_text("45 steps parked or uncertain")
+    shown = page.locator(".finding a").all_text_contents()
+    poll(page)
+    assert (len(shown), page.locator(".finding a").all_text_contents()) == (20, shown)
+    ledger.open_gate("fixed")
+    press(page, "Requeue all parked")
+    expect(page.get_by_role("dialog").locator("h2")).to_have_text("Requeue 45 parked steps?")
+    confirm(page, "Requeue all parked")
+    run.result(40)
+
+
+def test_a_signal_whose_reply_is_lost_is_sent_once_and_another_is_not_taken_for_it(site, api, page):
+    run = site.client.enqueue("listen")
+    site.reaches(run, "waiting")
+    visit(page, api, f"runs/{run.id}")
+    page.may_refuse = ["ERR_FAILED"]
+    page.route("**/signals", lambda route: (route.fetch(), route.abort()), times=2)
+    press(page, "Send a signal")
+    (dialog := page.get_by_role("dialog")).get_by_label("Signal").fill("other")
+    for _ in range(2):
+        with page.expect_event("requestfailed"):
+            press(dialog, "Send")
+        expect(dialog.get_by_role("alert")).to_contain_text("It may have been done all the same")
+    dialog.get_by_label("Signal").fill("go")
+    confirm(page, "Send")
+    run.result(40)
+    assert [each.data for each in site.events(run, "signalled")] == ["other", "go"]

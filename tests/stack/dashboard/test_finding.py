@@ -82,3 +82,11 @@ def test_polling_keeps_the_focus_the_selection_and_the_scroll_of_a_table(site, o
     expect(page.get_by_label("Principal")).to_have_value("half typed")
     press(page, "This list is out of date. Show the latest")
     expect(chosen).to_have_count(0)
+
+    (last := page.locator("tbody a.id").last).scroll_into_view_if_needed()
+    scrolled = page.evaluate("scrollY")
+    last.click()
+    expect(page.locator("h1")).to_have_text("notequeued")
+    page.go_back()
+    expect(last).to_be_in_viewport()
+    assert page.evaluate("scrollY") == scrolled > 1000

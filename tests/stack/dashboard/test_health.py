@@ -35,13 +35,15 @@ def test_the_overview_has_every_kind_of_trouble(site, api, page):
     for number in range(7):
         client.enqueue(f"depot{number}")
     client.enqueue("note", queue="unserved")
+    client.enqueue("note", delay=600).pause()
     expect(page.locator(".finding strong")).to_have_text(
         [
             *(f"1 step parked: depot{number} has spent its retries" for number in range(7)),
             "1 step of misspelt waiting for a worker that can run it",
             "No worker serves queue unserved",
-            "2 steps of backing_off failing and being retried",
-            "1 step of backing_off_inside failing and being retried",
+            "2 steps of backing_off being retried after a failure",
+            "1 step of backing_off_inside being retried after a failure",
+            "1 run paused",
             "1 run failed in the last 10 minutes",
             "1 question awaiting an answer",
         ]
@@ -56,7 +58,21 @@ def test_it_says_how_much_it_did_not_look_at(site, api, page):
     expect(page.locator(".finding")).to_contain_text("No trouble was found")
     expect(page.locator(".finding")).to_contain_text("The 100 between them were not looked at")
     site.client.enqueue("backing_off")
-    expect(page.locator(".finding strong")).to_have_text("At least 1 step of backing_off failing and being retried")
+    expect(page.locator(".finding strong")).to_have_text("At least 1 step of backing_off being retried after a failure")
+    site.client.enqueue("wide")
+    expect(page.get_by_text(re.compile(r"At least \d\d+ steps of wide being retried"))).to_be_visible()
+
+
+def test_a_session_that_no_worker_can_bring_back_is_trouble(site, api, page):
+    site.client.submit("parrot", "hi", session="s").result(40)
+    archive = {"PERDURE_ARCHIVE_URL": f"sqlite:///{site.folder}/archive.db"}
+    site.cli("archive", "--idle", 0, **archive)
+    run = site.client.submit("parrot", "again", session="s")
+    visit(page, api)
+    expect(page.locator(".finding strong")).to_have_text("1 session wanted from the archive")
+    site.worker(app="studio", **archive)
+    run.result(40)
+    expect(page.locator(".finding strong")).to_have_text("Nothing is stuck")
 
 
 def test_a_server_that_hangs_or_loses_redis_is_told_of_wherever_the_page_is_scrolled(site, open_page):
@@ -119,7 +135,7 @@ def test_a_clusters_nodes_are_shown_even_while_one_is_down(tmp_path, page):
         visit(page, api, "search?q=k")
         expect(page.locator(".children .badge")).to_contain_text(["done", "1 failure"])
         visit(page, api)
-        expect(page.get_by_text("6 steps of backing_off failing")).to_be_visible()
+        expect(page.get_by_text("6 steps of backing_off being retried")).to_be_visible()
         page.get_by_role("link", name="Nodes", exact=True).click()
         expect(page.locator("tbody .badge")).to_have_text(["no replica"] * 3)
         check_usable(page)

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from playwright.sync_api import expect
 
-from support import ledger
+from support import eventually, ledger
 from support.browser import visit
 from support.dashboard import act, poll, press
 
@@ -114,3 +114,29 @@ def test_a_harness_shows_its_requests_calls_and_files(site, api, page):
     assert lines(page, f"{TOP}.step") == ["coder done", "Model request done", "bash done", "Model request done"]
     (call := page.locator(".step").nth(2)).locator("button").click()
     expect(call).to_contain_text(re.compile("Changed 1 file: notes.txt.*echo", re.DOTALL))
+
+
+def test_a_long_run_shows_its_ends_and_its_failure_and_folds_the_rest(site, api, page):
+    run = site.client.enqueue("long", {"size": 500})
+    run.result(60)
+    visit(page, api, f"runs/{run.id}")
+    folds = page.get_by_role("button", name="more rows")
+    expect(folds).to_have_text(["212 more rows: show the first", "210 more rows: show the first"])
+    shown = lines(page)
+    assert (shown[1], shown[41], shown[-2:]) == ("long done", "step 250 failed", ["step 499 done", "Ended done"])
+    folds.first.click()
+    expect(folds.first).to_contain_text("112 more rows")
+
+
+def test_a_task_that_restarts_is_followed_from_pass_to_pass(site, api, page):
+    run = site.client.enqueue("looping")
+    visit(page, api, f"runs/{run.id}")
+    page.may_refuse = ["404"]  # a child that has just been deleted
+    for number in range(1, 4):
+        expect(page.locator(".finding")).to_contain_text(f"Again after {number}?")
+        site.client.answer(site.client.questions()[0].id, "yes")
+        eventually(site.client.questions)
+        poll(page)
+    expect(page.get_by_text("What it did before its pass 3 is deleted.")).to_be_visible()
+    expect(page.locator(f"{TOP}.step > .line", has_text="looping").last).to_contain_text('{"number":4}')
+    expect(page.get_by_role("alert")).to_be_hidden()

@@ -2,11 +2,12 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from apps.studio import PIXEL
 from perdure import File
-from support import ledger
+from support import eventually, ledger
 from support.browser import visit
 from support.dashboard import act, check_usable, confirm, poll, press
 
@@ -25,9 +26,9 @@ def test_a_conversation_is_followed_live(site, api, open_page):
     expect(page.locator(".call", has_text="slow")).to_contain_text("line 61")
     client.submit("front", "In euros", session="ann/1", busy="steer")
     expect(said.last).to_contain_text("not begun")
+    client.session("ann/1").append("A colleague called her.")
     ledger.open_gate("finish")
     first.result(40)
-    client.session("ann/1").append("A colleague called her.")
     second = client.submit("front", "Bill me", session="ann/1")
 
     expect(said).to_have_text(
@@ -43,7 +44,7 @@ def test_a_conversation_is_followed_live(site, api, open_page):
                 "^Steering.*In euros$",
                 "^front.*Noted, in euros.$",
                 f"^done{first.id}",
-                "^Appended as the assistant.*A colleague called her.$",
+                "^Assistant, appended.*A colleague called her.$",
                 "^Prompt for front.*Bill me$",
                 "^front.*Billing will help.",
                 "^front handed the conversation to billing$",
@@ -66,14 +67,13 @@ def test_a_conversation_is_followed_live(site, api, open_page):
     expect(page.get_by_text("writing")).to_have_count(0)
     act(said.filter(has_text=first.id), "Fork from here", "Fork")
     expect(said.first).to_have_text("Forked from the session ann/1")
-    expect(said.last).to_contain_text("Noted, in euros.")
+    expect(said.nth(-2)).to_contain_text(re.compile("before the fork.*Noted, in euros."))
     expect(page.locator("main img")).to_have_count(2)
 
 
 def test_a_long_conversation_opens_at_its_end(site, api, page):
     for number in range(25):
-        run = site.client.submit("parrot", f"number {number}", session="..")
-    run.result(60)
+        site.client.submit("parrot", f"number {number}", session="..").result(40)
     visit(page, api, "session?id=..")
     prompts = page.locator(".said.user .text")
     expect(prompts).to_have_text([f"number {number}" for number in range(5, 25)])
@@ -83,8 +83,30 @@ def test_a_long_conversation_opens_at_its_end(site, api, page):
     site.client.submit("parrot", "number 25", session="..").result(40)
     poll(page)
     assert (prompts.count(), prompts.nth(3).bounding_box()) == (21, before)
+    page.get_by_role("button", name="Show earlier messages").scroll_into_view_if_needed()
+    before = prompts.first.bounding_box()["y"]
     press(page, "Show earlier messages")
     expect(prompts).to_have_text([f"number {number}" for number in range(26)])
+    assert prompts.nth(5).bounding_box()["y"] == pytest.approx(before, abs=1)
+
+
+def test_a_busy_session_shows_its_active_run_what_waits_below_it_and_what_was_undone(site, api, page):
+    client = site.client
+    active = client.submit("booker", "Book it", session="s")
+    eventually(lambda: "the signal" in active.info().waits_for)
+    deep = client.enqueue("fan", {"child": "wire", "arguments": {"cents": 3}}, session="s")
+    queued = [client.enqueue("listen", session="s") for _ in range(22)]
+    queued[-1].cancel()
+    visit(page, api, "session?id=s")
+    said = page.locator(".conversation > ol > li")
+    expect(said.first).to_contain_text("Book it")
+    expect(said).to_contain_text(["listen{}under way", "Task listen", "Told to stop", f"cancelled{queued[-1].id}"])
+
+    active.cancel(compensate=True, reason="no rooms")
+    expect(page.locator(".call", has_text="a room").locator(".badge")).to_have_text("undone")
+    expect(said.filter(has_text=active.id)).to_contain_text("cancel() was called (no rooms)")
+    act(page, "Approve")
+    deep.result(40)
 
 
 def test_a_workspace_has_its_files_and_its_diff(site, api, page):
@@ -111,6 +133,14 @@ def test_an_erased_session_leaves_the_page(site, api, page):
     visit(page, api, "session?id=s")
     expect(page.locator(".said.user")).to_contain_text("my secret")
     page.may_refuse = ["404"]
+    # No poll comes between the erasure and the new use of the id.
+    held = []
+    page.route("**/dashboard/conversation*", lambda route: held.append(route), times=1)
+    eventually(lambda: page.wait_for_timeout(20) or held)
+    site.admin.erase(session="s")
+    site.client.submit("parrot", "another's", session="s").result(40)
+    held[0].continue_()
+    expect(page.locator(".said.user .text")).to_have_text(["another's"])
     site.admin.erase(session="s")
     expect(page.get_by_role("alert")).to_contain_text("There is no session")
-    assert "my secret" not in page.content()
+    assert "another's" not in page.content()

@@ -12,8 +12,8 @@ const TOAST_MILLISECONDS = 6000;
  * @typedef {object} Asked
  * @property {string} title
  * @property {Child} content What it covers, and any fields. The first field gets the cursor.
- * @property {(note: Note, key: string) => Promise<string>} act Does it, and returns what to tell the operator. `key`
- *   is the same if the operator sends it again.
+ * @property {(note: Note, keyOf: (request: unknown) => string) => Promise<string>} act Does it, and returns what to tell
+ *   the operator. `keyOf` gives an idempotency key, which is the same if the same request is sent again.
  * @property {string} [confirm] By default, the label of the button.
  * @property {boolean} [isDangerous]
  */
@@ -50,7 +50,14 @@ function explain(error) {
 
 /** Resolves once it is closed. @param {Asked} asked @param {string} label */
 function ask({ title, content, act, confirm, isDangerous }, label) {
-  const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  /** @type {Map<string, string>} */
+  const keys = new Map();
+  /** @param {unknown} request */
+  function keyOf(request) {
+    const text = JSON.stringify(request);
+    if (!keys.has(text)) keys.set(text, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+    return String(keys.get(text));
+  }
   const recorded = h("p.recorded");
   const problem = h("p.ink.bad", { role: "alert" });
   const showName = () => {
@@ -61,6 +68,8 @@ function ask({ title, content, act, confirm, isDangerous }, label) {
   const reason = input({ placeholder: "Optional" });
   const yes = /** @type {HTMLButtonElement} */ (h(`button.${isDangerous ? "danger" : "primary"}`, confirm ?? label));
 
+  const back = h("button", { type: "button", onclick: () => dialog.close() }, "Back");
+
   let isSending = false;
   /** @param {SubmitEvent} event */
   async function onsubmit(event) {
@@ -68,10 +77,11 @@ function ask({ title, content, act, confirm, isDangerous }, label) {
     if (isSending) return;
     isSending = true;
     form.ariaBusy = "true";
-    patch(problem, null);
+    patch(problem, h("span.hint", "It is being sent. Closing this does not take it back."));
+    patch(back, "Close");
     viewer.name = name.value.trim();
     try {
-      toast(await act({ by: viewer.name || null, reason: reason.value.trim() || null }, key), "good");
+      toast(await act({ by: viewer.name || null, reason: reason.value.trim() || null }, keyOf), "good");
       dialog.close();
     } catch (error) {
       if (dialog.open) patch(problem, explain(error));
@@ -80,6 +90,7 @@ function ask({ title, content, act, confirm, isDangerous }, label) {
     }
     isSending = false;
     form.ariaBusy = null;
+    patch(back, "Back");
     reload();
   }
 
@@ -91,7 +102,7 @@ function ask({ title, content, act, confirm, isDangerous }, label) {
     h("div.pair", h("label", "Reason", reason), h("label", "Name", name)),
     recorded,
     problem,
-    h("div.buttons", h("button", { type: "button", onclick: () => dialog.close() }, "Back"), yes),
+    h("div.buttons", back, yes),
   );
   const dialog = /** @type {HTMLDialogElement} */ (h("dialog", { "aria-labelledby": "question" }, form));
   showName();

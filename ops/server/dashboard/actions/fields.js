@@ -30,7 +30,8 @@ function parseFinite(text) {
  */
 export function valueField(label, { initial, startsWithNothing } = {}) {
   const isNew = initial === undefined;
-  const first = isNew || typeof initial === "string" ? "Text" : "JSON";
+  // A text box would drop a carriage return.
+  const first = isNew || (typeof initial === "string" && !initial.includes("\r")) ? "Text" : "JSON";
   let format = startsWithNothing ? NOTHING : first;
   const preview = h("output.preview");
 

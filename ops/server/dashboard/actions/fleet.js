@@ -17,7 +17,8 @@ export function queueAction(queue) {
     async act(note) {
       /** @type {{changed: boolean}} */
       const { changed } = await post(`v1/queues/${queue.name}/${verb}`, note);
-      return changed ? `${told} ${queue.name}` : `Someone had already ${told.toLowerCase()} ${queue.name}`;
+      if (changed) return `${told} ${queue.name}`;
+      return `Someone had already ${told.toLowerCase()} ${queue.name}${queue.paused ? ", or RQ is suspended: rq resume" : ""}`;
     },
   });
   return action(label, prepare, { isMain: queue.paused, subject: queue.name });

@@ -2,12 +2,11 @@
 
 import { get, post, Refused } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, date, plural, short } from "../lib/format.js";
+import { count, date, nameOfStep, plural, short } from "../lib/format.js";
 import { value } from "../lib/widgets.js";
 import { action, Unfit } from "./dialog.js";
 
 const LISTED = 8;
-const MOST_STEPS = 1000;
 /** @type {Record<string, [what: string, advice: string] | undefined>} */
 const CAUSES = {
   crash: ["crashes its process", "Fix the crash and deploy, then requeue."],
@@ -43,6 +42,9 @@ const VERBS = {
   },
 };
 
+const UNDOING_DISCARDED =
+  "Where the step undoes an effect, that is given up for good: the effect stands until you undo it by hand.";
+
 /** @typedef {keyof typeof VERBS} Verb */
 
 /** @param {{name: string, cause: string | null}} parked */
@@ -59,16 +61,18 @@ export function advice(cause) {
 function covered(steps, total) {
   const lines = steps
     .slice(0, LISTED)
-    .map((step) => h("li", h("span.id", step.run_id), ` ${step.name} `, h("code", short(step.arguments, 60))));
+    .map((step) => h("li", h("span.id", step.run_id), ` ${nameOfStep(step)} `, h("code", short(step.arguments, 60))));
   return [
     h("ul.covered", lines, total > lines.length && h("li", `and ${count(total - lines.length)} more`)),
     total === 1 && value("Error", steps[0]?.error ?? undefined, { tone: "bad", whole: true }),
   ];
 }
 
-/** @param {Verb} verb @param {number} total @param {object} choice @param {Child} shown */
-function asked(verb, total, choice, shown) {
+/** @param {Verb} verb @param {StepInfo[]} steps The first few. @param {number} total @param {object} choice @param {Child} [scope] */
+function asked(verb, steps, total, choice, scope) {
   const { label, told, text } = VERBS[verb];
+  const undoings = verb === "discard" ? steps.filter((step) => step.kind === "compensation").length : 0;
+  const said = [(!undoings || undoings < steps.length) && h("p", text), undoings > 0 && h("p", UNDOING_DISCARDED)];
   /** @param {import("./dialog.js").Note} note */
   async function act(note) {
     /** @type {{runs: string[]}} */
@@ -82,15 +86,15 @@ function asked(verb, total, choice, shown) {
   }
   return {
     title: `${label} ${plural(total, "parked step")}?`,
-    content: [shown, h("p", text)],
+    content: [scope, covered(steps, total), said],
     act,
     isDangerous: verb !== "requeue",
   };
 }
 
-/** @param {(string | null)[]} causes @returns {Verb[]} */
-function verbsFor(causes) {
-  return causes.every((cause) => cause === "mismatch") ? ["discard", "accept", "requeue"] : ["discard", "requeue"];
+/** @param {string | null} cause @returns {Verb[]} */
+function verbsFor(cause) {
+  return cause === "mismatch" ? ["discard", "accept", "requeue"] : ["discard", "requeue"];
 }
 
 /** @param {Verb} verb @param {number} total */
@@ -99,7 +103,7 @@ function labelOf(verb, total) {
 }
 
 /** @param {ParkedGroup} group */
-export function groupActions(group, verbs = verbsFor([group.cause])) {
+export function groupActions(group, verbs = verbsFor(group.cause)) {
   const choice = { group: group.id, until: group.until };
   return verbs.map((verb) => {
     async function prepare() {
@@ -110,20 +114,31 @@ export function groupActions(group, verbs = verbsFor([group.cause])) {
         h("strong", parkedTitle(group)),
         `. Steps that parked after ${date(group.until)} are left alone.`,
       );
-      return asked(verb, group.count, { ...choice, expect: group.count }, [scope, covered(items, group.count)]);
+      return asked(verb, items, group.count, { ...choice, expect: group.count }, scope);
     }
     return action(labelOf(verb, group.count), prepare, { isMain: verb === "requeue", subject: parkedTitle(group) });
   });
 }
 
-/** @param {StepInfo[]} parked */
-export function parkedActions(parked) {
-  const steps = parked.slice(0, MOST_STEPS);
-  return verbsFor(steps.map((step) => step.cause)).map((verb) =>
-    action(
-      steps.length < parked.length ? `${VERBS[verb].label} ${count(steps.length)}` : labelOf(verb, steps.length),
-      () => asked(verb, steps.length, { steps: steps.map((step) => step.id) }, covered(steps, steps.length)),
-      { isMain: verb === "requeue", subject: steps[0].run_id },
-    ),
+/** @param {StepInfo} step */
+export function parkedActions(step) {
+  return verbsFor(step.cause).map((verb) =>
+    action(VERBS[verb].label, () => asked(verb, [step], 1, { steps: [step.id] }), {
+      isMain: verb === "requeue",
+      subject: step.run_id,
+    }),
   );
+}
+
+/** The page may show only some of them, so they are counted for the dialog. @param {string} run */
+export function treeActions(run) {
+  return verbsFor(null).map((verb) => {
+    async function prepare() {
+      /** @type {{count: number, until: string, items: StepInfo[]}} */
+      const { count, until, items } = await get(`dashboard/runs/${run}/parked`);
+      if (!count) throw new Refused(409, "None of its steps is parked now.");
+      return asked(verb, items, count, { runs: [run], until, expect: count });
+    }
+    return action(`${VERBS[verb].label} all parked`, prepare, { isMain: verb === "requeue" });
+  });
 }

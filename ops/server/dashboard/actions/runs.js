@@ -84,9 +84,10 @@ export function signalAction(run) {
         payload.element,
       ],
       confirm: "Send",
-      async act(note, key) {
-        await post(`v1/runs/${run.id}/signals`, { ...note, name: name.value.trim(), payload: payload.read() }, { key });
-        return `Sent the signal ${name.value.trim()}`;
+      async act(note, keyOf) {
+        const signal = { name: name.value.trim(), payload: payload.read() };
+        await post(`v1/runs/${run.id}/signals`, { ...note, ...signal }, { key: keyOf(signal) });
+        return `Sent the signal ${signal.name}`;
       },
     };
   }
@@ -140,7 +141,7 @@ export function rerunAction(run, step) {
         listed,
       ],
       confirm: "Rerun",
-      async act(note, key) {
+      async act(note, keyOf) {
         if (shownFor !== from.value.trim()) {
           showEffects();
           throw new Unfit("Read what this step would repeat, and then confirm.", from);
@@ -148,7 +149,7 @@ export function rerunAction(run, step) {
         if (needsLeave && !repeat.checked) throw new Unfit("Tick the box to repeat these effects.", repeat);
         const body = { ...note, from_step: shownFor || null, repeat_effects: repeat.checked };
         /** @type {{id: string}} */
-        const { id } = await post(`v1/runs/${run.id}/rerun`, body, { key });
+        const { id } = await post(`v1/runs/${run.id}/rerun`, body, { key: keyOf(shownFor) });
         location.hash = link(`runs/${id}`);
         return "Started a new run";
       },

@@ -2,6 +2,7 @@
 
 import { post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { nameOfStep } from "../lib/format.js";
 import { facts, value } from "../lib/widgets.js";
 import { action, Unfit } from "./dialog.js";
 import { choiceField, valueField } from "./fields.js";
@@ -83,12 +84,12 @@ export function resolveActions(step) {
         value("Arguments", step.arguments ?? undefined, { whole: true }),
       ];
       return {
-        title: `${step.name}: ${label.toLowerCase()}?`,
+        title: `${nameOfStep(step)}: ${label.toLowerCase()}?`,
         content: [h("p", text), call, field?.element],
         confirm: "Confirm",
         act: (note) =>
           post(`v1/uncertain/${step.id}/resolve`, { ...note, decision, result: field?.read() }).then(
-            () => `Resolved ${step.name}`,
+            () => `Resolved ${nameOfStep(step)}`,
           ),
       };
     }
@@ -96,7 +97,11 @@ export function resolveActions(step) {
   }
   return [
     choice("fail", "Treat as failed", "It is not made again. The model is told that it failed, or the task fails."),
-    choice("not_done", "It did not happen", "The call is made again. If it did take effect, it then happens twice."),
-    choice("done", "It happened", "The run goes on with the result that you give."),
+    choice(
+      "not_done",
+      "It did not happen",
+      "The call is made again, unless its run is stopping. If it did take effect, it then happens twice.",
+    ),
+    choice("done", "It happened", "The result that you give is stored as the call's own."),
   ];
 }

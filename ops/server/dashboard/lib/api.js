@@ -38,12 +38,13 @@ export function within(route, name, rest = "") {
  * @param {string} _ @param {unknown} value @param {{source?: string}} [context]
  */
 function keepNumbers(_, value, context) {
-  const source = typeof value === "number" && /^-?\d+(\.0+)?$/.exec(context?.source ?? "");
-  return source && JSON.rawJSON && (source[1] || !Number.isSafeInteger(value)) ? JSON.rawJSON(source[0]) : value;
+  const source = context?.source;
+  const wouldChange = source && Number.isInteger(value) && !(Number.isSafeInteger(value) && /^-?\d+$/.test(source));
+  return wouldChange && JSON.rawJSON ? JSON.rawJSON(source) : value;
 }
 
 // Only users' values are kept so. The server's own figures must be numbers.
-const USERS_VALUES = new Set(["arguments", "call", "data", "input", "metadata", "result", "value"]);
+const USERS_VALUES = new Set(["arguments", "asked", "call", "data", "input", "metadata", "result", "value"]);
 
 /** @param {string} text @returns {unknown} */
 export function parse(text) {

@@ -125,8 +125,20 @@ export function byWhom(note) {
 
 /** The server's words end with the command to type. Here there is a button for that. @param {string | null} text */
 export function withoutCommand(text) {
-  return (text ?? "").replace(
-    /( After a fix| Then)?: perdure (parked retry|uncertain resolve|approvals approve|questions answer|queues resume|resume) .*$/,
-    "",
-  );
+  return (text ?? "")
+    .replace(/a pause: perdure resume /, "the pause of ")
+    .replace(
+      /( After a fix| Then)?: perdure (parked retry|uncertain resolve|approvals approve|questions answer|queues resume) .*$/,
+      "",
+    );
+}
+
+/** A `ctx.step` is listed under its workflow's name, and has its own in its input. @param {StepInfo} step */
+export function nameOfStep({ kind, name, arguments: given }) {
+  const own = kind === "step" && /** @type {{name?: unknown} | null} */ (given)?.name;
+  return typeof own === "string"
+    ? `${short(own, 80)} in ${name}`
+    : kind === "compensation"
+      ? `the undoing of ${name}`
+      : name;
 }

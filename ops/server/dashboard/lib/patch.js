@@ -78,8 +78,18 @@ function patchElement(kept, fresh) {
     kept.scrollHeight - kept.scrollTop - kept.clientHeight < NEAR_THE_END &&
     !holdsSelection(kept) &&
     !kept.querySelector(":focus-visible");
+  // The browser keeps the place only if the box is not at its top, which is where earlier messages are asked for.
+  const anchor = !follows && kept.classList.contains("follow") ? firstInView(kept) : undefined;
+  const top = anchor?.getBoundingClientRect().top ?? 0;
   patch(kept, [...fresh.childNodes]);
   if (follows) scrollToEnd(kept);
+  else if (anchor?.isConnected) kept.scrollTop += anchor.getBoundingClientRect().top - top;
+}
+
+/** @param {Element} box */
+function firstInView(box) {
+  const { top } = box.getBoundingClientRect();
+  return [...box.querySelectorAll("li[data-key]")].find((item) => item.getBoundingClientRect().bottom > top);
 }
 
 /** @param {Element} box */

@@ -4,7 +4,7 @@ import { advice, groupActions, parkedActions, parkedTitle } from "../actions/par
 import { answerAction, approvalActions, resolveActions } from "../actions/steps.js";
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { ago, count, plural, short } from "../lib/format.js";
+import { ago, count, nameOfStep, plural, short } from "../lib/format.js";
 import { health } from "../lib/health.js";
 import { viewer } from "../lib/viewer.js";
 import {
@@ -55,12 +55,12 @@ function parkedTable(steps) {
   /** @type {import("../lib/widgets.js").Column<StepInfo>[]} */
   const columns = [
     ["Run", (step) => runLink(step.run_id)],
-    ["Name", (step) => step.name],
+    ["Name", nameOfStep],
     ["Error", (step) => short(step.error)],
     ["Arguments", (step) => h("code", short(step.arguments, 60))],
     ["#Parked", (step) => ago(step.since)],
   ];
-  if (viewer.may("operate")) columns.push(["#Actions", (step) => h("div.buttons", parkedActions([step]))]);
+  if (viewer.may("operate")) columns.push(["#Actions", (step) => h("div.buttons", parkedActions(step))]);
   return card(null, table({ name: "Parked steps", columns, key: (step) => step.id }, steps));
 }
 
@@ -69,7 +69,7 @@ function uncertainCall(step) {
   return item(
     step.id,
     "uncertain",
-    `Did ${step.name} take effect?`,
+    `Did ${nameOfStep(step)} take effect?`,
     resolveActions(step),
     h("p.hint", "Look for its idempotency key in the system that it calls."),
     facts([

@@ -5,10 +5,11 @@ import { groupActions, parkedTitle } from "../actions/parked.js";
 import { h } from "../lib/dom.js";
 import { count, duration, plural, short, withoutCommand } from "../lib/format.js";
 import { health } from "../lib/health.js";
-import { finding, link } from "../lib/widgets.js";
+import { finding, link, runLink } from "../lib/widgets.js";
 
 const SLOW_SECONDS = 60;
 const FULL_SHARE = 0.8;
+const PAUSED_SHOWN = 10;
 const RECENT_MINUTES = 10;
 
 /** @param {string} page @param {Query} values */
@@ -48,7 +49,7 @@ function setbacks({ setbacks, unseen }) {
     const isUnknown = kind === "unknown";
     const title = isUnknown
       ? `${steps} waiting for a worker that can run ${count > 1 ? "them" : "it"}`
-      : `${steps} failing and being retried`;
+      : `${steps} being retried after a failure`;
     const detail = short((!isUnknown && example.error) || `It waits for ${withoutCommand(example.waits_for)}`, 300);
     return finding(
       `${kind} ${example.name}`,
@@ -71,6 +72,17 @@ function failures(fleet, { failures }, samples) {
   const title = `${total > 1 ? "At least " : ""}${plural(total, "run")} failed in the last ${RECENT_MINUTES} minutes`;
   const detail = listed[0] && `${listed[0].name}: ${short(listed[0].error, 200)}`;
   return finding("failed", "warn", title, detail, review("runs", { status: "failed" }));
+}
+
+/** @param {Trouble} trouble */
+function standingStill({ paused, unrestored }) {
+  const links = paused.slice(-PAUSED_SHOWN).map((id) => [runLink(id), " "]);
+  const archive = "No worker has brought them back. One needs PERDURE_ARCHIVE_URL, and an archive that answers.";
+  return [
+    paused.length > 0 &&
+      finding("paused", "warn", `${plural(paused.length, "run")} paused`, ["Their sessions wait behind them: ", links]),
+    unrestored > 0 && finding("archive", "bad", `${plural(unrestored, "session")} wanted from the archive`, archive),
+  ];
 }
 
 /** @param {Queue} queue */
@@ -162,6 +174,7 @@ export function findings(fleet, { groups, trouble, samples, nodes }) {
     ...parked(fleet, groups),
     ...ofServers(fleet, nodes),
     ...setbacks(trouble),
+    ...standingStill(trouble),
     failures(fleet, trouble, samples),
     ...fleet.queues.map(ofQueue),
     ...forPeople(fleet),

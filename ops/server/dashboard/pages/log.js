@@ -52,7 +52,8 @@ function decided(entry) {
     entry.tool && h("div", entry.action === "rerun" && "from ", h("strong", entry.tool)),
     line("group", entry.group),
     line(entry.action === "answer" ? "question" : "arguments", entry.call),
-    line("changed to", entry.arguments),
+    line("changed from", entry.asked),
+    line("to", entry.arguments),
     made && entry.result
       ? h("div", "as ", made(String(entry.result)))
       : line(

@@ -71,7 +71,7 @@ function summary(run, node) {
     ]),
     h(
       "div.values",
-      value(run.kind === "agent" ? "Prompt" : "Input", input?.data),
+      value(run.kind === "agent" ? "Prompt" : "Input", input?.data || undefined),
       Object.keys(run.metadata).length > 0 && value("Metadata", run.metadata),
       run.status === "done" && value("Result", run.result, { tone: "good" }),
     ),
@@ -89,7 +89,7 @@ export function runPage(_, id) {
       if (!run) return [heading("Run"), !health.failure && empty("Loading…")];
       return [
         heading(run.name, h("span.id", run.id), controls(run), runBadge(run)),
-        h("div.findings", [standing(run)]),
+        h("div.findings", [standing(run, node.below)]),
         summary(run, node),
         card("Timeline", waterfall(node, run)),
       ];

@@ -14,6 +14,7 @@
  * @property {unknown} [arguments]
  * @property {Moment} [marker]
  * @property {StepInfo} [live]
+ * @property {string} [stopped] When its run ended, if that found it unfinished.
  * @property {boolean} [isOver] A later row has the same step, after a retry.
  */
 /** @typedef {Step | {row: "children" | "note", key: string, moment: Moment}} Row */
@@ -37,9 +38,15 @@ export function isNamed(id) {
   return /\.[0-9a-f]{16}$/.test(id);
 }
 
+/** The approval of a call that a harness makes itself is a step of its own. @param {string} id */
+function isApproval(id) {
+  return /^1\.r\d+a\d+$/.test(id);
+}
+
 /** @param {Moment} intent */
 function nameOf({ step, data, question, harness, kind, name = "" }) {
   if (question) return "Question";
+  if (isApproval(step ?? "")) return `Approval of ${name}`;
   if (isNamed(step ?? "")) return data?.name;
   return kind === "agent" && !harness ? "Model request" : kind === "undo" ? `Undo ${name}` : name;
 }
@@ -94,6 +101,11 @@ export function gather(moments, run, isWhole) {
   for (const moment of moments) {
     const { type, step: id } = moment;
     if (type === "input" && moment.kind !== "agent") asked.set("1", moment.data);
+    if (moment.restarts) asked.set(String(Number(id) + 1), moment.data);
+    if (type === "ended") {
+      for (const step of steps.values())
+        if (!step.marker && step.story.at(-1)?.cause !== "failed") step.stopped ??= moment.time;
+    }
     if (type === "retried") retried = new Set([...steps.values()].filter((step) => step.attempts.at(-1)?.end));
     if (!id || type === "context" || type === "spawned") {
       const isSpawn = id && type === "spawned";
@@ -106,7 +118,8 @@ export function gather(moments, run, isWhole) {
     const attempt = step.attempts.at(-1);
     if (type === "intent") {
       step.name = nameOf(moment) ?? step.name;
-      if (moment.data && step.name !== "Model request") step.arguments = isNamed(id) ? moment.data.args : moment.data;
+      if (moment.data && step.name !== "Model request")
+        step.arguments = moment.question ? moment.data.args?.[0] : isNamed(id) ? moment.data.args : moment.data;
       if (attempt) attempt.end ??= moment;
       step.attempts.push({ start: moment });
     } else if (attempt && ENDS_AN_ATTEMPT.has(type)) attempt.end ??= moment;
@@ -130,7 +143,9 @@ export function gather(moments, run, isWhole) {
 
 /** @param {Step} step @param {Run} run @param {boolean} isWhole @returns {[Tone | "", string]} A tone and a label. */
 export function statusOf(step, run, isWhole) {
-  if (step.marker) return step.marker.ok ? ["good", step.marker.question ? "answered" : "done"] : ["bad", "failed"];
+  const decision = step.story.findLast(({ type }) => type === "decided")?.decision;
+  if (step.marker?.ok) return ["good", step.marker.question ? "answered" : isApproval(step.id) ? "approved" : "done"];
+  if (step.marker) return ["bad", decision && decision !== "approved" ? decision : "failed"];
   if (step.live && step.live.status !== "failed") return ["", step.live.status];
   const last = step.story.findLast(({ type }) => ["intent", "aborted", "parked", "resolved", "decided"].includes(type));
   if (last?.type === "aborted" && last.question) return ["quiet", last.cause === "failed" ? "expired" : "withdrawn"];
@@ -138,7 +153,7 @@ export function statusOf(step, run, isWhole) {
   if (last?.type === "aborted" && last.cause === "failed") return ["bad", "failed"];
   if (last?.decision === "fail") return ["bad", "failed"];
   if (last?.decision === "denied" || last?.decision === "expired") return ["bad", last.decision];
-  if (!isWhole && !step.isOver) return ["quiet", "see later"];
+  if (!isWhole && !step.isOver) return ["quiet", "not read yet"];
   if (last?.type === "parked" || (last?.type === "aborted" && !STOPPED_BY.has(last.cause ?? "")))
     return ["bad", "failed"];
   // The journal is read after the run, so it may have a step that began in between.

@@ -131,6 +131,7 @@ export function note(moment) {
   const { type, data } = moment;
   if (type === "input") {
     const files = moment.files?.map((file) => file.name ?? file.media_type).join(", ");
+    if (data === "" && !files) return h("strong", "A rerun, which goes on in the middle of a conversation");
     return [
       h("strong", moment.kind === "agent" ? "Prompt " : "Input "),
       short(data, 300),

@@ -7,9 +7,10 @@ import { badge, control, runBadge, runLink } from "../lib/widgets.js";
 import { standing } from "./standing.js";
 import { gather, isNamed, statusOf } from "./steps.js";
 import { endOf, note, story } from "./story.js";
-import { CHILDREN_A_PAGE, FEW_CHILDREN } from "./tree.js";
+import { CHILDREN_A_PAGE, ENTRIES_AT_ONCE, FEW_CHILDREN } from "./tree.js";
 
 /** @typedef {import("./steps.js").Step} Step */
+/** @typedef {import("./steps.js").Row} Row */
 /** @typedef {import("./tree.js").RunNode} RunNode */
 /** @typedef {import("./tree.js").Children} Children */
 /** @typedef {{start: number, end: number}} Span */
@@ -58,6 +59,17 @@ function spentIn(moments) {
   return sum(moments.flatMap((moment) => moment.usage ?? []));
 }
 
+/** @param {string} tone @param {string} status */
+function isTrouble(tone, status) {
+  return tone === "bad" || ["running", "parked", "uncertain"].includes(status);
+}
+
+/** @param {Brood} [found] */
+function failuresIn(found) {
+  const { failed = 0, cancelled = 0, held = 0 } = found?.counts ?? {};
+  return failed + cancelled + held;
+}
+
 /** What `from_step` calls it, if a rerun can start there. @param {Step} step @param {Run} run */
 function rerunPoint(step, run) {
   if (!run.ended || (run.parent_id && !run.detached)) return null;
@@ -72,9 +84,11 @@ function stepRow(step, node, run, span, depth) {
   const [tone, status] = statusOf(step, run, !node.journal.more);
   const isRunning = status === "running";
   const ended =
-    step.live && !marker && status === step.live.status && !run.ended ? null : (step.story.at(-1)?.time ?? step.time);
-  const isNotable = tone === "bad" || ["running", "parked", "uncertain"].includes(status);
-  if (isNotable && !node.opened.has(key) && node.opened.size < OPEN_BY_THEMSELVES) node.opened.set(key, true);
+    step.live && !marker && status === step.live.status && !run.ended
+      ? null
+      : (step.stopped ?? step.story.at(-1)?.time ?? step.time);
+  if (isTrouble(tone, status) && !node.opened.has(key) && node.opened.size < OPEN_BY_THEMSELVES)
+    node.opened.set(key, true);
   const tries = attempts.at(-1)?.start.attempt ?? 0;
   const gist = marker?.calls ? marker.text || marker.calls.map((call) => call.name).join(", ") : step.arguments;
   const bars = attempts
@@ -101,7 +115,7 @@ function stepRow(step, node, run, span, depth) {
       gist: [tries > 1 && `attempt ${tries} · `, short(gist, 100).replace(/^(\[\]|\{\})$/, "")],
       status: badge(tone || status, status),
       bars: [bar(span, "wait", step.time, ended), bars],
-      took: between(step.time, ended),
+      took: status !== "not read yet" && between(step.time, ended),
       spent: spentIn(step.story),
       isOpen: Boolean(node.opened.get(key)),
       toggle,
@@ -117,7 +131,7 @@ function stepRow(step, node, run, span, depth) {
 
 /** @param {RunRow} child @param {RunNode} parent @param {boolean} isOneOfMany @param {Span} span @param {number} depth */
 function childRow(child, parent, isOneOfMany, span, depth) {
-  const node = parent.below.get(child.id);
+  const node = parent.nodes.get(child.id);
   const input = node?.journal.moments.find(({ type }) => type === "input");
   const toggle = () => {
     parent.toggleChild(child.id);
@@ -178,7 +192,7 @@ function childrenRow(children, node, span, depth, ended) {
   const { moment, total, found, isOpen } = children;
   if (total === 1 && found?.items.length) return childRow(found.items[0], node, false, span, depth);
   const counts = found?.counts ?? {};
-  const failures = (counts.failed ?? 0) + (counts.cancelled ?? 0) + (counts.held ?? 0);
+  const failures = failuresIn(found);
   const isGoing = Boolean(counts.unfinished || counts.held);
   const toggle = () => {
     children.isOpen = !children.isOpen;
@@ -213,14 +227,43 @@ function childrenRow(children, node, span, depth, ended) {
   );
 }
 
+/** @param {Row[]} stretch @param {RunNode} node */
+function foldRow(stretch, node) {
+  const spent = sum(
+    stretch.map((each) =>
+      each.row === "step"
+        ? spentIn(each.story)
+        : (node.operations.get(each.key)?.found?.usage ?? spentIn([each.moment])),
+    ),
+  );
+  const onclick = () => {
+    node.folds.unfold(stretch);
+    redraw();
+  };
+  const unfold = h("button", { type: "button", onclick }, `${plural(stretch.length, "more row")}: show the first`);
+  return h(
+    "div.row.moment",
+    { key: `fold ${stretch[stretch.length - 1].key}` },
+    unfold,
+    spent.cost > 0 && h("span.cost.number", cost(spent)),
+  );
+}
+
 /** @param {RunNode} node @param {Run} run @param {Span} span @param {number} depth @returns {Child} */
 function rows(node, run, span, depth) {
-  const { journal } = node;
-  const showLater = () => {
-    journal.wantMore();
+  const { moments, more } = node.journal;
+  const readOn = () => {
+    node.mostEntries += ENTRIES_AT_ONCE;
     reload();
   };
-  const drawn = gather(journal.moments, run, !journal.more).map((each) => {
+  const all = gather(moments, run, !more);
+  /** @param {Row} each */
+  const isNotable = (each) =>
+    each.row === "step"
+      ? isTrouble(...statusOf(each, run, !more))
+      : failuresIn(node.operations.get(each.key)?.found) > 0;
+  const drawn = node.folds.apply(all, isNotable, !more).map((each) => {
+    if (Array.isArray(each)) return foldRow(each, node);
     if (each.row === "step") return stepRow(each, node, run, span, depth);
     const children = node.operations.get(each.key);
     if (children) return childrenRow(children, node, span, depth + 1, children.found?.ended ?? run.ended);
@@ -230,7 +273,13 @@ function rows(node, run, span, depth) {
     const said = h("div", { style: indent(depth) }, when(time), " ", [note(each.moment)]);
     return h("div.row.moment", { key: each.key }, said, usage && h("span.cost.number", cost(usage)));
   });
-  return [drawn, journal.more && h("div.pager", control("Show later steps", showLater))];
+  const pass = run.kind === "task" ? Number(moments.find(({ type }) => type === "intent")?.step) : 1;
+  return [
+    pass > 1 && h("p.hint", `It has restarted. What it did before its pass ${count(pass)} is deleted.`),
+    drawn,
+    more &&
+      h("div.pager", moments.length < node.mostEntries ? "Reading later steps…" : control("Read later steps", readOn)),
+  ];
 }
 
 /** @param {RunNode} node @param {Run} run */

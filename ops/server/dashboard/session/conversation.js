@@ -18,9 +18,11 @@ function attachments(session, { entry, files = [] } = {}) {
 }
 
 /** @param {string} session @param {Call} call @param {LiveText} [live] */
-function toolCall(session, { name, arguments: given, result, notes, step, isStopped }, live) {
+function toolCall(session, { name, arguments: given, result, notes, step, isStopped, isUndone }, live) {
   const status = result
-    ? badge(result.ok ? "done" : "failed")
+    ? isUndone
+      ? badge("warn", "undone")
+      : badge(result.ok ? "done" : "failed")
     : badge(isStopped ? "quiet" : "info", isStopped ? "no result" : "under way");
   const isLong = asText(given ?? "", 0).length > 100;
   return h(
@@ -40,7 +42,15 @@ function toolCall(session, { name, arguments: given, result, notes, step, isStop
 export function message(session, said, live) {
   const { key, kind, who, run, step } = said;
   if (kind === "end") {
-    return h("li.end", { key }, badge(who), runLink(run), when(said.time), forkAction(session, run));
+    return h(
+      "li.end",
+      { key },
+      badge(who),
+      runLink(run),
+      when(said.time),
+      forkAction(session, run),
+      Boolean(said.text) && h("p.hint", short(said.text, 600)),
+    );
   }
   if (kind === "note") {
     return h(

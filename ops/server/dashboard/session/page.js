@@ -7,13 +7,13 @@ import { cost, plural, short, tokens } from "../lib/format.js";
 import { health } from "../lib/health.js";
 import { Journal, LiveText } from "../lib/journal.js";
 import { card, control, empty, facts, heading, link, value } from "../lib/widgets.js";
-import { openQuestion, standing } from "../run/standing.js";
+import { readBelow, standing } from "../run/standing.js";
 import { message } from "./conversation.js";
 import { Turns } from "./turns.js";
 import { Workspace } from "./workspace.js";
 
 const RUNS_AT_FIRST = 20;
-const MESSAGES_AT_FIRST = 100;
+const [MESSAGES_AT_FIRST, MOST_ADDED] = [100, 1000];
 const PAGES_AT_ONCE = 10;
 
 /** @typedef {{name: string, revision: number, value: unknown}} StoredDocument */
@@ -28,7 +28,9 @@ export function sessionPage({ id = "" }) {
   });
   let wanted = start(RUNS_AT_FIRST);
   let messages = MESSAGES_AT_FIRST;
-  /** @type {{from: typeof wanted, active?: Run, questions: Question[]} | undefined} */
+  /** @type {string | undefined} */
+  let firstKey;
+  /** @type {{from: typeof wanted, active?: Run, below?: Below} | undefined} */
   let read;
   /** @type {Map<string, LiveText>} */
   const live = new Map();
@@ -58,8 +60,18 @@ export function sessionPage({ id = "" }) {
     return run;
   }
 
+  /** It stays as more is said, or the message that is being read could go. @param {import("./turns.js").Said[]} said */
+  function firstShown(said) {
+    const kept = said.findIndex(({ key }) => key === firstKey);
+    const first = kept < 0 || said.length - kept > messages + MOST_ADDED ? Math.max(said.length - messages, 0) : kept;
+    if (read?.from === wanted && !wanted.journal.more) firstKey = said[first]?.key;
+    return first;
+  }
+
   function showEarlier() {
-    messages *= 2;
+    [messages, firstKey] = [2 * messages, undefined];
+    // The button may go.
+    /** @type {HTMLElement | null} */ (document.querySelector(".conversation"))?.focus();
     if (wanted.journal.earlier) wanted = start(2 * wanted.runs);
     reload();
   }
@@ -74,29 +86,26 @@ export function sessionPage({ id = "" }) {
       from.turns.take(from.journal.moments);
       // They change only with the journal. The first reading was not after it, so it is made again.
       isBesideDue ||= from.journal.moments.length > entries;
-      /** @type {[Run | undefined, Page<Question> | null, unknown]} */
-      const [active, questions] = await Promise.all([
+      const [active] = await Promise.all([
         from.journal.more ? undefined : readActive(from.turns),
-        from.turns.unfinished.size ? get("v1/questions", { session: id }) : null,
         read && (isBesideDue || read.active) && readBeside(),
       ]);
-      read = { from, active, questions: questions?.items ?? [] };
+      read = { from, active, below: active && (await readBelow(active)) };
       if (from.journal.more) reload();
       else workspace.follow(from.turns.filesChanged);
     },
     isLive: () => Boolean(read?.active && ["running", "queued"].includes(read.active.status)),
     view() {
       if (!(read && beside)) return [heading(short(id, 200) || "Session"), !health.failure && empty("Loading…")];
-      const [{ from, active, questions }, [{ items: documents }, usage]] = [read, beside];
+      const [{ from, active, below }, [{ items: documents }, usage]] = [read, beside];
       const said = [...from.turns.said.values()];
       const waiting = [...from.turns.waiting.values()].map((each) => ({ ...each, who: `${each.who}, not begun` }));
-      const shown = [...said.slice(-messages), ...waiting];
-      const ofOthers = questions.filter((asked) => asked.run_id !== active?.id);
+      const first = firstShown(said);
+      const shown = [...said.slice(first), ...from.turns.later.values(), ...waiting];
       const conversation = h(
         "div.conversation.follow",
         { tabindex: 0, role: "group", "aria-label": "Conversation" },
-        (from.journal.earlier || said.length > messages) &&
-          h("div.pager", control("Show earlier messages", showEarlier)),
+        (from.journal.earlier || first > 0) && h("div.pager", control("Show earlier messages", showEarlier)),
         h(
           "ol",
           shown.map((each) => message(id, each, live.get(each.run))),
@@ -110,7 +119,7 @@ export function sessionPage({ id = "" }) {
         ]),
         h(
           "div.session",
-          h("div", card(null, conversation), h("div.findings", active && standing(active), ofOthers.map(openQuestion))),
+          h("div", card(null, conversation), h("div.findings", active && standing(active, below))),
           h(
             "div",
             usage.requests > 0 &&

@@ -12,6 +12,7 @@ import { sentence } from "../run/story.js";
  * @property {Child[]} notes
  * @property {string} [step]
  * @property {boolean} [isStopped]
+ * @property {boolean} [isUndone]
  * @property {{ok?: boolean, data?: unknown} & Partial<Files>} [result]
  */
 /**
@@ -43,6 +44,8 @@ const INCOMPLETE = { cut: "The response was cut at the model's token limit", emp
 export class Turns {
   /** By key, in the order in which they were said. @type {Map<string, Said>} */
   said = new Map();
+  /** What will follow the run that has the turn. @type {Map<string, Said>} */
+  later = new Map();
   /** The prompts whose runs have not begun. @type {Map<string, Said>} */
   waiting = new Map();
   /** @type {Set<string>} */
@@ -54,7 +57,15 @@ export class Turns {
   /** @type {Set<string>} */
   #joined = new Set();
   #taken = 0;
-  #lastText = "";
+  /** The names of the tools whose effects are undone, by step. @type {Map<string, string>} */
+  #undoing = new Map();
+  /** The run that has the turn. */
+  #current = "";
+  /** Its latest response, if it has had one. @type {string | null} */
+  #lastText = null;
+  #lastType = "";
+  /** @type {string | undefined} */
+  #lastFailure;
 
   /** @param {Moment[]} moments All so far. */
   take(moments) {
@@ -62,51 +73,73 @@ export class Turns {
   }
 
   /** @param {Moment} moment @param {Said["kind"]} kind @param {string} who @param {Partial<Said>} rest */
-  #say({ id, run, time }, kind, who, rest = {}) {
-    const said = { key: id, kind, who, run, time, ...rest };
-    this.said.delete(said.key);
-    this.said.set(said.key, said);
+  #say({ id, run, time, type }, kind, who, rest = {}) {
+    this.#add({ key: id, kind, who, run, time, ...rest }, type === "joined");
+  }
+
+  /** What comes from outside while a run has the turn follows that run, as it does for the model. @param {Said} said */
+  #add(said, isInTurn = false) {
+    const list = this.#current && said.run !== this.#current && !isInTurn ? this.later : this.said;
+    list.delete(said.key);
+    list.set(said.key, said);
   }
 
   /** @param {Moment} moment */
   #take(moment) {
-    const { id, type, run, time, data } = moment;
+    const { id, type, run, time, data, reason = "" } = moment;
     const attached = { entry: id, files: moment.files ?? [] };
     if (type === "input") {
-      const who = moment.kind === "agent" ? `Prompt for ${moment.name}` : `Task ${moment.name}`;
-      this.waiting.set(run, { key: id, kind: "user", who, run, time, text: data, attached });
+      const isRerun = data === "" && !attached.files.length;
+      const who = isRerun
+        ? "A rerun goes on from here"
+        : `${moment.kind === "agent" ? "Prompt for" : "Task"} ${moment.name}`;
+      this.waiting.set(run, { key: id, kind: isRerun ? "note" : "user", who, run, time, text: data, attached });
       this.unfinished.add(run);
     } else if (type === "joined") {
       this.waiting.delete(run);
       this.unfinished.delete(run);
       this.#joined.add(run);
       this.#begin(moment.into ?? "");
-      this.#say(moment, "user", "Steering", { text: data, attached });
+      this.#say(moment, "user", this.#lastText === null ? "More of the same prompt" : "Steering", {
+        text: data,
+        attached,
+      });
     } else if (type === "appended") this.#append(moment);
-    else if (type === "files" && moment.volume === "workspace") this.filesChanged = id;
+    else if (type === "files") this.filesChanged = moment.volume === "workspace" ? id : this.filesChanged;
     else if (type === "ended" && !this.#joined.has(run)) this.#end(moment);
-    else if (type === "context" && CONTEXTS[moment.reason ?? ""])
-      this.#say(moment, "note", CONTEXTS[moment.reason ?? ""] ?? "", { text: data });
+    else if (type === "context" && CONTEXTS[reason])
+      this.#say(moment, "note", CONTEXTS[reason], { text: data, run: this.#current });
     else if (type === "forked") this.#say(moment, "note", `Forked from the session ${short(data?.session)}`);
     else if (type === "model") this.#say(moment, "note", `The model is now ${data ?? "the agent's own"}`);
     else if (type === "unreadable")
       this.#say(moment, "note", `An entry cannot be read: ${moment.problem}`, { tone: "bad" });
     else if (OPERATIONS[type]) {
       this.unfinished.add(run);
+      this.#showPrompt(run);
       this.#say(moment, "note", `${OPERATIONS[type]}${byWhom(data)}`);
-    } else if (moment.step && type !== "files") this.#step(moment, moment.step);
+    } else if (moment.step) this.#step(moment, moment.step);
+    this.#lastType = type;
   }
 
   /** @param {string} run */
-  #begin(run) {
+  #showPrompt(run) {
     const prompt = this.waiting.get(run);
-    if (prompt) this.said.set(prompt.key, prompt);
+    if (prompt) this.#add(prompt);
     this.waiting.delete(run);
+  }
+
+  /** @param {string} run Or "" for none. */
+  #begin(run) {
+    if (run === this.#current) return;
+    for (const [key, said] of this.later) this.said.set(key, said);
+    this.later.clear();
+    [this.#current, this.#lastText] = [run, null];
+    this.#showPrompt(run);
   }
 
   /** @param {Moment} moment */
   #end(moment) {
-    this.#begin(moment.run);
+    this.#showPrompt(moment.run);
     this.unfinished.delete(moment.run);
     if (moment.status !== "done") {
       for (const said of this.said.values()) {
@@ -115,7 +148,21 @@ export class Turns {
         for (const call of said.calls ?? []) call.isStopped = true;
       }
     }
-    this.#say(moment, "end", moment.status ?? "");
+    this.#say(moment, "end", moment.status ?? "", { text: moment.why });
+    if (moment.run === this.#current) this.#begin("");
+  }
+
+  /** @param {Moment} moment @param {string} key */
+  #undo(moment, key) {
+    if (moment.type === "intent") this.#undoing.set(key, moment.name ?? "");
+    const name = this.#undoing.get(key);
+    const call = this.#calls.get(moment.undoes ?? "");
+    if (moment.type === "marker" && moment.ok) {
+      if (call) call.isUndone = true;
+      this.#say(moment, "note", `The effect of ${name} was undone`, { tone: "warn" });
+    } else if (["marker", "parked", "uncertain"].includes(moment.type)) {
+      this.#say(moment, "note", `The effect of ${name} may still stand: undoing it did not succeed`, { tone: "bad" });
+    }
   }
 
   /** @param {Moment} moment */
@@ -133,7 +180,8 @@ export class Turns {
       for (const call of made) calls.set(call.id, call);
       const isUser = message.role === "user";
       const rest = { key: `${moment.id} ${at}`, text: message.text, calls: made, attached };
-      this.#say(moment, isUser ? "user" : "agent", `Appended as the ${isUser ? "user" : "assistant"}`, rest);
+      const who = `${isUser ? "User" : "Assistant"}, ${this.#lastType === "forked" ? "before the fork" : "appended"}`;
+      this.#say(moment, isUser ? "user" : "agent", who, rest);
     }
   }
 
@@ -145,7 +193,8 @@ export class Turns {
     const call = this.#calls.get(
       ["spawned", "received"].includes(type) ? toolOf(key) : key.replace(/(:1\.r\d+)a/, "$1c"),
     );
-    if (type === "intent") {
+    if (step.startsWith("undo.")) return this.#undo(moment, key);
+    if (type === "intent" && moment.mode !== "reconcile") {
       this.#begin(run);
       this.unfinished.add(run);
     }
@@ -155,11 +204,17 @@ export class Turns {
     }
     if (moment.calls) return this.#reply(moment, step, moment.calls);
     if (call) return this.#ofCall(moment, call, step);
-    if (type === "marker" && step === "1" && data !== this.#lastText) {
+    if (type === "marker" && !step.includes(".") && (data ?? undefined) !== this.#lastText) {
       const attached = { entry: moment.id, files: moment.files ?? [] };
-      this.#say(moment, "agent", moment.ok ? "Result" : "Error", { text: data ?? "null", attached });
-    } else if (type === "aborted" && (step === "1" || this.said.has(key))) {
+      this.#say(moment, "agent", moment.restarts ? "Restarted with" : moment.ok ? "Result" : "Error", {
+        text: data ?? "null",
+        attached,
+      });
+    } else if (type === "aborted" && (!step.includes(".") || this.said.has(key))) {
       this.said.delete(key);
+      // A harness fails with the error of its request.
+      if (this.#lastType === "aborted" && this.#lastFailure === moment.why) return;
+      this.#lastFailure = moment.why;
       this.#say(moment, "note", `Attempt ${moment.attempt} ended: ${short(moment.why ?? moment.cause, 300)}`, {
         tone: "bad",
       });
@@ -171,7 +226,10 @@ export class Turns {
     const { type, data } = moment;
     const answer = `${moment.run}:${moment.step}:${moment.attempt}`;
     if (type === "intent")
-      this.#say(moment, "question", "Question", { text: data?.args?.[0] ?? data, choices: data?.args?.[1] });
+      this.#say(moment, "question", data?.problem ? `Asked again: ${short(data.problem, 300)}` : "Question", {
+        text: data?.args?.[0] ?? data,
+        choices: data?.args?.[1],
+      });
     if (type === "resolved") this.#say(moment, "user", `Answer${byWhom(data)}`, { key: answer });
     if (type === "marker")
       this.#say(moment, "user", this.said.get(answer)?.who ?? "Answer", { key: answer, text: data });

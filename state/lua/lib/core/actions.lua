@@ -75,4 +75,12 @@ function actions.log(note, action, run_id, queue, about)
   trim(bulk, listed)
 end
 
+-- The journal may not show the act: a pause is not in it, and a task that restarts deletes its old entries.
+---@param run Run
+---@param note NoteFields
+function actions.log_for(run, note, action)
+  actions.log(note, action, run.id)
+  pcall(actions.mark, run.session)
+end
+
 return actions

@@ -25,6 +25,8 @@ def test_a_confined_token_reaches_only_its_own(site):
     for path, params in (
         ("conversation", {"session": "s"}),
         ("attachment", picture),
+        (f"runs/{family.id}/below", {}),
+        (f"runs/{family.id}/parked", {}),
         (f"runs/{family.id}/children", {"operation": f"{spawned['step']},1,0,25,0"}),
     ):
         assert [get(token, path, **params).status_code for token in (ann, bob)] == [200, 404], path
