@@ -9,6 +9,7 @@ from typing import Any
 
 from perdure.state.common import codec
 
+_PLAIN = (str, int)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -17,6 +18,8 @@ def inert(text: str) -> str:
 
 
 def jsonable(value: Any) -> Any:
+    if value is None or isinstance(value, _PLAIN):  # most are, and the other tests are slow
+        return value
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, dict):

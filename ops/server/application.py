@@ -1,6 +1,7 @@
 """Put the server together, and run it."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -122,6 +123,7 @@ def run(
         log.info("It has no tokens, so any program on this machine can use it.")
     if origins and not tokens.required:
         log.warning("With no tokens, the pages of %s can read and change every run.", ", ".join(origins))
+    gc.freeze()  # or a full collection of the imported modules would now and then hold up a reply
     server.run([listener])
     log.info("The server has stopped")
 

@@ -1,6 +1,6 @@
 // Signing in, the menu, and polling for whichever page is open.
 
-import { get, Refused, refusal } from "./lib/api.js";
+import { get, Refused, refusal, stopReading } from "./lib/api.js";
 import { byId, h } from "./lib/dom.js";
 import { count, setServerTime } from "./lib/format.js";
 import { health } from "./lib/health.js";
@@ -169,6 +169,7 @@ function route() {
   const values = Object.fromEntries(new URLSearchParams(search));
   const open = (id && chosen.one) || chosen.open;
   const before = current;
+  stopReading();
   if (before) scrolls.set(before.visit, scrollY);
   if (!history.state) history.replaceState(Math.random(), "");
   current = {

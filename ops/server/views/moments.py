@@ -13,6 +13,7 @@ from perdure.state.model.prompts import File
 from perdure.state.model.usage import from_counters
 
 _SHOWN_CHARS = 20_000
+_UNUSED = frozenset(("handler", "hash", "replay", "seen"))
 
 
 def clipped(value: Any) -> Any:
@@ -27,7 +28,7 @@ def moment(stored: Entry, *, with_traceback: bool) -> dict[str, Any]:
     entry, traceback = evidence.of_entry(stored)
     plain = journal_entry(entry)
     shown = {"id": entry.id, "run": entry.run, "time": plain.time, "type": plain.type, "step": plain.step}
-    shown |= {"attempt": plain.attempt, **plain.details}
+    shown |= {"attempt": plain.attempt} | {name: fact for name, fact in plain.details.items() if name not in _UNUSED}
     if traceback and with_traceback:
         shown["traceback"] = traceback
     if usage := plain.details.get("usage"):

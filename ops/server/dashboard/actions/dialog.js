@@ -127,7 +127,7 @@ export function action(label, prepare, { role = "operate", isMain, subject } = {
       const asked = await prepare();
       if (address === location.hash) await ask(asked, label);
     } catch (error) {
-      toast(refusal(error).message, "bad");
+      if (address === location.hash) toast(refusal(error).message, "bad");
     }
     isAsking = false;
   }

@@ -60,13 +60,22 @@ function withPlainFigures(exact) {
   return exact;
 }
 
+let reading = new AbortController();
+
+/** A page that has been left must not hold up the next one. */
+export function stopReading() {
+  reading.abort();
+  reading = new AbortController();
+}
+
 /** @param {string} path @param {RequestInit} options @param {number} patience */
 async function send(path, options, patience) {
   const headers = { ...options.headers, ...(viewer.secret && { Authorization: `Bearer ${viewer.secret}` }) };
+  const signal = AbortSignal.any([AbortSignal.timeout(patience), ...(options.signal ? [options.signal] : [])]);
   let response;
   let body;
   try {
-    response = await fetch(path, { ...options, headers, signal: AbortSignal.timeout(patience) });
+    response = await fetch(path, { ...options, headers, signal });
     body = await response.arrayBuffer();
   } catch {
     throw new Refused(0, "The server does not answer.");
@@ -85,7 +94,7 @@ async function json(body) {
 
 /** @template T @param {string} path @param {Query} values @returns {Promise<T>} */
 export function get(path, values = {}) {
-  return json(send(path + query(values), {}, READ_MILLISECONDS));
+  return json(send(path + query(values), { signal: reading.signal }, READ_MILLISECONDS));
 }
 
 /** @param {string} path @param {Query} values */

@@ -137,7 +137,7 @@ export class RunNode {
       }
     }
     const shown = operations.filter((each) => each.isOpen);
-    for (const { id } of shown.flatMap((each) => (each.total <= FEW_CHILDREN && each.found?.items) || [])) {
+    for (const { id } of shown.flatMap((each) => (each.total === 1 && each.found?.items) || [])) {
       if (!this.nodes.has(id) && this.room.left-- > 0) this.toggleChild(id);
     }
     const rows = shown.flatMap((each) => each.found?.items ?? []);
