@@ -12,6 +12,7 @@ from perdure.ops.server.caller import Caller, Reader
 from perdure.ops.server.replies import Json
 from perdure.ops.server.views.lists import rows
 from perdure.state.common import identifiers
+from perdure.state.common.errors import InvalidInput
 from perdure.state.model.events import from_millis
 from perdure.state.model.usage import NANO
 from perdure.state.queries import attention, surveys
@@ -20,12 +21,10 @@ from perdure.state.redis.pipeline import Pipeline
 
 router = APIRouter(prefix="/dashboard", include_in_schema=False)
 
-_STEPS_SHOWN = 20
+_STEPS_SHOWN, _MOST_CHILDREN = 20, 100_000
 _FAILURES = ("failed", "cancelled", "held")
 
-Operation = Annotated[
-    str, StringConstraints(pattern=r"^[0-9a-z.]{1,100},([0-9]{1,5}|100000),[0-9]{1,6},[0-9]{1,2},[01]$")
-]
+Operation = Annotated[str, StringConstraints(pattern=r"^[0-9a-z.]{1,100},[0-9]{1,6},[0-9]{1,6},[0-9]{1,2},[01]$")]
 """Its id, how many children it has, the offset and the size of the page, and 1 for only the failures."""
 
 
@@ -33,6 +32,8 @@ Operation = Annotated[
 async def list_children(
     caller: Reader, run_id: str, operation: Annotated[list[Operation], Query(max_length=100)]
 ) -> Response:
+    if sum(int(each.split(",")[1]) for each in operation) > _MOST_CHILDREN:
+        raise InvalidInput(f"Ask for at most {_MOST_CHILDREN:,} children at once.")
     await caller.check_run(run_id)
     pipeline = await caller.service.pipelines.of_run(run_id)
     return Json(await asyncio.gather(*(_children(caller, pipeline, run_id, each) for each in operation)))

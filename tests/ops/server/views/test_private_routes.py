@@ -38,6 +38,8 @@ def test_a_confined_token_reaches_only_its_own(site):
         assert ["run_" in get(token, path, **params).text for token in (ann, bob)] == [True, False], params
     assert {get(ann, path).status_code for path in ("fleet", "trouble", "nodes", "schedules")} == {403}
 
+    assert get(ann, f"runs/{family.id}/children", operation=["1.a,60000,0,0,0"] * 2).status_code == 422
+
     found = get(ann, "attachment", **picture)
     assert (found.content, found.headers["content-type"]) == (PIXEL, "application/octet-stream")
     assert [get(ann, "attachment", **picture | wrong).status_code for wrong in ({"number": 1}, {"entry": "1-0"})] == [
