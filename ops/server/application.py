@@ -19,7 +19,7 @@ from perdure.ops.server import attention, connections, files, fleet, guard, page
 from perdure.ops.server.caller import Caller
 from perdure.ops.server.chat import served
 from perdure.ops.server.tokens import SECRET_VARIABLE, Tokens
-from perdure.ops.server.views import children, health, journals, lists
+from perdure.ops.server.views import conversation, health, lists, tree
 from perdure.producers.service import Service
 from perdure.state.common import checks
 from perdure.state.common.errors import Conflict, InvalidInput, PerdureError, StoreError
@@ -50,7 +50,7 @@ def build(service: Service, tokens: Tokens) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.tokens, app.state.samples = service, tokens, health.Samples()
-    for module in (runs, sessions, files, attention, schedules, fleet, pages, children, health, journals, lists):
+    for module in (runs, sessions, files, attention, schedules, fleet, pages, conversation, health, lists, tree):
         app.include_router(module.router)
     app.include_router(served.router(), prefix="/v1")
     for kind in (PerdureError, HTTPException, RequestValidationError):

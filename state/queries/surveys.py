@@ -13,7 +13,7 @@ from perdure.state.redis.scripts import Call, script
 
 _STEPS_SEEN, _FEWEST_SEEN = 500, 100
 _RUNS_PER_CALL = 500
-_SCHEDULES = 500
+_SCHEDULES = 2000
 
 
 class Setback(NamedTuple):
@@ -34,10 +34,14 @@ class StoredSetbacks(NamedTuple):
 
 
 class StoredBelow(NamedTuple):
-    steps: list[str]
-    """As RUN:STEP."""
-    held: int
-    """How many of a top run's descendants' steps are parked or uncertain."""
+    """Steps are RUN:STEP."""
+
+    held: list[str]
+    """Parked or uncertain."""
+    asking: list[str]
+    """For approval or an answer."""
+    all_held: int
+    """How many are held in the whole tree, for its top run."""
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,11 @@ async def nested_doubt(ctx: Context):
     await ctx.step("charge", refuse_rudely)
 
 
+@tool(replay="safe")
+async def mixed(ctx: Context):
+    await asyncio.gather(ctx.map("ask", asking, [{}] * 30, concurrency=30), ctx.call("doubt", nested_doubt))
+
+
 def refuse_rudely():
     raise ConnectionError("502")
 
@@ -173,25 +178,6 @@ coder = PydanticAI(
     workspace=Virtual(seed={"notes.txt": "old\n", "logo.png": PIXEL}),
     builtins=True,
 )
-app = App(
-    [front, billing, lead, both, booker, coder, desk.parrot],
-    [
-        *(
-            slow,
-            item,
-            survey,
-            backing_off,
-            backing_off_inside,
-            asking,
-            changing,
-            forgiving,
-            wide,
-            fan,
-            long,
-            nested_doubt,
-            looping,
-            *parked,
-        ),
-        *(desk.flaky, desk.doubtful, desk.listen, desk.family, effects.wire, tasks.note, tasks.fail),
-    ],
-)
+own = [slow, item, survey, backing_off, backing_off_inside, asking, changing, forgiving, wide, fan, long, nested_doubt]
+borrowed = [desk.flaky, desk.doubtful, desk.listen, desk.family, effects.wire, tasks.note, tasks.fail]
+app = App([front, billing, lead, both, booker, coder, desk.parrot], [*own, mixed, looping, *parked, *borrowed])

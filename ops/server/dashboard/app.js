@@ -225,7 +225,7 @@ async function signIn() {
 addEventListener("hashchange", route);
 addEventListener("perdure-reload", load);
 addEventListener("perdure-redraw", draw);
-document.addEventListener("visibilitychange", tick);
+document.addEventListener("visibilitychange", () => Object.assign(health, { shown: Date.now() }));
 setInterval(tick, 100);
 draw();
 signIn();

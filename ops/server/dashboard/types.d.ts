@@ -297,13 +297,15 @@ interface JournalPage {
   moments: Moment[];
   last: string | null;
   more: boolean;
-  earlier?: boolean;
+  /** Where a conversation starts, if that is after its beginning. */
+  start?: string | null;
 }
 
 /** Some of the steps of a run's descendants that wait for a person, and how many are parked or uncertain. */
 interface Below {
   steps: StepInfo[];
   held: number;
+  more: boolean;
 }
 
 /** The children of one `ctx.call`, `ctx.map` or subagent. */

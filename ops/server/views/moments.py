@@ -12,6 +12,7 @@ from perdure.state.model.exchanges import Exchange, Message, Turn
 from perdure.state.model.prompts import File
 from perdure.state.model.usage import from_counters
 
+ENTRIES_PER_PAGE = 300
 _SHOWN_CHARS = 20_000
 _UNUSED = frozenset(("handler", "hash", "replay", "seen"))
 
@@ -24,7 +25,11 @@ def clipped(value: Any) -> Any:
     return f"{text[:_SHOWN_CHARS]}\n[... {len(text) - _SHOWN_CHARS:,} more characters. The HTTP API has them all.]"
 
 
-def moment(stored: Entry, *, with_traceback: bool) -> dict[str, Any]:
+def of(entries: Iterable[Entry], *, with_tracebacks: bool) -> list[dict[str, Any]]:
+    return [_moment(entry, with_tracebacks) for entry in entries]
+
+
+def _moment(stored: Entry, with_traceback: bool) -> dict[str, Any]:
     entry, traceback = evidence.of_entry(stored)
     plain = journal_entry(entry)
     shown = {"id": entry.id, "run": entry.run, "time": plain.time, "type": plain.type, "step": plain.step}
@@ -42,7 +47,7 @@ def moment(stored: Entry, *, with_traceback: bool) -> dict[str, Any]:
 
 
 def files_of(entry: Entry) -> tuple[File, ...]:
-    """In the order of the numbers that `moment` gives them."""
+    """In the order of the numbers that `of` gives them."""
     if _is_prompt(entry):
         return prompts.files_of(entry.data)
     if isinstance(entry.event, events.Appended):

@@ -302,7 +302,7 @@ end
 ---@param r StoredBelowFields
 ---@return StoredBelow
 function replies.StoredBelow(r)
-  return { r.steps or false, r.held or false }
+  return { r.held or false, r.asking or false, r.all_held or false }
 end
 
 ---@param r StoredCountersFields

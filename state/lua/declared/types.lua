@@ -820,9 +820,11 @@
 
 ---@class StoredBelow
 
+-- Steps are RUN:STEP.
 ---@class StoredBelowFields
----@field steps? string[]|false As RUN:STEP.
----@field held number|false How many of a top run's descendants' steps are parked or uncertain.
+---@field held? string[]|false Parked or uncertain.
+---@field asking? string[]|false For approval or an answer.
+---@field all_held number|false How many are held in the whole tree, for its top run.
 
 ---@class StoredCounters
 

@@ -9,7 +9,7 @@ import pytest
 
 from perdure import InvalidInput
 from perdure.ops.server import tokens
-from perdure.ops.server.views import children, health, journals, lists
+from perdure.ops.server.views import conversation, health, lists, tree
 from support import eventually, ledger
 from support.api import server_sent
 
@@ -42,7 +42,7 @@ def test_every_route_needs_a_token_of_its_role(site):
     api = site.api("--tokens", FILE, PERDURE_TOKEN=ADMIN)
     assert (reader not in FILE.read_text(), FILE.stat().st_mode & 0o777) == (True, 0o600)
     produced = ("/v1/runs", "/signals", "/cancel", "/answer", "/fork", "/schedules/x", "/chat/x", "/ag-ui/x")
-    private = [route.path for module in (children, health, journals, lists) for route in module.router.routes]
+    private = [route.path for module in (conversation, health, lists, tree) for route in module.router.routes]
     for method, path in [*routes(api), *(("GET", path) for path in private)]:
         for secret, allowed in [
             (None, False),

@@ -240,11 +240,18 @@ def test_a_parents_page_counts_all_its_parked_children_and_keeps_them_in_place(s
     shown = page.locator(".finding a").all_text_contents()
     poll(page)
     assert (len(shown), page.locator(".finding a").all_text_contents()) == (20, shown)
+    expect(page.get_by_text("Only 20 are shown here.")).to_be_visible()
     ledger.open_gate("fixed")
     press(page, "Requeue all parked")
     expect(page.get_by_role("dialog").locator("h2")).to_have_text("Requeue 45 parked steps?")
     confirm(page, "Requeue all parked")
     run.result(40)
+
+    mixed = site.client.enqueue("mixed")
+    eventually(lambda: (now := site.admin.status()).questions == 30 and now.uncertain == 1)
+    visit(page, api, f"runs/{mixed.id}")
+    expect(page.locator(".finding strong").first).to_have_text("Did charge in nested_doubt take effect?")
+    expect(page.get_by_text("Only 20 are shown here.")).to_be_visible()
 
 
 def test_a_signal_whose_reply_is_lost_is_sent_once_and_another_is_not_taken_for_it(site, api, page):

@@ -99,7 +99,13 @@ def test_live_output_follows_its_end_until_it_is_scrolled_or_selected(site, api,
         "box => { box.scrollTop = 40; getSelection().setBaseAndExtent(box.firstChild, 21, box.firstChild, 27) }"
     )
     grows()
+    # The step ends after the page has seen it running, and before it asks for more output.
+    held = []
+    page.route("**/events?*", lambda route: held.append(route), times=1)
+    eventually(lambda: page.wait_for_timeout(20) or held)
     ledger.open_gate("finish")
+    run.result(40)
+    held[0].continue_()
     expect(page.locator("h1 .badge")).to_have_text("done")
     expect(box).to_be_focused()
     assert box.evaluate("box => [box.scrollTop, String(getSelection())]") == [40, "line 3"]
@@ -126,6 +132,10 @@ def test_a_long_run_shows_its_ends_and_its_failure_and_folds_the_rest(site, api,
     assert (shown[1], shown[41], shown[-2:]) == ("long done", "step 250 failed", ["step 499 done", "Ended done"])
     folds.first.click()
     expect(folds.first).to_contain_text("112 more rows")
+    expect(page.locator("button.line", has_text="step 38")).to_be_focused()
+    for _ in range(5):
+        folds.first.click()
+    assert (folds.count(), len(lines(page))) == (0, 503)
 
 
 def test_a_task_that_restarts_is_followed_from_pass_to_pass(site, api, page):

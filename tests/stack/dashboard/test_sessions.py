@@ -144,3 +144,27 @@ def test_an_erased_session_leaves_the_page(site, api, page):
     site.admin.erase(session="s")
     expect(page.get_by_role("alert")).to_contain_text("There is no session")
     assert "another's" not in page.content()
+
+
+def test_runs_from_before_the_latest_twenty_keep_their_prompts_and_their_buttons(site, api, page):
+    client = site.client
+    failed = client.enqueue("fail", session="s")
+    site.reaches(failed, "failed")
+    client.submit("parrot", "for tomorrow", session="s", delay=86400)
+    client.enqueue("note", session="s").result(40)
+    asking = client.enqueue("asking", session="s")
+    eventually(client.questions)
+    for _ in range(22):
+        client.enqueue("note", session="s").cancel()
+    visit(page, api, "session?id=s")
+    said = page.locator(".conversation > ol > li")
+    expect(said).to_contain_text(["Task asking", "Which colour?", "Told to stop", "for tomorrow"])
+    expect(page.get_by_text("Task fail")).to_have_count(0)
+    # These ended in the middle of another run, so a fork there would lack what is shown above them.
+    expect(page.get_by_role("button", name="Fork from here")).to_have_count(0)
+    press(page, "Answer")
+    page.keyboard.type("red\n")
+    assert asking.result(40) == "red"
+    failed.retry()
+    expect(said).to_contain_text(["Task fail", "Requeued", "out of paper", "for tomorrow"])
+    expect(page.get_by_text("Task fail")).to_have_count(1)

@@ -2,7 +2,7 @@
 
 import { clock } from "./format.js";
 
-const STALE_MILLISECONDS = 6000;
+const [STALE_MILLISECONDS, GRACE_MILLISECONDS] = [6000, 1500];
 
 export const health = {
   /** @type {Fleet | null} */
@@ -11,6 +11,8 @@ export const health = {
   failure: null,
   /** When the server last answered in full. */
   heard: Date.now(),
+  /** When the tab last came into view. A hidden one asks nothing, so it has heard nothing. */
+  shown: 0,
 
   /** @param {import("./api.js").Refused} [failure] Of the latest load. */
   note(failure) {
@@ -19,7 +21,7 @@ export const health = {
   },
 
   get warning() {
-    const isSilent = Date.now() - this.heard > STALE_MILLISECONDS;
+    const isSilent = Date.now() - this.heard > STALE_MILLISECONDS && Date.now() - this.shown > GRACE_MILLISECONDS;
     if (!(isSilent || this.failure?.isOutage)) return this.failure?.message ?? null;
     const cause = this.failure?.isOutage ? this.failure.message : "The server does not answer.";
     return `${cause} What is shown may be from ${clock(this.heard)}.`;

@@ -3,14 +3,15 @@
 import { get, getBytes } from "./api.js";
 
 const PAGES_AT_ONCE = 2;
+const DELTAS = ["text", "thinking", "output"];
 const KEPT_CHARACTERS = 400_000;
 
 export class Journal {
   /** @type {Moment[]} */
   moments = [];
   more = true;
-  /** Whether it starts after the beginning. */
-  earlier = false;
+  /** Its first entry, if that is after the beginning. @type {string | null | undefined} */
+  start;
   /** @type {string | null} */
   #last = null;
   #pagesLeft = PAGES_AT_ONCE;
@@ -24,10 +25,10 @@ export class Journal {
   async readOn() {
     while (this.#pagesLeft > 0) {
       /** @type {JournalPage} */
-      const page = await get(this.path, { ...this.values, after: this.#last });
+      const page = await get(this.path, { ...this.values, after: this.#last, start: this.start });
       for (const moment of page.moments) this.moments.push(moment);
       [this.#last, this.more] = [page.last, page.more];
-      this.earlier ||= Boolean(page.earlier);
+      this.start = page.start;
       if (!page.more) return;
       if (page.moments.length) this.#pagesLeft--;
     }
@@ -41,6 +42,8 @@ export class Journal {
 export class LiveText {
   /** @type {Map<string, string>} */
   #written = new Map();
+  /** The steps whose next text replaces what they have. @type {Set<string>} */
+  #reset = new Set();
   /** @type {string | undefined} */
   #cursor;
 
@@ -61,15 +64,22 @@ export class LiveText {
       if (!line.startsWith("data: ")) continue;
       const { type, step, text, cursor } = JSON.parse(line.slice("data: ".length));
       this.#cursor = cursor;
-      if (["text", "thinking", "output"].includes(type)) {
+      // A step that finishes is reset too, and its output must not vanish while it is being read.
+      if (type === "reset") this.#reset.add(step);
+      else if (type === "step_started" || (DELTAS.includes(type) && this.#reset.has(step))) this.#clear(step);
+      if (DELTAS.includes(type)) {
         const whole = (this.of(step, type) ?? "") + text;
         this.#written.set(
           `${step} ${type}`,
           whole.length > KEPT_CHARACTERS ? whole.slice(-KEPT_CHARACTERS / 2) : whole,
         );
-      } else if (type === "reset") {
-        for (const each of ["text", "thinking", "output"]) this.#written.delete(`${step} ${each}`);
       }
     }
+  }
+
+  /** @param {string} step */
+  #clear(step) {
+    this.#reset.delete(step);
+    for (const type of DELTAS) this.#written.delete(`${step} ${type}`);
   }
 }

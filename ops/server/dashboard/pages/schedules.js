@@ -9,6 +9,7 @@ import { viewer } from "../lib/viewer.js";
 import { badge, card, filterLink, heading, pager, runLink, sessionLink, table } from "../lib/widgets.js";
 
 const LATE_MILLISECONDS = 30_000;
+const DECLARED_SHOWN = 50;
 
 /** @template T @typedef {import("../lib/widgets.js").Column<T>} Column */
 
@@ -67,20 +68,29 @@ export function schedulesPage(values) {
     async load() {
       [made, declared] = await Promise.all([read(values), viewer.confined ? [] : get("dashboard/schedules")]);
     },
-    view: () => [
-      heading("Schedules"),
-      declared.length > 0 &&
-        card("In the code", table({ name: "Declared schedules", columns: [NAME, TARGET, NEXT, LAST], key }, declared)),
-      card(
-        "Made by clients",
+    view() {
+      const isOfClients = values.principal || values.session || values.cursor;
+      const own = declared.filter(({ name }) => !isOfClients && name === (values.name ?? name));
+      const none = made?.cursor ? "None so far matches. Later ones may." : "None matches.";
+      return [
+        heading("Schedules"),
         form(text("name", "Schedule name"), text("principal", "Principal"), text("session", "Session")),
-        table(
-          { name: "Schedules", columns, key },
-          made?.items,
-          made?.cursor ? "None so far matches. Later ones may." : "No schedule matches.",
+        own.length > 0 &&
+          card(
+            "In the code",
+            table(
+              { name: "Declared schedules", columns: [NAME, TARGET, NEXT, LAST], key },
+              own.slice(0, DECLARED_SHOWN),
+            ),
+            own.length > DECLARED_SHOWN &&
+              h("p.hint", `Only the first ${DECLARED_SHOWN} are shown. Find another by its name.`),
+          ),
+        card(
+          "Made by clients",
+          table({ name: "Schedules", columns, key }, made?.items, none),
+          pager("schedules", values, made?.cursor, "More"),
         ),
-        pager("schedules", values, made?.cursor, "More"),
-      ),
-    ],
+      ];
+    },
   };
 }

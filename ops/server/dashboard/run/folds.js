@@ -6,12 +6,14 @@ const [FEW, AT_EACH_END, NOTABLE] = [150, 40, 40];
 const [UNFOLDED_AT_ONCE, MOST_KEPT] = [100, 400];
 
 export class Folds {
-  /** The rows that have been shown. They stay, or the page would move. @type {Set<string>} */
+  /** The rows that have been shown. The latest of them stay, or the page would move. @type {Set<string>} */
   #kept = new Set();
+  /** @type {Set<string>} */
+  #unfolded = new Set();
 
   /** @param {{key: string}[]} stretch */
   unfold(stretch) {
-    for (const { key } of stretch.slice(0, UNFOLDED_AT_ONCE)) this.#kept.add(key);
+    for (const { key } of stretch.slice(0, UNFOLDED_AT_ONCE)) this.#unfolded.add(key);
   }
 
   /**
@@ -34,7 +36,7 @@ export class Folds {
     const found = [];
     for (const row of rows) {
       const last = found.at(-1);
-      if (this.#kept.has(row.key)) found.push(row);
+      if (this.#kept.has(row.key) || this.#unfolded.has(row.key)) found.push(row);
       else if (Array.isArray(last)) last.push(row);
       else found.push([row]);
     }

@@ -14,6 +14,11 @@ export function readBelow(run) {
   return run.ended ? undefined : get(`dashboard/runs/${run.joined_id ?? run.id}/below`);
 }
 
+/** @param {StepInfo} step */
+function isHeld({ status }) {
+  return status === "parked" || status === "uncertain";
+}
+
 /** @param {Run} run @param {StepInfo} step */
 function ofStep(run, step) {
   const [name, where] = [nameOfStep(step), step.run_id !== run.id && h("div.hint", "In ", runLink(step.run_id))];
@@ -44,7 +49,7 @@ function ofStep(run, step) {
 }
 
 /** @param {Run} run @param {Below} below */
-export function standing(run, below = { steps: [], held: 0 }) {
+export function standing(run, below = { steps: [], held: 0, more: false }) {
   const words = withRunLinks(withoutCommand(run.waits_for ?? run.error));
   if (run.status === "done") return null;
   if (run.status === "failed") return finding("ended", "bad", "It failed", words);
@@ -53,10 +58,10 @@ export function standing(run, below = { steps: [], held: 0 }) {
   // The run's own list has a sample of its descendants' steps, which differs at each reading.
   const id = run.joined_id ?? run.id;
   const own = run.steps.filter((step) => step.run_id === id);
-  const steps = [...own, ...below.steps];
+  const steps = [...own, ...below.steps].sort((a, b) => Number(isHeld(b)) - Number(isHeld(a)));
   const waits = steps.map((step) => ofStep(run, step)).filter(Boolean);
-  const held = below.held + own.filter(({ status }) => ["parked", "uncertain"].includes(status)).length;
-  const controls = steps.some(({ status }) => status === "parked") && treeActions(id);
+  const held = below.held + own.filter(isHeld).length;
+  const controls = (held > SHOWN || steps.some(({ status }) => status === "parked")) && treeActions(id);
   const stopping = `It is stopping, and will end as ${run.stopping}`;
   return [
     run.stopping && finding("stopping", "warn", stopping, ["It waits for ", words]),
@@ -64,7 +69,6 @@ export function standing(run, below = { steps: [], held: 0 }) {
     !(run.stopping || run.paused || waits.length) && finding("waits", "info", "Waiting for", words),
     held > 1 && finding("held", "bad", `${plural(held, "step")} parked or uncertain`, null, controls),
     waits.slice(0, SHOWN),
-    (waits.length > SHOWN || held > SHOWN) &&
-      h("p.hint", `Only ${SHOWN} are shown here. Needs attention has them all.`),
+    (waits.length > SHOWN || below.more) && h("p.hint", `Only ${SHOWN} are shown here. Needs attention has them all.`),
   ];
 }

@@ -236,9 +236,12 @@ function foldRow(stretch, node) {
         : (node.operations.get(each.key)?.found?.usage ?? spentIn([each.moment])),
     ),
   );
-  const onclick = () => {
+  /** @param {MouseEvent & {currentTarget: Element}} event */
+  const onclick = ({ currentTarget }) => {
+    const before = currentTarget.parentElement?.previousElementSibling;
     node.folds.unfold(stretch);
     redraw();
+    before?.nextElementSibling?.querySelector("button")?.focus();
   };
   const unfold = h("button", { type: "button", onclick }, `${plural(stretch.length, "more row")}: show the first`);
   return h(

@@ -48,7 +48,7 @@ export function message(session, said, live) {
       badge(who),
       runLink(run),
       when(said.time),
-      forkAction(session, run),
+      !said.isMoved && forkAction(session, run),
       Boolean(said.text) && h("p.hint", short(said.text, 600)),
     );
   }

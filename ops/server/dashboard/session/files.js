@@ -49,12 +49,19 @@ export function storedFile(file) {
   const isUnasked = file.size <= LARGEST_UNASKED && pictures.size < MOST_UNASKED;
   if (isPicture(file.type) && isUnasked && !pictures.has(key)) fetchPicture(file, key);
   const picture = pictures.get(key);
+  const onerror = () => {
+    pictures.set(key, new Error("The browser cannot read this picture."));
+    redraw();
+  };
   return h(
     "figure",
     { key },
     isPicture(file.type) &&
       picture !== undefined &&
-      h("div.picture", typeof picture === "string" ? h("img", { src: picture, alt: file.name }) : picture?.message),
+      h(
+        "div.picture",
+        typeof picture === "string" ? h("img", { src: picture, alt: file.name, onerror }) : picture?.message,
+      ),
     h(
       "figcaption",
       h("span", `${short(file.name, 80)}, ${bytes(file.size)}`),

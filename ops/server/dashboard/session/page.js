@@ -72,7 +72,7 @@ export function sessionPage({ id = "" }) {
     [messages, firstKey] = [2 * messages, undefined];
     // The button may go.
     /** @type {HTMLElement | null} */ (document.querySelector(".conversation"))?.focus();
-    if (wanted.journal.earlier) wanted = start(2 * wanted.runs);
+    if (wanted.journal.start) wanted = start(2 * wanted.runs);
     reload();
   }
 
@@ -105,10 +105,14 @@ export function sessionPage({ id = "" }) {
       const conversation = h(
         "div.conversation.follow",
         { tabindex: 0, role: "group", "aria-label": "Conversation" },
-        (from.journal.earlier || first > 0) && h("div.pager", control("Show earlier messages", showEarlier)),
+        (from.journal.start || first > 0) && h("div.pager", control("Show earlier messages", showEarlier)),
         h(
           "ol",
-          shown.map((each) => message(id, each, live.get(each.run))),
+          // From the end, so that the latest pictures are the ones that load unasked.
+          shown
+            .toReversed()
+            .map((each) => message(id, each, live.get(each.run)))
+            .reverse(),
         ),
         !shown.length && empty("Nothing has been said."),
       );

@@ -29,6 +29,7 @@ import { sentence } from "../run/story.js";
  * @property {Files} [attached]
  * @property {string[] | null} [choices]
  * @property {Tone} [tone]
+ * @property {boolean} [isMoved] It is shown later than its place in the journal.
  */
 
 /** @type {Record<string, string | undefined>} */
@@ -56,6 +57,8 @@ export class Turns {
   #calls = new Map();
   /** @type {Set<string>} */
   #joined = new Set();
+  /** @type {Set<string>} */
+  #known = new Set();
   #taken = 0;
   /** The names of the tools whose effects are undone, by step. @type {Map<string, string>} */
   #undoing = new Map();
@@ -80,6 +83,7 @@ export class Turns {
   /** What comes from outside while a run has the turn follows that run, as it does for the model. @param {Said} said */
   #add(said, isInTurn = false) {
     const list = this.#current && said.run !== this.#current && !isInTurn ? this.later : this.said;
+    said.isMoved = list === this.later;
     list.delete(said.key);
     list.set(said.key, said);
   }
@@ -89,6 +93,9 @@ export class Turns {
     const { id, type, run, time, data, reason = "" } = moment;
     const attached = { entry: id, files: moment.files ?? [] };
     if (type === "input") {
+      // One from before the start comes again with each page that names its run.
+      if (this.#known.has(run)) return;
+      this.#known.add(run);
       const isRerun = data === "" && !attached.files.length;
       const who = isRerun
         ? "A rerun goes on from here"

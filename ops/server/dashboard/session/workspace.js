@@ -14,17 +14,18 @@ const DIFF_LINES = 3000;
 
 /** @param {string} path */
 function typeOf(path) {
-  return `image/${path.split(".").at(-1)?.toLowerCase().replace("jpg", "jpeg")}`;
+  return `image/${/\.(\w+)$/.exec(path)?.[1].toLowerCase().replace("jpg", "jpeg")}`;
 }
 
 /** @param {string} patch */
 function diffBox(patch) {
   if (!patch) return h("p.hint", "Nothing differs from the seed.");
   const lines = patch.split("\n", DIFF_LINES + 1);
-  /** @param {string} line */
-  const kind = (line) =>
-    /^(diff |\+\+\+ |--- |@@)/.test(line) ? "b" : ({ "+": "ins", "-": "del" }[line[0]] ?? "span");
-  const shown = lines.slice(0, DIFF_LINES).map((line) => h(kind(line), `${line}\n`));
+  let isInHunk = false;
+  const shown = lines.slice(0, DIFF_LINES).map((line) => {
+    isInHunk = line.startsWith("@@") || (isInHunk && !line.startsWith("diff "));
+    return h(isInHunk ? ({ "+": "ins", "-": "del", "@": "b" }[line[0]] ?? "span") : "b", `${line}\n`);
+  });
   return h("pre.box.diff", { tabindex: 0 }, shown, lines.length > DIFF_LINES && "[… The download has the rest.]");
 }
 
@@ -100,6 +101,7 @@ export class Workspace {
   #item({ path, kind, size, target }) {
     if (kind === "link") return h("li", { key: path }, h("code", `${path} → ${target}`));
     const isOpen = path === this.#opened;
+    const isShown = isPicture(typeOf(path)) || (size <= LARGEST_SHOWN && !(isOpen && this.#text?.includes("\0")));
     const file = {
       name: path.split("/").at(-1) ?? path,
       type: typeOf(path),
@@ -117,7 +119,10 @@ export class Workspace {
         h("code", path),
         h("span.hint.number", bytes(size)),
       ),
-      isOpen && [!this.#text?.includes("\0") && value("Content", this.#text), storedFile(file)],
+      isOpen && [
+        isShown ? value("Content", this.#text) : h("p.hint", "It is too large to show, or is not text."),
+        storedFile(file),
+      ],
     );
   }
 

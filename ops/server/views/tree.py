@@ -1,4 +1,4 @@
-"""What is below a run: its operations' children, a page at a time, and their steps that wait for a person."""
+"""A run's tree: its journal, its operations' children, and their steps that wait for a person."""
 
 import asyncio
 from collections import Counter
@@ -10,6 +10,7 @@ from pydantic import StringConstraints
 from perdure.ops.admin import parked
 from perdure.ops.server.caller import Caller, Reader
 from perdure.ops.server.replies import Json
+from perdure.ops.server.views import moments
 from perdure.ops.server.views.lists import rows
 from perdure.state.common import identifiers
 from perdure.state.common.errors import InvalidInput
@@ -28,6 +29,14 @@ Operation = Annotated[str, StringConstraints(pattern=r"^[0-9a-z.]{1,100},[0-9]{1
 """Its id, how many children it has, the offset and the size of the page, and 1 for only the failures."""
 
 
+@router.get("/runs/{run_id}/timeline")
+async def run_timeline(caller: Reader, run_id: str, after: str | None = None) -> Response:
+    await caller.check_run(run_id)
+    pipeline = await caller.service.pipelines.of_run(run_id)
+    entries, last, more = await run_queries.run_journal_page(pipeline, run_id, after, moments.ENTRIES_PER_PAGE)
+    return Json({"moments": moments.of(entries, with_tracebacks=not caller.token.scope), "last": last, "more": more})
+
+
 @router.get("/runs/{run_id}/children")
 async def list_children(
     caller: Reader, run_id: str, operation: Annotated[list[Operation], Query(max_length=100)]
@@ -41,11 +50,13 @@ async def list_children(
 
 @router.get("/runs/{run_id}/below")
 async def below(caller: Reader, run_id: str) -> Response:
-    """Some of its descendants' steps that wait for a person."""
+    """Some of its descendants' steps that wait for a person, the parked and uncertain ones first."""
     await caller.check_run(run_id)
-    refs, held = await caller.service.about(run_id, surveys.below(run_id))
-    steps = await attention.at(caller.service.pipelines, sorted(set(refs))[:_STEPS_SHOWN])
-    return Json({"steps": caller.shown(sorted(steps, key=lambda step: step.id)), "held": held})
+    found = await caller.service.about(run_id, surveys.below(run_id))
+    refs = [*sorted(set(found.held)), *sorted(found.asking)]
+    steps = await attention.at(caller.service.pipelines, refs[:_STEPS_SHOWN])
+    steps.sort(key=lambda step: refs.index(f"{step.run_id}:{step.step}"))
+    return Json({"steps": caller.shown(steps), "held": found.all_held, "more": len(refs) > _STEPS_SHOWN})
 
 
 @router.get("/runs/{run_id}/parked")
