@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# Or each process of each stage would compile every test and every plugin of pytest's again.
+unexport PYTHONDONTWRITEBYTECODE
 SOURCES = find sdk state producers consumers ops -type f ! -name '*.pyc' | sort
 
 .PHONY: setup demo test test-slow test-cluster test-stack test-harnesses test-providers test-recordings test-releases test-lowest test-newest test-servers chaos chaos-sharpness screenshot lint format bench test-real-model constraints constraints-lowest clean

@@ -30,6 +30,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
+    sys.dont_write_bytecode = True  # a test may rewrite a module within the second by which its cache is checked
     # pytest parses each plugin's package anew as it is imported. That fails on Python 3.11 if the collector comes in
     # between and logs a traceback of an earlier test's (CPython issue 106905), so only the tests are parsed.
     sys.meta_path[:] = [each for each in sys.meta_path if type(each).__name__ != "AssertionRewritingHook"]

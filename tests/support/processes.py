@@ -20,6 +20,7 @@ _forker.set_forkserver_preload(["support.preload"])
 def _main(arguments, env, folder, output):
     from perdure.ops.cli import main
 
+    sys.dont_write_bytecode = True  # as in conftest.py
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     signal.alarm(int(env.get("LONGEST_LIFE_SECONDS", 600)))  # in case the test's process is killed first
