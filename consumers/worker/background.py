@@ -20,12 +20,16 @@ from perdure.state.redis.store import URL_VARIABLE, Store
 class WorkerThread:
     """It serves from the moment that it is made."""
 
-    def __init__(self, app: App, store: Store, settings: Settings, *, schedules: bool) -> None:
+    def __init__(
+        self, app: App, store: Store, settings: Settings, *, schedules: bool, interrupted: bool = False
+    ) -> None:
         self._stop, self._ended, self._pid = asyncio.Event(), Future[None](), os.getpid()
         started = Future[asyncio.AbstractEventLoop]()
 
         async def serve() -> None:
-            async with in_process_executor(app, store, settings, schedules=schedules) as executor:
+            async with in_process_executor(
+                app, store, settings, schedules=schedules, interrupted=interrupted
+            ) as executor:
                 serving = asyncio.create_task(executor.serve())
                 started.set_result(asyncio.get_running_loop())
                 await self._stop.wait()
@@ -92,7 +96,7 @@ class Worker:
         for other, theirs in [*_running.items()]:
             if other is self or served & theirs:
                 other.stop()
-        self._thread = WorkerThread(self._app, self._store, self._settings, schedules=True)
+        self._thread = WorkerThread(self._app, self._store, self._settings, schedules=True, interrupted=True)
         _running[self] = served
         return self
 

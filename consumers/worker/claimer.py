@@ -54,6 +54,8 @@ class Claimer:
         self._listed_as_idle: set[int] = set()
         self._with_more: set[int] = set()
         """The partitions whose last claim got all that it asked for."""
+        self._interrupted: dict[int, str] = {}
+        """By partition, a lane to claim from before the queues."""
         self.is_claiming = self._was_stopped = False
 
     def new_token(self) -> str:
@@ -83,6 +85,13 @@ class Claimer:
         """A step has ended, or a claim has taken less than it asked for."""
         for partition in self._in_line:
             return self._wakes[partition].set()
+
+    def take_interrupted(self, lanes: dict[str, dict[int, int]]) -> None:
+        """For a process that has no supervisor to run these steps apart."""
+        for lane, depths in lanes.items():
+            for partition in depths:
+                self._interrupted[partition] = lane
+                self._wakes[partition].set()
 
     async def claim(
         self, pipeline: Pipeline, limit: int, *, lane: str | None = None, job: str | None = None
@@ -125,6 +134,9 @@ class Claimer:
             # While it hears announcements, heartbeats make up for the slower poll.
             longest = _POLL_SECONDS * (stride if listener.hears(pipeline.partition) else 1)
             try:
+                room = self._taker.room() - self._asked_for if self._interrupted and self.is_claiming else 0
+                if room > 0 and (lane := self._interrupted.pop(pipeline.partition, None)):
+                    await self.claim(pipeline, room if lane == "suspect" else 1, lane=lane)
                 delay = min(await self._fill(pipeline), longest) if self.is_claiming else 0
             except IncompatibleStore:
                 raise

@@ -145,6 +145,9 @@ class Executor:
             if limit <= 0:
                 return
 
+    def take_interrupted(self, lanes: dict[str, dict[int, int]]) -> None:
+        self._claimer.take_interrupted(lanes)
+
     async def empty_outboxes(self) -> None:
         await asyncio.gather(*(relay(self._pipelines.store, True) for relay in self._relays))
 

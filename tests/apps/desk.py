@@ -42,6 +42,13 @@ async def family(ctx: Context, child: str = "note"):
     return await ctx.call("child", child)
 
 
+@tool(replay="safe")
+async def held_safely():
+    ledger.write("held")
+    await ledger.await_gate()
+    return "let go"
+
+
 def repeat(request):
     return request.results[0] if request.turn else Reply("Let me see.", [("echo", {"text": request.prompt})])
 
@@ -49,5 +56,6 @@ def repeat(request):
 parrot = Agent("parrot", fake_model(repeat), tools=[echo], prices={"fake": (3, 15)})
 crasher = Agent("crasher", fake_model([Reply(calls=[("crash", {})]), "all well"]), tools=[tasks.crash])
 app = App(
-    [parrot, crasher], [listen, flaky, doubtful, family, effects.wire, tasks.note, tasks.pay, tasks.crash, tasks.fail]
+    [parrot, crasher],
+    [listen, flaky, doubtful, family, held_safely, effects.wire, tasks.note, tasks.pay, tasks.crash, tasks.fail],
 )

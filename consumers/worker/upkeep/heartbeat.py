@@ -145,14 +145,14 @@ class Heartbeat:
         self.next_look = time.monotonic() + self._lookout.rest
 
     @contextmanager
-    def beating(self) -> Iterator[None]:
+    def beating(self, tell: Callable[[News], object] = bool) -> Iterator[None]:
         """Beat on another thread while the block runs."""
         stop = threading.Event()
 
         def keep_beating() -> None:
             with suppress(IncompatibleStore):
                 while not stop.wait(max(self.next_beat - time.monotonic(), 0)):
-                    self.beat()
+                    tell(self.beat())
 
         thread = threading.Thread(target=keep_beating, name="perdure-heartbeat", daemon=True)
         thread.start()

@@ -1,12 +1,14 @@
 """`Worker` runs an app that no module holds."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
 
 import pytest
 
+from apps import desk
 from perdure import App, InvalidInput, Worker, tool
 from support import eventually, ledger
 
@@ -72,3 +74,15 @@ def test_what_is_wrong_is_raised_to_the_caller(site):
     for app, options, fix in (("shop:app", {}, "pass App"), (App(), {"queues": "a"}, "queues=")):
         with pytest.raises(InvalidInput, match=fix):
             Worker(app, site.url, **options)
+
+
+@pytest.mark.parametrize("kills", [1, 2])
+def test_it_resumes_a_step_that_a_killed_worker_left(site, kills):
+    run = site.client.enqueue("held_safely")
+    for number in range(1, kills + 1):
+        worker = site.start("worker", "apps.desk:app", "--lease", 1)
+        eventually(lambda number=number: ledger.count("held") == number)
+        worker.signal_all(signal.SIGKILL)
+    ledger.open_gate()
+    with Worker(desk.app, site.url):
+        assert (run.result(40), site.client.enqueue("held_safely").result(40)) == ("let go", "let go")

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from perdure import Agent, AsyncClient, ForeignSession, InvalidInput, Schedule
+from perdure import Agent, AsyncClient, ForeignSession, InvalidInput, Schedule, Worker
 from perdure.consumers.worker.settings import Settings
 from perdure.consumers.worker.upkeep.heartbeat import Heartbeat
 from perdure.state.common import identifiers
@@ -123,7 +123,7 @@ def test_a_worker_is_killed_after_each_of_its_calls(site):
         go_to(site, f"2040-01-0{day}T08:00:01Z")
         assert site.start("worker", APP, "--lease", 1, DIE_AFTER_SCRIPT=f"schedules.{script}").wait().code == -9
         site.skip_time(10)
-        with site.run_app(ticking.app):
+        with Worker(ticking.app, site.url):  # the dead one may have begun the tick's run
             eventually(lambda day=day: site.client.schedules()[0].next_tick.day > day and not site.client.pending())
     assert [run.status for run in site.client.runs().runs] == ["done"] * len(scripts)
     assert {entry["tick"][:10] for entry in ledger.entries()} == {f"2040-01-0{n + 1}" for n in range(len(scripts))}
