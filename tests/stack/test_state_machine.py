@@ -258,7 +258,10 @@ class Fleet(RuleBasedStateMachine):
         )
         self.claim(None)
 
-    @rule(which=numbers, action=st.sampled_from(["cancel", "compensate", "signal", "retry", "requeue", "discard"]))
+    @rule(
+        which=numbers,
+        action=st.sampled_from(["cancel", "compensate", "signal", "retry", "retry", "requeue", "discard"]),
+    )
     def operate_on_a_run(self, which, action):
         run = pick(self.runs + [info.id for info in self.site.client.pending() if info.parent_id], which)
         if action == "signal":
@@ -266,13 +269,14 @@ class Fleet(RuleBasedStateMachine):
         elif action == "retry":
             self.send(commands.operator.retry(run=run))
         elif action in ("requeue", "discard"):
+            chosen = {"step": "1", "attempt": 1, "since": 0}  # one that is no longer parked
             if parked := self.site.admin.parked():
                 step = pick(parked, which)
                 run, chosen = step.run_id, commands.operator.chosen(step)
-                if action == "requeue":
-                    self.send(commands.operator.requeue(run=run, steps=[chosen]))
-                else:
-                    self.send(commands.operator.discard(run=run, step=chosen, reason="no"))
+            if action == "requeue":
+                self.send(commands.operator.requeue(run=run, steps=[chosen]))
+            else:
+                self.send(commands.operator.discard(run=run, step=chosen, reason="no"))
         else:
             self.send(commands.operator.cancel(run=run, compensate=action == "compensate"))
 

@@ -1,14 +1,20 @@
 """What every forked command would otherwise spend seconds importing."""
+# ruff: noqa: F401
 
 import gc
 
-import anthropic.resources.beta.messages  # noqa: F401
+import anthropic.resources.beta.messages
+import fastapi
+import genai_prices
 import openai.resources.chat
-import openai.resources.responses  # noqa: F401
+import openai.resources.responses
 import pydantic_ai.models.anthropic
-import pydantic_ai.models.openai  # noqa: F401
-import pytest  # noqa: F401
+import pydantic_ai.models.openai
+import pytest
+import uvicorn
 
-import support.processes  # noqa: F401
+import perdure.consumers.worker.supervisor
+import perdure.ops.cli
+import support.processes
 
 gc.freeze()
