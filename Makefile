@@ -57,7 +57,7 @@ $(CHAT_BUILD)/front_ends.js: $(CHAT_SOURCE)/front_ends.ts $(CHAT_SOURCE)/tsconfi
 
 test-stack: setup $(VENV)/stack-installed $(CHAT_BUILD)/front_ends.js
 	@scripts/ensure-programs chromium prometheus docker-compose ip:iproute2 wget pg_createcluster:postgresql spin gcc
-	$(BIN)/pytest -q -n 3 --dist worksteal tests/stack
+	$(BIN)/pytest -q -n 3 --dist worksteal --timeout 300 tests/stack
 
 PROGRAMS := .venv-programs
 $(PROGRAMS)/installed: tests/consumers/harnesses/conformance/package.json

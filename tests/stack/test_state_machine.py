@@ -567,7 +567,7 @@ def test_every_effect_and_signal_of_random_trees_is_accounted_for(archive, site)
 @pytest.mark.parametrize("kind", [Fleet, HeldBackFleet])
 def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, site, kind):
     site.raw.config_set("appendonly", "no")
-    machine = seed(1)(type("Fleet", (kind,), {"site": site, "seen": Counter()}))
+    machine = type("Fleet", (kind,), {"site": site, "seen": Counter()})
     options = settings(
         max_examples=int(EXAMPLES),
         stateful_step_count=30,
@@ -577,11 +577,14 @@ def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, si
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(machine, settings=options)
-    if kind is HeldBackFleet:
-        assert set(+machine.seen) >= {"archived", "woken", "pause", "commit", "precheck"}, machine.seen
-        return
-    assert set(machine.seen) >= {
+    wanted = {"archived", "woken", "pause", "commit", "precheck"} if kind is HeldBackFleet else {
         "submit", "claim", "commit", "back_off", "park", "mark_uncertain", "fail", "not_done", "precheck", "suspend",
         "step", "wait", "children", "decide", "resolve", "cancel", "signal", "retry", "discard", "beat", "sweep",
     }  # fmt: skip
+    # Hypothesis also draws on the constants of whichever modules are loaded, so one seed may miss a rare transition.
+    for number in range(1, 7):
+        run_state_machine_as_test(seed(number)(machine), settings=options)
+        missed = wanted - set(+machine.seen if kind is HeldBackFleet else machine.seen)
+        if not missed:
+            break
+    assert not missed, machine.seen
