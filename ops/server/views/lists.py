@@ -99,7 +99,7 @@ async def rows(caller: Caller, runs: list[RunInfo]) -> list[dict[str, Any]]:
 def _row(run: RunInfo) -> dict[str, Any]:
     held = (step.error for step in run.steps if step.status == run.status in (Status.PARKED, Status.UNCERTAIN))
     kept = ("id", "status", "kind", "name", "session_id", "parent_id", "usage", "accepted", "ended", "stopping")
-    return {name: getattr(run, name, None) for name in kept} | {"why": next(held, run.waits_for or run.error)}
+    return {name: getattr(run, name) for name in kept} | {"why": next(held, run.waits_for or run.error)}
 
 
 async def _named_run(caller: Caller, text: str) -> str | None:
