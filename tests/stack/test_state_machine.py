@@ -582,7 +582,7 @@ def test_any_order_of_transitions_keeps_the_guarantees_and_converges(archive, si
         "step", "wait", "children", "decide", "resolve", "cancel", "signal", "retry", "discard", "beat", "sweep",
     }  # fmt: skip
     # Hypothesis also draws on the constants of whichever modules are loaded, so one seed may miss a rare transition.
-    for number in range(1, 7):
+    for number in range(1, 11):
         run_state_machine_as_test(seed(number)(machine), settings=options)
         missed = wanted - set(+machine.seen if kind is HeldBackFleet else machine.seen)
         if not missed:
