@@ -17,18 +17,18 @@ import {
   value,
 } from "../lib/widgets.js";
 import { standing } from "./standing.js";
+import { isTop } from "./steps.js";
 import { RunNode } from "./tree.js";
 import { waterfall } from "./waterfall.js";
 
 /** @param {Run} run */
 function controls(run) {
-  const isTop = !run.parent_id || run.detached;
   // A child's journal, documents and files are in a session of its own.
-  const session = link("session", { id: isTop ? run.session_id : run.id });
+  const session = link("session", { id: isTop(run) ? run.session_id : run.id });
   return [
     h("a.button", { href: session }, run.kind === "agent" ? "Conversation" : "Documents and files"),
     run.ended
-      ? isTop && [rerunAction(run), run.status === "failed" && retryAction(run)]
+      ? isTop(run) && [rerunAction(run), run.status === "failed" && retryAction(run)]
       : [!run.stopping && [signalAction(run), pauseAction(run)], run.stopping !== "cancelled" && cancelAction(run)],
   ];
 }

@@ -23,6 +23,16 @@ const ENDS_AN_ATTEMPT = new Set(["marker", "aborted", "waiting", "asked", "not_d
 const STOPPED_BY = new Set(["cancelled", "parent", "erased"]);
 const UNSTARTED_SHOWN = 200;
 
+/** @param {Run} run */
+export function hasRunningStep(run) {
+  return run.steps.some((step) => step.status === "running");
+}
+
+/** Whether it is the top of a tree, which a run from `ctx.start` also is. @param {Run} run */
+export function isTop(run) {
+  return !run.parent_id || run.detached;
+}
+
 /** A wait or a child has an operation's id, and belongs to the tool around it. @param {string} operation */
 export function toolOf(operation) {
   return operation.replace(/\.[^.]*$/, "");

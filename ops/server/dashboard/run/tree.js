@@ -5,6 +5,7 @@ import { reload } from "../lib/dom.js";
 import { Journal, LiveText } from "../lib/journal.js";
 import { Folds } from "./folds.js";
 import { readBelow } from "./standing.js";
+import { hasRunningStep } from "./steps.js";
 
 export const CHILDREN_A_PAGE = 25;
 export const FEW_CHILDREN = 5;
@@ -67,7 +68,7 @@ export class RunNode {
   }
 
   get isRunning() {
-    return Boolean(this.run?.steps.some((step) => step.status === "running"));
+    return Boolean(this.run && hasRunningStep(this.run));
   }
 
   /** @param {string} id */
@@ -113,8 +114,7 @@ export class RunNode {
     const [run] = await Promise.all([get(`v1/runs/${this.id}`), isFirst && this.journal.readOn()]);
     const last = this.journal.moments.at(-1);
     const isWhole = isFirst && run.ended && last?.type === "ended";
-    const isRunning = run.steps.some((step) => step.status === "running");
-    await Promise.all([isWhole || this.journal.readOn(), isRunning && this.live.readOn()]);
+    await Promise.all([isWhole || this.journal.readOn(), hasRunningStep(run) && this.live.readOn()]);
     this.run = run;
   }
 

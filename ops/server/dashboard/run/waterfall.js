@@ -5,7 +5,7 @@ import { h, redraw, reload } from "../lib/dom.js";
 import { between, cost, count, duration, now, plural, short, sum, when, withoutCommand } from "../lib/format.js";
 import { badge, control, runBadge, runLink } from "../lib/widgets.js";
 import { standing } from "./standing.js";
-import { gather, isNamed, statusOf } from "./steps.js";
+import { gather, isNamed, isTop, statusOf } from "./steps.js";
 import { endOf, note, story } from "./story.js";
 import { CHILDREN_A_PAGE, ENTRIES_AT_ONCE, FEW_CHILDREN } from "./tree.js";
 
@@ -72,7 +72,7 @@ function failuresIn(found) {
 
 /** What `from_step` calls it, if a rerun can start there. @param {Step} step @param {Run} run */
 function rerunPoint(step, run) {
-  if (!run.ended || (run.parent_id && !run.detached)) return null;
+  if (!run.ended || !isTop(run)) return null;
   const first = step.attempts[0]?.start;
   if (run.kind === "agent") return /^\d+(\.\d{1,9})?$/.test(step.id) && !first?.harness ? step.id : null;
   return isNamed(step.id) && (first?.question ? first.data?.name : step.name);

@@ -8,6 +8,7 @@ import { health } from "../lib/health.js";
 import { Journal, LiveText } from "../lib/journal.js";
 import { card, control, empty, facts, heading, link, value } from "../lib/widgets.js";
 import { readBelow, standing } from "../run/standing.js";
+import { hasRunningStep } from "../run/steps.js";
 import { message } from "./conversation.js";
 import { Turns } from "./turns.js";
 import { Workspace } from "./workspace.js";
@@ -53,7 +54,7 @@ export function sessionPage({ id = "" }) {
     if (!first) return undefined;
     /** @type {Run} */
     const run = await get(`v1/runs/${first}`);
-    if (run.steps.some((step) => step.status === "running")) {
+    if (hasRunningStep(run)) {
       if (!live.has(first)) live.set(first, new LiveText(first));
       await live.get(first)?.readOn();
     }
